@@ -1,0 +1,8 @@
+name: worldstack
+description: Runs a World Engine game on Kubernetes
+runtime:
+  name: python
+  options:
+    toolchain: pip
+stackConfigDir: stacks
+requiredPulumiVersion: ">=3.238.0"

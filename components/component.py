@@ -1,0 +1,169 @@
+"""The one path by which every component delivers its objects."""
+
+import asyncio
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import pulumi
+
+from worldstack.cluster import ownership
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, Watch
+from worldstack.components.inputs import Inputs
+from worldstack.components.providers import PROVIDER_VERSION, cluster_of, refuse_force
+from worldstack.components.reporting import off_the_loop, plain_errors
+from worldstack.errors import WorldstackError
+from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds
+from worldstack.k8s.objects import Manifest, key_of, pending_secret
+from worldstack.names import digest, lawful_name
+
+T = TypeVar("T")
+
+_BEFORE_WORKLOADS = ("Secret", "ConfigMap", "PersistentVolumeClaim", "NetworkPolicy", "ServiceAccount")
+_hook_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How a component's objects travel. Which cluster they reach is up to its provider, as for any resource."""
+
+    rules: DeliveryRules = field(default_factory=DeliveryRules)
+    owner: str | None = None
+    """The label that marks the objects as ours. The default names the project, the stack and the component."""
+    client_side_provider: pulumi.ProviderResource | None = None
+    """For `rules.client_side`: a provider with server-side apply off, and the usual one's `cluster_identifier`."""
+    timeout: float | None = DEFAULT_TIMEOUT
+    """Seconds to wait for workloads that have not failed. None does not wait."""
+
+
+class Component(pulumi.ComponentResource):
+    ready: pulumi.Output[Self]
+    """Resolves once the workloads run. Put it in `depends_on` to hold something back until then."""
+
+    def __init__(self, name: str, delivery: Delivery | None, opts: pulumi.ResourceOptions | None, kind: str) -> None:
+        super().__init__(f"worldstack:index:{kind}", name, None, opts)
+        self._delivery, self._inputs = delivery or Delivery(), Inputs()
+        self._delivered: dict[tuple[str, str], tuple[Manifest, bool]] = {}
+        # A renamed component is a create and then a delete. With its own owner the create is refused, and nothing is lost.
+        stack = owner_of(pulumi.get_project(), pulumi.get_stack())
+        self._owner = self._delivery.owner or self._inputs.add(
+            "owner", self.urn.apply(lambda urn: lawful_name(f"{stack}.{digest(urn)}"))
+        )
+        hook = f"worldstack-{next(_hook_numbers)}"
+        before = pulumi.ResourceHook(f"{hook}-check", self._before, pulumi.ResourceHookOptions(on_dry_run=True))
+        after = pulumi.ResourceHook(f"{hook}-restore", self._after)
+        self._hooks = pulumi.ResourceHookBinding(before_create=[before], before_update=[before], after_update=[after])
+
+    @cached_property
+    def _cluster(self) -> pulumi.Output[Cluster]:
+        return cluster_of(self.get_provider("kubernetes:core/v1:Service"))
+
+    def _secret(self, name: str, namespace: str, values: Mapping[str, pulumi.Input[str]]) -> Manifest:
+        for key, value in values.items():
+            self._inputs.add(f"{name}/{key}", pulumi.Output.secret(value))
+        return pending_secret(name, namespace, values)
+
+    def _deliver(self, objects: Sequence[Manifest]) -> None:
+        """Register the objects, and set `ready`."""
+        with plain_errors():
+            refuse_force()
+            declared = declare(objects, self._owner, self._delivery.rules)
+            first = [self._register(each, []) for each in declared if each["kind"] in _BEFORE_WORKLOADS]
+            rest = [
+                (each, self._register(each, first if each["kind"] in WORKLOAD_KINDS else []))
+                for each in declared
+                if each["kind"] not in _BEFORE_WORKLOADS
+            ]
+        workloads = [_identity(each) for each, _ in rest if each["kind"] in WORKLOAD_KINDS]
+        delivered = [resource.metadata for resource in (*first, *(resource for _, resource in rest))]  # type: ignore[attr-defined]
+        if pulumi.runtime.is_dry_run():
+            self.ready = pulumi.Output.from_input(self)
+        else:
+            self.ready = pulumi.Output.all(self._inputs.filled(workloads), *delivered).apply(self._wait)
+            self.ready = pulumi.Output.unsecret(self.ready)
+
+    def _once_ready(self, value: pulumi.Input[T]) -> pulumi.Output[T]:
+        return self.ready.apply(lambda _: pulumi.Output.from_input(value))
+
+    def _register(self, manifest: Manifest, after: Sequence[pulumi.Resource]) -> pulumi.CustomResource:
+        client_side = is_selected(manifest, self._delivery.rules.client_side)
+        if client_side and not self._delivery.client_side_provider:
+            raise WorldstackError(f"{key_of(manifest)} is listed in client_side, which needs a client_side_provider.")
+        group, _, version = manifest["apiVersion"].rpartition("/")
+        token, name = (
+            f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}",
+            f"{self._name}/{manifest['metadata']['name']}",
+        )
+        self._delivered[token, name] = (manifest, client_side)
+        options = pulumi.ResourceOptions(
+            parent=self,
+            provider=self._delivery.client_side_provider if client_side else None,
+            version=PROVIDER_VERSION,
+            depends_on=after,
+            hooks=self._hooks,
+            additional_secret_outputs=["data"] if manifest["kind"] == "Secret" else None,
+        )
+        # The SDK's typed classes would send the same, after a second of imports.
+        return pulumi.CustomResource(token, name, self._properties(manifest), options)
+
+    def _properties(self, manifest: Manifest) -> dict[str, Any]:
+        properties = self._inputs.filled_object(without_seeds(manifest))
+        if "spec" in properties and seeded_paths(manifest) and pulumi.runtime.is_dry_run():
+            live = pulumi.Output.all(self._cluster, self._inputs.filled(_identity(manifest))).apply(
+                lambda found: off_the_loop(found[0].get, found[1])
+            )
+            properties["spec"] = live.apply(
+                lambda it: self._inputs.filled_object(ownership.seeded_for_dry_run(manifest, it))["spec"]
+            )
+        return properties
+
+    async def _known(self, manifest: Manifest) -> tuple[Cluster, Manifest] | None:
+        """The cluster and the object as they turned out, unless this is a preview in which either is unknown."""
+        known = await pulumi.Output.all(self._cluster, self._inputs.filled_object(manifest)).future()
+        return (known[0], known[1]) if known else None
+
+    async def _before(self, args: pulumi.ResourceHookArgs) -> None:
+        manifest, client_side = self._delivered[args.type, args.name]
+        if known := await self._known(manifest):
+            act = ownership.check_apply if pulumi.runtime.is_dry_run() else ownership.before_apply
+            await off_the_loop(act, *known, is_new=not args.old_inputs, client_side=client_side)
+
+    async def _after(self, args: pulumi.ResourceHookArgs) -> None:
+        if known := await self._known(self._delivered[args.type, args.name][0]):
+            await off_the_loop(ownership.after_apply, *known)
+
+    async def _wait(self, delivered: Sequence[Any]) -> Self:
+        workloads, *metadata = delivered
+        # Under Pulumi's mocks nothing has a UID, and there is no cluster to ask.
+        if workloads and self._delivery.timeout is not None and all("uid" in each for each in metadata):
+            cluster = await self._cluster.future()
+            assert cluster
+            watch = Watch(cluster, workloads, self._delivery.timeout)
+            while pause := await off_the_loop(watch.look):
+                await asyncio.sleep(pause)
+        return self
+
+
+class Objects(Component):
+    """Plain objects, such as a stack's Namespace."""
+
+    def __init__(
+        self,
+        name: str,
+        objects: Sequence[Manifest],
+        delivery: Delivery,
+        opts: pulumi.ResourceOptions,
+        secrets: Mapping[tuple[str, str], Mapping[str, pulumi.Input[str]]] | None = None,
+    ) -> None:
+        """`secrets` are values by key, for each Secret's name and namespace."""
+        super().__init__(name, delivery, opts, "Objects")
+        self._deliver([*objects, *(self._secret(*place, values) for place, values in (secrets or {}).items())])
+        self.register_outputs({})
+
+
+def _identity(manifest: Manifest) -> Manifest:
+    metadata = {key: value for key, value in manifest["metadata"].items() if key in ("name", "namespace")}
+    return {"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": metadata}

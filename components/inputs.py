@@ -1,0 +1,75 @@
+"""Passing Pulumi Inputs through the pure builders: a placeholder goes in, and the Input is put back where it comes out."""
+
+import hashlib
+import inspect
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pulumi
+
+from worldstack.k8s.objects import Manifest, encode_secret, has_placeholder, placeholder
+from worldstack.k8s.paths import FieldPath, children, matches, rebuilt
+from worldstack.k8s.pods import literal
+
+_PLACEHOLDER = re.compile(r"(<pending:[^<>]*>)")
+
+
+def is_pending(value: object) -> bool:
+    return isinstance(value, pulumi.Output) or inspect.isawaitable(value)
+
+
+class Inputs:
+    def __init__(self, known: Mapping[str, pulumi.Input[str]] | None = None) -> None:
+        self._values = {mark: pulumi.Output.from_input(value) for mark, value in (known or {}).items()}
+
+    def add(self, name: str, value: pulumi.Input[str]) -> str:
+        self._values[mark := placeholder(name)] = pulumi.Output.from_input(value)
+        return mark
+
+    def marked(self, value: Any) -> Any:
+        """A copy of some arguments with a placeholder for each Input, at any depth."""
+        if is_pending(value):
+            return self.add(f"input-{len(self._values)}", value)
+        if isinstance(value, Mapping):
+            return {key: self.marked(child) for key, child in value.items()}
+        return list(map(self.marked, value)) if isinstance(value, list | tuple) else value
+
+    def filled(self, value: Any, is_secret: bool = False, path: FieldPath = ()) -> Any:
+        """A copy with the Inputs back in it. Only the fields that use an unknown or secret Input become so."""
+        if isinstance(value, dict | list):
+            return rebuilt(
+                value, {step: self.filled(child, is_secret, (*path, step)) for step, child in children(value).items()}
+            )
+        if not has_placeholder(value):
+            return value
+        spell: Callable[[str], str] = str
+        if is_secret and matches(path, ["data.*"]):
+            spell = encode_secret
+        elif matches(path, ["**.env.*.value"]):
+            spell = literal
+        parts = [
+            self._values[part].apply(spell) if part in self._values else part for part in _PLACEHOLDER.split(value)
+        ]
+        return pulumi.Output.concat(*parts)
+
+    def filled_object(self, manifest: Manifest) -> Manifest:
+        filled: Manifest = self.filled(manifest, is_secret=manifest["kind"] == "Secret")
+        return filled
+
+
+def revision_of(value: pulumi.Input[str]) -> pulumi.Output[str]:
+    """Changes when a secret does. It is short and slow to compute, since anyone who can list pods can read it."""
+
+    def stretched(text: str) -> str:
+        return hashlib.scrypt(text.encode(), salt=b"worldstack", n=1 << 14, r=8, p=1, dklen=4).hex()
+
+    return pulumi.Output.unsecret(pulumi.Output.from_input(value).apply(stretched))
+
+
+def generated_password(name: str, parent: pulumi.Resource) -> pulumi.Output[str]:
+    """Made once and kept, encrypted, in the stack's state."""
+    fresh = f"p{secrets.token_hex(20)}"  # NATS would read a leading digit as the start of a number.
+    options = pulumi.ResourceOptions(parent=parent, ignore_changes=["input"])
+    return pulumi.Stash(name, input=pulumi.Output.secret(fresh), opts=options).output

@@ -1,0 +1,151 @@
+"""The Pulumi program: check that a stack's plan can be delivered, then compose the components from it."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pulumi
+
+from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight, wait_for_secrets
+from worldstack.cluster.client import Cluster
+from worldstack.components.component import Component, Delivery, Objects
+from worldstack.components.game import Game
+from worldstack.components.helpers import Nats, OtelCollector, Postgres
+from worldstack.components.inputs import Inputs, revision_of
+from worldstack.components.outputs import StackOutputs, read_outputs
+from worldstack.components.providers import connect, refuse_force, stack_provider
+from worldstack.components.references import resolve_pending
+from worldstack.components.reporting import off_the_loop, plain_errors
+from worldstack.config.images import to_build
+from worldstack.config.plan import Plan, plan, references_secret_name, revision_placeholder
+from worldstack.config.project import Project
+from worldstack.config.record import Record, seeded_images
+from worldstack.config.references import Kind
+from worldstack.config.sources import sources_of
+from worldstack.errors import WorldstackError, refuse, show_warnings, warn
+from worldstack.validation import given
+
+_SECRET_SECONDS = 30
+
+
+async def program() -> dict[str, Any]:
+    """Deploy the current stack. Pass this to `pulumi.run`."""
+    loop = asyncio.get_running_loop()
+    show_warnings(lambda message: loop.call_soon_threadsafe(pulumi.log.warn, message))
+    with plain_errors():
+        previous = await read_outputs(pulumi.get_stack())
+        _keep(previous)
+        secrets = pulumi.Config("worldstack").get_secret_object("secrets")
+        secret_values = (await secrets.future() if secrets is not None else None) or {}
+        stack = _plan(list(secret_values))
+        # Everything that can refuse comes first: resources that are already registered would be deployed regardless.
+        cluster = connect(stack.sources.tier.context, None)
+        here = await off_the_loop(fingerprint, cluster, stack.namespace)
+        _check_cluster(cluster, here, previous)
+        addresses = await resolve_pending(stack, secret_values, here)
+        refuse_force()
+        refuse(f"Stack {stack.sources.name}", await off_the_loop(preflight, cluster, stack))
+        _warn_of_seeded_images(stack, previous.record)
+        pulumi.export("cluster", previous.cluster | here)
+        return _compose(stack, cluster, addresses, Record.of(stack, previous.record))
+
+
+def _keep(previous: StackOutputs) -> None:
+    """A run that refuses would otherwise leave the stack with no outputs, and so with no record."""
+    if previous.cluster:
+        pulumi.export("cluster", previous.cluster)
+    if previous.record:
+        pulumi.export("record", previous.record.to_output())
+        pulumi.export("urls", previous.urls)
+        pulumi.export("addresses", pulumi.Output.secret(previous.addresses))
+
+
+def _plan(secret_keys: list[str]) -> Plan:
+    project, name = Project.find(Path.cwd()), pulumi.get_stack()
+    if pulumi.runtime.config.is_config_secret("worldstack:stack"):
+        raise WorldstackError(
+            f"{project.shown(project.stack_file(name))}: worldstack:stack holds a Pulumi secret, which would be deployed "
+            "as plain text. Keep an address in worldstack:secrets, and a variable in a Kubernetes Secret."
+        )
+    sources = sources_of(project, name, pulumi.Config("worldstack").get_object("stack"), secret_keys)
+    result = plan(sources)
+    if unbuilt := sorted(to_build(sources).keys() - sources.built_images.keys()):
+        raise WorldstackError(
+            f"No image has been built for {', '.join(unbuilt)}. Run `worldstack start {name}`, or `build`."
+        )
+    return result
+
+
+def _check_cluster(cluster: Cluster, here: Fingerprint, previous: StackOutputs) -> None:
+    if is_same_cluster(here, previous.cluster) is False:
+        raise WorldstackError(
+            f"Stack {pulumi.get_stack()} was created on another cluster than the one {cluster.name} now reaches. "
+            "Correct the kubeconfig or the tier's context. If that cluster is gone for good, start over with "
+            f"`pulumi stack rm --force --preserve-config {pulumi.get_stack()}`."
+        )
+
+
+def _warn_of_seeded_images(stack: Plan, previous: Record | None) -> None:
+    seeded = previous.images if previous else {}
+    changed = {name: image for name, image in seeded_images(stack).items() if seeded.get(name, image) != image}
+    for image in sorted(set(changed.values())):
+        names = ", ".join(name for name in changed if changed[name] == image)
+        warn(
+            f"{image} has no effect on {names}: a seeded image is another writer's. Change it there, or remove the seed."
+        )
+
+
+def _compose(stack: Plan, cluster: Cluster, addresses: Mapping[Kind, str], record: Record) -> dict[str, Any]:
+    context, rules = stack.sources.tier.context, stack.sources.settings
+    provider = stack_provider(context)
+    client_side = stack_provider(context, server_side=False) if rules.client_side else None
+    delivery = Delivery(rules, stack.owner, client_side)
+
+    def after(*parts: Any) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(providers=[provider], depends_on=list(parts))
+
+    namespace = Objects("namespace", stack.namespace_objects, delivery, after())
+    secrets = {(references_secret_name(stack.world), stack.namespace): dict(addresses)} if addresses else {}
+    no_wait = Delivery(rules, stack.owner, client_side, timeout=None)
+    extras = Objects("extras", stack.extra_objects, no_wait, after(namespace), secrets)  # type: ignore[arg-type]
+    prepared = extras.ready.apply(lambda _: _secrets_exist(cluster, stack, extras))
+
+    def helper(component: Any, options: Any) -> Any:
+        arguments = {key: value for key, value in given(options).items() if key != "name"}
+        return options and component(options.name, **arguments, delivery=delivery, opts=after(namespace, prepared))
+
+    nats, db, otel = (
+        helper(Nats, stack.helpers.nats),
+        helper(Postgres, stack.helpers.db),
+        helper(OtelCollector, stack.helpers.otel),
+    )
+    revisions = Inputs({revision_placeholder(kind): revision_of(address) for kind, address in addresses.items()})
+    options = revisions.filled(given(stack.game) | {"config_db_password": None})
+    before_game = after(namespace, prepared, *(each.ready for each in (nats, db) if each))
+    game = Game("game", stack.world, **options, delivery=delivery, opts=before_game)
+
+    lent: dict[str, Any] = {kind: reference.address for kind, reference in stack.references.items()} | dict(addresses)  # type: ignore[arg-type]
+    own = {
+        "nats": nats and nats.url,
+        "db": db.dsn if db else lent.get("db") or game.config_db_dsn,
+        "otel": otel and otel.endpoint,
+    }
+    lent |= {kind: address for kind, address in own.items() if address is not None}
+    all_ready = pulumi.Output.all(game.ready, *([otel.ready] if otel else []))
+    return {
+        "urls": game.urls,
+        "addresses": pulumi.Output.secret(lent),
+        "record": all_ready.apply(lambda _: record.to_output()),
+    }
+
+
+async def _secrets_exist(cluster: Cluster, stack: Plan, extras: Component) -> Component:
+    """Holds the workloads back until the Secrets that a controller makes for them are there."""
+    is_preview = pulumi.runtime.is_dry_run()
+    missing = await off_the_loop(wait_for_secrets, cluster, stack, 0 if is_preview else _SECRET_SECONDS)
+    for problem in missing if is_preview else ():
+        warn(f"{problem} The update will wait {_SECRET_SECONDS} s for it.")
+    with plain_errors():
+        refuse(f"Stack {stack.sources.name}", [] if is_preview else missing)
+    return extras

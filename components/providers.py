@@ -1,0 +1,43 @@
+"""Pulumi's Kubernetes provider, and a client of our own that reaches the same cluster."""
+
+import os
+from functools import cache
+from importlib.metadata import version
+
+import pulumi
+
+from worldstack.cluster.client import Cluster
+from worldstack.errors import WorldstackError
+
+PROVIDER_VERSION = version("pulumi-kubernetes")
+
+connect = cache(Cluster)
+
+
+def stack_provider(context: str, *, server_side: bool = True) -> pulumi.ProviderResource:
+    """Not the SDK's class, which copies $KUBECONFIG and other variables of this machine into the state."""
+    settings = {
+        "context": context,
+        # A constant, so that no change to a kubeconfig replaces anything. The program itself checks the cluster.
+        "clusterIdentifier": "worldstack",
+        "enableServerSideApply": str(server_side).lower(),
+        "enableConfigMapMutable": "true",
+        "enableSecretMutable": "true",
+        # From provider 4.29, where a create would otherwise fail on a seeded object and ignore our field manager.
+        "upsertExistingObjects": "true",
+    }
+    name = "server-side" if server_side else "client-side"
+    return pulumi.ProviderResource("kubernetes", name, settings, pulumi.ResourceOptions(version=PROVIDER_VERSION))
+
+
+def cluster_of(provider: pulumi.ProviderResource | None) -> pulumi.Output[Cluster]:
+    config = pulumi.Config("kubernetes")
+    settings = [getattr(provider, key, None) if provider else config.get(key) for key in ("context", "kubeconfig")]
+    return pulumi.Output.unsecret(pulumi.Output.all(*settings).apply(lambda values: connect(*values)))
+
+
+def refuse_force() -> None:
+    if os.environ.get("PULUMI_K8S_ENABLE_PATCH_FORCE") == "true":
+        raise WorldstackError(
+            "PULUMI_K8S_ENABLE_PATCH_FORCE would overwrite other writers' changes in silence. Unset it."
+        )

@@ -1,0 +1,34 @@
+"""Resolving the references that only Pulumi can: its own secrets, and other stacks' outputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from worldstack.cluster.checks import Fingerprint, is_same_cluster
+from worldstack.components.outputs import read_outputs
+from worldstack.config.borrowing import why_not
+from worldstack.config.plan import Plan
+from worldstack.config.references import Kind
+from worldstack.config.stack import SECRETS_KEY
+from worldstack.errors import refuse
+
+
+async def resolve_pending(plan: Plan, secrets: Mapping[str, Any], here: Fingerprint) -> dict[Kind, str]:
+    """The addresses, in the clear. No message may quote one."""
+    pending = plan.pending_references
+    lenders = {name: await read_outputs(name) for name in {each.stack for each in pending.values() if each.stack}}
+    addresses: dict[Kind, str] = {}
+    problems = []
+    for kind, reference in pending.items():
+        if reference.stack:
+            lender = lenders[reference.stack]
+            address, same_cluster = lender.addresses.get(kind), is_same_cluster(here, lender.cluster) is not False
+            if reason := why_not(plan, kind, lender.record, address, same_cluster):
+                problems.append(f"pins.{kind}: cannot use the {kind} of stack {reference.stack}: {reason}.")
+            addresses[kind] = str(address)
+            continue
+        try:
+            addresses[kind] = reference.clean_address(str(secrets[str(reference.pulumi_secret)]).strip())
+        except ValueError:
+            problems.append(f"{SECRETS_KEY}.{reference.pulumi_secret}: does not hold an address that {kind} can use.")
+    refuse(plan.sources.config_file, problems)
+    return addresses

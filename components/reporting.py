@@ -1,0 +1,29 @@
+"""Our refusals and warnings, as Pulumi shows them."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
+
+import pulumi
+from pydantic import ValidationError
+
+from worldstack.errors import WorldstackError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Pulumi prints a RunError without a traceback."""
+    try:
+        yield
+    except (WorldstackError, ValidationError) as error:
+        raise pulumi.RunError(str(WorldstackError(str(error)))) from None
+
+
+async def off_the_loop(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """Wait for the cluster without holding up the rest of the program."""
+    with plain_errors():
+        return await asyncio.to_thread(work, *args, **kwargs)

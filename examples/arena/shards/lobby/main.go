@@ -1,0 +1,12 @@
+// The lobby shard: it hears who joined which game.
+package main
+
+import "arena/standin"
+
+func main() {
+	standin.Run(map[string]standin.System{"announce": announce})
+}
+
+func announce(world *standin.World, message string) {
+	world.Add("message", []byte(message))
+}

@@ -1,0 +1,62 @@
+package standin
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/caarlos0/env/v11"
+)
+
+type config struct {
+	Region       string `env:"CARDINAL_REGION,notEmpty"`
+	Organization string `env:"CARDINAL_ORG,notEmpty"`
+	Project      string `env:"CARDINAL_PROJECT,notEmpty"`
+	Instance     string `env:"CARDINAL_SHARD_ID,notEmpty"`
+
+	AuthMode string `env:"CARDINAL_AUTH_MODE" envDefault:"DEV"`
+	AuthURL  string `env:"CARDINAL_ARGUS_AUTH_URL"`
+	Debug    bool   `env:"CARDINAL_DEBUG"`
+
+	Storage      string `env:"CARDINAL_SNAPSHOT_STORAGE_TYPE" envDefault:"NOP"`
+	SnapshotRate uint64 `env:"CARDINAL_SNAPSHOT_RATE,notEmpty"`
+	MaxBytes     int64  `env:"CARDINAL_SNAPSHOT_STORAGE_MAX_BYTES"`
+
+	NatsURL         string `env:"NATS_URL" envDefault:"nats://nats:4222"`
+	NatsName        string `env:"NATS_NAME" envDefault:"isc"`
+	NatsCredentials string `env:"NATS_CREDENTIALS_FILE"`
+
+	Collector  string  `env:"OTEL_EXPORTER_OTLP_ENDPOINT" envDefault:"jaeger:4317"`
+	SampleRate float64 `env:"OTEL_TRACE_SAMPLE_RATE" envDefault:"1"`
+}
+
+func loadConfig() config {
+	return Must(env.ParseAs[config]())
+}
+
+func (c config) usesArgus() bool {
+	return strings.EqualFold(c.AuthMode, "ARGUS")
+}
+
+func (c config) address(instance string) address {
+	return address{c.Region, "REALM_WORLD", c.Organization, c.Project, instance}
+}
+
+type address struct {
+	Region       string `json:"region"`
+	Realm        string `json:"realm"`
+	Organization string `json:"organization"`
+	Project      string `json:"project"`
+	ServiceID    string `json:"serviceId"`
+}
+
+func (a address) subject(command string) string {
+	return fmt.Sprintf("%s.world.%s.%s.%s.command.%s", a.Region, a.Organization, a.Project, a.ServiceID, command)
+}
+
+// Must panics on an error, which is how the engine meets every fault at boot.
+func Must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

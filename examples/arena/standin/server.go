@@ -1,0 +1,137 @@
+package standin
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+)
+
+const api = "POST /worldengine.cardinal.v1."
+
+type command struct {
+	Name    string  `json:"name"`
+	Address address `json:"address"`
+	Payload []byte  `json:"payload"`
+}
+
+type event struct {
+	Name    string `json:"name"`
+	Payload []byte `json:"payload"`
+}
+
+type object = map[string]any
+
+type server struct {
+	http.Server
+	world   *World
+	streams sync.Map // The keys are each stream's channel of events.
+}
+
+func serve(world *World) *server {
+	if world.config.usesArgus() {
+		keys := Must((&http.Client{Timeout: 3 * time.Second}).Get(world.config.AuthURL + "/auth/jwks"))
+		_ = keys.Body.Close()
+	}
+	s := &server{world: world}
+	routes := http.NewServeMux()
+	routes.HandleFunc(api+"CardinalService/SendCommand", s.authenticated(s.sendCommand))
+	routes.HandleFunc(api+"CardinalService/StartEventStream", s.authenticated(s.streamEvents))
+	if world.config.Debug {
+		routes.HandleFunc(api+"DebugService/GetState", s.getState)
+	}
+	s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Standin-Protocol", r.Proto) // Shows a test what the router spoke.
+		routes.ServeHTTP(w, r)
+	})
+	s.Protocols = new(http.Protocols)
+	s.Protocols.SetHTTP1(true)
+	s.Protocols.SetUnencryptedHTTP2(true)
+	listener := Must(net.Listen("tcp", ":8080"))
+	go func() { _ = s.Serve(listener) }()
+	return s
+}
+
+func (s *server) authenticated(next http.HandlerFunc) http.HandlerFunc {
+	header := "X-Email"
+	if s.world.config.usesArgus() {
+		header = "Authorization"
+	}
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get(header) == "" {
+			reply(w, http.StatusUnauthorized, object{"code": "unauthenticated", "message": header + " header is required"})
+			return
+		}
+		next(w, r)
+	}
+}
+
+func (s *server) sendCommand(w http.ResponseWriter, r *http.Request) {
+	var request struct{ Command command }
+	refuse := func(why string) { reply(w, http.StatusBadRequest, object{"code": "invalid_argument", "message": why}) }
+	switch err := json.NewDecoder(r.Body).Decode(&request); {
+	case err != nil:
+		refuse(err.Error())
+	case request.Command.Address != s.world.config.address(s.world.Instance()):
+		refuse("address doesn't match shard address")
+	case s.world.systems[request.Command.Name] == nil:
+		refuse("unknown command " + request.Command.Name)
+	default:
+		s.world.commands <- request.Command
+		reply(w, http.StatusOK, object{})
+	}
+}
+
+func (s *server) streamEvents(w http.ResponseWriter, r *http.Request) {
+	events := make(chan event, 64)
+	s.streams.Store(events, nil)
+	defer s.streams.Delete(events)
+	w.Header().Set("Content-Type", "application/connect+json")
+	keepalive := time.Tick(30 * time.Second)
+	for message := (object{}); ; {
+		body := Must(json.Marshal(message))
+		_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...))
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case next := <-events:
+			message = object{"address": s.world.config.address(s.world.Instance()), "event": next}
+		case <-keepalive:
+			message = object{}
+		case <-r.Context().Done():
+			return
+		}
+	}
+}
+
+func (s *server) publish(next event) {
+	for stream := range s.streams.Range {
+		select {
+		case stream.(chan event) <- next:
+		default: // A slow reader must not stall the tick.
+		}
+	}
+}
+
+func (s *server) getState(w http.ResponseWriter, _ *http.Request) {
+	s.world.mutex.Lock()
+	state := s.world.state
+	archetypes := []object{}
+	for _, name := range state.names() {
+		archetypes = append(archetypes, object{"columns": []object{{"componentName": name, "components": state.columns[name]}}})
+	}
+	s.world.mutex.Unlock()
+	described := object{"worldState": object{"archetypes": archetypes}}
+	if state.tick > 0 {
+		described["tickHeight"] = strconv.FormatUint(state.tick, 10)
+	}
+	reply(w, http.StatusOK, object{"snapshot": described})
+}
+
+func reply(w http.ResponseWriter, status int, body object) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body)
+}

@@ -1,0 +1,128 @@
+# shellcheck shell=bash
+# The files and objects that node.sh runs its programs with.
+
+write_credentials() (
+  umask 077
+  certificate() { openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -keyout "$1.key" -out "$1.crt" "${@:2}" 2>/dev/null; }
+  [[ -s sa.key ]] || openssl genrsa -out sa.key 2048 2>/dev/null
+  [[ -s tls.crt ]] || certificate tls -subj /CN=kubernetes -addext "subjectAltName=IP:$NODE_IP,IP:127.0.0.1,IP:10.201.0.1"
+  [[ -s client.crt ]] || certificate client -subj /O=system:masters/CN=apiserver
+  [[ -s tokens.csv ]] || echo "$(openssl rand -hex 16),admin,admin,system:masters" >tokens.csv
+  kubeconfig 6443 >node.kubeconfig
+  kubeconfig "$API_PORT" >kubeconfig
+  chmod 700 etcd 2>/dev/null || mkdir etcd
+)
+
+kubeconfig() {
+  cat <<END
+apiVersion: v1
+kind: Config
+current-context: sandbox
+clusters: [{name: sandbox, cluster: {server: "https://127.0.0.1:$1", certificate-authority: "$DIR/tls.crt"}}]
+users: [{name: admin, user: {token: "$(cut -d, -f1 tokens.csv)"}}]
+contexts: [{name: sandbox, context: {cluster: sandbox, user: admin}}]
+END
+}
+
+write_settings() {
+  printf '#!/bin/sh\nexec runc --rootless=true "$@"\n' >runc-without-cgroups
+  chmod +x runc-without-cgroups
+  cat >cni/10-bridge.conflist <<END
+{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "hairpinMode": true,
+ "ipam": {"type": "host-local", "routes": [{"dst": "0.0.0.0/0"}],
+          "ranges": [[{"subnet": "10.200.0.0/24", "rangeStart": "10.200.0.10", "gateway": "$NODE_IP"}]]}}]}
+END
+  cat >containerd.toml <<END
+version = 2
+root = "$DIR/containerd"
+[grpc]
+address = "$DIR/containerd.sock"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "sandbox.local/busybox:1"
+restrict_oom_score_adj = true
+disable_cgroup = true
+disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {BinaryName = "$DIR/runc-without-cgroups"}
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "$CACHE/debian/usr/lib/cni"
+conf_dir = "$DIR/cni"
+[plugins."io.containerd.internal.v1.opt"]
+path = "$DIR/containerd/opt"
+END
+  cat >kubelet.yaml <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix://$DIR/containerd.sock
+address: $NODE_IP
+authentication: {x509: {clientCAFile: $DIR/client.crt}, anonymous: {enabled: false}, webhook: {enabled: true}}
+authorization: {mode: Webhook}
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+oomScoreAdj: 0
+maxPods: 240
+featureGates: {KubeletInUserNamespace: true}
+clusterDNS: [$NODE_IP]
+clusterDomain: cluster.local
+resolvConf: ""
+imageGCHighThresholdPercent: 100
+evictionHard: {nodefs.available: "0%"}
+END
+  cat >Corefile <<END
+.:53 {
+  bind $NODE_IP
+  kubernetes cluster.local {
+    kubeconfig $KUBECONFIG sandbox
+  }
+}
+END
+}
+
+cluster_objects() {
+  cat <<END
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: standard, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
+provisioner: kubernetes.io/no-provisioner
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
+END
+}
+
+# volume NAMESPACE CLAIM UID SIZE
+volume() {
+  cat <<END
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: pvc-$3}
+spec:
+  storageClassName: standard
+  accessModes: [ReadWriteOnce]
+  capacity: {storage: $4}
+  claimRef: {namespace: "$1", name: "$2", uid: "$3"}
+  local: {path: "$DIR/volumes/$3"}
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}]}}
+END
+}
+
+# Traefik's kinds, with open schemas. Its CRD provider waits for all ten.
+open_traefik_crds() {
+  local kind
+  for kind in IngressRoute{,TCP,UDP} Middleware{,TCP} ServersTransport{,TCP} TLSOption TLSStore TraefikService; do
+    cat <<END
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: ${kind,,}s.traefik.io}
+spec:
+  group: traefik.io
+  scope: Namespaced
+  names: {kind: $kind, plural: ${kind,,}s}
+  versions:
+    - {name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+END
+  done
+}

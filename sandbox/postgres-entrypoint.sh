@@ -1,0 +1,15 @@
+#!/bin/sh
+# What the official image does with its variables: initialise an empty folder, then serve it.
+set -eu
+if [ ! -s "$PGDATA/PG_VERSION" ]; then
+  # Beside the real folder, so that a first boot that is cut short starts over.
+  rm -rf "$PGDATA.new"
+  printenv POSTGRES_PASSWORD >"$PGHOST/password"
+  initdb --pgdata="$PGDATA.new" --username="$POSTGRES_USER" --pwfile="$PGHOST/password" --auth=trust --encoding=UTF8 --no-sync
+  rm "$PGHOST/password"
+  echo "host all all all scram-sha-256" >>"$PGDATA.new/pg_hba.conf"
+  echo "create database \"$POSTGRES_DB\"" | postgres --single -D "$PGDATA.new" postgres
+  mv "$PGDATA.new" "$PGDATA"
+fi
+chmod 700 "$PGDATA" # fsGroup loosens it.
+exec "$@" -c listen_addresses='*' -c unix_socket_directories="$PGHOST"

@@ -1,0 +1,5 @@
+config:
+  worldstack:stack:
+    tier: local
+    world: examples/arena/world.toml
+encryptionsalt: v1:EHGvi0HfKgc=:v1:DecIc4Hl8S/IsOvK:FA03aiN8Ydq+FlHRR6/XTsRDSqpWbw==

@@ -1,0 +1,1 @@
+"""Workflows around a stack: building its images, and running Pulumi on it."""

@@ -1,0 +1,54 @@
+"""The `worldstack` command. Pulumi and the cluster client are imported only by the commands that use them."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import worldstack
+from worldstack.cli import inspecting, setup
+from worldstack.cli.common import note
+from worldstack.errors import WorldstackError, show_warnings
+
+app = typer.Typer(
+    help="Runs World Engine games on Kubernetes.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (setup.commands, inspecting.commands):
+    app.add_typer(commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"worldstack {worldstack.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    said: set[str] = set()
+
+    def say_once(message: str) -> None:
+        if message not in said:
+            said.add(message)
+            note(f"warning: {message}")
+
+    show_warnings(say_once)
+
+
+def main() -> None:
+    try:
+        app()
+    except WorldstackError as error:
+        note(str(error))
+        sys.exit(2)
+    except OSError as error:
+        note(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        sys.exit(2)

@@ -1,0 +1,88 @@
+"""`worldstack init`: a Pulumi project for a game's repository."""
+
+import json
+import os
+import subprocess
+from contextlib import suppress
+from importlib.metadata import distribution
+from pathlib import Path
+from string import Template
+
+from worldstack.errors import WorldstackError
+from worldstack.world import load_world
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def write_project(folder: Path, world_file: Path, context: str | None) -> list[str]:
+    """Write the files that are missing, and return what to tell the user."""
+    if not world_file.is_file():
+        raise WorldstackError(f"There is no {world_file} here. Run this in the game's folder, or give --world.")
+    world = load_world(world_file)
+    context, load = _local_cluster(context or _current_context())
+    values = {
+        # JSON's strings and lists are also TOML's and YAML's.
+        "name": json.dumps(world.project),
+        "world": json.dumps(Path(os.path.relpath(world_file, folder)).as_posix()),
+        "context": json.dumps(context),
+        "load": json.dumps(load),
+        "port": "18080" if context == "sandbox" else "8080",
+        "requirements": _requirements(),
+    }
+    files = {
+        path.relative_to(_TEMPLATES).with_suffix(""): Template(path.read_text(encoding="utf-8")).substitute(values)
+        for path in sorted(_TEMPLATES.rglob("*.in"))
+    }
+    for path in map(Path, ("Pulumi.yaml", "__main__.py", "requirements.txt")):
+        if (folder / path).exists() and b"worldstack" not in (folder / path).read_bytes():
+            raise WorldstackError(
+                f"{path} exists and is not worldstack's, so nothing was written. Give the project a folder of its own:\n"
+                f"  mkdir deploy && cd deploy && worldstack init --world {Path('..', world_file)}"
+            )
+    lines = []
+    for path, text in files.items():
+        (folder / path).parent.mkdir(exist_ok=True)
+        try:
+            with (folder / path).open("x", encoding="utf-8") as file:
+                file.write(text)
+            lines.append(f"Wrote {path}")
+        except FileExistsError:
+            lines.append(f"Kept  {path}")
+    return [
+        *lines,
+        "",
+        f'The local tier uses the context "{context}". Pulumi will install into .venv, which belongs in .gitignore.',
+        "To run the game, with Pulumi's state in a local file:",
+        "  pulumi login --local && export PULUMI_CONFIG_PASSPHRASE=",
+        "  worldstack start local",
+    ]
+
+
+def _current_context() -> str:
+    with suppress(OSError):
+        return subprocess.run(["kubectl", "config", "current-context"], capture_output=True, text=True).stdout.strip()
+    return ""
+
+
+def _local_cluster(context: str) -> tuple[str, list[str]]:
+    """The context and its load command. One that is not known to be local may be production, and is never taken."""
+    tool, _, cluster = context.partition("-")
+    if context == "sandbox":
+        return context, ["sandbox-load", "{archive}"]
+    if tool == "kind" and cluster:
+        return context, ["kind", "load", "image-archive", "{archive}", "--name", cluster]
+    if context == "minikube":
+        return context, ["minikube", "image", "load", "{archive}"]
+    cluster = cluster if tool == "k3d" and cluster else "worldstack"
+    return f"k3d-{cluster}", ["k3d", "image", "import", "{archive}", "--cluster", cluster]
+
+
+def _requirements() -> str:
+    """This very worldstack, from wherever it was installed, and the provider that it is tested with."""
+    installed = distribution("worldstack")
+    lines = [f"worldstack=={installed.version}", f"pulumi-kubernetes=={distribution('pulumi-kubernetes').version}"]
+    if origin := json.loads(installed.read_text("direct_url.json") or "{}"):
+        vcs = origin.get("vcs_info")
+        url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+        lines.insert(0, f"worldstack @ {url}")
+    return "\n".join(lines)

@@ -1,0 +1,44 @@
+"""Commands that get a game running."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from worldstack.cli.common import Format, FormatOption, Stack, note, print_json, print_table, project
+from worldstack.cli.scaffold import write_project
+
+commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    world: Annotated[Path, typer.Option(help="The game's world.toml.")] = Path("world.toml"),
+    context: Annotated[
+        str | None, typer.Option(help="The local cluster's context. The default is the current one.")
+    ] = None,
+) -> None:
+    """Add a Pulumi project to this folder. No existing file is changed."""
+    for line in write_project(Path.cwd(), world, context):
+        print(line)
+
+
+@commands.command()
+def start(stack: Stack, output: FormatOption = Format.TEXT) -> None:
+    """Build the shards, load their images, deploy, and print the URLs.
+
+    Only the shards whose code changed restart.
+    """
+    from worldstack.automation.start import start
+
+    urls = start(project(), stack, note)
+    print_json(urls) if output is Format.JSON else print_table(list(urls.items()))
+
+
+@commands.command()
+def build(stack: Stack, output: FormatOption = Format.TEXT) -> None:
+    """Build the shards and load their images, for the next `pulumi up`."""
+    from worldstack.automation.build import build_images, buildable
+
+    images = build_images(buildable(project(), stack), note)
+    print_json(images) if output is Format.JSON else print_table(list(images.items()))

@@ -1,0 +1,1 @@
+"""Reading and guarding a live cluster."""

@@ -1,0 +1,161 @@
+"""What is read from the cluster before a run touches it. A read may refuse the run; it never shapes a declaration."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from worldstack.cluster import managers
+from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, in_parallel
+from worldstack.cluster.ownership import dry_run, require_ours
+from worldstack.config.plan import Plan
+from worldstack.errors import WorldstackError, warn
+from worldstack.k8s.declaration import is_selected
+from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, key_of
+from worldstack.k8s.secrets import secrets_needed
+
+Fingerprint = dict[str, str]
+
+_ROUTE_KINDS = (("networking.k8s.io/v1", "Ingress"), ("gateway.networking.k8s.io/v1", "HTTPRoute"))
+
+
+def fingerprint(cluster: Cluster, namespace: str) -> Fingerprint:
+    """The UIDs that tell this cluster from any other, whatever its address and credentials, as far as we may read them."""
+    marks = {}
+    paths = {"cluster": "kube-system", f"namespace {namespace}": f"{namespace}/serviceaccounts/default"}
+    for mark, path in paths.items():
+        try:
+            found = cluster.read(f"/api/v1/namespaces/{path}")
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        else:
+            marks |= {mark: found["metadata"]["uid"]} if found else {}
+    return marks
+
+
+def is_same_cluster(one: Fingerprint, other: Fingerprint) -> bool | None:
+    """None if the two have no mark in common."""
+    return next((one[mark] == other[mark] for mark in sorted(one) if mark in other), None)
+
+
+def preflight(cluster: Cluster, plan: Plan) -> list[str]:
+    """Every reason that the plan cannot be delivered. Whatever could not be checked gives a warning."""
+    has_namespace = _has_namespace(cluster, plan.namespace)
+    if not has_namespace and not plan.sources.tier.create_namespace:
+        return [
+            f'Namespace "{plan.namespace}" does not exist, and the tier sets create_namespace = false. Have it made.'
+        ]
+    if unknown := _unknown_kinds(cluster, plan.objects):
+        return unknown
+    live = cluster.get_all(plan.objects)
+    problems = [*_refusals(cluster, plan, live), *_claimed_urls(cluster, plan)]
+    # A Secret cannot precede its namespace, or an extra object that makes it. `wait_for_secrets` comes after those.
+    supplied_later = json.dumps(plan.extra_objects)
+    missing = missing_secrets(cluster, plan)
+    return problems + [problem for name, problem in missing if has_namespace and json.dumps(name) not in supplied_later]
+
+
+def missing_secrets(cluster: Cluster, plan: Plan) -> list[tuple[str, str]]:
+    """Each Secret, or key of one, that the stack uses but neither makes nor finds: its name, and the problem."""
+    own = {each["metadata"]["name"] for each in plan.objects if each["kind"] == "Secret"}
+    problems = {}
+    for (name, key), user in secrets_needed(plan.objects).items():
+        if name in own:
+            continue
+        try:
+            secret = cluster.read(f"/api/v1/namespaces/{plan.namespace}/secrets/{name}")
+        except ApiError as error:
+            warn(f"Could not check that Secret {name} exists: {error}")
+            continue
+        if not secret or (key and key not in secret.get("data", {})):
+            fault, need = ("lacks a key" if secret else "does not exist"), (f'key "{key}"' if key else "it")
+            problems[name, key] = f'Secret "{name}" in namespace {plan.namespace} {fault}, and {user} needs {need}.'
+    return [(name, problem) for (name, _), problem in problems.items()]
+
+
+def wait_for_secrets(cluster: Cluster, plan: Plan, seconds: float) -> list[str]:
+    """The problems that remain once a controller has had time to make the Secrets."""
+    deadline = time.monotonic() + seconds
+    while (missing := missing_secrets(cluster, plan)) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return [problem for _, problem in missing]
+
+
+def _has_namespace(cluster: Cluster, namespace: str) -> bool:
+    try:
+        found = cluster.read(f"/api/v1/namespaces/{namespace}")
+    except ApiError:
+        return True  # Someone confined to a namespace may not be allowed to read the Namespace itself.
+    if found and "deletionTimestamp" in found["metadata"]:
+        raise WorldstackError(f'Namespace "{namespace}" is being deleted. Wait until it has gone.')
+    return bool(found)
+
+
+def _unknown_kinds(cluster: Cluster, objects: Iterable[Manifest]) -> list[str]:
+    problems = []
+    for manifest in {(each["apiVersion"], each["kind"]): each for each in objects}.values():
+        try:
+            cluster.path(manifest)
+        except UnknownKindError as error:
+            problems.append(f"{key_of(manifest)}: {error}")
+    return problems
+
+
+def _refusals(cluster: Cluster, plan: Plan, live: Mapping[str, Manifest]) -> list[str]:
+    """Dry-run what the provider would not: it skips objects that match its state, ignores a 403, and drops misspelt fields."""
+    rules, forbidden = plan.sources.settings, []
+    samples = {key_of(each) for each in {each["kind"]: each for each in plan.objects}.values()}
+    patched = [patch.target for patch in rules.patches]
+
+    def refusal(manifest: Manifest) -> str | None:
+        found = live.get(key := key_of(manifest))
+        is_custom = EXTRA_LABEL in manifest["metadata"]["labels"] or is_selected(manifest, patched)
+        try:
+            if found:
+                require_ours(manifest, found)
+            if key in samples or is_custom or (found and managers.has_other_writers(found)):
+                dry_run(cluster, manifest, found, client_side=is_selected(manifest, rules.client_side))
+        except ApiError as error:
+            if error.status == 403:
+                forbidden.append(str(error))
+            # A 404 is the namespace that this run will make. An invalid update may be one that Pulumi does by replacing.
+            elif error.status != 404 and not (error.status == 422 and found):
+                return f"{key}: {error}"
+        except WorldstackError as error:
+            return str(error)
+        return None
+
+    problems = list(filter(None, in_parallel(refusal, plan.objects)))
+    if forbidden:
+        warn(f"Could not check for conflicts, as the cluster forbids a dry run: {min(forbidden)}")
+    return problems
+
+
+def _claimed_urls(cluster: Cluster, plan: Plan) -> Iterator[str]:
+    """A router serves the first of two equal routes and says nothing, so every player would reach one stack."""
+    ours = {claim for manifest in plan.objects for claim in _claims(manifest)}
+    for api_version, kind in _ROUTE_KINDS if ours else ():
+        try:
+            with suppress(UnknownKindError):
+                for route in cluster.find(api_version, kind, None):
+                    metadata = route["metadata"]
+                    owner = metadata.get("labels", {}).get(OWNER_LABEL)
+                    if owner != plan.owner and (shared := ours.intersection(_claims(route))):
+                        host, path = min(shared)
+                        yield (
+                            f"{host or 'On any host, '}{path} is already served by {kind} {metadata['namespace']}/{metadata['name']}"
+                            f"{f' of {owner}' if owner else ''}. Give this stack another host, or put {{stack}} in the tier's."
+                        )
+                        return
+        except ApiError as error:
+            warn(f"Could not check that no other stack has these URLs: {error}")
+
+
+def _claims(route: Manifest) -> Iterator[tuple[str, str]]:
+    rules = route.get("spec", {}).get("rules", []) if (route["apiVersion"], route["kind"]) in _ROUTE_KINDS else []
+    for rule in rules:
+        paths = [each.get("path", "") for each in rule.get("http", {}).get("paths", [])]
+        paths += [each.get("path", {}).get("value", "") for each in rule.get("matches", [])]
+        for host in route["spec"].get("hostnames") or [rule.get("host", "")]:
+            yield from ((host, path.rstrip("/")) for path in paths)

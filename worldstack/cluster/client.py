@@ -1,0 +1,161 @@
+"""The Kubernetes API, spoken in the same plain dicts that the builders make."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from kubernetes import client, config
+from urllib3.exceptions import HTTPError
+from urllib3.util import Retry
+
+from worldstack.errors import WorldstackError
+from worldstack.k8s.objects import Manifest, key_of
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PARALLEL = 16
+
+
+class ApiError(WorldstackError):
+    def __init__(self, status: int, reply: Mapping[str, Any]) -> None:
+        super().__init__(reply.get("message") or f"The API server answered {status}.")
+        self.status = status
+        self.causes: list[dict[str, str]] = reply.get("details", {}).get("causes", [])
+
+
+class UnknownKindError(WorldstackError):
+    """The cluster serves no such kind, usually because its CRD is not installed."""
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        return list(pool.map(work, items))
+
+
+class Cluster:
+    def __init__(self, context: str | None, kubeconfig: str | None = None) -> None:
+        """`kubeconfig` is a path or the file's content, as for Pulumi's provider. The default is kubectl's."""
+        self.context = context
+        self.name = f'context "{context}"' if context else "the current context"
+        settings = client.Configuration()
+        settings.connection_pool_maxsize = 4 * _PARALLEL
+        settings.retries = Retry(total=2, backoff_factor=0.2, raise_on_status=False)
+        try:
+            if kubeconfig and ":" in kubeconfig and not Path(kubeconfig[:255]).expanduser().exists():
+                config.load_kube_config_from_dict(yaml.safe_load(kubeconfig), context, settings, persist_config=False)
+            else:
+                config.load_kube_config(kubeconfig or None, context, settings, persist_config=False)
+        except (config.ConfigException, yaml.YAMLError, OSError):
+            # The library's message may quote the file, credentials included.
+            raise WorldstackError(
+                f"The kubeconfig has no usable {self.name}. See `kubectl config get-contexts`; the tier names the one to use."
+            ) from None
+        self._api = client.ApiClient(settings)
+        self._kinds: dict[str, dict[str, Manifest]] = {}
+
+    def send(
+        self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
+    ) -> bytes:
+        request = self._api.param_serialize(
+            method,
+            path,
+            query_params=[(name, value) for name, value in query.items() if value is not None],
+            header_params={"Content-Type": content_type},
+            auth_settings=["BearerToken"],
+        )
+        try:
+            response = self._api.call_api(*request[:3], body, _request_timeout=(10, 120))
+            data: bytes = response.read()
+        except (HTTPError, client.ApiException) as error:
+            reason = getattr(error, "reason", error)
+            raise WorldstackError(f"Cannot reach the cluster of {self.name}: {reason}") from None
+        if response.status >= 400:
+            raise ApiError(response.status, json.loads(data) if data.startswith(b"{") else {})
+        return data
+
+    def request(
+        self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
+    ) -> Manifest:
+        reply: Manifest = json.loads(self.send(method, path, body, content_type, **query))
+        return reply
+
+    def read(self, path: str, **query: Any) -> Manifest | None:
+        try:
+            return self.request("GET", path, **query)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def kinds(self, api_version: str) -> dict[str, Manifest]:
+        """What the server says of each kind in one version of one group."""
+        if api_version not in self._kinds:
+            resources = (self.read(_root(api_version)) or {}).get("resources", [])
+            self._kinds[api_version] = {each["kind"]: each for each in resources if "/" not in each["name"]}
+        return self._kinds[api_version]
+
+    def collection(self, api_version: str, kind: str, namespace: str | None) -> str:
+        if not (resource := self.kinds(api_version).get(kind)):
+            raise UnknownKindError(
+                f"The cluster has no kind {kind} in {api_version}. Install its CRD, or check the spelling."
+            )
+        scope = f"/namespaces/{namespace}" if namespace and resource["namespaced"] else ""
+        return f"{_root(api_version)}{scope}/{resource['name']}"
+
+    def path(self, manifest: Manifest) -> str:
+        metadata = manifest["metadata"]
+        return (
+            f"{self.collection(manifest['apiVersion'], manifest['kind'], metadata.get('namespace'))}/{metadata['name']}"
+        )
+
+    def get(self, manifest: Manifest) -> Manifest | None:
+        """The live object of this kind and name."""
+        return self.read(self.path(manifest))
+
+    def find(
+        self, api_version: str, kind: str, namespace: str | None, labels: Mapping[str, str] | None = None
+    ) -> list[Manifest]:
+        selector = ",".join(f"{key}={value}" for key, value in (labels or {}).items())
+        reply = self.request("GET", self.collection(api_version, kind, namespace), labelSelector=selector or None)
+        return [{"apiVersion": api_version, "kind": kind, **item} for item in reply["items"]]
+
+    def get_all(self, objects: Iterable[Manifest]) -> dict[str, Manifest]:
+        """Those that exist, by key, in one request a kind."""
+        groups: dict[tuple[str, str, str | None], list[Manifest]] = {}
+        for each in objects:
+            groups.setdefault((each["apiVersion"], each["kind"], each["metadata"].get("namespace")), []).append(each)
+
+        def fetch(group: tuple[str, str, str | None]) -> list[Manifest]:
+            keys = set(map(key_of, groups[group]))
+            found = self.find(*group) if len(keys) > 1 else [self.get(groups[group][0])]
+            return [each for each in found if each and key_of(each) in keys]
+
+        return {key_of(each): each for found in in_parallel(fetch, groups) for each in found}
+
+    def create(self, manifest: Manifest, manager: str) -> Manifest:
+        return self.request(
+            "POST", self.path(manifest).rpartition("/")[0], manifest, fieldManager=manager, fieldValidation="Strict"
+        )
+
+    def apply(self, manifest: Manifest, manager: str, **query: Any) -> Manifest:
+        return self.request(
+            "PATCH", self.path(manifest), manifest, "application/apply-patch+yaml", fieldManager=manager, **query
+        )
+
+    def merge(self, manifest: Manifest, patch: Manifest, **query: Any) -> Manifest:
+        return self.request("PATCH", self.path(manifest), patch, "application/merge-patch+json", **query)
+
+    def delete(self, manifest: Manifest, **query: Any) -> None:
+        try:
+            self.request("DELETE", self.path(manifest), **query)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+
+def _root(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"

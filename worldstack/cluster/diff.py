@@ -1,0 +1,186 @@
+"""Two comparisons with the live objects: against what the API server would admit, and against the bare declaration."""
+
+import difflib
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from worldstack.cluster import managers
+from worldstack.cluster.client import ApiError, Cluster, in_parallel
+from worldstack.cluster.ownership import dry_run, rehearsal, require_ours
+from worldstack.config.plan import Plan
+from worldstack.errors import WorldstackError, redact
+from worldstack.files import to_yaml
+from worldstack.k8s.declaration import MANAGER, is_selected, seeded_paths
+from worldstack.k8s.objects import OWNER_LABEL, Manifest, key_of
+from worldstack.k8s.paths import FieldPath, children, matches, rebuilt, value_at, without
+from worldstack.k8s.pods import pod_spec_path
+from worldstack.k8s.values import parse_quantity
+from worldstack.validation import choose_from
+
+_BOOKKEEPING = ("managedFields", "resourceVersion", "generation", "uid", "creationTimestamp")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # A copy of the object, a Secret's values included.
+_QUANTITIES = ("**.requests.*", "**.limits.*", "**.sizeLimit", "**.hard.*")
+
+
+@dataclass(frozen=True)
+class Difference:
+    key: str
+    live: Any
+    """None for an object to be created."""
+    wanted: Any
+    """None for an object to be removed."""
+
+    @property
+    def action(self) -> str:
+        return "create" if self.live is None else "remove" if self.wanted is None else "update"
+
+    @property
+    def text(self) -> str:
+        sides = [
+            [] if side is None else to_yaml([side], sort_keys=True).splitlines(keepends=True) for side in self._masked()
+        ]
+        return redact("".join(difflib.unified_diff(*sides, f"live/{self.key}", f"declared/{self.key}")))
+
+    def _masked(self) -> tuple[Any, Any]:
+        if not self.key.startswith("Secret/"):
+            return self.live, self.wanted
+
+        def mask(side: Any, other: Any, label: str) -> Any:
+            theirs = (other or {}).get("data", {})
+            data = {
+                key: "***" if theirs.get(key, value) == value else f"*** ({label})"
+                for key, value in side.get("data", {}).items()
+            }
+            return side | {"data": data}
+
+        return self.live and mask(self.live, self.wanted, "live"), self.wanted and mask(
+            self.wanted, self.live, "declared"
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differences: list[Difference]
+    problems: list[str]
+    """Why some objects could not be compared, conflicts among them."""
+
+
+def compare(
+    cluster: Cluster, plan: Plan, only: str | None = None, *, drift: bool = False, primary: bool = False
+) -> Comparison:
+    """`only` is a pattern for `Kind/name`. `primary` narrows drift to the first container of each workload."""
+    declared = [each for each in plan.objects if not only or is_selected(each, [only])]
+    keys = set(map(key_of, plan.objects))
+    strays = [
+        each
+        for each in owned_objects(cluster, plan)
+        if key_of(each) not in keys and (not only or is_selected(each, [only]))
+    ]
+    if only and not declared and not strays:
+        raise WorldstackError(f'Stack {plan.sources.name} has no object "{only}". {choose_from(only, sorted(keys))}')
+    live, problems = cluster.get_all(declared), []
+
+    def sides(manifest: Manifest) -> tuple[Any, Any]:
+        found = live.get(key_of(manifest))
+        try:
+            if found:
+                require_ours(manifest, found)
+            if drift or primary:
+                return _drift(manifest, found, plan.sources.settings.ignore_drift)
+            return found and _shown(found), _shown(_admitted(cluster, plan, manifest, found))
+        except WorldstackError as error:
+            problems.append(f"{key_of(manifest)}: {error}" if isinstance(error, ApiError) else str(error))
+            return None, None
+
+    pairs = zip(
+        [*declared, *strays], [*in_parallel(sides, declared), *((_shown(each), None) for each in strays)], strict=True
+    )
+    differences = [
+        Difference(key_of(manifest), *(_primary_container(manifest, side) if primary else side for side in pair))
+        for manifest, pair in pairs
+    ]
+    return Comparison([each for each in differences if each.live != each.wanted], sorted(problems))
+
+
+def owned_objects(cluster: Cluster, plan: Plan) -> list[Manifest]:
+    """Whatever this stack has delivered to its namespace, of any kind, found without Pulumi's state."""
+    versions = [
+        "v1",
+        *(group["preferredVersion"]["groupVersion"] for group in cluster.request("GET", "/apis")["groups"]),
+    ]
+
+    def kinds(version: str) -> list[tuple[str, str]]:
+        with suppress(ApiError):  # An aggregated API that is down holds nothing of ours.
+            served = cluster.kinds(version).items()
+            return [
+                (version, kind)
+                for kind, about in served
+                if about["namespaced"] and {"list", "patch"} <= set(about["verbs"])
+            ]
+        return []
+
+    def members(version_and_kind: tuple[str, str]) -> list[Manifest]:
+        with suppress(ApiError):  # What we may not list, we cannot have delivered.
+            return cluster.find(*version_and_kind, plan.namespace, {OWNER_LABEL: plan.owner})
+        return []
+
+    found = in_parallel(members, (kind for group in in_parallel(kinds, versions) for kind in group))
+    # Controllers copy labels to what they make, such as Endpoints.
+    return [each for group in found for each in group if managers.we_own(each, ("metadata", "labels", OWNER_LABEL))]
+
+
+def _admitted(cluster: Cluster, plan: Plan, manifest: Manifest, live: Manifest | None) -> Manifest:
+    try:
+        return dry_run(cluster, manifest, live, client_side=is_selected(manifest, plan.sources.settings.client_side))
+    except ApiError as error:
+        if error.status == 404 and not live:
+            return manifest  # Its namespace is yet to be made, and the server admits nothing into that.
+        raise
+
+
+def _shown(manifest: Manifest) -> Manifest:
+    metadata = {key: value for key, value in manifest["metadata"].items() if key not in _BOOKKEEPING}
+    if _LAST_APPLIED in metadata.get("annotations", {}):
+        metadata["annotations"] = {key: value for key, value in metadata["annotations"].items() if key != _LAST_APPLIED}
+    return {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}
+
+
+def _drift(manifest: Manifest, live: Manifest | None, ignored: Iterable[str]) -> tuple[Any, Any]:
+    if not live:
+        return None, manifest
+    passed_over = [*ignored, *seeded_paths(manifest)]
+    wanted = without(rehearsal(manifest, live), passed_over)
+    return _cut_down(without(_shown(live), passed_over), wanted, live, ()), wanted
+
+
+def _cut_down(value: Any, wanted: Any, live: Manifest, path: FieldPath) -> Any:
+    """A live value without what the server or others added to its tables, and spelt as declared where it means the same.
+
+    What was added to a list, such as a variable or a container, stays: that is drift.
+    """
+    if value is None and not wanted:
+        return wanted  # The server drops false, 0 and "" where they are the default.
+    if not isinstance(value, dict | list) or type(value) is not type(wanted):
+        return wanted if matches(path, _QUANTITIES) and _same_quantity(value, wanted) else value
+    inside, declared = children(value), children(wanted)
+    kept = {step: _cut_down(inside.get(step), child, live, (*path, step)) for step, child in declared.items()}
+    added = {
+        step: child
+        for step, child in inside.items()
+        if step not in declared and (isinstance(value, list) or managers.we_own(live, (*path, step), [MANAGER]))
+    }
+    return rebuilt(value, {step: child for step, child in (kept | added).items() if child is not None})
+
+
+def _same_quantity(one: object, other: object) -> bool:
+    with suppress(ValueError):
+        return parse_quantity(str(one)) == parse_quantity(str(other))
+    return False
+
+
+def _primary_container(manifest: Manifest, side: Any) -> Any:
+    path = (*pod_spec_path(manifest), "containers")
+    first = next(iter(children(value_at(manifest, path))), None)
+    return first and value_at(side, (*path, first))

@@ -1,0 +1,101 @@
+"""What a workload's pods are doing, and what they said."""
+
+import base64
+from collections.abc import Iterable
+from contextlib import suppress
+
+from worldstack.cluster.client import ApiError, Cluster
+from worldstack.errors import redact
+from worldstack.k8s.objects import Manifest
+from worldstack.k8s.secrets import secrets_used
+
+_CANNOT_START = {
+    "ErrImagePull": "cannot pull its image",
+    "ImagePullBackOff": "cannot pull its image",
+    "ErrImageNeverPull": "cannot pull its image",
+    "InvalidImageName": "cannot pull its image",
+    "CreateContainerConfigError": "cannot start",
+    "CreateContainerError": "cannot start",
+}
+_LAST_LINES = 30
+
+
+class PodIndex:
+    """A namespace's pods, found by selector without comparing each pod with each workload."""
+
+    def __init__(self, pods: Iterable[Manifest]) -> None:
+        self._by_label: dict[tuple[str, str], list[Manifest]] = {}
+        for pod in pods:
+            if pod["status"].get("phase") not in ("Succeeded", "Failed"):
+                for label in pod["metadata"].get("labels", {}).items():
+                    self._by_label.setdefault(label, []).append(pod)
+
+    def of(self, workload: Manifest) -> list[Manifest]:
+        selector = workload["spec"]["selector"]["matchLabels"].items()
+        candidates = min((self._by_label.get(label, []) for label in selector), key=len)
+        return [pod for pod in candidates if selector <= pod["metadata"]["labels"].items()]
+
+
+def current(pods: list[Manifest]) -> list[Manifest]:
+    """The pods of the newest template that are not being deleted."""
+
+    def template(pod: Manifest) -> str | None:
+        labels: dict[str, str] = pod["metadata"]["labels"]
+        return labels.get("pod-template-hash") or labels.get("controller-revision-hash")
+
+    living = sorted(
+        (pod for pod in pods if "deletionTimestamp" not in pod["metadata"]),
+        key=lambda pod: pod["metadata"]["creationTimestamp"],
+    )
+    return [pod for pod in living if template(pod) == template(living[-1])]
+
+
+def condition(manifest: Manifest, kind: str) -> Manifest:
+    return next((each for each in manifest.get("status", {}).get("conditions", []) if each["type"] == kind), {})
+
+
+def is_ready(pod: Manifest) -> bool:
+    return condition(pod, "Ready").get("status") == "True"
+
+
+def containers(pod: Manifest) -> list[Manifest]:
+    return [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+
+
+def start_failure(container: Manifest) -> str | None:
+    waiting = container["state"].get("waiting", {})
+    what = _CANNOT_START.get(waiting.get("reason"))
+    return what and f"{what}: {waiting.get('message', waiting['reason'])}"
+
+
+def last_exit(container: Manifest) -> Manifest | None:
+    """How a container that is down last ended. An init container that has done its work counts as ready."""
+    if container["ready"] or "running" in container["state"]:
+        return None
+    ended: Manifest | None = container["state"].get("terminated") or container.get("lastState", {}).get("terminated")
+    return ended
+
+
+def exits(container: Manifest) -> int:
+    return int(container["restartCount"]) + bool(last_exit(container))
+
+
+def last_words(cluster: Cluster, pod: Manifest, container: Manifest) -> str:
+    """From the log, since an exit with status 0, as after a failed restore, leaves no termination message."""
+    words = (last_exit(container) or {}).get("message", "")
+    with suppress(ApiError):
+        log = cluster.send("GET", f"{cluster.path(pod)}/log", container=container["name"], tailLines=_LAST_LINES)
+        words = words if log.startswith(b"unable to retrieve") else log.decode(errors="replace") or words
+    return redact(words.strip(), secret_values(cluster, pod)) or "(nothing)"
+
+
+def secret_values(cluster: Cluster, pod: Manifest) -> list[str]:
+    """The values of the Secrets that a pod was given, as far as we may read them, so that they can be hidden."""
+    values = []
+    for name in {name for name, _ in secrets_used(pod["spec"])}:
+        with suppress(ApiError):
+            secret = cluster.read(f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets/{name}") or {}
+            values += [
+                base64.b64decode(value).decode(errors="replace").strip() for value in secret.get("data", {}).values()
+            ]
+    return values

@@ -1,0 +1,119 @@
+"""Waiting for workloads, and saying within seconds why one will never be ready."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from textwrap import indent
+
+from worldstack.cluster import pods
+from worldstack.cluster.client import Cluster
+from worldstack.errors import WorldstackError
+from worldstack.k8s.objects import Manifest, key_of
+
+WORKLOAD_KINDS = ("Deployment", "StatefulSet")
+DEFAULT_TIMEOUT = 600
+PATIENCE = 15
+"""Seconds that a fault must last to count. Kubernetes retries a failed pull or start after 10."""
+
+
+@dataclass
+class _Progress:
+    """What one workload has done since we began to watch it."""
+
+    exits_before: dict[tuple[str, str], int] = field(default_factory=dict)
+    troubled_since: float | None = None
+    is_first_look: bool = True
+
+
+class Watch:
+    """Follows workloads of one namespace until each runs its newest template, or has no pods if it is stopped."""
+
+    def __init__(self, cluster: Cluster, workloads: Iterable[Manifest], timeout: float = DEFAULT_TIMEOUT) -> None:
+        self._cluster, self._timeout, self._began = cluster, timeout, time.monotonic()
+        self._waiting = {key_of(workload): workload for workload in workloads}
+        self._progress = {key: _Progress() for key in self._waiting}
+
+    def look(self) -> float:
+        """Seconds until the next look, or 0 once all are ready. Raises WorldstackError if one has failed."""
+        if not self._waiting:
+            return 0
+        now, cluster = time.monotonic(), self._cluster
+        live = cluster.get_all(self._waiting.values())
+        index = pods.PodIndex(cluster.find("v1", "Pod", next(iter(self._waiting.values()))["metadata"]["namespace"]))
+        for key in list(self._waiting):
+            if key not in live:
+                raise WorldstackError(
+                    f"{key} is in the stack's state, but not in the cluster. Run `pulumi up --refresh`."
+                )
+            own = index.of(live[key])
+            if is_ready(live[key], own):
+                del self._waiting[key]
+            elif failure := _failure(cluster, live[key], own, self._progress[key]):
+                raise WorldstackError(f"{key} {failure}")
+            elif now - self._began > self._timeout:
+                raise WorldstackError(f"{key} is not ready after {self._timeout:.0f} s: {obstacle(own)}")
+        return max(0.25, time.monotonic() - now) if self._waiting else 0  # A large namespace is asked less often.
+
+    def wait(self) -> None:
+        while pause := self.look():
+            time.sleep(pause)
+
+
+def is_ready(workload: Manifest, own: list[Manifest]) -> bool:
+    wanted, status = workload["spec"]["replicas"], workload["status"]
+    counts = {status.get(count, 0) for count in ("replicas", "updatedReplicas", "availableReplicas")}
+    if not _is_observed(workload) or counts != {wanted}:
+        return False
+    return sum(map(pods.is_ready, pods.current(own))) >= wanted if wanted else not own
+
+
+def obstacle(own: list[Manifest]) -> str:
+    """Why a workload that has not failed is not ready yet."""
+    for pod in own:
+        if "deletionTimestamp" in pod["metadata"]:
+            return f"pod {pod['metadata']['name']} is still stopping."
+    for pod in own:
+        if (scheduled := pods.condition(pod, "PodScheduled")).get("status") == "False":
+            return f"pod {pod['metadata']['name']} has no node: {scheduled.get('message')}"
+        if not pods.is_ready(pod):
+            started = all(
+                "running" in each["state"] for each in pod["status"].get("containerStatuses", [{"state": {}}])
+            )
+            why = "fails its readiness probe" if started else "has not started; `kubectl describe` shows its events"
+            return f"pod {pod['metadata']['name']} {why}."
+    return "it is rolling out." if own else "it has no pod; `kubectl describe` shows its events."
+
+
+def _is_observed(workload: Manifest) -> bool:
+    return bool(workload["status"].get("observedGeneration", 0) >= workload["metadata"]["generation"])
+
+
+def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress: _Progress) -> str | None:
+    """One crash may be a dependency that was late. Two in our sight, or a fault that outlasts a retry, is a failure."""
+    if not _is_observed(workload):
+        return None
+    rejected = pods.condition(workload, "ReplicaFailure")
+    faults, most_exits = [], 0
+    for pod in pods.current(own) if workload["status"].get("updatedReplicas") else []:
+        for container in pods.containers(pod):
+            identity = (pod["metadata"]["uid"], container["name"])
+            before = progress.exits_before.setdefault(identity, pods.exits(container) if progress.is_first_look else 0)
+            if pods.start_failure(container) or pods.last_exit(container):
+                faults.append((pod, container))
+                most_exits = max(most_exits, pods.exits(container) - before)
+    progress.is_first_look = False
+    if not faults and rejected.get("status") != "True":
+        return None
+    progress.troubled_since = progress.troubled_since or time.monotonic()
+    if most_exits < 2 and time.monotonic() - progress.troubled_since < PATIENCE:
+        return None
+    return describe_fault(cluster, *faults[0]) if faults else f"cannot make its pod: {rejected['message']}"
+
+
+def describe_fault(cluster: Cluster, pod: Manifest, container: Manifest) -> str:
+    if failure := pods.start_failure(container):
+        return failure
+    ended = pods.last_exit(container) or {}
+    how = f"status {ended.get('exitCode')}" + (", out of memory" if ended.get("reason") == "OOMKilled" else "")
+    words = indent(pods.last_words(cluster, pod, container), "  ")
+    return f"keeps exiting ({how}). The last words of {container['name']} in pod {pod['metadata']['name']}:\n{words}"

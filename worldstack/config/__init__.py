@@ -1,0 +1,1 @@
+"""Tiers, stack configs and references, and the plan that they add up to."""

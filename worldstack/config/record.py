@@ -1,0 +1,111 @@
+"""A stack's record: what was last deployed with success, kept as an output in the stack's own Pulumi state."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from worldstack.config.plan import Plan
+from worldstack.config.references import KINDS, Kind
+from worldstack.config.stack import LifecycleState
+from worldstack.errors import WorldstackError
+from worldstack.k8s.network import Callers
+from worldstack.k8s.workloads import instance_settings, service_settings
+from worldstack.world import World
+
+VERSION = 1
+
+
+class Loan(BaseModel):
+    """On what terms another stack may use one of this stack's references."""
+
+    refusal: str | None = None
+    in_cluster: bool = False
+    callers: Callers | None = None
+
+
+class Record(BaseModel):
+    version: int = VERSION
+    tier: str
+    protected: bool
+    namespace: str
+    config: dict[str, Any]
+    world: dict[str, Any]
+    """world.toml's content, with the pools at the sizes deployed."""
+    images: dict[str, str]
+    """By instance or service ID. For a seeded image, the one that it was seeded with."""
+    loans: dict[Kind, Loan]
+    owner: str | None = None
+    expires: datetime | None = None
+    state: LifecycleState
+
+    @classmethod
+    def of(cls, plan: Plan, previous: "Record | None" = None) -> Self:
+        config, seeded = plan.sources.config, seeded_images(plan)
+        kept = {name: image for name, image in (previous.images if previous else {}).items() if name in seeded}
+        return cls(
+            tier=config.tier,
+            protected=plan.sources.tier.protected,
+            namespace=plan.namespace,
+            config=config.model_dump(mode="json", exclude_unset=True),
+            world=plan.world.model_dump(mode="json", exclude_defaults=True),
+            images={name: str(settings.image) for name, settings in _workloads(plan).items()} | kept,
+            loans={kind: _loan(plan, kind) for kind in KINDS},
+            owner=config.owner,
+            expires=config.expires,
+            state=config.state,
+        )
+
+    @classmethod
+    def from_output(cls, output: Any, stack: str) -> Self | None:
+        if output is None:
+            return None
+        if not isinstance(output, dict) or output.get("version", VERSION + 1) > VERSION:
+            raise WorldstackError(
+                f"Stack {stack} was last deployed by a newer worldstack, or by another program. Upgrade."
+            )
+        return cls.model_validate(_with_integers(output))
+
+    def to_output(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @property
+    def deployed_world(self) -> World:
+        return World.model_validate(self.world)
+
+
+def seeded_images(plan: Plan) -> dict[str, str]:
+    """The configured image of each instance and service whose image is left to another writer."""
+    return {name: str(settings.image) for name, settings in _workloads(plan).items() if "image" in settings.seed}
+
+
+def _workloads(plan: Plan) -> dict[str, Any]:
+    services = {service.id: service_settings(service, plan.game) for service in plan.world.services}
+    return {**instance_settings(plan.world, plan.game), **services}
+
+
+def _loan(plan: Plan, kind: Kind) -> Loan:
+    reference, policies = plan.references.get(kind), plan.sources.settings.network_policies
+    if reference is None and kind == "db" and plan.world.config_db:
+        return Loan(in_cluster=True, callers=Callers() if policies else None)
+    if reference is None:
+        return Loan(refusal="it has none")
+    if reference.secret:
+        return Loan(
+            refusal=f"its address is in Secret {plan.namespace}/{reference.secret.name}, which other namespaces cannot use"
+        )
+    if reference.stack:
+        return Loan(refusal=f"it borrows its own from stack {reference.stack}; pin that one")
+    if kind == "nats" and (plan.game.nats_credentials or plan.game.nats_ca):
+        return Loan(refusal=f"its credentials are in namespace {plan.namespace}, which other namespaces cannot use")
+    provisioned = reference.is_provisioned
+    return Loan(in_cluster=provisioned, callers=policies.borrowers if policies and provisioned else None)
+
+
+def _with_integers(value: Any) -> Any:
+    """Pulumi hands every number back as a float."""
+    if isinstance(value, dict):
+        return {key: _with_integers(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_integers, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

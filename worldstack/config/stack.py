@@ -1,0 +1,88 @@
+"""A stack config: one deployment."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from worldstack.config.references import References
+from worldstack.config.settings import Settings
+from worldstack.config.tiers import Tier
+from worldstack.k8s.options import HostPattern
+from worldstack.k8s.paths import leaves
+from worldstack.k8s.values import Label, matching
+from worldstack.validation import UnknownKey, choose_from, near_miss, validate
+
+STACK_KEY = "worldstack:stack"
+SECRETS_KEY = "worldstack:secrets"
+
+Tag = Annotated[str, matching(r"\w[\w.-]{0,127}", "an image tag: letters, digits and . _ -")]
+LifecycleState = Literal["ephemeral", "promotion-pending", "standing", "frozen"]
+
+
+class StackConfig(Settings):
+    tier: str
+    """A table of tiers.toml."""
+    world: str = "world.toml"
+    """From the folder of Pulumi.yaml."""
+    namespace: Label | None = None
+    """The default is `<project>-<stack>`."""
+    tag: Tag | None = None
+    """Fills `{tag}` in the images. Put it in quotes."""
+    host: HostPattern | None = None
+    """Replaces the host of the tier's routing."""
+    pins: References = Field(default_factory=References)
+    """References that replace the tier's."""
+    stopped: list[str] = Field(default_factory=list)
+    """Instances and services that keep their objects and data, but run no pod."""
+    owner: str | None = None
+    """Who to ask about this stack. Kept in its record."""
+    expires: (
+        Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))] | None
+    ) = None
+    """When the stack is no longer needed. Kept in its record."""
+    state: LifecycleState = "standing"
+    """Kept in its record."""
+
+
+TIER_KEYS = [key for key in Tier.model_fields if key not in StackConfig.model_fields]
+
+
+def parse_stack_config(
+    document: Any, tiers: Mapping[str, Tier], problems: list[str], near_misses: list[str]
+) -> StackConfig | None:
+    """What is valid of a stack config. Other tools may share its document, so keys unlike ours pass in silence."""
+    if not isinstance(document, dict):
+        problems.append(f"config.{STACK_KEY}: is missing, or is not a table. It needs at least `tier: NAME`.")
+        return None
+
+    def on_unknown(key: UnknownKey) -> None:
+        name = str(key.location[0])
+        if name in TIER_KEYS:
+            advice = (
+                "Use pins here" if name == "references" else "Set it in tiers.toml, or add a tier that extends this one"
+            )
+            problems.append(f"{name}: is the tier's to say. {advice}.")
+        elif key.suggestion:
+            near_misses.append(str(key))
+        elif len(key.location) == 1 and (tier_key := near_miss(name, TIER_KEYS)):
+            near_misses.append(f'{name}: is not a setting, and "{tier_key}" is the tier\'s to say.')
+
+    if secrets := list(_secure_values(document)):
+        problems += secrets
+        return None
+    config = validate(StackConfig, document, problems, on_unknown)
+    if config and config.tier not in tiers:
+        problems.append(f'tier: tiers.toml has no "{config.tier}". {choose_from(config.tier, tiers)}')
+        return None
+    return config
+
+
+def _secure_values(document: dict[str, Any]) -> Iterator[str]:
+    for path, _ in leaves(document):
+        if path[-1:] == ("secure",) and path[0] in StackConfig.model_fields:
+            yield (
+                f"{'.'.join(path[:-1])}: is a Pulumi secret, and would be deployed as plain text. Keep an address in "
+                f"{SECRETS_KEY} and pin it by {{pulumi_secret: KEY}}; keep a variable in a Kubernetes Secret."
+            )

@@ -1,0 +1,46 @@
+"""How worldstack refuses and warns. Every message passes through `redact`."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+
+_URL_LOGIN = re.compile(r"(?<=://)(?P<user>[^\s:/@]*:)?(?(user)\S+|[^\s/]+)(?=@)")
+_PASSWORD_SETTING = re.compile(r"(?<=password=)('[^']*'|[^\s&\"]+)", re.IGNORECASE)
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Hide the given values, and any password or token written into an address."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return _PASSWORD_SETTING.sub("***", _URL_LOGIN.sub(r"\g<user>***", text))
+
+
+class WorldstackError(Exception):
+    """A refusal that a person can act on. It is shown without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+class WorldstackWarning(UserWarning):
+    """Something that is probably a mistake, but stops nothing."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(redact(message), WorldstackWarning, stacklevel=2)
+
+
+def show_warnings(show: Callable[[str], object]) -> None:
+    """Send this process's warnings to `show`, as bare messages."""
+    warnings.showwarning = lambda message, *_, **__: show(str(message))  # type: ignore[assignment]
+
+
+def refuse(subject: object, problems: Sequence[str]) -> None:
+    """Raise one error that lists all of `problems`, if there are any."""
+    if problems:
+        lines = ("  " + problem.replace("\n", "\n    ") for problem in problems)
+        raise WorldstackError("\n".join([f"{subject}: {counted(len(problems), 'problem')}", *lines]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

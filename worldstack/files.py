@@ -1,0 +1,148 @@
+"""Reading and writing the TOML and YAML that people edit."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import tomli
+import yaml
+
+from worldstack.errors import WorldstackError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 40
+MAX_VALUES = 200_000
+
+# Plain scalars as Pulumi's Go parser types them. PyYAML alone would make a boolean of `on` and a number of `12:30`.
+_GO_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "merge": r"<<",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0x[0-9a-fA-F_]+|0b[01_]+|0o?[0-7_]*|[1-9][0-9_]*)",
+    "float": r"[-+]?(\.[0-9]+|[0-9][0-9_]*(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
+}
+
+
+class _AsTyped:
+    """A number that remembers its spelling, so that an error about `1.10` does not say 1.1."""
+
+    text: str
+
+    def typed_as(self, text: str) -> Self:
+        self.text = text
+        return self
+
+
+class TypedInt(_AsTyped, int): ...
+
+
+class TypedFloat(_AsTyped, float): ...
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"  # A shard may be called `null` or `1`.
+        return super().construct_mapping(node, deep)
+
+    def construct_int(self, node: yaml.ScalarNode) -> int:
+        return TypedInt(self.construct_yaml_int(node)).typed_as(node.value)
+
+    def construct_float(self, node: yaml.ScalarNode) -> float:
+        return TypedFloat(self.construct_yaml_float(node)).typed_as(node.value)
+
+
+class _Dumper(yaml.CSafeDumper):
+    """Quotes every string that some YAML reader would take for another type."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
+
+
+for _type, _pattern in _GO_SCALARS.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_type}", re.compile(f"(?:{_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_float)
+_Dumper.add_implicit_resolver(
+    "!other", re.compile(r"([yYnN]|[-+.]?[0-9][0-9a-fA-FoOxX_.+-]*)$"), list("yYnN-+.0123456789")
+)
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise WorldstackError(f"{path}: is larger than 1 MiB, the limit for a file of settings.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise WorldstackError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise WorldstackError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        document = tomli.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise WorldstackError(f"{path}: is not valid TOML: {error}.") from None
+    _check_size(document, path)
+    return document
+
+
+def read_yaml_documents(path: Path) -> list[Any]:
+    text = read_text(path)
+    try:
+        depth = 0
+        for event in yaml.parse(text, _Loader):  # Before loading, which recurses in C and could overflow the stack.
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            _check_depth(depth, path)
+        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
+        raise WorldstackError(f"{path}: is not valid YAML: {error.problem}{line}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise WorldstackError(f"{path}: is not valid YAML: {str(error).splitlines()[0]}.") from None
+    _check_size(documents, path)
+    return documents
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    match read_yaml_documents(path):
+        case []:
+            return {}
+        case [dict() as document]:
+            return document
+    raise WorldstackError(f"{path}: must hold one YAML mapping.")
+
+
+def to_yaml(documents: Iterable[Any], sort_keys: bool = False) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=sort_keys, width=1 << 20, allow_unicode=True)
+
+
+def _check_depth(depth: int, path: Path) -> None:
+    if depth > MAX_DEPTH:
+        raise WorldstackError(f"{path}: is nested more than {MAX_DEPTH} deep.")
+
+
+def _check_size(document: Any, path: Path) -> None:
+    """Count values as a reader meets them, since YAML aliases let a small file stand for billions."""
+    pending, count = [(document, 0)], 0
+    while pending:
+        value, depth = pending.pop()
+        if isinstance(value, dict | list):
+            _check_depth(depth, path)
+            count += len(value)
+            if count > MAX_VALUES:
+                raise WorldstackError(f"{path}: holds more than {MAX_VALUES:,} values, counting each use of an alias.")
+            pending.extend((child, depth + 1) for child in (value.values() if isinstance(value, dict) else value))

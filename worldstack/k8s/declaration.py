@@ -1,0 +1,136 @@
+"""The last step before delivery: patches, ownership and pruning. `render`, `diff` and Pulumi all take this one path."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
+
+from worldstack.k8s.objects import OWNER_LABEL, SEEDS_ANNOTATION, Manifest, key_of
+from worldstack.k8s.paths import (
+    FieldPath,
+    PathText,
+    children,
+    is_named_list,
+    matches,
+    rebuilt,
+    value_at,
+    with_value,
+    without,
+)
+from worldstack.k8s.pods import pod_spec_path
+from worldstack.k8s.values import matching
+from worldstack.names import LABEL, lawful_name
+from worldstack.validation import Model
+
+MANAGER = "worldstack"
+
+MEANINGFUL_EMPTIES = (
+    "**.emptyDir",
+    "**.podSelector",
+    "**.namespaceSelector",
+    "**.labelSelector",
+    "spec.selector",
+    "spec.ingress.*",
+    "spec.egress.*",
+    "spec.selfSigned",
+    "**.subresources.status",
+)
+"""Where `{}` says something: a kind of volume, "select everything", "allow everything"."""
+
+ObjectPattern = Annotated[str, matching(r"[\w*?]+/[^/\s]+", 'Kind/name, such as "Deployment/arena-game-*"')]
+
+
+def is_selected(manifest: Manifest, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(key_of(manifest).lower(), pattern.lower()) for pattern in patterns)
+
+
+class Patch(Model):
+    target: ObjectPattern
+    """`Kind/name`, where `*` matches anything."""
+    merge: dict[str, JsonValue] = Field(default_factory=dict)
+    """Merged in: tables by key, lists of named items by name, anything else whole."""
+    remove: list[PathText] = Field(default_factory=list)
+    """Paths to take out first."""
+
+
+class DeliveryRules(Model):
+    patches: list[Patch] = Field(default_factory=list)
+    """Changes to the objects that no setting covers. A stack's are applied after its tier's."""
+    keep_empty: list[PathText] = Field(default_factory=list)
+    """More paths at which `{}` and `[]` mean something, and so are not pruned."""
+    client_side: list[ObjectPattern] = Field(default_factory=list)
+    """Objects to deliver by client-side apply, which overwrites other writers' changes instead of reporting them."""
+
+
+def owner_of(project: str, stack: str) -> str:
+    """The label value that marks the objects of one stack of one Pulumi project."""
+    owner = f"{project}.{stack}"
+    return owner if len(owner) <= 63 and all(map(LABEL.fullmatch, (project, stack))) else lawful_name(owner)
+
+
+def declare(objects: Iterable[Manifest], owner: str, rules: DeliveryRules) -> list[Manifest]:
+    """The objects exactly as they are delivered."""
+    meaningful = (*MEANINGFUL_EMPTIES, *rules.keep_empty)
+    return [prune(_owned(_with_restart_policy(patched(each, rules.patches)), owner), meaningful) for each in objects]
+
+
+def patched(manifest: Manifest, patches: Iterable[Patch]) -> Manifest:
+    for patch in [patch for patch in patches if is_selected(manifest, [patch.target])]:
+        manifest = _merged(without(manifest, patch.remove), patch.merge)
+    return manifest
+
+
+def seeded_paths(manifest: Manifest) -> list[str]:
+    paths = manifest["metadata"].get("annotations", {}).get(SEEDS_ANNOTATION, "")
+    return [path.strip() for path in paths.split(",") if path.strip()]
+
+
+def without_seeds(manifest: Manifest) -> Manifest:
+    """What we go on declaring once the object exists."""
+    paths = seeded_paths(manifest)
+    return without(manifest, paths) if paths else manifest
+
+
+def prune(value: Any, meaningful: Iterable[str] = MEANINGFUL_EMPTIES, path: FieldPath = ()) -> Any:
+    """A copy without nulls, `{}` and `[]`, which would make us own fields that we say nothing about."""
+    if not isinstance(value, dict | list):
+        return value
+    kept = {}
+    for step, child in children(value).items():
+        if isinstance(child, dict | list):
+            pruned = prune(child, meaningful, (*path, step))
+            if pruned or matches((*path, step), meaningful):
+                kept[step] = pruned
+        elif child is not None:
+            kept[step] = child
+    return rebuilt(value, kept)
+
+
+def _merged(base: Any, patch: Any) -> Any:
+    both_tables = isinstance(base, dict) and isinstance(patch, dict)
+    if not (both_tables or (patch and is_named_list(base) and is_named_list(patch))):
+        return patch
+    under = children(base)
+    return rebuilt(base, under | {step: _merged(under.get(step), child) for step, child in children(patch).items()})
+
+
+def _owned(manifest: Manifest, owner: str) -> Manifest:
+    annotations = {"pulumi.com/patchFieldManager": MANAGER}
+    if manifest["kind"] != "Namespace":
+        # The provider's own wait takes ten minutes to notice a crash. For a Namespace it only awaits deletion.
+        annotations["pulumi.com/skipAwait"] = "true"
+    labels = {"app.kubernetes.io/managed-by": MANAGER, OWNER_LABEL: owner}
+    owned: Manifest = _merged(manifest, {"metadata": {"labels": labels, "annotations": annotations}})
+    return owned
+
+
+def _with_restart_policy(manifest: Manifest) -> Manifest:
+    """A pod's default, Always, is the one policy that a Job may not have."""
+    if manifest["kind"] not in ("Job", "CronJob") or not manifest["apiVersion"].startswith("batch/"):
+        return manifest
+    path = (*pod_spec_path(manifest), "restartPolicy")
+    wants_restarts = value_at(manifest, path) in ("OnFailure", "Always")
+    has_failure_policy = value_at(manifest, (*path[:-3], "podFailurePolicy"))
+    lawful: Manifest = with_value(manifest, path, "OnFailure" if wants_restarts and not has_failure_policy else "Never")
+    return lawful

@@ -1,0 +1,139 @@
+"""The game's own objects, and nothing around them."""
+
+from collections.abc import Iterator, Mapping
+
+from worldstack.errors import refuse
+from worldstack.k8s.network import Callers, network_policies
+from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest
+from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, ShardOptions, WorkloadOptions
+from worldstack.k8s.routing import SHARD_PORT, instance_host, instance_url, shared_routing
+from worldstack.k8s.services import holds_data, service_manifests
+from worldstack.k8s.shards import instance_manifests, instance_name
+from worldstack.k8s.values import check_image, parse_quantity
+from worldstack.k8s.workloads import instance_settings, service_settings
+from worldstack.names import LABEL, MAX_LABEL, lawful_name
+from worldstack.validation import choose_from
+from worldstack.world import World
+
+
+def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
+    """The objects that run `world`. The result depends on the two arguments alone.
+
+    Raises WorldstackError, with every reason, if the options do not fit the world.
+    """
+    world = sized(world, options.shards)
+    refuse("options", misfits(world, options))
+    settings = instance_settings(world, options)
+    objects = [*_network_policies(world, options), *shared_routing(world, options)]
+    for service in world.services:
+        objects += service_manifests(world, service, service_settings(service, options), options)
+    for instance in world.instances:
+        objects += instance_manifests(world, instance, settings[instance.id], options)
+    return objects
+
+
+def urls(world: World, options: ManifestOptions) -> dict[str, str]:
+    """Each instance's base URL."""
+    instances = sized(world, options.shards).instances
+    return {each.id: instance_url(world, each.id, instance_name(world, each.id), options) for each in instances}
+
+
+def sized(world: World, shards: Mapping[str, ShardOptions]) -> World:
+    """The world with the pool sizes that these options give it."""
+    sizes = {
+        shard.id: size
+        for shard in world.shards
+        for key in (EVERY, shard.id)
+        if key in shards and (size := shards[key].pool_size)
+    }
+    return world.with_pool_sizes(sizes)
+
+
+def strangers(world: World, **tables: Mapping[str, object] | list[str]) -> Iterator[str]:
+    """A problem for each name in `shards`, `instances`, `services`, `images` or `stopped` that the world lacks."""
+    shards, services = [shard.id for shard in world.shards], [service.id for service in world.services]
+    instances = [instance.id for instance in world.instances]
+    known = {
+        "shards": ("shard", shards),
+        "instances": ("instance", instances),
+        "services": ("service", services),
+        "images": ("shard or service", shards + services),
+        "stopped": ("instance or service", instances + services),
+    }
+    for table, names in tables.items():
+        noun, choices = known[table]
+        for name in names:
+            if name not in choices and not (name == EVERY and table in ("shards", "services")):
+                yield f"{table}.{name}: world.toml has no such {noun}. {choose_from(name, choices)}"
+
+
+def misfits(world: World, options: ManifestOptions) -> list[str]:
+    """Why these options cannot run this world, whose pools are already sized."""
+    tables = {table: getattr(options, table) for table in ("shards", "instances", "services", "images", "stopped")}
+    problems = list(strangers(world, **tables))
+    if world.needs_database and not options.db_dsn:
+        problems.append("db_dsn: is missing, and a service in world.toml sets db or config_db.")
+    if world.config_db and not options.config_db_password:
+        problems.append(f'config_db_password: is missing, and service "{world.config_db.id}" is the database.')
+
+    settings = instance_settings(world, options)
+    places = {
+        f"instances.{each.id}" if each.id in options.instances else f"shards.{each.shard.id}": settings[each.id]
+        for each in world.instances
+    }
+    for place, own in places.items():
+        problems += (f"{place}.{problem}" for problem in _workload_misfits(own))
+    for service in world.services:
+        found = _service_misfits(service_settings(service, options), holds_data(service), service.id in options.stopped)
+        problems += (f"services.{service.id}.{problem}" for problem in found)
+    return problems + _host_misfits(world, options)
+
+
+def _workload_misfits(settings: WorkloadOptions) -> Iterator[str]:
+    try:
+        check_image(settings.image or "")
+    except ValueError as error:
+        yield f"image: {error}" if settings.image else "image: is missing. Give one in `images`."
+    for name, request in settings.resources.requests.items():
+        limit = settings.resources.limits.get(name, request)
+        if parse_quantity(request) > parse_quantity(limit):
+            yield f"resources: the request for {name} ({request}) is above its limit ({limit}). Set the limit too."
+
+
+def _service_misfits(settings: ServiceOptions, has_data: bool, stopped: bool) -> Iterator[str]:
+    yield from _workload_misfits(settings)
+    if has_data and (settings.replicas > 1 or "replicas" in settings.seed):
+        yield "replicas: a service with a volume or a database has one pod. They cannot be raised or seeded."
+    if stopped and "replicas" in settings.seed:
+        yield "seed: its replicas are left to another writer, so it cannot be stopped here. Stop it there."
+
+
+def _host_misfits(world: World, options: ManifestOptions) -> list[str]:
+    for instance in world.instances if options.routing else ():
+        assert options.routing
+        host = instance_host(world, instance.id, options.routing, options.region) or "any"
+        labels = host.replace("--", "-").split(".")
+        if len(host) > 253 or host.replace(".", "").isdigit() or not all(map(_is_host_label, labels)):
+            return [f'routing.host: "{host}" is not a DNS name, whose parts have at most {MAX_LABEL} characters each.']
+    return []
+
+
+def _is_host_label(label: str) -> bool:
+    return len(label) <= MAX_LABEL and bool(LABEL.fullmatch(label))
+
+
+def _network_policies(world: World, options: ManifestOptions) -> list[Manifest]:
+    if not options.callers:
+        return []
+    callers = {"shard": options.callers, **({"service": Callers()} if world.services else {})}
+    return [
+        policy
+        for component, allowed in callers.items()
+        for policy in network_policies(
+            lawful_name(f"{world.project}-{component}s"),
+            options.namespace,
+            {PROJECT_LABEL: world.project, COMPONENT_LABEL: component},
+            allowed,
+            SHARD_PORT,
+        )
+    ]

@@ -1,0 +1,154 @@
+"""NATS with JetStream on a volume, behind a password."""
+
+import re
+from typing import Annotated, Literal
+
+from worldstack.errors import WorldstackError
+from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, config_map, helper_service, stateful_set
+from worldstack.k8s.network import network_policies
+from worldstack.k8s.objects import Manifest, secret_manifest
+from worldstack.k8s.pods import (
+    VolumeOptions,
+    container,
+    disruption_budget,
+    environment,
+    field_variable,
+    go_memory_limit,
+    pod_template,
+)
+from worldstack.k8s.values import Image, SecretRef, matching, parse_quantity
+from worldstack.k8s.workloads import Identity, Volumes
+from worldstack.names import digest
+
+NATS_IMAGE = "docker.io/library/nats:2.15.0-alpine"
+CLIENT_PORT, CLUSTER_PORT, MONITOR_PORT = 4222, 6222, 8222
+
+_USER = "game"
+_RESOURCES = {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}
+# A drain stops NATS and the shards together, and their final saves need JetStream. Shards have 10 s to leave.
+_OUTLIVE_CLIENTS = (
+    "for second in 1 2 3 4 5 6 7 8 9 10; do "
+    f"wget -qO- http://127.0.0.1:{MONITOR_PORT}/connz | grep -q '\"num_connections\": *0,' && break; sleep 1; done"
+)
+_HAND_CLIENTS_OVER = "nats-server --signal ldm=/var/run/nats/nats.pid"
+
+
+class NatsSettings(HelperSettings, VolumeOptions):
+    image: Image = NATS_IMAGE
+    """An Alpine variant, since stopping needs a shell."""
+    replicas: Literal[1, 3, 5] = 1
+    """Servers. The engine keeps each snapshot on one of them whatever this is."""
+    sync_interval: Annotated[str, matching(r"always|\d+(ms|s|m)", '"always", or a time such as "1s"')] = "1s"
+    """How much a power cut can lose. `always` is safest, but a large snapshot may then miss the engine's 2 s limit."""
+
+
+class NatsOptions(NatsSettings, HelperPlace):
+    name: HelperName = "nats"
+
+    @property
+    def url(self) -> SecretRef:
+        """The address to pass on."""
+        return SecretRef(name=self.name, key="url")
+
+    @property
+    def usable_bytes(self) -> int:
+        """What JetStream may fill. The rest is room for the file system."""
+        return int(parse_quantity(self.storage_size)) * 9 // 10
+
+    def secret_values(self, password: str) -> dict[str, str]:
+        if not re.fullmatch(r"[A-Za-z][\w-]*", password, re.ASCII):
+            raise WorldstackError("A NATS password must start with a letter, and hold only letters, digits, - and _.")
+        return {"password": password, "url": f"nats://{_USER}:{password}@{self.host}:{CLIENT_PORT}"}
+
+
+def nats_manifests(options: NatsOptions, password: str | None = None) -> list[Manifest]:
+    """Without a password, supply the Secret yourself: `options.name`, holding `options.secret_values(password)`."""
+    identity, clustered = options.identity("nats"), options.replicas > 1
+    peers = f"{options.name}-peers"
+    config = _config(options)
+    return [
+        *([secret_manifest(options.name, options.namespace, options.secret_values(password))] if password else []),
+        config_map(identity, {"nats.conf": config}),
+        helper_service(identity, {"nats": CLIENT_PORT}),
+        helper_service(identity, {"cluster": CLUSTER_PORT}, peers, clusterIP="None", publishNotReadyAddresses=True),
+        *network_policies(options.name, options.namespace, identity.selector, options.callers, CLIENT_PORT),
+        *stateful_set(options, identity, _pod(options, identity, config, peers), options, options.replicas, peers),
+        *([disruption_budget(options.name, options.namespace, identity.selector, 1)] if clustered else []),
+    ]
+
+
+def _config(options: NatsOptions) -> str:
+    lines = [
+        "server_name: $POD_NAME",
+        f"port: {CLIENT_PORT}",
+        f"http_port: {MONITOR_PORT}",
+        'pid_file: "/var/run/nats/nats.pid"',
+        'lame_duck_grace_period: "10s"',
+        'lame_duck_duration: "30s"',
+        f'authorization {{ user: "{_USER}", password: $PASSWORD }}',
+        "jetstream {",
+        '  store_dir: "/data"',
+        "  max_memory_store: 0",
+        f"  max_file_store: {options.usable_bytes}",
+        f'  sync_interval: "{options.sync_interval}"',
+        "}",
+    ]
+    cluster = [
+        "cluster {",
+        f'  name: "{options.name}"',
+        f"  port: {CLUSTER_PORT}",
+        "  no_advertise: true",
+        '  authorization { user: "peer", password: $PASSWORD }',
+        "  routes: $ROUTES",
+        "}",
+    ]
+    return "\n".join(lines + cluster if options.replicas > 1 else lines) + "\n"
+
+
+def _pod(options: NatsOptions, identity: Identity, config: str, peers: str) -> Manifest:
+    clustered, resources = options.replicas > 1, options.resources_over(_RESOURCES)
+    routes = ", ".join(
+        f'"nats://peer:$(PASSWORD)@{options.name}-{n}.{peers}.{options.namespace}.svc:{CLUSTER_PORT}"'
+        for n in range(options.replicas)
+    )
+    volumes = (
+        Volumes().add("config", "/etc/nats", configMap={"name": options.name}).add("pid", "/var/run/nats", emptyDir={})
+    )
+    stop = f"{_OUTLIVE_CLIENTS}; {_HAND_CLIENTS_OVER}" if clustered else _OUTLIVE_CLIENTS
+
+    def health(query: str, period: int, failures: int) -> Manifest:
+        check = {"path": f"/healthz{query}", "port": MONITOR_PORT}
+        return {"httpGet": check, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5}
+
+    server = container(
+        "nats",
+        options.image,
+        command=["nats-server", "--config", "/etc/nats/nats.conf"],
+        env=[
+            field_variable("POD_NAME", "metadata.name"),
+            *environment({"PASSWORD": SecretRef(name=options.name, key="password"), **go_memory_limit(resources)}),
+            *([{"name": "ROUTES", "value": f"[{routes}]"}] if clustered else []),
+        ],
+        ports=[{"name": "nats", "containerPort": CLIENT_PORT}, {"name": "monitor", "containerPort": MONITOR_PORT}],
+        resources=resources,
+        volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": "/data"}],
+        startupProbe=health("", period=1, failures=900),
+        readinessProbe=health("?js-server-only=true", period=2, failures=15),
+        livenessProbe=health("?js-enabled-only=true", period=30, failures=3),
+        lifecycle={"preStop": {"exec": {"command": ["sh", "-c", stop]}}},
+    )
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": dict(identity.selector)},
+    }
+    return pod_template(
+        options.pods,
+        identity.labels,
+        [server],
+        annotations={"worldstack.dev/config": digest(config)},
+        terminationGracePeriodSeconds=60,
+        topologySpreadConstraints=[spread] if clustered else None,
+        volumes=volumes.volumes,
+    )

@@ -1,0 +1,60 @@
+"""What all of our objects have in common."""
+
+import base64
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Manifest = dict[str, Any]
+
+PROJECT_LABEL = "worldstack.dev/project"
+SHARD_LABEL = "worldstack.dev/shard"
+INSTANCE_LABEL = "worldstack.dev/instance"
+SERVICE_LABEL = "worldstack.dev/service"
+HELPER_LABEL = "worldstack.dev/helper"
+OWNER_LABEL = "worldstack.dev/owner"
+EXTRA_LABEL = "worldstack.dev/extra-object"
+COMPONENT_LABEL = "app.kubernetes.io/component"
+
+SEEDS_ANNOTATION = "worldstack.dev/seeded-fields"
+REVISION_ANNOTATION = "worldstack.dev/revision-of-"
+"""Followed by a variable's name, on a pod: changes when that variable's Secret does, which restarts the pod."""
+
+
+def metadata(
+    name: str, namespace: str, labels: Mapping[str, str] | None = None, annotations: Mapping[str, str] | None = None
+) -> Manifest:
+    return present(name=name, namespace=namespace, labels=dict(labels or {}), annotations=dict(annotations or {}))
+
+
+def present(**fields: Any) -> Manifest:
+    """The optional fields that have a value."""
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def key_of(manifest: Mapping[str, Any]) -> str:
+    """`Kind/name`, which is how people and settings name one object of a stack."""
+    return f"{manifest['kind']}/{manifest['metadata']['name']}"
+
+
+def placeholder(what: str) -> str:
+    """Marks a value that only Pulumi knows. It is lawful nowhere, so it cannot be applied by accident."""
+    return f"<pending:{what}>"
+
+
+def has_placeholder(value: object) -> bool:
+    return isinstance(value, str) and "<pending:" in value
+
+
+def secret_manifest(name: str, namespace: str, values: Mapping[str, str]) -> Manifest:
+    # Not stringData: server-side apply cannot remove a key that was written through it.
+    data = {key: value if has_placeholder(value) else encode_secret(value) for key, value in values.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata(name, namespace), "type": "Opaque", "data": data}
+
+
+def pending_secret(name: str, namespace: str, keys: Iterable[str]) -> Manifest:
+    """A Secret whose values Pulumi fills in."""
+    return secret_manifest(name, namespace, {key: placeholder(f"{name}/{key}") for key in keys})
+
+
+def encode_secret(value: str) -> str:
+    return base64.b64encode(value.encode()).decode()

@@ -1,0 +1,232 @@
+"""Everything that `manifests` needs to know beyond world.toml."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from worldstack.k8s.network import Callers
+from worldstack.k8s.pods import NOBODY, PodOptions, Resources, Seconds, VolumeOptions
+from worldstack.k8s.values import (
+    SECRET,
+    TEXT,
+    TEXT_OR_SECRET,
+    Image,
+    Label,
+    MetadataKey,
+    MountPath,
+    ObjectName,
+    Region,
+    SecretRef,
+    Value,
+    checked,
+    clean_otlp_endpoint,
+    matching,
+)
+from worldstack.names import sanitise
+from worldstack.validation import AnyCase, Model
+from worldstack.world import MAX_POOL, EnvName, LogLevel, clean_auth_url
+
+EVERY = "*"
+"""In `shards` and `services`: the settings that all of them start from."""
+
+_RESERVED_VARIABLES = re.compile(
+    r"NATS_URL|CARDINAL_(ORG|PROJECT|SHARD_ID|REGION|DEBUG|AUTH_MODE|ARGUS_AUTH_URL|SNAPSHOT_STORAGE_\w+|S3_\w+)"
+)
+
+
+def is_reserved(variable: str) -> bool:
+    """Whether a variable decides which world a shard opens or who may call it, and so is set by options alone."""
+    return bool(_RESERVED_VARIABLES.fullmatch(variable))
+
+
+AuthUrl = Annotated[str, checked(clean_auth_url)]
+OtlpEndpoint = Annotated[str, checked(clean_otlp_endpoint)]
+
+
+class WorkloadOptions(PodOptions):
+    image: str | None = None
+    """Replaces the usual image."""
+    resources: Resources = Field(default_factory=Resources)
+    env: dict[EnvName, Value] = Field(default_factory=dict)
+    """Variables: text, or `{secret: {name, key}}`."""
+    mounts: dict[MountPath, ObjectName] = Field(default_factory=dict)
+    """Secrets to mount read-only, by folder."""
+    grace_period: Seconds = 30
+    """Seconds between SIGTERM and SIGKILL."""
+    eviction: Annotated[Literal["allow", "avoid", "block"], AnyCase] = "allow"
+    """`avoid` asks autoscalers to leave the pod alone, and lets node drains through. `block` stops drains too."""
+
+
+class InstanceOptions(WorkloadOptions):
+    log_level: LogLevel | None = None
+    """Replaces world.toml's."""
+    seed: list[Literal["image"]] = Field(default_factory=list)
+    """Fields that are set at creation and then left to other writers."""
+
+    @field_validator("env")
+    @classmethod
+    def _leaves_identity_alone(cls, env: dict[str, Value]) -> dict[str, Value]:
+        if reserved := ", ".join(filter(is_reserved, env)):
+            raise ValueError(f"{reserved} cannot be set here. Use the region, debug, snapshots and reference settings.")
+        return env
+
+    @field_validator("grace_period")
+    @classmethod
+    def _allows_the_final_save(cls, seconds: int) -> int:
+        if seconds < 3:
+            raise ValueError(f"{seconds} s could cut off the final save, which may take 2 s. Give at least 3.")
+        return seconds
+
+
+class ShardOptions(InstanceOptions):
+    pool_size: Annotated[int, Field(ge=1, le=MAX_POOL)] | None = None
+    """Replaces world.toml's."""
+
+
+class ServiceOptions(WorkloadOptions, VolumeOptions):
+    replicas: Annotated[int, Field(ge=0)] = 1
+    """More than one needs a service without a volume."""
+    user: Annotated[int, Field(ge=1)] = NOBODY
+    """The numeric user and group to run as. A `config_db` service defaults to 999."""
+    seed: list[Literal["image", "replicas"]] = Field(default_factory=list)
+    """Fields that are set at creation and then left to other writers."""
+
+
+class Snapshots(Model):
+    storage: Annotated[Literal["jetstream", "s3", "none"], AnyCase] = "jetstream"
+    """Where worlds are saved. `snapshots = "none"` is short for this key alone."""
+    rate: Annotated[int, Field(ge=1, lt=2**32)] = 100
+    """Ticks between saves. A rate set in the game's code wins."""
+    max_bytes: Annotated[int, Field(ge=1)] | None = None
+    """A cap on each JetStream bucket, which some providers require. Leave room for two snapshots; it can never change."""
+    bucket: str | None = None
+    """For S3: a bucket that exists."""
+    endpoint: str | None = None
+    """For S3: the URL of a store other than AWS."""
+    region: str | None = None
+    """For S3: sets `AWS_REGION`."""
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        return {"storage": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _s3_has_a_bucket(self) -> Self:
+        if self.storage == "s3" and not self.bucket:
+            raise ValueError('storage "s3" needs a bucket.')
+        return self
+
+
+class GatewayRef(Model):
+    name: ObjectName
+    namespace: Label | None = None
+    listener: ObjectName | None = None
+    """The listener to attach to. The default is all that admit the route."""
+
+
+HostPattern = Annotated[
+    str,
+    AnyCase,
+    matching(
+        r"([a-z0-9.-]|\{(organization|project|instance|stack|region)\})+",
+        "a host name, with any of {organization}, {project}, {instance}, {stack} and {region} in it",
+    ),
+]
+
+
+class Routing(Model):
+    kind: Annotated[Literal["traefik", "ingress", "gateway"], AnyCase] = "traefik"
+    """Ingresses for Traefik, Ingresses for any other controller, or Gateway API HTTPRoutes."""
+    host: HostPattern | None = None
+    """With `{instance}` in it each instance has a host, which `ingress` requires. Otherwise each has a path."""
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """The public port, if not 80 or 443. It only appears in URLs."""
+    tls: bool = False
+    """URLs are https, with a certificate that the router already has."""
+    tls_secret: ObjectName | None = None
+    """For Ingresses: the Secret with the certificate. Implies `tls`."""
+    ingress_class: ObjectName | None = None
+    gateway: GatewayRef | None = None
+    """For `gateway`: the Gateway to attach to."""
+    gke: bool = False
+    """For `gateway`: use GKE's health check and timeout policies."""
+    annotations: dict[MetadataKey, str] = Field(default_factory=dict)
+    """For each Ingress or HTTPRoute."""
+    service_annotations: dict[MetadataKey, str] = Field(default_factory=dict)
+    """For each shard's Service."""
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        is_gateway = self.kind == "gateway"
+        faults = {
+            'kind "ingress" cannot strip a path, so its host needs {instance} in it.': (
+                self.kind == "ingress" and not self.has_host_per_instance
+            ),
+            'kind "gateway" needs a gateway to attach to.': is_gateway and not self.gateway,
+            'gateway and gke are only for kind "gateway".': not is_gateway and (self.gateway or self.gke),
+            "a Gateway holds its own certificate and class. Set tls = true instead of tls_secret or ingress_class.": (
+                is_gateway and (self.tls_secret or self.ingress_class)
+            ),
+            "tls_secret needs a host.": self.tls_secret and not self.host,
+        }
+        if any(faults.values()):
+            raise ValueError(" ".join(filter(faults.get, faults)))
+        return self
+
+    @property
+    def has_host_per_instance(self) -> bool:
+        return "{instance}" in (self.host or "")
+
+    def host_for(self, **names: str) -> str | None:
+        """The host with these names filled in. Others stay in braces."""
+        return self.host and re.sub(r"\{(\w+)\}", lambda m: sanitise(names[m[1]]) if m[1] in names else m[0], self.host)
+
+
+class ManifestOptions(Model):
+    """An address is text or a SecretRef. Text ends up in the pod spec, so give anything with a password by reference."""
+
+    namespace: Label
+    images: dict[str, Image]
+    """By shard or service ID. A service with an image in world.toml needs no entry."""
+    nats_url: Value
+    nats_credentials: SecretRef | None = None
+    """A `.creds` file."""
+    nats_ca: SecretRef | None = None
+    """A certificate authority to trust besides the public ones."""
+    auth_mode: Annotated[Literal["dev", "argus"], AnyCase]
+    argus_auth_url: AuthUrl | None = None
+    db_dsn: Value | None = None
+    """Required, and passed on, when a service sets `db` or `config_db`."""
+    config_db_password: SecretRef | None = None
+    """Required when a service sets `config_db`."""
+    otel_endpoint: Annotated[Annotated[OtlpEndpoint, TEXT] | Annotated[SecretRef, SECRET], TEXT_OR_SECRET] | None = None
+    """`host:port` for OTLP over gRPC. Without it, tracing is off."""
+    region: Region = "us-west1"
+    debug: bool = False
+    """Serve and route the debug service, which lets anyone read, pause and reset a world."""
+    snapshots: Snapshots = Field(default_factory=Snapshots)
+    routing: Routing | None = None
+    callers: Callers | None = None
+    """Adds NetworkPolicies that let only these, usually the router, reach the shards."""
+    pods: PodOptions = Field(default_factory=PodOptions)
+    shards: dict[str, ShardOptions] = Field(default_factory=dict)
+    """By shard ID, or `"*"` for all."""
+    instances: dict[str, InstanceOptions] = Field(default_factory=dict)
+    services: dict[str, ServiceOptions] = Field(default_factory=dict)
+    """By service ID, or `"*"` for all."""
+    stopped: list[str] = Field(default_factory=list)
+    """Instances and services that keep their objects and data, but run no pod."""
+
+    @model_validator(mode="after")
+    def _argus_has_a_url(self) -> Self:
+        if (self.auth_mode == "argus") != bool(self.argus_auth_url):
+            raise ValueError('auth_mode "argus" needs argus_auth_url, and "dev" takes none.')
+        return self
+
+    @field_validator("nats_url", "db_dsn")
+    @classmethod
+    def _not_blank(cls, address: Value | None) -> Value | None:
+        if isinstance(address, str) and not address.strip():
+            raise ValueError("is empty.")
+        return address

@@ -1,0 +1,97 @@
+"""One Postgres server on a volume. It has no failover and no point-in-time recovery."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from pydantic import Field
+
+from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, helper_service, stateful_set
+from worldstack.k8s.network import network_policies
+from worldstack.k8s.objects import Manifest, secret_manifest
+from worldstack.k8s.pods import VolumeOptions, container, environment, pod_template
+from worldstack.k8s.values import Image, SecretRef
+from worldstack.k8s.workloads import Identity, Volumes
+from worldstack.world import POSTGRES_PORT
+
+POSTGRES_IMAGE = "docker.io/library/postgres:18.6"
+USER = "postgres"
+SOCKET_FOLDER = "/var/run/postgresql"
+# Over TCP, because the temporary server of a first boot listens on the socket alone.
+READY_COMMAND = ["pg_isready", "--host=127.0.0.1", f"--username={USER}"]
+
+_RESOURCES = {"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory": "1Gi"}}
+
+
+def postgres_dsn(host: str, database: str, password: str) -> str:
+    return f"postgres://{USER}:{quote(password, safe='')}@{host}:{POSTGRES_PORT}/{quote(database, safe='')}?sslmode=disable"
+
+
+class PostgresSettings(HelperSettings, VolumeOptions):
+    image: Image = POSTGRES_IMAGE
+    user: Annotated[int, Field(ge=1)] = 999
+    """The image's numeric user: 999 on Debian, 70 on Alpine."""
+
+
+class PostgresOptions(PostgresSettings, HelperPlace):
+    name: HelperName = "postgres"
+    database: Annotated[str, Field(min_length=1, max_length=63)] = "game"
+
+    @property
+    def dsn(self) -> SecretRef:
+        """The address to pass on."""
+        return SecretRef(name=self.name, key="uri")
+
+    def secret_values(self, password: str) -> dict[str, str]:
+        return {"password": password, "uri": postgres_dsn(self.host, self.database, password)}
+
+
+def postgres_manifests(options: PostgresOptions, password: str | None = None) -> list[Manifest]:
+    """Without a password, supply the Secret yourself: `options.name`, holding `options.secret_values(password)`."""
+    identity = options.identity("postgres")
+    return [
+        *([secret_manifest(options.name, options.namespace, options.secret_values(password))] if password else []),
+        helper_service(identity, {"postgres": POSTGRES_PORT}),
+        *network_policies(options.name, options.namespace, identity.selector, options.callers, POSTGRES_PORT),
+        *stateful_set(options, identity, _pod(options, identity), options, members=1, service=options.name),
+    ]
+
+
+def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
+    volumes = Volumes().add("socket", SOCKET_FOLDER, emptyDir={}).add("tmp", "/tmp", emptyDir={})
+    volumes.add("shared-memory", "/dev/shm", emptyDir={"medium": "Memory"})
+
+    def ready(period: int, failures: int) -> Manifest:
+        return {
+            "exec": {"command": READY_COMMAND},
+            "periodSeconds": period,
+            "failureThreshold": failures,
+            "timeoutSeconds": 5,
+        }
+
+    server = container(
+        "postgres",
+        options.image,
+        env=environment(
+            {
+                "POSTGRES_USER": USER,
+                "POSTGRES_PASSWORD": SecretRef(name=options.name, key="password"),
+                "POSTGRES_DB": options.database,
+                # With no version in the path, another major version refuses to start rather than starting empty.
+                "PGDATA": "/var/lib/postgresql/pgdata",
+            }
+        ),
+        ports=[{"name": "postgres", "containerPort": POSTGRES_PORT}],
+        resources=options.resources_over(_RESOURCES),
+        volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": "/var/lib/postgresql"}],
+        startupProbe=ready(period=1, failures=1800),
+        readinessProbe=ready(period=5, failures=3),
+        livenessProbe=ready(period=30, failures=10),
+    )
+    return pod_template(
+        options.pods,
+        identity.labels,
+        [server],
+        user=options.user,
+        terminationGracePeriodSeconds=120,
+        volumes=volumes.volumes,
+    )

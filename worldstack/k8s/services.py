@@ -1,0 +1,127 @@
+"""The `[[services]]` of a world."""
+
+from worldstack.k8s.objects import PROJECT_LABEL, SERVICE_LABEL, Manifest, present
+from worldstack.k8s.options import ManifestOptions, ServiceOptions
+from worldstack.k8s.pods import container, environment, literal, never_beside, pod_template, revisions, volume_claim
+from worldstack.k8s.postgres import READY_COMMAND, SOCKET_FOLDER, USER, postgres_dsn
+from worldstack.k8s.workloads import (
+    Identity,
+    Variables,
+    Volumes,
+    deployment,
+    engine_variables,
+    eviction_annotations,
+    game_labels,
+)
+from worldstack.names import lawful_name
+from worldstack.validation import given
+from worldstack.world import Service, World
+
+SERVICE_CONTAINER = "service"
+
+_ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+
+
+def service_name(world: World, service: Service) -> str:
+    return lawful_name(world.service_host(service))
+
+
+def config_db_secret_name(world: World) -> str:
+    return lawful_name(f"{world.project}-config-db")
+
+
+def config_db_values(world: World, namespace: str, password: str) -> dict[str, str]:
+    """What the Secret of a world's `config_db` service holds."""
+    assert world.config_db
+    host = f"{world.service_host(world.config_db)}.{namespace}.svc"
+    return {"password": password, "uri": postgres_dsn(host, world.project, password)}
+
+
+def holds_data(service: Service) -> bool:
+    """Whether two pods of the service would be two writers."""
+    return bool(service.volume or service.config_db)
+
+
+def service_manifests(
+    world: World, service: Service, settings: ServiceOptions, options: ManifestOptions
+) -> list[Manifest]:
+    selector = {PROJECT_LABEL: world.project, SERVICE_LABEL: service.id}
+    labels = settings.labels | game_labels(world, "service", service.id) | selector
+    identity = Identity(service_name(world, service), options.namespace, selector, labels)
+    replicas = 0 if service.id in options.stopped else settings.replicas
+    template = _pod(world, service, identity, settings, options)
+    return [
+        *([volume_claim(identity.name, identity.namespace, labels, settings)] if service.volume else []),
+        *deployment(identity, settings, template, replicas, {"type": "Recreate"} if holds_data(service) else _ROLLING),
+        *([_service(service, identity)] if service.served_ports else []),
+    ]
+
+
+def _service(service: Service, identity: Identity) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": identity.metadata(),
+        "spec": {
+            "selector": dict(identity.selector),
+            "ports": [{"name": f"port-{port}", "port": port, "targetPort": port} for port in service.served_ports],
+        },
+    }
+
+
+def _pod(
+    world: World, service: Service, identity: Identity, settings: ServiceOptions, options: ManifestOptions
+) -> Manifest:
+    assert settings.image
+    variables = _variables(world, service, settings, options)
+    volumes = Volumes().add_nats_files(options).add_secrets(settings.mounts)
+    if service.volume:
+        volumes.add("data", service.volume, persistentVolumeClaim={"claimName": identity.name})
+    if service.config_db:
+        volumes.add("socket", SOCKET_FOLDER, emptyDir={})
+    check = _health_command(service)
+    main = container(
+        SERVICE_CONTAINER,
+        settings.image,
+        read_only=False,  # The image is anyone's, and may write anywhere.
+        env=environment(variables),
+        ports=[{"containerPort": port} for port in service.served_ports],
+        resources=given(settings.resources),
+        volumeMounts=volumes.mounts,
+        readinessProbe=check
+        and {"exec": {"command": list(map(literal, check))}, "periodSeconds": 2, "timeoutSeconds": 5},
+    )
+    # Docker lets any user bind a port below 1024, and images count on it.
+    low_ports = any(port < 1024 for port in service.ports)
+    return pod_template(
+        settings,
+        identity.labels,
+        [main],
+        user=settings.user,
+        annotations=eviction_annotations(settings) | revisions(variables),
+        sysctls=[{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}] if low_ports else None,
+        affinity=never_beside(identity.selector) if holds_data(service) else None,
+        terminationGracePeriodSeconds=settings.grace_period,
+        volumes=volumes.volumes,
+    )
+
+
+def _health_command(service: Service) -> list[str]:
+    match service.healthcheck:
+        case ["CMD", *words]:
+            return words
+        case ["CMD-SHELL", *words]:
+            return ["/bin/sh", "-c", " ".join(words)]
+        case [] if service.config_db:
+            return READY_COMMAND
+    return []
+
+
+def _variables(world: World, service: Service, settings: ServiceOptions, options: ManifestOptions) -> Variables:
+    variables = engine_variables(world, service.id, options) | present(
+        DB_DSN=options.db_dsn if service.db else None,
+        # Postgres refuses the root of a volume, which holds lost+found and belongs to root.
+        PGDATA=service.volume and f"{service.volume}/pgdata" if service.config_db else None,
+    )
+    forced = present(POSTGRES_USER=USER, POSTGRES_PASSWORD=options.config_db_password, POSTGRES_DB=world.project)
+    return variables | settings.env | (forced if service.config_db else {})

@@ -1,0 +1,135 @@
+"""A shard instance: one Deployment that never runs two pods, and one Service."""
+
+from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, SHARD_LABEL, Manifest, present
+from worldstack.k8s.options import ManifestOptions, ShardOptions, Snapshots
+from worldstack.k8s.pods import container, environment, never_beside, pod_template, revisions
+from worldstack.k8s.routing import SHARD_PORT, routes, service_annotations
+from worldstack.k8s.workloads import (
+    Identity,
+    Variables,
+    Volumes,
+    deployment,
+    engine_variables,
+    eviction_annotations,
+    game_labels,
+)
+from worldstack.names import lawful_name
+from worldstack.validation import given
+from worldstack.world import Instance, World
+
+SHARD_CONTAINER = "shard"
+
+
+def instance_name(world: World, instance_id: str) -> str:
+    # The suffix keeps a shard called `db` or `meta-service` apart from the helpers and services.
+    return lawful_name(f"{world.project}-{instance_id}-shard")
+
+
+def instance_manifests(
+    world: World, instance: Instance, settings: ShardOptions, options: ManifestOptions
+) -> list[Manifest]:
+    selector = {PROJECT_LABEL: world.project, INSTANCE_LABEL: instance.id}
+    labels = (
+        settings.labels | game_labels(world, "shard", instance.shard.id) | {SHARD_LABEL: instance.shard.id} | selector
+    )
+    identity = Identity(instance_name(world, instance.id), options.namespace, selector, labels)
+    replicas = 0 if instance.id in options.stopped else 1
+    template = _pod(world, instance, identity, settings, options)
+    return [
+        *deployment(identity, settings, template, replicas, strategy={"type": "Recreate"}),
+        _service(identity, options),
+        *routes(world, instance.id, identity, options),
+    ]
+
+
+def _service(identity: Identity, options: ManifestOptions) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": identity.metadata(service_annotations(options.routing)),
+        "spec": {
+            "selector": dict(identity.selector),
+            # Without appProtocol, gateways speak HTTP/1.1 to the shard and streams break.
+            "ports": [
+                {"name": "api", "port": SHARD_PORT, "targetPort": SHARD_PORT, "appProtocol": "kubernetes.io/h2c"}
+            ],
+        },
+    }
+
+
+def _pod(
+    world: World, instance: Instance, identity: Identity, settings: ShardOptions, options: ManifestOptions
+) -> Manifest:
+    assert settings.image
+    variables = _variables(world, instance, settings, options)
+    volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
+    shard = container(
+        SHARD_CONTAINER,
+        settings.image,
+        env=environment(variables),
+        ports=[{"name": "api", "containerPort": SHARD_PORT}],
+        resources=given(settings.resources),
+        volumeMounts=volumes.mounts,
+        # Every second, since players wait for this probe in each rollout. There is no liveness probe: an open port
+        # proves little, and a kill loses the ticks since the last save.
+        readinessProbe={"tcpSocket": {"port": SHARD_PORT}, "periodSeconds": 1, "failureThreshold": 3},
+    )
+    return pod_template(
+        settings,
+        identity.labels,
+        [shard],
+        annotations=eviction_annotations(settings) | revisions(variables),
+        affinity=never_beside(identity.selector),
+        terminationGracePeriodSeconds=settings.grace_period,
+        volumes=volumes.volumes,
+    )
+
+
+def _variables(world: World, instance: Instance, settings: ShardOptions, options: ManifestOptions) -> Variables:
+    """The union of what the engine's generations read. Each ignores the others' variables."""
+    shard = instance.shard
+    optional = present(
+        CARDINAL_ARGUS_AUTH_URL=options.argus_auth_url,
+        CARDINAL_ARGUS_AUTH_GAME_ID=options.argus_auth_url and f"{world.organization}/{world.project}",
+        CARDINAL_TICK_RATE=str(shard.tick_rate or ""),
+        CARDINAL_MODE=shard.mode,
+        DB_DSN=options.db_dsn if world.needs_database else None,
+    )
+    return {
+        **engine_variables(world, instance.id, options),
+        "CARDINAL_AUTH_MODE": options.auth_mode.upper(),
+        "CARDINAL_DEBUG": str(options.debug).lower(),
+        **_snapshot_variables(options.snapshots),
+        **optional,
+        "LOG_LEVEL": settings.log_level or shard.log_level,
+        **_tracing_variables(instance, options),
+        **settings.env,
+    }
+
+
+def _snapshot_variables(snapshots: Snapshots) -> Variables:
+    by_storage = {
+        "none": {"CARDINAL_SNAPSHOT_STORAGE_TYPE": "NOP"},
+        "jetstream": present(
+            CARDINAL_SNAPSHOT_STORAGE_TYPE="JETSTREAM",
+            CARDINAL_SNAPSHOT_STORAGE_MAX_BYTES=str(snapshots.max_bytes or ""),
+        ),
+        "s3": present(
+            CARDINAL_SNAPSHOT_STORAGE_TYPE="S3",
+            CARDINAL_S3_BUCKET=snapshots.bucket,
+            CARDINAL_S3_ENDPOINT=snapshots.endpoint,
+            AWS_REGION=snapshots.region,
+        ),
+    }
+    return {**by_storage[snapshots.storage], "CARDINAL_SNAPSHOT_RATE": str(snapshots.rate)}
+
+
+def _tracing_variables(instance: Instance, options: ManifestOptions) -> Variables:
+    if not options.otel_endpoint:
+        # Unset, the endpoint has a default in every generation. Empty turns later ones off; v0.16 needs the rate too.
+        return {"OTEL_EXPORTER_OTLP_ENDPOINT": "", "OTEL_TRACE_SAMPLE_RATE": "0"}
+    return {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": options.otel_endpoint,
+        "OTEL_EXPORTER_OTLP_INSECURE": "true",
+        "OTEL_RESOURCE_ATTRIBUTES": f"shard.id={instance.shard.id},service.instance.id={instance.id}",
+    }

@@ -1,0 +1,163 @@
+"""What shards and services share: their settings, their variables and the Deployment around them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, SEEDS_ANNOTATION, Manifest, metadata, present
+from worldstack.k8s.options import (
+    EVERY,
+    InstanceOptions,
+    ManifestOptions,
+    ServiceOptions,
+    ShardOptions,
+    WorkloadOptions,
+)
+from worldstack.k8s.pods import disruption_budget
+from worldstack.k8s.values import SecretRef
+from worldstack.names import digest
+from worldstack.validation import given, overlay
+from worldstack.world import Service, Shard, World
+
+Variables = dict[str, str | SecretRef]
+
+SETTLE_SECONDS = 2
+"""How long a pod must stay ready to count. A shard opens its port before it restores, and may still exit after that."""
+
+_SHARD_RESOURCES = {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+_SERVICE_RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}}
+_NATS_FILES = "/var/run/worldstack/nats"
+_AVOID_EVICTION = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """How one workload's objects are named and found."""
+
+    name: str
+    namespace: str
+    selector: dict[str, str]
+    labels: dict[str, str]
+
+    def metadata(self, annotations: Mapping[str, str] | None = None) -> Manifest:
+        return metadata(self.name, self.namespace, self.labels, annotations)
+
+
+def game_labels(world: World, component: str, name: str) -> dict[str, str]:
+    return {
+        "app.kubernetes.io/name": name,
+        "app.kubernetes.io/part-of": world.project,
+        COMPONENT_LABEL: component,
+        PROJECT_LABEL: world.project,
+    }
+
+
+def shard_settings(shard: Shard, options: ManifestOptions) -> ShardOptions:
+    """From general to particular: our defaults, all pods, all shards, world.toml, this shard."""
+    declared: dict[str, Any] = {"image": options.images.get(shard.id)} if shard.id in options.images else {}
+    if shard.resources:
+        declared["resources"] = {
+            side: {"cpu": f"{amounts.cpu}m", "memory": f"{amounts.memory}Mi"} for side, amounts in shard.resources
+        }
+    layers = (given(options.pods), given(options.shards.get(EVERY)), declared, given(options.shards.get(shard.id)))
+    return ShardOptions.model_validate(overlay({"resources": _SHARD_RESOURCES}, *layers))
+
+
+def instance_settings(world: World, options: ManifestOptions) -> dict[str, ShardOptions]:
+    settings = {}
+    for shard in world.shards:
+        shared = shard_settings(shard, options)
+        for name in shard.instance_ids:
+            own = options.instances.get(name)
+            settings[name] = ShardOptions.model_validate(overlay(given(shared), given(own))) if own else shared
+    return settings
+
+
+def service_settings(service: Service, options: ManifestOptions) -> ServiceOptions:
+    defaults = {"resources": _SERVICE_RESOURCES} | ({"user": 999} if service.config_db else {})
+    declared = present(image=options.images.get(service.id, service.image), env=service.env)
+    layers = (
+        given(options.pods),
+        given(options.services.get(EVERY)),
+        declared,
+        given(options.services.get(service.id)),
+    )
+    return ServiceOptions.model_validate(overlay(defaults, *layers))
+
+
+def engine_variables(world: World, name: str, options: ManifestOptions) -> Variables:
+    """The address of a shard instance or service, and how it reaches NATS."""
+    variables: Variables = {
+        "CARDINAL_REGION": options.region,
+        "CARDINAL_ORG": world.organization,
+        "CARDINAL_PROJECT": world.project,
+        "CARDINAL_SHARD_ID": name,
+        "NATS_URL": options.nats_url,
+    }
+    if options.nats_credentials:
+        variables["NATS_CREDENTIALS_FILE"] = f"{_NATS_FILES}-user/nats.creds"
+    if options.nats_ca:
+        # The engine has no setting for a CA, but Go trusts every certificate in these folders.
+        variables["SSL_CERT_DIR"] = f"/etc/ssl/certs:{_NATS_FILES}-ca"
+    return variables
+
+
+class Volumes:
+    """A pod's volumes, beside where its container mounts them."""
+
+    def __init__(self) -> None:
+        self.volumes: list[Manifest] = []
+        self.mounts: list[Manifest] = []
+
+    def add(self, name: str, path: str, **source: Manifest) -> "Volumes":
+        self.volumes.append({"name": name, **source})
+        self.mounts.append({"name": name, "mountPath": path})
+        return self
+
+    def add_secrets(self, mounts: Mapping[str, str]) -> "Volumes":
+        for path, secret in mounts.items():
+            self.add(f"secret-{digest(path)}", path, secret={"secretName": secret})
+        return self
+
+    def add_nats_files(self, options: ManifestOptions) -> "Volumes":
+        for part, file, ref in (("user", "nats.creds", options.nats_credentials), ("ca", "ca.crt", options.nats_ca)):
+            if ref:
+                source = {"secretName": ref.name, "items": [{"key": ref.key, "path": file}]}
+                self.add(f"nats-{part}", f"{_NATS_FILES}-{part}", secret=source)
+        return self
+
+
+def eviction_annotations(settings: WorkloadOptions) -> dict[str, str]:
+    return {} if settings.eviction == "allow" else _AVOID_EVICTION
+
+
+def deployment(
+    identity: Identity,
+    settings: InstanceOptions | ServiceOptions,
+    template: Manifest,
+    replicas: int,
+    strategy: Manifest,
+) -> list[Manifest]:
+    """The Deployment, and the budget that guards it if its eviction is blocked."""
+    seed_paths = {
+        "image": f"spec.template.spec.containers[{template['spec']['containers'][0]['name']}].image",
+        "replicas": "spec.replicas",
+    }
+    seeds: Sequence[str] = settings.seed
+    seeded = {SEEDS_ANNOTATION: ",".join(path for field, path in seed_paths.items() if field in seeds)} if seeds else {}
+    workload = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": identity.metadata(settings.annotations | seeded),
+        "spec": {
+            "replicas": replicas,
+            "strategy": strategy,
+            "minReadySeconds": SETTLE_SECONDS,
+            "revisionHistoryLimit": 2,
+            "selector": {"matchLabels": dict(identity.selector)},
+            "template": template,
+        },
+    }
+    if settings.eviction != "block":
+        return [workload]
+    return [workload, disruption_budget(identity.name, identity.namespace, identity.selector, max_unavailable=0)]
