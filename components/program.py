@@ -56,7 +56,7 @@ def _keep(previous: StackOutputs) -> None:
     if previous.cluster:
         pulumi.export("cluster", previous.cluster)
     if previous.record:
-        pulumi.export("record", previous.record.to_output())
+        pulumi.export("record", pulumi.Output.secret(previous.record.to_output()))
         pulumi.export("urls", previous.urls)
         pulumi.export("addresses", pulumi.Output.secret(previous.addresses))
 
@@ -136,7 +136,8 @@ def _compose(stack: Plan, cluster: Cluster, addresses: Mapping[Kind, str], recor
     return {
         "urls": game.urls,
         "addresses": pulumi.Output.secret(lent),
-        "record": all_ready.apply(lambda _: record.to_output()),
+        # A secret, so that neither its length nor the config in it reaches a pull request's log.
+        "record": pulumi.Output.secret(all_ready.apply(lambda _: record.to_output())),
     }
 
 

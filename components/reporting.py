@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 import pulumi
@@ -12,6 +14,9 @@ from worldstack.errors import WorldstackError
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# Not the loop's own: Pulumi fills those with registrations, which wait for our hooks.
+_threads = ThreadPoolExecutor(32)
 
 
 @contextmanager
@@ -26,4 +31,4 @@ def plain_errors() -> Iterator[None]:
 async def off_the_loop(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Wait for the cluster without holding up the rest of the program."""
     with plain_errors():
-        return await asyncio.to_thread(work, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(_threads, partial(work, *args, **kwargs))

@@ -4,7 +4,7 @@ set -eu
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
   # Beside the real folder, so that a first boot that is cut short starts over.
   rm -rf "$PGDATA.new"
-  printenv POSTGRES_PASSWORD >"$PGHOST/password"
+  printf %s "$POSTGRES_PASSWORD" >"$PGHOST/password"
   initdb --pgdata="$PGDATA.new" --username="$POSTGRES_USER" --pwfile="$PGHOST/password" --auth=trust --encoding=UTF8 --no-sync
   rm "$PGHOST/password"
   echo "host all all all scram-sha-256" >>"$PGDATA.new/pg_hba.conf"

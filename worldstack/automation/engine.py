@@ -11,6 +11,7 @@ from pulumi import automation as auto
 from worldstack.config.project import Project
 from worldstack.errors import WorldstackError, warn
 
+_SAYS_NOTHING = re.compile(r"(update|preview) failed$|an unhandled error occurred: program exited")
 _PAST_TENSE = {"create": "Created", "update": "Updated", "delete": "Deleted", "create-replacement": "Replaced"}
 
 
@@ -40,7 +41,7 @@ def explained(run: Run | None = None) -> Iterator[None]:
     try:
         yield
     except auto.CommandError as error:
-        reasons = [each for each in (run.errors if run else []) if each not in ("update failed", "preview failed")]
+        reasons = [each for each in (run.errors if run else []) if not _SAYS_NOTHING.match(each)]
         raise WorldstackError("\n".join(reasons) or str(error).partition("stderr:")[2].strip() or str(error)) from None
 
 

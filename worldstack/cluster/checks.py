@@ -20,18 +20,20 @@ _ROUTE_KINDS = (("networking.k8s.io/v1", "Ingress"), ("gateway.networking.k8s.io
 
 
 def fingerprint(cluster: Cluster, namespace: str) -> Fingerprint:
-    """The UIDs that tell this cluster from any other, whatever its address and credentials, as far as we may read them."""
-    marks = {}
+    """A UID that tells this cluster from any other, whatever its address and credentials.
+
+    Someone confined to the stack's namespace gets one from there.
+    """
     paths = {"cluster": "kube-system", f"namespace {namespace}": f"{namespace}/serviceaccounts/default"}
     for mark, path in paths.items():
         try:
-            found = cluster.read(f"/api/v1/namespaces/{path}")
+            if found := cluster.read(f"/api/v1/namespaces/{path}"):
+                return {mark: found["metadata"]["uid"]}
         except ApiError as error:
             if error.status != 403:
                 raise
-        else:
-            marks |= {mark: found["metadata"]["uid"]} if found else {}
-    return marks
+    warn(f"Could not check which cluster {cluster.name} reaches: it may read neither kube-system nor service accounts.")
+    return {}
 
 
 def is_same_cluster(one: Fingerprint, other: Fingerprint) -> bool | None:

@@ -10,7 +10,7 @@ from worldstack.config.references import Kind
 def why_not(plan: Plan, kind: Kind, lender: Record | None, address: str | None, same_cluster: bool) -> str | None:
     """The reason that this stack cannot use the lender's address, if there is one."""
     if lender is None:
-        return "it has never been deployed with success"
+        return "it has never been deployed with success, or its outputs need another passphrase or key"
     loan = lender.loans[kind]
     host = urlsplit(address if "://" in address else f"//{address}").hostname or "" if address else ""
     reasons = {
@@ -26,7 +26,6 @@ def why_not(plan: Plan, kind: Kind, lender: Record | None, address: str | None, 
         f'its NetworkPolicies shut out "{plan.namespace}". Add that to its network_policies.borrowers.namespaces': (
             loan.callers and plan.namespace != lender.namespace and not loan.callers.admits(plan.namespace)
         ),
-        "its secret outputs cannot be decrypted here. The two stacks need the same passphrase or key": address is None,
         f'its host "{host}" is a short name, which resolves only in namespace {lender.namespace}': (
             host.replace("-", "").isalnum() and plan.namespace != lender.namespace
         ),

@@ -1,0 +1,86 @@
+import json
+
+from support.sandbox import eventually
+
+
+def changed_lines(diff):
+    return [line[0] + line[1:].strip() for line in diff.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---")]
+
+
+def add_admission_rule(sandbox, namespace):
+    """Gives each Deployment in the namespace a label and a toleration."""
+    api = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": namespace}}
+    rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["deployments"]}
+    patch = """[JSONPatch{op: "add", path: "/metadata/labels/cost-centre", value: "games"},
+                JSONPatch{op: "add", path: "/spec/template/spec/tolerations", value: [{"key": "ours"}, {"key": "spot"}]}]"""
+    policy = {
+        "matchConstraints": {
+            "resourceRules": [rule],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        },
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+    }
+    sandbox.apply(
+        api | {"kind": "MutatingAdmissionPolicy", "spec": policy},
+        api | {"kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": namespace}},
+    )
+
+
+def test_the_diff_shows_what_admission_adds_and_drift_does_not(new_stack):
+    resources = {"limits": {"cpu": "1000m", "memory": "1024Mi"}}
+    stack = new_stack(shards={"game": {"resources": resources, "tolerations": [{"key": "ours"}]}})
+    assert "+kind: Deployment" in stack.worldstack("diff", status=1)
+    stack.up()
+    assert stack.worldstack("diff") == stack.worldstack("diff", "--hash-diff") == ""
+
+    add_admission_rule(stack.sandbox, stack.namespace)
+    admitted = eventually(lambda: stack.worldstack("diff", status=1))
+    assert changed_lines(admitted) == ["+cost-centre: games", "+- key: spot"]
+    assert stack.worldstack("diff", "--drift") == ""
+
+    stack.kubectl("annotate", stack.shard, "touched=yes")
+    assert changed_lines(stack.worldstack("diff", "--drift", status=1)) == ["-- key: spot"]
+    assert stack.worldstack("diff", "-p") == ""
+    stack.configure(ignore_drift=["spec.template.spec.tolerations"])
+    assert stack.worldstack("diff", "--drift") == ""
+
+
+def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, game):
+    extra = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "motd"}, "data": {"text": "hello"}}
+    stack = new_stack(shards={"game": {"pool_size": 2, "node_selector": {"kubernetes.io/os": "linux"}}}, objects=[extra])
+    stack.up()
+
+    for flags in ((), ("--drift",), ("-p",)):
+        tried = stack.worldstack("diff", stack.shard, "--tag=v2", *flags, status=1)
+        assert changed_lines(tried) == ["-image: test.local/game:v1", "+image: test.local/game:v2"]
+    assert "Did you mean" in stack.worldstack("diff", stack.shard + "s", status=2)
+
+    stack.configure(shards={}, objects=[])
+    for flags in ((), ("--drift",)):
+        found = json.loads(stack.worldstack("diff", "--format=json", *flags, status=1))
+        assert {each["object"]: each["action"] for each in found} == {
+            f"Deployment/{game}-game-shard": "update",
+            "ConfigMap/motd": "remove",
+            **{f"{kind}/{game}-game-2-shard": "remove" for kind in ("Deployment", "Service", "Ingress")},
+        }
+
+
+def test_no_secret_appears_even_after_an_edit_by_hand(new_stack, game):
+    stack = new_stack(pins={"nats": {"pulumi_secret": "nats"}})
+    stack.pulumi("config", "set", "--secret", "--path", "worldstack:secrets.nats", "nats://me:hunter2@nats.platform:4222")
+    logs = [stack.pulumi("up", "--yes", "--diff")]
+    secret = f"secret/{game}-references"
+    stored = stack.get(secret)["data"]["nats"]
+    assert stack.worldstack("diff") == stack.worldstack("diff", "--drift") == ""
+
+    edited = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": f"{game}-references"}, "stringData": {"nats": "byhand42"}}
+    stack.kubectl("apply", "-f-", input=json.dumps(edited))
+    logs += [stack.worldstack("diff", status=2), stack.pulumi("preview", "--diff", "--refresh", status=None)]
+    logs.append(drift := stack.worldstack("diff", "--drift", status=1))
+    assert changed_lines(drift) == ["-nats: '*** (live)'", "+nats: '*** (declared)'"]
+    stack.configure(pins={})
+    logs.append(stack.worldstack("diff", status=1))
+
+    for hidden in ("hunter2", "byhand42", stored, stack.get(secret)["data"]["nats"]):
+        assert hidden not in "".join(logs)

@@ -1,0 +1,134 @@
+"""The example game, from a copy of this checkout, as the README runs it."""
+
+import base64
+import json
+import shutil
+
+import pytest
+import yaml
+
+from support import ARENA, ROOT
+from support.objects import by_key
+from support.players import Player, read_frame
+from support.projects import ScratchProject
+from support.sandbox import Stack, eventually
+from worldstack.k8s.objects import has_placeholder
+from worldstack.k8s.paths import leaves, value_at
+from worldstack.k8s.values import parse_quantity
+
+
+@pytest.fixture(scope="module")
+def local(sandbox, tmp_path_factory):
+    project = ScratchProject(tmp_path_factory.mktemp("local") / "project")
+    shutil.copytree(ARENA, project.root / "examples/arena")
+    shutil.copy(ROOT / "stacks/Pulumi.local.yaml", project.root / "stacks")
+    project.write("stacks/tiers.toml", (ROOT / "stacks/tiers.toml").read_text().replace("18080", str(sandbox.web_port)))
+    stack = Stack(sandbox, project, "local", "arena-local", tier="local", world="examples/arena/world.toml")
+    assert "worldstack start local" in stack.up(status=None)
+    stack.worldstack("build")
+    stack.log = stack.pulumi("up", "--yes")
+    urls = stack.outputs()["urls"]
+    stack.player = lambda instance: Player(urls[instance], "arena", instance, "example")
+    yield stack
+
+    stack.pulumi("destroy", "--yes", "--skip-preview")
+    assert "arena-local" not in sandbox.kubectl("get", "namespaces")
+    assert not json.loads(stack.pulumi("stack", "export"))["deployment"].get("resources")
+
+
+def test_a_command_reaches_the_world_the_other_shard_the_database_and_the_collector(local):
+    local.player("game-2").join("ada")
+
+    assert "ada" not in local.player("game").players()
+    eventually(lambda: b"ada joined game-2" in local.player("lobby").values("message"))
+    query = ["psql", "-U", "postgres", "arena", "-Atc", "select instance from players where name = 'ada'"]
+    eventually(lambda: local.kubectl("exec", "arena-db-0", "--", *query).strip() == "game-2")
+    scores = "/api/v1/namespaces/arena-local/services/arena-scores-service:8081/proxy/players"
+    assert "ada" in json.loads(local.kubectl("get", "--raw", scores))
+    eventually(lambda: "command.join" in local.kubectl("logs", "deployment/arena-otel"))
+
+
+@pytest.mark.parametrize("path", ["/example/arena/game", "/arena/game"])
+def test_both_url_forms_reach_the_shard_over_h2c(local, path):
+    player = Player(f"http://localhost:{local.sandbox.web_port}{path}", "arena", "game", "example")
+    assert player.send("join", "either") == "HTTP/2.0"
+
+
+def test_events_are_streamed_without_buffering(local):
+    player = local.player("game")
+    player.join("first")
+    with player.post("CardinalService/StartEventStream") as stream:
+        assert read_frame(stream) == {}
+        player.send("join", "second")
+        assert base64.b64decode(read_frame(stream)["event"]["payload"]).endswith(b"second")
+
+
+def test_a_world_survives_losing_its_pod_and_then_nats(local):
+    player = local.player("game")
+    player.join("grace")
+    before = player.players()
+    for pod in ("game", "arena-nats", "game"):
+        old = local.pods()[pod]["metadata"]
+        local.kubectl("delete", "pod", old["name"])
+        eventually(lambda: local.pod_uids().get(pod, old["uid"]) != old["uid"])  # noqa: B023
+        local.kubectl("wait", "--for=condition=Ready", "--timeout=120s", "pod", local.pods()[pod]["metadata"]["name"])
+        player.expect(*before)
+
+
+def test_a_deleted_pod_is_not_replaced_while_it_still_runs(local):
+    player, selector = local.player("lobby"), "--selector=worldstack.dev/instance=lobby"
+    player.send("announce", "ready")
+    with player.post("CardinalService/StartEventStream") as stream:  # Holds the shutdown.
+        read_frame(stream)
+        local.kubectl("delete", "pod", selector, "--wait=false")
+
+        def refused():
+            waiting = [pod for pod in local.get("pods", selector) if "deletionTimestamp" not in pod["metadata"]]
+            return waiting and "anti-affinity" in json.dumps(waiting[0]["status"])
+
+        eventually(refused)
+    eventually(lambda: b"ready" in player.values("message"))
+
+
+def test_a_second_up_changes_nothing(local):
+    before = local.pod_uids(), local.outputs()
+    local.up("--expect-no-changes", "--refresh")
+    assert (local.pod_uids(), local.outputs()) == before
+    assert local.worldstack("diff") == local.worldstack("diff", "--drift") == ""
+
+
+def test_rendered_objects_are_the_deployed_ones(local):
+    rendered = by_key(yaml.safe_load_all(local.worldstack("render")))
+    resources = json.loads(local.pulumi("stack", "export"))["deployment"]["resources"]
+    assert rendered.keys() == by_key(each["inputs"] for each in resources if each["type"].startswith("kubernetes:")).keys()
+
+    live = by_key(local.get(",".join({each["kind"] for each in rendered.values()})))
+    for key, manifest in rendered.items():
+        for path, value in leaves(manifest):
+            found = value_at(live[key], path)
+            if has_placeholder(value):
+                assert manifest["kind"] == "Secret"
+                assert found
+            else:
+                assert found == value or parse_quantity(found) == parse_quantity(value), (key, path)
+        assert [entry["manager"] for entry in live[key]["metadata"]["managedFields"] if entry["operation"] == "Apply"] == ["worldstack"]
+
+
+def test_no_password_is_in_the_state_or_the_log(local):
+    visible = local.pulumi("stack", "export") + local.log + local.worldstack("explain")
+    for secret in ("arena-nats", "arena-db"):
+        for encoded in local.get("secret", secret)["data"].values():
+            assert encoded not in visible
+            assert base64.b64decode(encoded).decode() not in visible
+
+
+def test_after_an_edit_only_that_shard_restarts(local):
+    before = local.pod_uids()
+    source = local.project.root / "examples/arena/shards/lobby/main.go"
+    source.write_text(source.read_text().replace('"announce": announce', '"announce": announce, "shout": announce'))
+
+    printed = local.worldstack("start")
+
+    assert f"http://localhost:{local.sandbox.web_port}/example/arena/lobby" in printed
+    assert {name for name, uid in local.pod_uids().items() if uid != before[name]} == {"lobby"}
+    local.player("lobby").send("shout", "new code")

@@ -1,0 +1,31 @@
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+from support.projects import ScratchProject
+from support.sandbox import free_ports
+
+
+def pytest_configure(config):
+    """Choose the place of the one sandbox that all workers share. The first test to need it starts it."""
+    if not hasattr(config, "workerinput"):
+        os.environ["TEST_SANDBOX"] = json.dumps([tempfile.mkdtemp(prefix="worldstack-"), free_ports(3)])
+
+
+def pytest_unconfigure(config):
+    if not hasattr(config, "workerinput"):
+        folder = Path(json.loads(os.environ["TEST_SANDBOX"])[0])
+        if (folder / "running").exists():
+            subprocess.run([ROOT / "sandbox/cluster.sh", "down", folder], check=True)
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return ScratchProject(tmp_path / "project")

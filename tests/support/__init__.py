@@ -1,0 +1,8 @@
+"""What the tests share."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+ARENA = ROOT / "examples/arena"
+SHARED = ROOT.parent / "shared"
+"""Other people's files, which are not in the repository. The tests that read them skip without it."""

@@ -1,0 +1,25 @@
+"""Looking into manifests."""
+
+from worldstack.k8s.objects import key_of
+
+
+def by_key(objects):
+    return {key_of(each): each for each in objects}
+
+
+def pod(workload):
+    return workload["spec"]["template"]["spec"]
+
+
+def container(workload):
+    return pod(workload)["containers"][0]
+
+
+def env(workload):
+    """Text for a plain variable, and `name/key` for one from a Secret."""
+
+    def value(variable):
+        ref = variable.get("valueFrom", {}).get("secretKeyRef")
+        return f"{ref['name']}/{ref['key']}" if ref else variable.get("value", "")
+
+    return {variable["name"]: value(variable) for variable in container(workload)["env"]}

@@ -1,0 +1,80 @@
+"""A client for the shards, through the router."""
+
+import base64
+import json
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+from support.sandbox import eventually
+
+API = "/worldengine.cardinal.v1."
+LOGIN = {"X-Email": "dev@example.com", "Authorization": "Bearer unchecked"}
+
+
+class Player:
+    def __init__(self, url, project, instance, organization="studio"):
+        self.url = urlsplit(url)
+        self.address = {
+            "region": "us-west1",
+            "realm": "REALM_WORLD",
+            "organization": organization,
+            "project": project,
+            "serviceId": instance,
+        }
+
+    def connect(self):
+        return HTTPConnection("127.0.0.1", self.url.port, timeout=60)
+
+    @contextmanager
+    def post(self, method, body=None):
+        connection = self.connect()
+        try:
+            headers = LOGIN | {"Host": self.url.hostname, "Content-Type": "application/json"}
+            connection.request("POST", self.url.path + API + method, json.dumps(body or {}), headers)
+            yield connection.getresponse()
+        finally:
+            connection.close()
+
+    def status(self, method):
+        with self.post(method) as response:
+            return response.status
+
+    def send(self, name, argument):
+        payload = base64.b64encode(bytes([10, len(argument)]) + argument.encode()).decode()
+        command = {"name": name, "persona": {"id": "dev"}, "payload": payload, "address": self.address}
+
+        def accepted():  # The router learns of a new pod a moment after it is ready.
+            with self.post("CardinalService/SendCommand", {"command": command}) as response:
+                assert response.status == 200, response.read()
+                return response.headers["Standin-Protocol"]
+
+        return eventually(accepted)
+
+    def values(self, component):
+        with self.post("DebugService/GetState") as response:
+            assert response.status == 200, response.read()
+            archetypes = json.load(response)["snapshot"]["worldState"]["archetypes"]
+        columns = [column for each in archetypes for column in each["columns"] if column["componentName"] == component]
+        return [base64.b64decode(value) for column in columns for value in column["components"]]
+
+    def players(self):
+        return [name.decode() for name in self.values("player")]
+
+    def join(self, *names):
+        for name in names:
+            self.send("join", name)
+        eventually(lambda: set(names) <= set(self.players()))
+
+    def expect(self, *names):
+        """Wait until the world holds exactly these players."""
+
+        def check():
+            assert self.players() == list(names)
+            return True
+
+        eventually(check)
+
+
+def read_frame(stream):
+    return json.loads(stream.read(int.from_bytes(stream.read(5)[1:])))

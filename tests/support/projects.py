@@ -1,0 +1,49 @@
+"""Pulumi projects in scratch folders."""
+
+import shutil
+
+from support import ARENA, ROOT
+from worldstack.config.plan import plan
+from worldstack.config.project import Project
+from worldstack.config.sources import load_sources
+from worldstack.files import read_yaml, to_yaml
+
+ONE_SHARD = 'organization = "studio"\nproject = "{project}"\n[[shards]]\nid = "game"\n'
+
+
+class ScratchProject:
+    """This repository's project and tiers, with arena's world.toml and no stacks."""
+
+    def __init__(self, root):
+        self.root = root
+        (root / "stacks").mkdir(parents=True)
+        for name in ("Pulumi.yaml", "__main__.py", "stacks/tiers.toml"):
+            shutil.copy(ROOT / name, root / name)
+        shutil.copy(ARENA / "world.toml", root)
+
+    def write(self, name, text):
+        (self.root / name).write_text(text)
+
+    def add_tiers(self, text):
+        with (self.root / "stacks/tiers.toml").open("a") as tiers:
+            tiers.write(f"\n{text}\n")
+
+    def configure(self, stack, **config):
+        """Replace the stack's config, and keep its secrets."""
+        path = self.root / f"stacks/Pulumi.{stack}.yaml"
+        document = read_yaml(path) if path.exists() else {}
+        document["config"] = document.get("config", {}) | {"worldstack:stack": config}
+        path.write_text(to_yaml([_plain(document)]))
+
+    def plan(self, stack="test", **config):
+        if config:
+            self.configure(stack, **config)
+        return plan(load_sources(Project.find(self.root), stack))
+
+
+def _plain(value):
+    if isinstance(value, dict):
+        return {key: _plain(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return int(value) if isinstance(value, int) and not isinstance(value, bool) else value

@@ -1,0 +1,142 @@
+"""The tests' own sandbox, and stacks on it. It shares nothing with `./dev up` but the toolchain."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from support import ROOT, SHARED
+from support.projects import ScratchProject
+
+PATIENCE = 120
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
+
+
+def eventually(check):
+    """The first true result of `check`, which may raise AssertionError or OSError until then."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            result = check()
+            assert result, f"never true: {check}"
+            return result
+        except (AssertionError, OSError):
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)
+
+
+class Sandbox:
+    def __init__(self, folder, ports, with_crds=True):
+        self.folder, (_, self.web_port, self.tls_port) = Path(folder), ports
+        self.has_crds = with_crds and (SHARED / "crds").is_dir()
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
+        self.env = inherited | {
+            **dict(zip(("API_PORT", "WEB_PORT", "TLS_PORT"), map(str, ports), strict=True)),
+            "CRDS": str(SHARED / "crds") if self.has_crds else "",
+            "WORLDSTACK_SANDBOX": str(self.folder),
+            "KUBECONFIG": str(self.folder / "kubeconfig"),
+            "PATH": f"{os.environ['PATH']}:{ROOT / 'sandbox/bin'}",
+            "PULUMI_HOME": f"{os.environ['WORLDSTACK_CACHE']}/pulumi",
+            "PULUMI_CONFIG_PASSPHRASE": "",
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        }
+
+    def run(self, *command, status=0, env=None, **options):
+        """The command's output, stderr included. `status=None` takes any but 0."""
+        done = subprocess.run(
+            list(map(str, command)),
+            env=self.env | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=options.pop("stderr", subprocess.STDOUT),
+            text=True,
+            timeout=900,
+            **options,
+        )
+        assert done.returncode != 0 if status is None else done.returncode == status, done.stdout + (done.stderr or "")
+        assert "Traceback (most recent call last)" not in done.stdout, done.stdout
+        return done.stdout
+
+    def control(self, verb):
+        self.run(ROOT / "sandbox/cluster.sh", verb, self.folder)
+
+    def kubectl(self, *arguments, **options):
+        return self.run("kubectl", *arguments, stderr=subprocess.PIPE, **options)
+
+    def apply(self, *objects, flags=()):
+        document = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        return self.kubectl("apply", "--server-side", "--field-manager=tests", *flags, "-f-", input=document)
+
+    def tag(self, image, name):
+        address = self.folder / "containerd.sock"
+        self.run("ctr", "--address", address, "--namespace=k8s.io", "images", "tag", "--force", image, name)
+
+
+class Stack:
+    """One stack of a scratch project, used as a person would use it."""
+
+    def __init__(self, sandbox, project: ScratchProject, name, namespace, **config):
+        self.sandbox, self.project, self.name, self.namespace, self.base = sandbox, project, name, namespace, config
+        (state := project.root / "state").mkdir(exist_ok=True)
+        self.env = {"PULUMI_BACKEND_URL": f"file://{state}"}
+        self.configure()
+        self.run("pulumi", "stack", "init", name)
+
+    def configure(self, **changes):
+        self.project.configure(self.name, **(self.base | changes))
+
+    def run(self, *command, env=None, **options):
+        return self.sandbox.run(*command, cwd=self.project.root, env=self.env | (env or {}), **options)
+
+    def pulumi(self, *arguments, **options):
+        return self.run("pulumi", *arguments, "--stack", self.name, "--non-interactive", **options)
+
+    def up(self, *flags, **options):
+        return self.pulumi("up", "--yes", "--skip-preview", *flags, **options)
+
+    def outputs(self):
+        return json.loads(self.pulumi("stack", "output", "--json", "--show-secrets"))
+
+    def worldstack(self, command, *arguments, **options):
+        return self.run("worldstack", *command.split(), self.name, *arguments, **options)
+
+    def kubectl(self, *arguments, **options):
+        return self.sandbox.kubectl("--namespace", self.namespace, *arguments, **options)
+
+    def get(self, *what):
+        found = json.loads(self.kubectl("get", *what, "--output=json", "--show-managed-fields"))
+        return found.get("items", found)
+
+    def pods(self):
+        """By the instance, service or helper that each runs."""
+        living = [pod for pod in self.get("pods") if "deletionTimestamp" not in pod["metadata"]]
+        kinds = ("instance", "service", "helper")
+        return {
+            name: pod
+            for pod in living
+            for kind in kinds
+            if (name := pod["metadata"].get("labels", {}).get(f"worldstack.dev/{kind}"))
+        }
+
+    def pod_uids(self):
+        return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}
+
+    def owners(self, key, *path):
+        """The managers of one field, given as managedFields spells it."""
+
+        def holds(fields):
+            for step in path:
+                fields = fields.get(step) if fields is not None else None
+            return fields is not None
+
+        return {entry["manager"] for entry in self.get(key)["metadata"]["managedFields"] if holds(entry["fieldsV1"])}
