@@ -11,6 +11,7 @@ import pulumi
 
 from worldstack.cluster import ownership
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.pulling import PullTrials
 from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, Watch
 from worldstack.components.inputs import Inputs
 from worldstack.components.providers import PROVIDER_VERSION, cluster_of, refuse_force
@@ -18,6 +19,7 @@ from worldstack.components.reporting import off_the_loop, plain_errors
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds
 from worldstack.k8s.objects import Manifest, key_of, pending_secret
+from worldstack.k8s.waves import waves
 from worldstack.names import digest, lawful_name
 
 T = TypeVar("T")
@@ -46,12 +48,15 @@ class Component(pulumi.ComponentResource):
     def __init__(self, name: str, delivery: Delivery | None, opts: pulumi.ResourceOptions | None, kind: str) -> None:
         super().__init__(f"worldstack:index:{kind}", name, None, opts)
         self._delivery, self._inputs = delivery or Delivery(), Inputs()
+        self._trials = PullTrials()
         self._delivered: dict[tuple[str, str], tuple[Manifest, bool]] = {}
         # A renamed component is a create and then a delete. With its own owner the create is refused, and nothing is lost.
         stack = owner_of(pulumi.get_project(), pulumi.get_stack())
-        self._owner = self._delivery.owner or self._inputs.add(
-            "owner", self.urn.apply(lambda urn: lawful_name(f"{stack}.{digest(urn)}"))
-        )
+        urn = pulumi.Output.from_input(
+            self.urn.future()
+        )  # Without its dependency on us, which our children cannot have.
+        own = urn.apply(lambda known: lawful_name(f"{stack}.{digest(str(known))}"))
+        self._owner = self._delivery.owner or self._inputs.add("owner", own)
         hook = f"worldstack-{next(_hook_numbers)}"
         before = pulumi.ResourceHook(f"{hook}-check", self._before, pulumi.ResourceHookOptions(on_dry_run=True))
         after = pulumi.ResourceHook(f"{hook}-restore", self._after)
@@ -67,28 +72,35 @@ class Component(pulumi.ComponentResource):
         return pending_secret(name, namespace, values)
 
     def _deliver(self, objects: Sequence[Manifest]) -> None:
-        """Register the objects, and set `ready`."""
+        """Register the objects, and set `ready`. Each wave of workloads waits until the one before it runs."""
         with plain_errors():
             refuse_force()
             declared = declare(objects, self._owner, self._delivery.rules)
             first = [self._register(each, []) for each in declared if each["kind"] in _BEFORE_WORKLOADS]
             rest = [
-                (each, self._register(each, first if each["kind"] in WORKLOAD_KINDS else []))
+                self._register(each, [])
                 for each in declared
-                if each["kind"] not in _BEFORE_WORKLOADS
+                if each["kind"] not in (*_BEFORE_WORKLOADS, *WORKLOAD_KINDS)
             ]
-        workloads = [_identity(each) for each, _ in rest if each["kind"] in WORKLOAD_KINDS]
-        delivered = [resource.metadata for resource in (*first, *(resource for _, resource in rest))]  # type: ignore[attr-defined]
+            passed = pulumi.Output.from_input(first)
+            for wave in waves(each for each in declared if each["kind"] in WORKLOAD_KINDS):
+                passed = self._once_running(wave, [self._register(each, passed) for each in wave], first)
+        self.ready = self._once_running([], [*first, *rest], passed).apply(lambda _: self)
+
+    def _once_running(
+        self, workloads: Sequence[Manifest], resources: Sequence[Any], value: pulumi.Input[T]
+    ) -> pulumi.Output[T]:
+        """`value`, once the resources are delivered and the workloads among them run."""
         if pulumi.runtime.is_dry_run():
-            self.ready = pulumi.Output.from_input(self)
-        else:
-            self.ready = pulumi.Output.all(self._inputs.filled(workloads), *delivered).apply(self._wait)
-            self.ready = pulumi.Output.unsecret(self.ready)
+            return pulumi.Output.from_input(value)
+        identities = self._inputs.filled(list(map(_identity, workloads)))
+        waited = pulumi.Output.all(identities, *(resource.metadata for resource in resources)).apply(self._wait)
+        return pulumi.Output.unsecret(waited).apply(lambda _: pulumi.Output.from_input(value))
 
     def _once_ready(self, value: pulumi.Input[T]) -> pulumi.Output[T]:
         return self.ready.apply(lambda _: pulumi.Output.from_input(value))
 
-    def _register(self, manifest: Manifest, after: Sequence[pulumi.Resource]) -> pulumi.CustomResource:
+    def _register(self, manifest: Manifest, after: pulumi.Input[Sequence[pulumi.Resource]]) -> pulumi.CustomResource:
         client_side = is_selected(manifest, self._delivery.rules.client_side)
         if client_side and not self._delivery.client_side_provider:
             raise WorldstackError(f"{key_of(manifest)} is listed in client_side, which needs a client_side_provider.")
@@ -104,7 +116,8 @@ class Component(pulumi.ComponentResource):
             version=PROVIDER_VERSION,
             depends_on=after,
             hooks=self._hooks,
-            additional_secret_outputs=["data"] if manifest["kind"] == "Secret" else None,
+            # After a `kubectl apply`, an annotation holds a copy of the data.
+            additional_secret_outputs=["data", "metadata"] if manifest["kind"] == "Secret" else None,
         )
         # The SDK's typed classes would send the same, after a second of imports.
         return pulumi.CustomResource(token, name, self._properties(manifest), options)
@@ -127,15 +140,24 @@ class Component(pulumi.ComponentResource):
 
     async def _before(self, args: pulumi.ResourceHookArgs) -> None:
         manifest, client_side = self._delivered[args.type, args.name]
-        if known := await self._known(manifest):
-            act = ownership.check_apply if pulumi.runtime.is_dry_run() else ownership.before_apply
-            await off_the_loop(act, *known, is_new=not args.old_inputs, client_side=client_side)
+        if not (known := await self._known(manifest)):
+            return
+        if pulumi.runtime.is_dry_run():
+            await off_the_loop(ownership.preview_apply, *known, is_new=not args.old_inputs, client_side=client_side)
+            return
+        if args.old_inputs:
+            await off_the_loop(self._before_update, *known)
+        await off_the_loop(ownership.before_apply, *known, is_new=not args.old_inputs, client_side=client_side)
+
+    def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
+        if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
+            self._trials.require_pullable(cluster, without_seeds(manifest), live)
 
     async def _after(self, args: pulumi.ResourceHookArgs) -> None:
         if known := await self._known(self._delivered[args.type, args.name][0]):
             await off_the_loop(ownership.after_apply, *known)
 
-    async def _wait(self, delivered: Sequence[Any]) -> Self:
+    async def _wait(self, delivered: Sequence[Any]) -> None:
         workloads, *metadata = delivered
         # Under Pulumi's mocks nothing has a UID, and there is no cluster to ask.
         if workloads and self._delivery.timeout is not None and all("uid" in each for each in metadata):
@@ -144,7 +166,6 @@ class Component(pulumi.ComponentResource):
             watch = Watch(cluster, workloads, self._delivery.timeout)
             while pause := await off_the_loop(watch.look):
                 await asyncio.sleep(pause)
-        return self
 
 
 class Objects(Component):

@@ -4,6 +4,8 @@ from typing import Any, TypeVar
 
 import pulumi
 
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.database import follow_password
 from worldstack.components.component import Component, Delivery
 from worldstack.components.inputs import generated_password
 from worldstack.components.reporting import plain_errors
@@ -23,9 +25,11 @@ class _Helper(Component):
         with plain_errors():
             return model.model_validate({"name": lawful_name(self._name, MAX_NAME), **self._inputs.marked(arguments)})
 
-    def _credentials(self, options: NatsOptions | PostgresOptions) -> tuple[Manifest, pulumi.Output[dict[str, str]]]:
+    def _credentials(
+        self, options: NatsOptions | PostgresOptions, generation: int = 1
+    ) -> tuple[Manifest, pulumi.Output[dict[str, str]]]:
         """The helper's Secret, and the values in it."""
-        password = generated_password(f"{self._name}/password", self)
+        password = generated_password(f"{self._name}/password", self, generation)
         values = pulumi.Output.all(self._inputs.filled(options.namespace), password).apply(
             lambda known: options.model_copy(update={"namespace": known[0]}).secret_values(known[1])
         )
@@ -77,10 +81,15 @@ class Postgres(_Helper):
     ) -> None:
         super().__init__(name, delivery, opts, "Postgres")
         settled = self._options(PostgresOptions, namespace=namespace, **options)
-        secret, values = self._credentials(settled)
+        secret, values = self._credentials(settled, settled.password_generation)
         self._deliver([secret, *postgres_manifests(settled)])
         self.dsn, self.dsn_ref = self._once_ready(values["uri"]), settled.dsn
         self.register_outputs({"dsn": self.dsn})
+
+    def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
+        if manifest["kind"] == "Secret":
+            follow_password(cluster, manifest)
+        super()._before_update(cluster, manifest)
 
 
 class OtelCollector(_Helper):

@@ -68,8 +68,8 @@ def revision_of(value: pulumi.Input[str]) -> pulumi.Output[str]:
     return pulumi.Output.unsecret(pulumi.Output.from_input(value).apply(stretched))
 
 
-def generated_password(name: str, parent: pulumi.Resource) -> pulumi.Output[str]:
-    """Made once and kept, encrypted, in the stack's state."""
+def generated_password(name: str, parent: pulumi.Resource, generation: int = 1) -> pulumi.Output[str]:
+    """Made once for each generation and kept, encrypted, in the stack's state."""
     fresh = f"p{secrets.token_hex(20)}"  # NATS would read a leading digit as the start of a number.
-    options = pulumi.ResourceOptions(parent=parent, ignore_changes=["input"])
+    options = pulumi.ResourceOptions(parent=parent, ignore_changes=["input"], replacement_trigger=generation)
     return pulumi.Stash(name, input=pulumi.Output.secret(fresh), opts=options).output

@@ -1,6 +1,7 @@
 """A stack's outputs, as a later run of it or another stack reads them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pulumi
@@ -11,19 +12,28 @@ from worldstack.config.record import Record
 
 @dataclass(frozen=True)
 class StackOutputs:
-    record: Record | None
-    cluster: Fingerprint
-    addresses: dict[str, str]
-    """Secret. Empty if they could not be decrypted."""
-    urls: dict[str, str]
+    stack: str
+    values: dict[str, Any]
+
+    @cached_property
+    def record(self) -> Record | None:
+        return Record.from_output(self.values.get("record"), self.stack)
+
+    @property
+    def cluster(self) -> Fingerprint:
+        return self.values.get("cluster") or {}
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        """Secret, and here in the clear."""
+        return self.values.get("addresses") or {}
+
+    def export_again(self) -> None:
+        """A run that refuses would otherwise leave the stack with no outputs, and so with no record."""
+        for name, value in self.values.items():
+            pulumi.export(name, value if name in ("urls", "cluster") else pulumi.Output.secret(value))
 
 
 async def read_outputs(stack: str) -> StackOutputs:
     full_name = stack if "/" in stack else f"{pulumi.get_organization()}/{pulumi.get_project()}/{stack}"
-    outputs: dict[str, Any] = await pulumi.StackReference(full_name).outputs.future() or {}
-    return StackOutputs(
-        record=Record.from_output(outputs.get("record"), stack),
-        cluster=outputs.get("cluster") or {},
-        addresses=outputs.get("addresses") or {},
-        urls=outputs.get("urls") or {},
-    )
+    return StackOutputs(stack, await pulumi.StackReference(full_name).outputs.future() or {})

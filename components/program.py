@@ -9,6 +9,7 @@ import pulumi
 
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight, wait_for_secrets
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.writers import read_value, second_writers
 from worldstack.components.component import Component, Delivery, Objects
 from worldstack.components.game import Game
 from worldstack.components.helpers import Nats, OtelCollector, Postgres
@@ -18,11 +19,12 @@ from worldstack.components.providers import connect, refuse_force, stack_provide
 from worldstack.components.references import resolve_pending
 from worldstack.components.reporting import off_the_loop, plain_errors
 from worldstack.config.images import to_build
+from worldstack.config.losses import consented
 from worldstack.config.plan import Plan, plan, references_secret_name, revision_placeholder
 from worldstack.config.project import Project
 from worldstack.config.record import Record, seeded_images
 from worldstack.config.references import Kind
-from worldstack.config.sources import sources_of
+from worldstack.config.sources import sources_of, stack_documents
 from worldstack.errors import WorldstackError, refuse, show_warnings, warn
 from worldstack.validation import given
 
@@ -35,7 +37,7 @@ async def program() -> dict[str, Any]:
     show_warnings(lambda message: loop.call_soon_threadsafe(pulumi.log.warn, message))
     with plain_errors():
         previous = await read_outputs(pulumi.get_stack())
-        _keep(previous)
+        previous.export_again()
         secrets = pulumi.Config("worldstack").get_secret_object("secrets")
         secret_values = (await secrets.future() if secrets is not None else None) or {}
         stack = _plan(list(secret_values))
@@ -45,20 +47,21 @@ async def program() -> dict[str, Any]:
         _check_cluster(cluster, here, previous)
         addresses = await resolve_pending(stack, secret_values, here)
         refuse_force()
-        refuse(f"Stack {stack.sources.name}", await off_the_loop(preflight, cluster, stack))
-        _warn_of_seeded_images(stack, previous.record)
+        record = await off_the_loop(_checked_record, cluster, stack, addresses, previous.record)
         pulumi.export("cluster", previous.cluster | here)
-        return _compose(stack, cluster, addresses, Record.of(stack, previous.record))
+        return _compose(stack, cluster, addresses, record)
 
 
-def _keep(previous: StackOutputs) -> None:
-    """A run that refuses would otherwise leave the stack with no outputs, and so with no record."""
-    if previous.cluster:
-        pulumi.export("cluster", previous.cluster)
-    if previous.record:
-        pulumi.export("record", pulumi.Output.secret(previous.record.to_output()))
-        pulumi.export("urls", previous.urls)
-        pulumi.export("addresses", pulumi.Output.secret(previous.addresses))
+def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str], previous: Record | None) -> Record:
+    """The record that this run will leave, if nothing stands in its way."""
+    nats = stack.helpers.nats
+    nats_url = nats.host if nats else addresses.get("nats") or read_value(cluster, stack.namespace, stack.game.nats_url)
+    problems: list[str] = []
+    record = consented(previous, Record.of(stack, previous, nats_url), stack.sources.config.retire, problems)
+    problems += [*second_writers(cluster, stack, nats_url), *preflight(cluster, stack)]
+    refuse(f"Stack {stack.sources.name}", problems)
+    _warn_of_seeded_images(stack, previous)
+    return record
 
 
 def _plan(secret_keys: list[str]) -> Plan:
@@ -68,7 +71,10 @@ def _plan(secret_keys: list[str]) -> Plan:
             f"{project.shown(project.stack_file(name))}: worldstack:stack holds a Pulumi secret, which would be deployed "
             "as plain text. Keep an address in worldstack:secrets, and a variable in a Kubernetes Secret."
         )
-    sources = sources_of(project, name, pulumi.Config("worldstack").get_object("stack"), secret_keys)
+    document = pulumi.Config("worldstack").get_object("stack")
+    # The file, where it says the same, also knows how a number was typed: Pulumi has made 1.1 of 1.10.
+    written = stack_documents(project, name)[0] if project.stack_file(name).is_file() else None
+    sources = sources_of(project, name, written if written == document else document, secret_keys)
     result = plan(sources)
     if unbuilt := sorted(to_build(sources).keys() - sources.built_images.keys()):
         raise WorldstackError(
@@ -132,6 +138,7 @@ def _compose(stack: Plan, cluster: Cluster, addresses: Mapping[Kind, str], recor
         "otel": otel and otel.endpoint,
     }
     lent |= {kind: address for kind, address in own.items() if address is not None}
+    _guard_destroy(stack, [namespace, extras, game, *filter(None, (nats, db, otel))])
     all_ready = pulumi.Output.all(game.ready, *([otel.ready] if otel else []))
     return {
         "urls": game.urls,
@@ -150,3 +157,10 @@ async def _secrets_exist(cluster: Cluster, stack: Plan, extras: Component) -> Co
     with plain_errors():
         refuse(f"Stack {stack.sources.name}", [] if is_preview else missing)
     return extras
+
+
+def _guard_destroy(stack: Plan, parts: list[Component]) -> None:
+    """`pulumi destroy` never runs the program. It does stop at a protected resource, and prints that one's name."""
+    name = "destroying this stack ends all of its worlds and deletes its volumes; to consent, pass --ignore-protect"
+    options = pulumi.ResourceOptions(protect=stack.sources.tier.protected, depends_on=parts)
+    pulumi.Stash(name, input="guard", opts=options)

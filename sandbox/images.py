@@ -11,6 +11,7 @@ from pathlib import Path
 
 from worldstack.automation.archive import Link, pack, write_archive
 from worldstack.k8s.nats import NATS_IMAGE
+from worldstack.k8s.options import TOOLS_IMAGE
 from worldstack.k8s.otel import COLLECTOR_IMAGE
 from worldstack.k8s.postgres import POSTGRES_IMAGE
 
@@ -53,6 +54,12 @@ def main(cache: Path) -> None:
         "sandbox.local/busybox:1": pack(tools, architecture, Entrypoint=["sleep", "2147483647"], User="65535"),
         NATS_IMAGE: pack(
             tools | {"/usr/local/bin/nats-server": cache / "bin/nats-server"}, architecture, Cmd=["nats-server"]
+        ),
+        # A static busybox runs whichever applet it is given, so it can play the part of Alpine's loader.
+        TOOLS_IMAGE: pack(
+            tools | {"/usr/local/bin/nats": cache / "bin/nats", "/lib/ld-musl-any.so.1": Link("/bin/busybox")},
+            architecture,
+            Cmd=["sh"],
         ),
         COLLECTOR_IMAGE: pack({"/otelcol-k8s": cache / "bin/otelcol"}, architecture, Entrypoint=["/otelcol-k8s"]),
         POSTGRES_IMAGE: pack(

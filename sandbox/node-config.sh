@@ -8,12 +8,12 @@ write_credentials() (
   [[ -s tls.crt ]] || certificate tls -subj /CN=kubernetes -addext "subjectAltName=IP:$NODE_IP,IP:127.0.0.1,IP:10.201.0.1"
   [[ -s client.crt ]] || certificate client -subj /O=system:masters/CN=apiserver
   [[ -s tokens.csv ]] || echo "$(openssl rand -hex 16),admin,admin,system:masters" >tokens.csv
-  kubeconfig 6443 >node.kubeconfig
-  kubeconfig "$API_PORT" >kubeconfig
+  print_kubeconfig 6443 >node.kubeconfig
+  print_kubeconfig "$API_PORT" >kubeconfig
   chmod 700 etcd 2>/dev/null || mkdir etcd
 )
 
-kubeconfig() {
+print_kubeconfig() {
   cat <<END
 apiVersion: v1
 kind: Config

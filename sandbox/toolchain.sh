@@ -29,12 +29,16 @@ install_python() {
   once make_venv "$VENV/installed" "Installing Python packages" "$ROOT/pyproject.toml" "$ROOT/requirements.txt"
 }
 
+require_sandbox_host() {
+  if [[ $(uname -s) != Linux || $(id -u) != 0 ]] || ! command -v apt-get >/dev/null; then
+    fail "The sandbox needs root on Debian or Ubuntu, since it makes its own network and mounts." \
+      "Anywhere else, run the example on a cluster of your own, such as k3d or kind:" \
+      "  pip install -r requirements.txt" \
+      "  worldstack start local    # after pointing the local tier at it: see docs/your-game.md"
+  fi
+}
+
 install_sandbox() {
-  [[ $(uname -s) == Linux && $(id -u) == 0 ]] && command -v apt-get >/dev/null || fail \
-    "The sandbox needs root on Debian or Ubuntu, since it makes its own network and mounts." \
-    "Anywhere else, run the example on a cluster of your own, such as k3d or kind:" \
-    "  pip install -r requirements.txt" \
-    "  worldstack start local    # after pointing the local tier at it: see docs/your-game.md"
   local go=$ROOT/sandbox/go stamps=$CACHE/installed
   exec 9>"$CACHE/install.lock"
   flock --nonblock 9 || { step "Waiting for another ./dev to finish installing" && flock 9; }
@@ -69,7 +73,8 @@ install_system_packages() {
 
 # Unpacked, not installed: these packages would start services, and would displace Docker's containerd.
 unpack_debian_programs() (
-  mkdir -p "$CACHE/debian" && cd "$CACHE/debian"
+  mkdir -p "$CACHE/debian"
+  cd "$CACHE/debian" || exit
   apt-get update -qq
   apt-get -qq -o APT::Sandbox::User=root download containerd containernetworking-plugins etcd-server busybox-static
   for package in ./*.deb; do dpkg --extract "$package" . && rm "$package"; done
@@ -86,8 +91,8 @@ conda_create() {
 
 install_conda_programs() {
   conda_create conda kubernetes-server=1.34.3 kubernetes-client=1.34.3 runc coredns traefik=3.7.1 shellcheck \
-    pulumi-sdk-python=3.125
-  ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik,shellcheck} \
+    pulumi-sdk-python=3.125 seaweedfs
+  ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik,shellcheck,weed} \
     "$CACHE/bin"
   conda_create postgres postgresql=18
 }

@@ -4,15 +4,20 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 
-_URL_LOGIN = re.compile(r"(?<=://)(?P<user>[^\s:/@]*:)?(?(user)\S+|[^\s/]+)(?=@)")
-_PASSWORD_SETTING = re.compile(r"(?<=password=)('[^']*'|[^\s&\"]+)", re.IGNORECASE)
+_CREDENTIALS = (
+    re.compile(r"(://[^\s:/@]*:)\S+(?=@)"),  # The password of a URL.
+    re.compile(r"(\b(?:nats|tls|wss?)://)[^\s:/@]+(?=@)"),  # A NATS token.
+    re.compile(r"(password=)('[^']*'|[^\s&\"]+)", re.IGNORECASE),
+)
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Hide the given values, and any password or token written into an address."""
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, "***")
-    return _PASSWORD_SETTING.sub("***", _URL_LOGIN.sub(r"\g<user>***", text))
+    for pattern in _CREDENTIALS:
+        text = pattern.sub(r"\1***", text)
+    return text
 
 
 class WorldstackError(Exception):

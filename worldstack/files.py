@@ -103,10 +103,6 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read_yaml_documents(path: Path) -> list[Any]:
     text = read_text(path)
     try:
-        depth = 0
-        for event in yaml.parse(text, _Loader):  # Before loading, which recurses in C and could overflow the stack.
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            _check_depth(depth, path)
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
@@ -130,18 +126,14 @@ def to_yaml(documents: Iterable[Any], sort_keys: bool = False) -> str:
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=sort_keys, width=1 << 20, allow_unicode=True)
 
 
-def _check_depth(depth: int, path: Path) -> None:
-    if depth > MAX_DEPTH:
-        raise WorldstackError(f"{path}: is nested more than {MAX_DEPTH} deep.")
-
-
 def _check_size(document: Any, path: Path) -> None:
     """Count values as a reader meets them, since YAML aliases let a small file stand for billions."""
     pending, count = [(document, 0)], 0
     while pending:
         value, depth = pending.pop()
         if isinstance(value, dict | list):
-            _check_depth(depth, path)
+            if depth > MAX_DEPTH:
+                raise WorldstackError(f"{path}: is nested more than {MAX_DEPTH} deep.")
             count += len(value)
             if count > MAX_VALUES:
                 raise WorldstackError(f"{path}: holds more than {MAX_VALUES:,} values, counting each use of an alias.")

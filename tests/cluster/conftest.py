@@ -65,7 +65,9 @@ def game(worker_id):
 def new_stack(sandbox, project, game):
     """Makes stacks of a one-shard game. `tier` is TOML to lay over a tier that borrows the platform's NATS."""
     project.write("world.toml", ONE_SHARD.format(project=game))
-    project.write("Pulumi.yaml", (project.root / "Pulumi.yaml").read_text().replace("name: worldstack", f"name: {game}"))
+    project.write(
+        "Pulumi.yaml", (project.root / "Pulumi.yaml").read_text().replace("name: worldstack", f"name: {game}")
+    )
     project.add_tiers(TIERS.replace("PORT", str(sandbox.web_port)))
     stacks = []
 

@@ -28,7 +28,9 @@ def test_a_moved_and_rotated_kubeconfig_replaces_nothing(stack, tmp_path):
     stack.up("--expect-no-changes", env=kubeconfig_with(stack, tmp_path, token=token))
     assert str(stack.sandbox.folder) not in stack.pulumi("stack", "export")
 
-    assert 'no usable context "sandbox"' in stack.pulumi("preview", status=None, env={"KUBECONFIG": str(tmp_path / "none")})
+    assert 'no usable context "sandbox"' in stack.pulumi(
+        "preview", status=None, env={"KUBECONFIG": str(tmp_path / "none")}
+    )
 
 
 def test_a_read_only_preview_says_what_it_could_not_check(stack, tmp_path):
@@ -41,7 +43,9 @@ def test_a_read_only_preview_says_what_it_could_not_check(stack, tmp_path):
 
 
 def test_someone_confined_to_a_namespace_can_deploy_into_it(new_stack, tmp_path):
-    stack = new_stack(tier='create_namespace = false\nrouting = { kind = "ingress", host = "{instance}.{project}.test" }')
+    stack = new_stack(
+        tier='create_namespace = false\nrouting = { kind = "ingress", host = "{instance}.{project}.test" }'
+    )
     stack.sandbox.kubectl("create", "namespace", stack.namespace)
     confined = kubeconfig_with(stack, tmp_path, token=token_for(stack, "admin", "rolebinding", "admin"))
     assert "Could not check that no other stack has these URLs" in stack.up(env=confined)

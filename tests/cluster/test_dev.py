@@ -29,7 +29,9 @@ def test_dev_up_survives_being_killed_and_keeps_the_world_through_down(laptop, s
     laptop.env["WORLDSTACK_PROJECT"] = str(project.root)
     dev = ROOT / "dev"
 
-    with subprocess.Popen([dev, "up"], env=laptop.env, stderr=subprocess.PIPE, text=True, start_new_session=True) as first:
+    with subprocess.Popen(
+        [dev, "up"], env=laptop.env, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as first:
         assert any(line.startswith("Created StatefulSet/") for line in first.stderr)
         os.killpg(first.pid, signal.SIGKILL)
 
@@ -47,6 +49,8 @@ def test_dev_up_survives_being_killed_and_keeps_the_world_through_down(laptop, s
     assert (project.root / "stacks/Pulumi.local.yaml").read_text() == (ROOT / "stacks/Pulumi.local.yaml").read_text()
 
     # The other sandbox has a context of the same name.
-    elsewhere = f'eval "$({dev} env)"; KUBECONFIG={sandbox.env["KUBECONFIG"]} pulumi up --stack local --yes --skip-preview'
+    elsewhere = (
+        f'eval "$({dev} env)"; KUBECONFIG={sandbox.env["KUBECONFIG"]} pulumi up --stack local --yes --skip-preview'
+    )
     assert "was created on another cluster" in laptop.run("bash", "-c", elsewhere, cwd=project.root, status=None)
     eventually(lambda: player.players() == ["ada"])

@@ -4,13 +4,20 @@ from support.sandbox import eventually
 
 
 def changed_lines(diff):
-    return [line[0] + line[1:].strip() for line in diff.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---")]
+    return [
+        line[0] + line[1:].strip() for line in diff.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---")
+    ]
 
 
 def add_admission_rule(sandbox, namespace):
     """Gives each Deployment in the namespace a label and a toleration."""
     api = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": namespace}}
-    rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["deployments"]}
+    rule = {
+        "apiGroups": ["apps"],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": ["deployments"],
+    }
     patch = """[JSONPatch{op: "add", path: "/metadata/labels/cost-centre", value: "games"},
                 JSONPatch{op: "add", path: "/spec/template/spec/tolerations", value: [{"key": "ours"}, {"key": "spot"}]}]"""
     policy = {
@@ -48,7 +55,9 @@ def test_the_diff_shows_what_admission_adds_and_drift_does_not(new_stack):
 
 def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, game):
     extra = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "motd"}, "data": {"text": "hello"}}
-    stack = new_stack(shards={"game": {"pool_size": 2, "node_selector": {"kubernetes.io/os": "linux"}}}, objects=[extra])
+    stack = new_stack(
+        shards={"game": {"pool_size": 2, "node_selector": {"kubernetes.io/os": "linux"}}}, objects=[extra]
+    )
     stack.up()
 
     for flags in ((), ("--drift",), ("-p",)):
@@ -68,13 +77,20 @@ def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, g
 
 def test_no_secret_appears_even_after_an_edit_by_hand(new_stack, game):
     stack = new_stack(pins={"nats": {"pulumi_secret": "nats"}})
-    stack.pulumi("config", "set", "--secret", "--path", "worldstack:secrets.nats", "nats://me:hunter2@nats.platform:4222")
+    stack.pulumi(
+        "config", "set", "--secret", "--path", "worldstack:secrets.nats", "nats://me:hunter2@nats.platform:4222"
+    )
     logs = [stack.pulumi("up", "--yes", "--diff")]
     secret = f"secret/{game}-references"
     stored = stack.get(secret)["data"]["nats"]
     assert stack.worldstack("diff") == stack.worldstack("diff", "--drift") == ""
 
-    edited = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": f"{game}-references"}, "stringData": {"nats": "byhand42"}}
+    edited = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": f"{game}-references"},
+        "stringData": {"nats": "byhand42"},
+    }
     stack.kubectl("apply", "-f-", input=json.dumps(edited))
     logs += [stack.worldstack("diff", status=2), stack.pulumi("preview", "--diff", "--refresh", status=None)]
     logs.append(drift := stack.worldstack("diff", "--drift", status=1))

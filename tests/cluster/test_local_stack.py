@@ -100,7 +100,9 @@ def test_a_second_up_changes_nothing(local):
 def test_rendered_objects_are_the_deployed_ones(local):
     rendered = by_key(yaml.safe_load_all(local.worldstack("render")))
     resources = json.loads(local.pulumi("stack", "export"))["deployment"]["resources"]
-    assert rendered.keys() == by_key(each["inputs"] for each in resources if each["type"].startswith("kubernetes:")).keys()
+    assert (
+        rendered.keys() == by_key(each["inputs"] for each in resources if each["type"].startswith("kubernetes:")).keys()
+    )
 
     live = by_key(local.get(",".join({each["kind"] for each in rendered.values()})))
     for key, manifest in rendered.items():
@@ -111,7 +113,9 @@ def test_rendered_objects_are_the_deployed_ones(local):
                 assert found
             else:
                 assert found == value or parse_quantity(found) == parse_quantity(value), (key, path)
-        assert [entry["manager"] for entry in live[key]["metadata"]["managedFields"] if entry["operation"] == "Apply"] == ["worldstack"]
+        assert [
+            entry["manager"] for entry in live[key]["metadata"]["managedFields"] if entry["operation"] == "Apply"
+        ] == ["worldstack"]
 
 
 def test_no_password_is_in_the_state_or_the_log(local):

@@ -92,7 +92,6 @@ def test_handing_over_the_fields_of_live_objects_resets_nothing(stack, game):
 @pytest.mark.parametrize("acts_done", [1, 2])
 def test_interrupted_seeding_resumes_even_with_a_changed_declaration(new_stack, game, acts_done):
 
-
     stack = new_stack(shards={"game": {"seed": ["image"], "env": {"OLD": "1", "MOTD": "old"}}})
     objects = by_key(stack.project.plan().objects)
     cluster, shard = Cluster("sandbox", stack.sandbox.env["KUBECONFIG"]), objects[f"Deployment/{game}-game-shard"]

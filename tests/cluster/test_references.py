@@ -14,7 +14,9 @@ def test_a_missing_secret_is_named_before_any_shard_stops(stack):
     stack.up()
     before = stack.pod_uids()
     stack.kubectl("create", "secret", "generic", "nats", "--from-literal=uri=nats://nats.platform:4222")
-    stack.configure(pins={"nats": {"secret": {"name": "nats", "key": "url"}}}, shards={"game": {"mounts": {"/etc/ca": "db-ca"}}})
+    stack.configure(
+        pins={"nats": {"secret": {"name": "nats", "key": "url"}}}, shards={"game": {"mounts": {"/etc/ca": "db-ca"}}}
+    )
 
     for log in (stack.pulumi("preview", status=None), stack.up(status=None)):
         assert f'Secret "nats" in namespace {stack.namespace} lacks a key' in log
@@ -22,7 +24,9 @@ def test_a_missing_secret_is_named_before_any_shard_stops(stack):
     assert stack.pod_uids() == before
 
     stack.kubectl("create", "secret", "generic", "db-ca", "--from-literal=ca.crt=x")
-    stack.configure(pins={"nats": {"secret": {"name": "nats", "key": "uri"}}}, shards={"game": {"mounts": {"/etc/ca": "db-ca"}}})
+    stack.configure(
+        pins={"nats": {"secret": {"name": "nats", "key": "uri"}}}, shards={"game": {"mounts": {"/etc/ca": "db-ca"}}}
+    )
     stack.up()
     stack.player().join("ada")
 
@@ -32,7 +36,9 @@ def test_a_changed_pulumi_secret_restarts_its_users_and_replaces_nothing(new_sta
     assert "pulumi config set --secret --path 'worldstack:secrets.nats'" in stack.up(status=None)
     seen = []
     for password in ("first", "second"):
-        stack.pulumi("config", "set", "--secret", "--path", "worldstack:secrets.nats", f"nats://me:{password}@nats.platform")
+        stack.pulumi(
+            "config", "set", "--secret", "--path", "worldstack:secrets.nats", f"nats://me:{password}@nats.platform"
+        )
         stack.up()
         seen.append((stack.pod_uids()["game"], stack.get(f"secret/{game}-references")["metadata"]["uid"]))
         stack.player().join(password)
@@ -56,9 +62,13 @@ def test_nats_with_tls_and_credentials_in_a_namespace_that_someone_else_made(new
         return sandbox.run("nats", *arguments, cwd=tmp_path, env=home, stderr=-1)
 
     nats("auth", "operator", "add", "studio")
-    nats("auth", "account", "add", "games", "--jetstream", "--defaults")
+    nats("auth", "account", "add", "games", "--jetstream", "--js-disk=1GB", "--js-memory=1MB", "--defaults")
     nats("auth", "user", "add", "shard", "games", "--defaults", "--credential=user.creds")
-    operator, *accounts = (path.read_text().strip() for pattern in ("studio", "accounts/*/*") for path in tmp_path.glob(f"**/{pattern}.jwt"))
+    operator, *accounts = (
+        path.read_text().strip()
+        for pattern in ("studio", "accounts/*/*")
+        for path in tmp_path.glob(f"**/{pattern}.jwt")
+    )
     subjects = [json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["sub"] for token in accounts]
     config = {
         "operator": operator,
@@ -83,7 +93,9 @@ def test_nats_with_tls_and_credentials_in_a_namespace_that_someone_else_made(new
         "readinessProbe": {"tcpSocket": {"port": 4222}, "periodSeconds": 1},
     }
     spec = {"containers": [server], "volumes": [{"name": "conf", "secret": {"secretName": "secure"}}]}
-    eventually(lambda: stack.kubectl("run", "secure", f"--image={NATS_IMAGE}", "--overrides", json.dumps({"spec": spec})))
+    eventually(
+        lambda: stack.kubectl("run", "secure", f"--image={NATS_IMAGE}", "--overrides", json.dumps({"spec": spec}))
+    )
     stack.kubectl("expose", "pod/secure", "--port=4222")
     stack.kubectl("wait", "--for=condition=Ready", "pod/secure", "--timeout=120s")
 
@@ -128,7 +140,10 @@ def test_a_stack_borrows_anothers_database_and_collector_and_spares_them_when_de
 def test_the_collector_exports_to_another(new_stack, game):
     upstream = new_stack("upstream", pins={"otel": "provision"}, stopped=["game"])
     upstream.up()
-    exporting = {"export_to": f"http://{game}-otel.{upstream.namespace}:4317", "export_headers": {"x-key": "${not} $expanded"}}
+    exporting = {
+        "export_to": f"http://{game}-otel.{upstream.namespace}:4317",
+        "export_headers": {"x-key": "${not} $expanded"},
+    }
     stack = new_stack(pins={"otel": "provision", "nats": "provision"}, provisioned={"otel": exporting})
     stack.up()
     stack.player().join("ada")

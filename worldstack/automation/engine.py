@@ -60,3 +60,10 @@ def open_stack(project: Project, name: str) -> auto.Stack:
 def up(stack: auto.Stack, report: Callable[[str], object], **options: Any) -> auto.UpResult:
     with explained(run := Run(report)):
         return stack.up(on_event=run.on_event, color="never", **options)
+
+
+def command(stack: auto.Stack, *arguments: str) -> str:
+    """For what the Automation API has no call for."""
+    workspace = stack.workspace
+    with explained():
+        return workspace.pulumi_command.run(list(arguments), workspace.work_dir, workspace.env_vars or {}).stdout

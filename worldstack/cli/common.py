@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,9 @@ from worldstack.config.plan import Plan, plan
 from worldstack.config.project import Project
 from worldstack.config.sources import load_sources
 from worldstack.errors import WorldstackError
+
+if TYPE_CHECKING:
+    from worldstack.snapshots.deployed import Deployed
 
 
 class Format(StrEnum):
@@ -35,6 +38,10 @@ Stack = Annotated[
     str, typer.Argument(help="As in stacks/Pulumi.STACK.yaml.", autocompletion=_stack_names, metavar="STACK")
 ]
 Tag = Annotated[str | None, typer.Option(help="An image tag to try in place of the stack's.")]
+Instance = Annotated[
+    str | None, typer.Argument(help="One instance, or a pool as 'game-*'. The default is all.", metavar="[INSTANCE]")
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 FormatOption = Annotated[Format, typer.Option("--format")]
 
 
@@ -55,3 +62,18 @@ def print_table(rows: Sequence[Sequence[str]], widest: int = 60) -> None:
     widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def deployed(stack: str) -> "Deployed":
+    plan = plan_of(stack)
+    from worldstack.snapshots.deployed import Deployed
+
+    return Deployed(plan)
+
+
+def confirm(what: str, yes: bool) -> None:
+    note(what)
+    if not yes and not sys.stdin.isatty():
+        raise WorldstackError("Nothing was changed. Pass --yes to go ahead without being asked.")
+    if not yes and not typer.confirm("Go ahead?", err=True):
+        raise WorldstackError("Nothing was changed.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from worldstack.cli.common import Format, FormatOption, Stack, note, print_json, print_table, project
+from worldstack.cli.common import Format, FormatOption, Stack, note, plan_of, print_json, print_table, project
 from worldstack.cli.scaffold import write_project
 
 commands = typer.Typer()
@@ -29,6 +29,7 @@ def start(stack: Stack, output: FormatOption = Format.TEXT) -> None:
 
     Only the shards whose code changed restart.
     """
+    plan_of(stack)  # A mistake in the config is told before the slow imports.
     from worldstack.automation.start import start
 
     urls = start(project(), stack, note)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from worldstack.cluster import managers
@@ -50,8 +50,7 @@ def preflight(cluster: Cluster, plan: Plan) -> list[str]:
         ]
     if unknown := _unknown_kinds(cluster, plan.objects):
         return unknown
-    live = cluster.get_all(plan.objects)
-    problems = [*_refusals(cluster, plan, live), *_claimed_urls(cluster, plan)]
+    problems = [*_refusals(cluster, plan), *_claimed_urls(cluster, plan)]
     # A Secret cannot precede its namespace, or an extra object that makes it. `wait_for_secrets` comes after those.
     supplied_later = json.dumps(plan.extra_objects)
     missing = missing_secrets(cluster, plan)
@@ -104,9 +103,10 @@ def _unknown_kinds(cluster: Cluster, objects: Iterable[Manifest]) -> list[str]:
     return problems
 
 
-def _refusals(cluster: Cluster, plan: Plan, live: Mapping[str, Manifest]) -> list[str]:
+def _refusals(cluster: Cluster, plan: Plan) -> list[str]:
     """Dry-run what the provider would not: it skips objects that match its state, ignores a 403, and drops misspelt fields."""
-    rules, forbidden = plan.sources.settings, []
+    rules, forbidden = plan.sources.settings, list[str]()
+    live = cluster.get_all(plan.objects, on_forbidden=forbidden.append)
     samples = {key_of(each) for each in {each["kind"]: each for each in plan.objects}.values()}
     patched = [patch.target for patch in rules.patches]
 
@@ -130,7 +130,7 @@ def _refusals(cluster: Cluster, plan: Plan, live: Mapping[str, Manifest]) -> lis
 
     problems = list(filter(None, in_parallel(refusal, plan.objects)))
     if forbidden:
-        warn(f"Could not check for conflicts, as the cluster forbids a dry run: {min(forbidden)}")
+        warn(f"Could not check for conflicts, as the cluster forbids it: {min(forbidden)}")
     return problems
 
 

@@ -1,6 +1,5 @@
 """The Kubernetes API, spoken in the same plain dicts that the builders make."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,8 +7,11 @@ from typing import Any, TypeVar
 
 import yaml
 from kubernetes import client, config
+from kubernetes.stream.ws_client import create_websocket
+from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
 from urllib3.util import Retry
+from websocket import WebSocket
 
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import Manifest, key_of
@@ -57,30 +59,41 @@ class Cluster:
         self._api = client.ApiClient(settings)
         self._kinds: dict[str, dict[str, Manifest]] = {}
 
-    def send(
-        self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
-    ) -> bytes:
-        request = self._api.param_serialize(
-            method,
-            path,
-            query_params=[(name, value) for name, value in query.items() if value is not None],
-            header_params={"Content-Type": content_type},
-            auth_settings=["BearerToken"],
+    def _prepare(
+        self, method: str, path: str, query: Iterable[tuple[str, Any]], **headers: str
+    ) -> tuple[str, dict[str, str]]:
+        given = [(name, value) for name, value in query if value is not None]
+        _, url, prepared, *_ = self._api.param_serialize(
+            method, path, query_params=given, header_params=headers, auth_settings=["BearerToken"]
         )
+        return url, prepared
+
+    def open(
+        self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
+    ) -> BaseHTTPResponse:
+        """A reply that has yet to be read."""
+        url, headers = self._prepare(method, path, query.items(), **{"Content-Type": content_type})
         try:
-            response = self._api.call_api(*request[:3], body, _request_timeout=(10, 120))
-            data: bytes = response.read()
+            timeouts = (10, None if query.get("follow") else 120)
+            response: BaseHTTPResponse = self._api.call_api(
+                method, url, headers, body, _request_timeout=timeouts
+            ).response
         except (HTTPError, client.ApiException) as error:
             reason = getattr(error, "reason", error)
             raise WorldstackError(f"Cannot reach the cluster of {self.name}: {reason}") from None
         if response.status >= 400:
-            raise ApiError(response.status, json.loads(data) if data.startswith(b"{") else {})
-        return data
+            raise ApiError(response.status, response.json() if response.data.startswith(b"{") else {})
+        return response
+
+    def open_socket(self, path: str, query: Iterable[tuple[str, Any]]) -> WebSocket:
+        url, headers = self._prepare("GET", path, query)
+        socket: WebSocket = create_websocket(self._api.configuration, url.replace("http", "ws", 1), headers)
+        return socket
 
     def request(
         self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
     ) -> Manifest:
-        reply: Manifest = json.loads(self.send(method, path, body, content_type, **query))
+        reply: Manifest = self.open(method, path, body, content_type, **query).json()
         return reply
 
     def read(self, path: str, **query: Any) -> Manifest | None:
@@ -116,14 +129,13 @@ class Cluster:
         """The live object of this kind and name."""
         return self.read(self.path(manifest))
 
-    def find(
-        self, api_version: str, kind: str, namespace: str | None, labels: Mapping[str, str] | None = None
-    ) -> list[Manifest]:
-        selector = ",".join(f"{key}={value}" for key, value in (labels or {}).items())
-        reply = self.request("GET", self.collection(api_version, kind, namespace), labelSelector=selector or None)
+    def find(self, api_version: str, kind: str, namespace: str | None, selector: str | None = None) -> list[Manifest]:
+        reply = self.request("GET", self.collection(api_version, kind, namespace), labelSelector=selector)
         return [{"apiVersion": api_version, "kind": kind, **item} for item in reply["items"]]
 
-    def get_all(self, objects: Iterable[Manifest]) -> dict[str, Manifest]:
+    def get_all(
+        self, objects: Iterable[Manifest], on_forbidden: Callable[[str], object] | None = None
+    ) -> dict[str, Manifest]:
         """Those that exist, by key, in one request a kind."""
         groups: dict[tuple[str, str, str | None], list[Manifest]] = {}
         for each in objects:
@@ -131,7 +143,13 @@ class Cluster:
 
         def fetch(group: tuple[str, str, str | None]) -> list[Manifest]:
             keys = set(map(key_of, groups[group]))
-            found = self.find(*group) if len(keys) > 1 else [self.get(groups[group][0])]
+            try:
+                found = self.find(*group) if len(keys) > 1 else [self.get(groups[group][0])]
+            except ApiError as error:
+                if error.status != 403 or not on_forbidden:
+                    raise
+                on_forbidden(str(error))
+                return []
             return [each for each in found if each and key_of(each) in keys]
 
         return {key_of(each): each for found in in_parallel(fetch, groups) for each in found}

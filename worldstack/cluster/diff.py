@@ -123,7 +123,7 @@ def owned_objects(cluster: Cluster, plan: Plan) -> list[Manifest]:
 
     def members(version_and_kind: tuple[str, str]) -> list[Manifest]:
         with suppress(ApiError):  # What we may not list, we cannot have delivered.
-            return cluster.find(*version_and_kind, plan.namespace, {OWNER_LABEL: plan.owner})
+            return cluster.find(*version_and_kind, plan.namespace, f"{OWNER_LABEL}={plan.owner}")
         return []
 
     found = in_parallel(members, (kind for group in in_parallel(kinds, versions) for kind in group))

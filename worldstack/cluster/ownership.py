@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 
 from worldstack.cluster import managers
-from worldstack.cluster.client import ApiError, Cluster
-from worldstack.errors import WorldstackError
+from worldstack.cluster.client import ApiError, Cluster, UnknownKindError
+from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.declaration import MANAGER, seeded_paths, without_seeds
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, encode_secret, has_placeholder, key_of
 from worldstack.k8s.paths import leaves, parse_path, value_at, with_value
@@ -36,7 +36,7 @@ def require_ours(manifest: Manifest, live: Manifest, *, is_new: bool = False) ->
         )
 
 
-def check_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> Manifest | None:
+def _check_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> Manifest | None:
     """Refuse what the provider would do in silence, and return the live object."""
     live = cluster.get(manifest)
     if live and is_new:
@@ -47,9 +47,19 @@ def check_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_si
     return live
 
 
+def preview_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> None:
+    try:
+        _check_apply(cluster, manifest, is_new=is_new, client_side=client_side)
+    except (
+        ApiError,
+        UnknownKindError,
+    ) as error:  # A pull request may not read it, or the same run may install its kind.
+        warn(f"Could not check {key_of(manifest)} for conflicts: {error}")
+
+
 def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> None:
     """Make the provider's apply of `without_seeds(manifest)` safe. Every step may be repeated after an interruption."""
-    live, seeds = check_apply(cluster, manifest, is_new=is_new, client_side=client_side), seeded_paths(manifest)
+    live, seeds = _check_apply(cluster, manifest, is_new=is_new, client_side=client_side), seeded_paths(manifest)
     deadline = time.monotonic() + _DELETION_SECONDS
     while live and is_new and "deletionTimestamp" in live["metadata"]:  # An apply would succeed, and vanish with it.
         if time.monotonic() > deadline:

@@ -1,8 +1,9 @@
 """What a workload's pods are doing, and what they said."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from worldstack.cluster.client import ApiError, Cluster
 from worldstack.errors import redact
@@ -82,11 +83,20 @@ def exits(container: Manifest) -> int:
 
 def last_words(cluster: Cluster, pod: Manifest, container: Manifest) -> str:
     """From the log, since an exit with status 0, as after a failed restore, leaves no termination message."""
-    words = (last_exit(container) or {}).get("message", "")
+    words = ""
     with suppress(ApiError):
-        log = cluster.send("GET", f"{cluster.path(pod)}/log", container=container["name"], tailLines=_LAST_LINES)
-        words = words if log.startswith(b"unable to retrieve") else log.decode(errors="replace") or words
-    return redact(words.strip(), secret_values(cluster, pod)) or "(nothing)"
+        words = "".join(log_lines(cluster, pod, container=container["name"], tailLines=_LAST_LINES))
+    if not words or words.startswith("unable to retrieve"):
+        words = redact((last_exit(container) or {}).get("message", ""), secret_values(cluster, pod))
+    return words.strip() or "(nothing)"
+
+
+def log_lines(cluster: Cluster, pod: Manifest, **query: Any) -> Iterator[str]:
+    """With the pod's secrets hidden. The engine logs its NATS URL, password and all."""
+    hidden = secret_values(cluster, pod)
+    query = {"container": pod["spec"]["containers"][0]["name"]} | query
+    for line in cluster.open("GET", f"{cluster.path(pod)}/log", **query):
+        yield redact(line.decode(errors="replace"), hidden)
 
 
 def secret_values(cluster: Cluster, pod: Manifest) -> list[str]:

@@ -71,6 +71,7 @@ def _trespasses(before: Manifest, after: Manifest) -> Iterator[tuple[str, str]]:
         guarded |= dict.fromkeys(("data", "stringData"), "which is secret")
     if before["kind"] == "Deployment" and INSTANCE_LABEL in before["metadata"].get("labels", {}):
         guarded |= dict.fromkeys(_ONE_WRITER, "which keeps its world to one writer")
+        guarded[f"spec.template.spec.containers[{SHARD_CONTAINER}].command"] = "which is set by `entrypoint`"
         for manifest in (before, after):
             variables = filter(is_reserved, children(value_at(manifest, parse_path(_SHARD_ENV))))
             guarded |= {f"{_SHARD_ENV}[{name}]": "which has a setting of its own" for name in variables}

@@ -15,7 +15,7 @@ from worldstack.k8s.helpers import MAX_NAME
 from worldstack.k8s.namespace import namespace_manifest
 from worldstack.k8s.nats import NatsOptions, nats_manifests
 from worldstack.k8s.objects import Manifest, pending_secret, placeholder, present
-from worldstack.k8s.options import EVERY, ManifestOptions
+from worldstack.k8s.options import EVERY, ManifestOptions, Snapshots
 from worldstack.k8s.otel import OtelCollectorOptions, otel_collector_manifests
 from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
 from worldstack.k8s.services import config_db_secret_name
@@ -105,6 +105,7 @@ def plan(sources: Sources) -> Plan:
     refuse(sources.config_file, list(dict.fromkeys(problems)))
 
     game = _game_options(sources, namespace, chosen, _addresses(world, references, helpers), workloads)
+    game = _with_room_for_saves(game, helpers.nats)
     refuse(sources.config_file, misfits(world, game))
     result = Plan(sources, world, namespace, references, helpers, game, extra_objects)
     refuse(sources.config_file, list(customisation.misfits(result.built_objects, sources.settings)))
@@ -238,3 +239,11 @@ def _game_options(
         stopped=sources.config.stopped,
         **workloads,
     )
+
+
+def _with_room_for_saves(game: ManifestOptions, nats: NatsOptions | None) -> ManifestOptions:
+    """On a NATS whose size we know, checkpoints get half, so that they can never crowd out the engine's own saves."""
+    if not nats:
+        return game
+    capped = overlay({"checkpoints": {"max_bytes": nats.usable_bytes // 2}}, given(game.snapshots))
+    return game.model_copy(update={"snapshots": Snapshots.model_validate(capped)})

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from worldstack.config.homes import Home, home_of
 from worldstack.config.plan import Plan
 from worldstack.config.references import KINDS, Kind
 from worldstack.config.stack import LifecycleState
@@ -24,6 +25,11 @@ class Loan(BaseModel):
     callers: Callers | None = None
 
 
+class Release(BaseModel):
+    images: dict[str, str]
+    config: dict[str, Any]
+
+
 class Record(BaseModel):
     version: int = VERSION
     tier: str
@@ -34,22 +40,35 @@ class Record(BaseModel):
     """world.toml's content, with the pools at the sizes deployed."""
     images: dict[str, str]
     """By instance or service ID. For a seeded image, the one that it was seeded with."""
+    previous: Release | None = None
+    """The last release that had other images."""
+    home: Home
+    spent: list[str] = []
+    """The names in `retire` that have been used."""
     loans: dict[Kind, Loan]
     owner: str | None = None
     expires: datetime | None = None
     state: LifecycleState
 
     @classmethod
-    def of(cls, plan: Plan, previous: "Record | None" = None) -> Self:
+    def of(cls, plan: Plan, previous: "Record | None" = None, nats_url: str | None = None) -> Self:
         config, seeded = plan.sources.config, seeded_images(plan)
         kept = {name: image for name, image in (previous.images if previous else {}).items() if name in seeded}
+        images, home, release = configured_images(plan) | kept, home_of(plan, nats_url), None
+        if previous:
+            has_new_images = any(previous.images.get(name, image) != image for name, image in images.items())
+            release = Release(images=previous.images, config=previous.config) if has_new_images else previous.previous
+            home.nats = home.nats or previous.home.nats
         return cls(
             tier=config.tier,
             protected=plan.sources.tier.protected,
             namespace=plan.namespace,
             config=config.model_dump(mode="json", exclude_unset=True),
             world=plan.world.model_dump(mode="json", exclude_defaults=True),
-            images={name: str(settings.image) for name, settings in _workloads(plan).items()} | kept,
+            images=images,
+            previous=release,
+            home=home,
+            spent=[name for name in (previous.spent if previous else []) if name in config.retire],
             loans={kind: _loan(plan, kind) for kind in KINDS},
             owner=config.owner,
             expires=config.expires,
@@ -72,6 +91,10 @@ class Record(BaseModel):
     @property
     def deployed_world(self) -> World:
         return World.model_validate(self.world)
+
+
+def configured_images(plan: Plan) -> dict[str, str]:
+    return {name: str(settings.image) for name, settings in _workloads(plan).items()}
 
 
 def seeded_images(plan: Plan) -> dict[str, str]:

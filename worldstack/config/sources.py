@@ -43,12 +43,18 @@ class Sources:
 
 def load_sources(project: Project, name: str, changes: Mapping[str, Any] | None = None) -> Sources:
     """From the stack's config file, with any `changes` to try."""
-    config = read_yaml(project.existing_stack_file(name)).get("config")
-    config = config if isinstance(config, dict) else {}
-    document, secrets = config.get(STACK_KEY), config.get(SECRETS_KEY)
+    document, secret_keys = stack_documents(project, name)
     if changes and isinstance(document, dict):
         document = overlay(document, changes)
-    return sources_of(project, name, document, list(secrets) if isinstance(secrets, dict) else [])
+    return sources_of(project, name, document, secret_keys)
+
+
+def stack_documents(project: Project, name: str) -> tuple[Any, list[str]]:
+    """What a stack's file has as `worldstack:stack`, and the keys of its `worldstack:secrets`."""
+    config = read_yaml(project.existing_stack_file(name)).get("config")
+    config = config if isinstance(config, dict) else {}
+    secrets = config.get(SECRETS_KEY)
+    return config.get(STACK_KEY), list(secrets) if isinstance(secrets, dict) else []
 
 
 def sources_of(project: Project, name: str, document: Any, secret_keys: list[str]) -> Sources:

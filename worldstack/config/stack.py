@@ -36,6 +36,8 @@ class StackConfig(Settings):
     """References that replace the tier's."""
     stopped: list[str] = Field(default_factory=list)
     """Instances and services that keep their objects and data, but run no pod."""
+    retire: list[str] = Field(default_factory=list)
+    """Consent, once, to lose the worlds or volumes of these names."""
     owner: str | None = None
     """Who to ask about this stack. Kept in its record."""
     expires: (

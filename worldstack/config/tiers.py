@@ -41,7 +41,7 @@ class Tier(Settings):
     load: Annotated[list[str], AfterValidator(_names_the_archive)] | None = None
     """A command that loads `{archive}` into the cluster. With it, `worldstack start` builds the images."""
     protected: bool = False
-    """Refuses dev auth, debug, unsaved worlds and near-miss keys."""
+    """Refuses dev auth, debug, unsaved worlds and near-miss keys. Stopping a world for good needs consent."""
     region: Region = "us-west1"
     """Part of every shard's address, so clients and shards that name a region must name this one."""
     debug: bool = False

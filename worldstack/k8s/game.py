@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from worldstack.errors import refuse
+from worldstack.k8s.guard import guard_manifests
 from worldstack.k8s.network import Callers, network_policies
 from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest
 from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, ShardOptions, WorkloadOptions
@@ -24,7 +25,7 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     world = sized(world, options.shards)
     refuse("options", misfits(world, options))
     settings = instance_settings(world, options)
-    objects = [*_network_policies(world, options), *shared_routing(world, options)]
+    objects = [*_network_policies(world, options), *shared_routing(world, options), *guard_manifests(world, options)]
     for service in world.services:
         objects += service_manifests(world, service, service_settings(service, options), options)
     for instance in world.instances:

@@ -27,11 +27,13 @@ from worldstack.names import sanitise
 from worldstack.validation import AnyCase, Model
 from worldstack.world import MAX_POOL, EnvName, LogLevel, clean_auth_url
 
+TOOLS_IMAGE = "docker.io/natsio/nats-box:0.19.5"
+
 EVERY = "*"
 """In `shards` and `services`: the settings that all of them start from."""
 
 _RESERVED_VARIABLES = re.compile(
-    r"NATS_URL|CARDINAL_(ORG|PROJECT|SHARD_ID|REGION|DEBUG|AUTH_MODE|ARGUS_AUTH_URL|SNAPSHOT_STORAGE_\w+|S3_\w+)"
+    r"NATS_URL|WORLDSTACK_BUCKETS|CARDINAL_(ORG|PROJECT|SHARD_ID|REGION|DEBUG|AUTH_MODE|ARGUS_AUTH_URL|SNAPSHOT_STORAGE_\w+|S3_\w+)"
 )
 
 
@@ -61,6 +63,8 @@ class WorkloadOptions(PodOptions):
 class InstanceOptions(WorkloadOptions):
     log_level: LogLevel | None = None
     """Replaces world.toml's."""
+    entrypoint: Annotated[list[str], Field(min_length=1)] = Field(default_factory=lambda: ["/shard"])
+    """What the boot guard starts. The default is World Engine's own, `["/shard"]`."""
     seed: list[Literal["image"]] = Field(default_factory=list)
     """Fields that are set at creation and then left to other writers."""
 
@@ -93,6 +97,21 @@ class ServiceOptions(WorkloadOptions, VolumeOptions):
     """Fields that are set at creation and then left to other writers."""
 
 
+class Checkpoints(Model):
+    schedule: Annotated[str, matching(r"@\w+|(\S+ +){4}\S+", 'a cron schedule, such as "*/15 * * * *"')] = (
+        "*/15 * * * *"
+    )
+    """When the CronJob copies each world and checks on it."""
+    keep: Annotated[int, Field(ge=1, le=1000)] = 12
+    """How many of each kind to keep for each instance."""
+    stale_after: Annotated[int, Field(ge=1)] = 600
+    """Seconds without a save after which the CronJob fails."""
+    webhook: Value | None = None
+    """A URL that gets `{"text": ...}` when the CronJob fails: text, or `{secret: {name, key}}`."""
+    max_bytes: Annotated[int, Field(ge=1)] | None = None
+    """A cap on all of the game's checkpoints. On a provisioned NATS the default is half of its room."""
+
+
 class Snapshots(Model):
     storage: Annotated[Literal["jetstream", "s3", "none"], AnyCase] = "jetstream"
     """Where worlds are saved. `snapshots = "none"` is short for this key alone."""
@@ -106,6 +125,11 @@ class Snapshots(Model):
     """For S3: the URL of a store other than AWS."""
     region: str | None = None
     """For S3: sets `AWS_REGION`."""
+    guard: bool = True
+    """For JetStream: put a wiped world back at boot, and keep checkpoints."""
+    checkpoints: Checkpoints = Field(default_factory=Checkpoints)
+    tools_image: Image = TOOLS_IMAGE
+    """For the guard and the CronJob: nats-box, or a mirror of it."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:

@@ -30,6 +30,8 @@ class PostgresSettings(HelperSettings, VolumeOptions):
     image: Image = POSTGRES_IMAGE
     user: Annotated[int, Field(ge=1)] = 999
     """The image's numeric user: 999 on Debian, 70 on Alpine."""
+    password_generation: Annotated[int, Field(ge=1)] = 1
+    """Raise it for a new password. The role is changed first, and then the pods that use it restart."""
 
 
 class PostgresOptions(PostgresSettings, HelperPlace):
@@ -39,7 +41,7 @@ class PostgresOptions(PostgresSettings, HelperPlace):
     @property
     def dsn(self) -> SecretRef:
         """The address to pass on."""
-        return SecretRef(name=self.name, key="uri")
+        return SecretRef(name=self.name, key="uri", revision=str(self.password_generation))
 
     def secret_values(self, password: str) -> dict[str, str]:
         return {"password": password, "uri": postgres_dsn(self.host, self.database, password)}

@@ -1,5 +1,6 @@
 """A shard instance: one Deployment that never runs two pods, and one Service."""
 
+from worldstack.k8s import guard
 from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, SHARD_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions, Snapshots
 from worldstack.k8s.pods import container, environment, never_beside, pod_template, revisions
@@ -63,9 +64,12 @@ def _pod(
     assert settings.image
     variables = _variables(world, instance, settings, options)
     volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
+    is_guarded = guard.is_guarded(options)
+    tools = [guard.add_guard(volumes, world, options, given(settings.resources))] if is_guarded else []
     shard = container(
         SHARD_CONTAINER,
         settings.image,
+        command=guard.guarded_command(settings.entrypoint) if is_guarded else None,
         env=environment(variables),
         ports=[{"name": "api", "containerPort": SHARD_PORT}],
         resources=given(settings.resources),
@@ -79,6 +83,7 @@ def _pod(
         identity.labels,
         [shard],
         annotations=eviction_annotations(settings) | revisions(variables),
+        initContainers=tools,
         affinity=never_beside(identity.selector),
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,
@@ -103,8 +108,17 @@ def _variables(world: World, instance: Instance, settings: ShardOptions, options
         **optional,
         "LOG_LEVEL": settings.log_level or shard.log_level,
         **_tracing_variables(instance, options),
+        **_guard_variables(world, settings, options),
         **settings.env,
     }
+
+
+def _guard_variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:
+    if not guard.is_guarded(options):
+        return {}
+    # Checkpoints name the image that saved them. A pod cannot ask for its own, and a seeded one is not ours to know.
+    image = present(WORLDSTACK_IMAGE=None if "image" in settings.seed else settings.image)
+    return guard.guard_variables(world, options) | image
 
 
 def _snapshot_variables(snapshots: Snapshots) -> Variables:

@@ -87,13 +87,17 @@ def service_settings(service: Service, options: ManifestOptions) -> ServiceOptio
 
 def engine_variables(world: World, name: str, options: ManifestOptions) -> Variables:
     """The address of a shard instance or service, and how it reaches NATS."""
-    variables: Variables = {
+    return {
         "CARDINAL_REGION": options.region,
         "CARDINAL_ORG": world.organization,
         "CARDINAL_PROJECT": world.project,
         "CARDINAL_SHARD_ID": name,
-        "NATS_URL": options.nats_url,
+        **nats_variables(options),
     }
+
+
+def nats_variables(options: ManifestOptions) -> Variables:
+    variables: Variables = {"NATS_URL": options.nats_url}
     if options.nats_credentials:
         variables["NATS_CREDENTIALS_FILE"] = f"{_NATS_FILES}-user/nats.creds"
     if options.nats_ca:

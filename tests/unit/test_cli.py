@@ -1,0 +1,132 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from support.objects import by_key
+from support.projects import ONE_SHARD
+from worldstack.cli.app import main
+
+
+@pytest.fixture
+def run(project, monkeypatch, capsys):
+    def run(*arguments, folder=project.root, status=0):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", ["worldstack", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed
+
+    return run
+
+
+def test_render_gives_the_same_from_a_subfolder(project, run):
+    expected = project.plan(tier="local").objects
+    assert list(yaml.safe_load_all(run("render", "test", folder=project.root / "stacks").out)) == expected
+
+
+def test_an_error_goes_to_stderr_with_status_2(project, run):
+    project.configure("staging", tier="staging")
+    assert run("render", "stagin", status=2) == (
+        "",
+        'stacks/Pulumi.stagin.yaml: there is no stack "stagin". Did you mean "staging"?\n',
+    )
+
+
+def test_another_version_than_the_projects_stops(project, run):
+    project.write("requirements.txt", "worldstack==0.0.1\n")
+    assert "binds this project to worldstack 0.0.1" in run("render", "test", status=2).err
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["render", "test"], ["diff", "missing"], ["start", "missing"]])
+def test_help_render_and_config_errors_import_neither_pulumi_nor_the_cluster_client(project, arguments):
+    project.configure("test", tier="local")
+    command = [sys.executable, "-X", "importtime", "-c", "from worldstack.cli.app import main; main()", *arguments]
+    imports = subprocess.run(command, cwd=project.root, capture_output=True, text=True).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "worldstack.cli.app" in modules
+    assert not modules & {"pulumi", "kubernetes"}
+
+
+def test_explain_says_where_each_value_came_from(project, run):
+    project.add_tiers('[eu]\nextends = "production"\nregion = "eu-west1"\npods.labels.team = "play"')
+    project.configure("test", tier="eu", tag="7", pins={"db": "provision"}, shards={"lobby": {"pool_size": 3}})
+    settings = {
+        each["name"]: (each["value"], each["source"])
+        for each in json.loads(run("explain", "test", "--format=json").out)
+    }
+    stack, production, eu = "stacks/Pulumi.test.yaml", "stacks/tiers.toml [production]", "stacks/tiers.toml [eu]"
+    expected = {
+        "context": ("production", production),
+        "region": ("eu-west1", eu),
+        "namespace": ("arena-test", "default"),
+        "references.db": ("provision", stack),
+        "references.nats": ({"secret": {"name": "game-nats", "key": "url"}}, production),
+        "shards.game.image": ("registry.example.com/arena/game:7", production),
+        "shards.game.pool_size": (2, "world.toml"),
+        "shards.lobby.pool_size": (3, stack),
+        "shards.game.eviction": ("avoid", production),
+        "shards.game.labels.team": ("play", eu),
+    }
+    assert {name: settings[name] for name in expected} == expected
+
+
+def test_a_rendered_folder_is_stable_pruned_and_free_of_secrets(project, run, tmp_path):
+    folder, config = (
+        tmp_path / "out",
+        {"tier": "staging", "tag": "1", "pins": {"nats": "provision", "db": {"stack": "other"}}},
+    )
+    project.configure("test", **config, shards={"game": {"pool_size": 3}})
+    told = run("render", "test", "--out", folder).err
+    assert "`arena-nats`, key `password`" in told
+    assert "`arena-references`, key `db`" in told
+    (folder / "kustomization.yaml").write_text("mine")
+    before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
+
+    project.configure("test", **config)
+    run("render", "test", "--out", folder)
+
+    after = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
+    assert before.keys() - after.keys() == {
+        f"{kind}.arena-game-3-shard.yaml" for kind in ("deployment", "service", "ingress")
+    }
+    assert after["deployment.arena-game-shard.yaml"] == before["deployment.arena-game-shard.yaml"]
+    assert (folder / "kustomization.yaml").read_text() == "mine"
+    texts = [path.read_text() for path in folder.glob("*.*.yaml")]
+    assert "<pending" not in "".join(texts)
+    assert by_key(map(yaml.safe_load, texts)).keys() == {
+        key for key in by_key(project.plan().objects) if "Secret" not in key
+    }
+
+    project.configure("other", tier="staging", tag="1")
+    assert "was not written for this stack" in run("render", "other", "--out", folder, status=2).err
+
+
+def test_init_gives_stacks_that_render_and_overwrites_nothing(run, tmp_path):
+    (game := tmp_path / "game").mkdir()
+    (game / "world.toml").write_text(ONE_SHARD.format(project="rampage"))
+    run("init", "--context=kind-dev", folder=game)
+    for stack in ("local", "staging", "production"):
+        assert "rampage-game-shard" in run("render", stack, folder=game).out
+    assert '"kind", "load", "image-archive"' in (game / "stacks/tiers.toml").read_text()
+
+    (game / "stacks/tiers.toml").write_text("mine")
+    assert "Wrote" not in run("init", folder=game).out
+    assert (game / "stacks/tiers.toml").read_text() == "mine"
+
+
+def test_init_beside_another_python_project_writes_nothing_and_offers_a_folder(run, tmp_path):
+    (game := tmp_path / "game").mkdir()
+    (game / "world.toml").write_text(ONE_SHARD.format(project="rampage"))
+    (game / "requirements.txt").write_text("requests\n")
+    assert "worldstack init --world ../world.toml" in run("init", folder=game, status=2).err
+    assert len(list(game.iterdir())) == 2
+
+    (deploy := game / "deploy").mkdir()
+    run("init", "--world=../world.toml", "--context=gke-production", folder=deploy)
+    assert "gke-production" not in (deploy / "stacks/tiers.toml").read_text()
+    assert "rampage-game-shard" in run("render", "local", folder=deploy).out

@@ -1,0 +1,114 @@
+"""Going back to the images that were deployed before."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pulumi import automation as auto
+
+from worldstack.automation import engine
+from worldstack.config.plan import Plan, plan
+from worldstack.config.record import Record, Release, configured_images, seeded_images
+from worldstack.config.sources import sources_of
+from worldstack.config.stack import STACK_KEY
+from worldstack.errors import WorldstackError
+from worldstack.k8s.paths import FieldPath, leaves, with_value
+from worldstack.snapshots.checkpoints import Checkpoint
+from worldstack.snapshots.deployed import Deployed
+from worldstack.snapshots.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class Rollback:
+    images: dict[str, tuple[str, str]]
+    """For each instance and service that changes: its image now, and the one to go back to."""
+    edits: dict[FieldPath, str | None]
+    """To the stack config. None removes a key."""
+
+
+def plan_rollback(stack: auto.Stack, game: Deployed) -> Rollback:
+    """After a deploy that failed, back to the last that succeeded. Otherwise back to the one before that."""
+    with engine.explained():
+        output = stack.outputs().get("record")
+    record = Record.from_output(output and output.value, game.name)
+    if not record:
+        raise WorldstackError(
+            f"Stack {game.name} has never been deployed with success, so there is nothing to go back to."
+        )
+    seeded, configured = seeded_images(game.plan), configured_images(game.plan)
+    now = {name: game.image(name) for name in game.workloads if name in configured and name not in seeded}
+    has_moved_on = any(
+        record.images.get(name, image) != image or configured[name] != image for name, image in now.items()
+    )
+    release = Release(images=record.images, config=record.config) if has_moved_on else record.previous
+    if not release:
+        raise WorldstackError(f"Stack {game.name} has only ever run the images that it runs now.")
+    wanted = {name: image for name, image in release.images.items() if name in now}
+    return Rollback(
+        {name: (now[name], image) for name, image in wanted.items() if image != now[name]},
+        _edits(game.plan, release, wanted),
+    )
+
+
+def checkpoints_before(toolbox: Toolbox, rollback: Rollback) -> Iterator[Checkpoint]:
+    """Each world as it was when the image that is being left first started."""
+    found = toolbox.checkpoints()
+    for name in toolbox.game.instances:
+        if name in rollback.images:
+            leaving = rollback.images[name][0]
+            starts = [
+                each for each in found if (each.instance, each.kind, each.next_image) == (name, "deploy", leaving)
+            ]
+            if not starts:
+                raise WorldstackError(
+                    f"{name} has no checkpoint from before {leaving}. Roll back without its snapshot."
+                )
+            yield starts[-1]
+
+
+def roll_back(stack: auto.Stack, rollback: Rollback, report: Callable[[str], object]) -> None:
+    for path, value in rollback.edits.items():
+        key = STACK_KEY + "".join(f'["{step}"]' for step in path)
+        # Pulumi's own editor keeps the file's comments, and with --type it keeps a tag of digits as text.
+        change = ["set", "--type", "string", "--plaintext", "--path"] if value else ["rm", "--path"]
+        engine.command(stack, "config", *change, "--stack", stack.name, "--", key, *filter(None, [value]))
+        report(f"Set {'.'.join(path)} to {value}" if value else f"Removed {'.'.join(path)}")
+    engine.up(stack, report)
+
+
+def _edits(current: Plan, release: Release, wanted: Mapping[str, str]) -> dict[FieldPath, str | None]:
+    """The old config's tag and images. Where those no longer give the old image, as after a tier's change, a pin of it."""
+    config = current.sources.config.model_dump(mode="json", exclude_unset=True)
+    now, then = _image_settings(config), _image_settings(release.config)
+    known = {
+        "tag": [],
+        "shards": ["*", *(shard.id for shard in current.world.shards)],
+        "instances": wanted,
+        "services": ["*", *wanted],
+    }
+    edits = {
+        path: then.get(path)
+        for path in now | then
+        if now.get(path) != then.get(path) and (len(path) == 1 or path[1] in known[path[0]])
+    }
+    for path, value in edits.items():
+        config = with_value(config, path, value)
+    sources = current.sources
+    secrets = [key for each in current.references.values() if (key := each.pulumi_secret)]
+    result = configured_images(plan(sources_of(sources.project, sources.name, config, secrets)))
+    instances = {instance.id for instance in current.world.instances}
+    pins = {
+        ("instances" if name in instances else "services", name, "image"): image
+        for name, image in wanted.items()
+        if result[name] != image
+    }
+    return edits | pins
+
+
+def _image_settings(config: Mapping[str, Any]) -> dict[FieldPath, str]:
+    tables = ("shards", "instances", "services")
+    return {
+        path: value
+        for path, value in leaves(config)
+        if value and (path == ("tag",) or (path[0] in tables and path[2:] == ("image",)))
+    }

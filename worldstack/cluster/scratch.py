@@ -1,0 +1,57 @@
+"""Pods that live for one task."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from worldstack.cluster import pods
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.readiness import PATIENCE, obstacle
+from worldstack.errors import WorldstackError
+from worldstack.k8s.declaration import MANAGER
+from worldstack.k8s.objects import COMPONENT_LABEL, Manifest
+
+_START_SECONDS = 600
+_SELECTING_LABELS = ("worldstack.dev/", "app.kubernetes.io/")
+
+
+@contextmanager
+def scratch_pod(
+    cluster: Cluster, namespace: str, purpose: str, template: Manifest, lifetime: int
+) -> Iterator[Manifest]:
+    """A pod whose first container has started, or has tried to. If we are killed, it stops itself after `lifetime`."""
+    # It keeps the user's labels, which their policies may require, but none by which a Service or workload would claim it.
+    labels = {
+        key: value for key, value in template["metadata"]["labels"].items() if not key.startswith(_SELECTING_LABELS)
+    }
+    name = f"worldstack-{purpose}-{secrets.token_hex(4)}"
+    settings = {"restartPolicy": "Never", "activeDeadlineSeconds": lifetime, "terminationGracePeriodSeconds": 0}
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": template["metadata"]
+        | {"name": name, "namespace": namespace, "labels": labels | {COMPONENT_LABEL: purpose}},
+        "spec": template["spec"] | settings,
+    }
+    cluster.create(pod, MANAGER)
+    try:
+        yield _started(cluster, pod)
+    finally:
+        cluster.delete(pod)
+
+
+def _started(cluster: Cluster, pod: Manifest) -> Manifest:
+    began, troubled_since = time.monotonic(), None
+    while live := cluster.get(pod):
+        statuses = live["status"].get("containerStatuses", [])
+        if statuses and not any("waiting" in each["state"] for each in statuses):
+            return live
+        if failure := next(filter(None, map(pods.start_failure, pods.containers(live))), None):
+            troubled_since = troubled_since or time.monotonic()
+            if time.monotonic() - troubled_since > PATIENCE:
+                raise WorldstackError(f"a trial pod {failure}")
+        if time.monotonic() - began > _START_SECONDS or live["status"].get("phase") == "Failed":
+            raise WorldstackError(obstacle([live]))
+        time.sleep(0.2)
+    raise WorldstackError(f"pod {pod['metadata']['name']} was deleted before it started.")

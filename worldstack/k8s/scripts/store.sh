@@ -1,0 +1,161 @@
+# shellcheck shell=busybox
+# Worlds and their checkpoints in JetStream, for the boot guard, the CronJob and `worldstack snapshot`.
+#
+# The engine saves a world as object "snapshot" in a bucket of its own, which we never create or alter: the engine
+# panics on any difference in its configuration. All of a game's checkpoints share one other bucket. Their names are
+#     INSTANCE,SEQUENCE,TICK,TIME,SIZE,KIND,WRITER,RUNNER
+# where WRITER is the image that saved the world, and RUNNER the one that runs it from there. The kinds:
+#     boot, deploy, scheduled   copies: at a start, at the start of another image, and by the CronJob
+#     replaced, restored        what a restore or reset took away, and what a restore put in its place
+#     new, reset, rewound       empty marks: a first start, a reset, and a tick that went backwards by itself
+# A restore or reset that waits for the guard is named INSTANCE,request,KIND,FOR-IMAGE,WRITER.
+
+set -eu
+set -o pipefail
+
+KEEP=${WORLDSTACK_BUCKETS}_checkpoints
+SCRATCH=/worldstack/scratch
+WORLD=$SCRATCH/world
+NAMES=$SCRATCH/names
+
+# A shard's image has no shell or tools, so there they are copies of Alpine's, which run only through its loader.
+if [ -d /worldstack/bin ]; then
+  BUSYBOX="/worldstack/bin/busybox-loader /worldstack/bin/busybox" NATS=/worldstack/bin/nats
+else
+  BUSYBOX=busybox NATS=nats
+fi
+for applet in awk base64 cat cmp date grep od rm sha256sum sleep sort tail timeout tr wc wget; do
+  eval "$applet() { $BUSYBOX $applet \"\$@\"; }"
+done
+
+say() { echo "worldstack: $*" >&2; }
+die() { say "$@" && exit 1; }
+
+# ask SECONDS ARGUMENT...: one call of the NATS CLI, whose output lands in $reply. A read that races a save can hang.
+ask() {
+  local seconds=$1
+  shift
+  reply=$(USER=worldstack HOME=$SCRATCH XDG_CONFIG_HOME=$SCRATCH XDG_DATA_HOME=$SCRATCH NATS_CREDS=${NATS_CREDENTIALS_FILE:-} \
+    timeout -s KILL "$seconds" "$NATS" --no-context --timeout "${seconds}s" "$@" 2>&1 </dev/null)
+}
+
+# The same, tried for 10 s and at least twice. Status 1 means that the bucket or object is not there, 2 any other fault.
+insist() {
+  local deadline=
+  until ask "$@"; do
+    case $reply in *"object not found"* | *"bucket not found"* | *"stream not found"*) return 1 ;; esac
+    [ "$(date +%s)" -lt "${deadline:=$(($(date +%s) + 10))}" ] || return 2
+    sleep 0.5
+  done
+}
+
+live_bucket() { echo "${WORLDSTACK_BUCKETS}_$1_snapshot"; }
+get() { rm -f "$3" && insist 60 object get "$1" "$2" --output "$3" --force --no-progress; } # Checks the digest.
+put() { insist 60 object put "$1" "$3" --name "$2" --force --no-progress; }
+
+forget() {
+  insist 10 object del "$KEEP" "$1" --force || [ $? = 1 ] || return 2
+  # A deleted object leaves a marker for ever, which every listing would have to read.
+  ask 10 stream purge "OBJ_$KEEP" --force --subject "\$O.$KEEP.M.$(printf %s "$1" | base64 | tr -d '\n' | tr '+/' '-_')" || true
+  grep -vxF "$1" "$NAMES" >"$NAMES.new" || true
+  cat "$NAMES.new" >"$NAMES"
+}
+
+# Fill $NAMES. Status 1 means that the bucket is not there yet.
+list() {
+  : >"$NAMES"
+  insist 10 object ls "$KEEP" --names || case $? in 1) return 1 ;; *) die "cannot read NATS: $reply" ;; esac
+  echo "$reply" | { grep , || true; } | sort >"$NAMES"
+}
+
+list_or_create() {
+  list && return
+  set -- object add "$KEEP" ${WORLDSTACK_MAX_BYTES:+--max-bucket-size "$WORLDSTACK_MAX_BYTES"}
+  ask 10 "$@" --replicas 3 || case $reply in
+    *"non-clustered"* | *"insufficient resources"* | *"no suitable peers"*) ask 10 "$@" || true ;;
+  esac
+  local refusal=$reply
+  list || die "cannot create bucket $KEEP: $refusal" # Another instance may have been first, which is as good.
+}
+
+field() { echo "$1" | awk -F, "{ print \$$2 }"; }
+entries() { awk -F, -v instance="$1" '$1 "" == instance "" && $2 != "request"' "$NAMES"; }
+requests() { awk -F, -v instance="$1" '$1 "" == instance "" && $2 == "request"' "$NAMES"; }
+last_good() { entries "$1" | awk -F, '$6 == "new" || $6 == "reset" { good = "" } $5 > 0 { good = $0 } END { print good }'; }
+
+# Set $tick and $saved_at from a snapshot. It is protobuf: field 1 the tick, left out when 0, then field 2 the time.
+# Status 1 means that the file is not a snapshot.
+read_header() {
+  local header
+  header=$(od -An -v -tu1 -N32 "$1" | awk '
+    function number(  value, scale, byte) {
+      scale = 1
+      do { byte = bytes[at++]; value += byte % 128 * scale; scale *= 128 } while (byte >= 128)
+      return value
+    }
+    { for (i = 1; i <= NF; i++) bytes[count++] = $i }
+    END {
+      at = 0
+      if (bytes[at] == 8) { at++; tick = number() }
+      if (bytes[at] != 18 || bytes[at + 2] != 8) exit 1
+      at += 3
+      printf "%.0f %.0f", tick, number()
+    }') || return 1
+  tick=${header% *} saved_at=${header#* }
+}
+
+# Fetch an instance's snapshot into $WORLD, and set $state to good, wiped, absent, foreign or unreadable.
+# shellcheck disable=SC2034
+look_at() {
+  tick=0 saved_at=0
+  if get "$(live_bucket "$1")" snapshot "$WORLD"; then
+    if ! read_header "$WORLD"; then state=foreign; elif [ "$tick" = 0 ]; then state=wiped; else state=good; fi
+  else
+    case $? in 1) state=absent ;; *) state=unreadable ;; esac
+  fi
+}
+
+# write INSTANCE KIND FILE TICK TIME WRITER RUNNER
+write() {
+  local name sequence
+  sequence=$(entries "$1" | awk -F, '{ last = $2 } END { printf "%08d", last + 1 }')
+  name=$(printf '%s,%s,%012d,%s,%d,%s,%s,%s' "$1" "$sequence" "$4" "$5" "$(wc -c <"$3")" "$2" "$6" "$7")
+  ask 60 object put "$KEEP" "$3" --name "$name" --force --no-progress || {
+    case $reply in *"maximum bytes"* | *"insufficient"*) prune "$1" 1 ;; esac
+    put "$KEEP" "$name" "$3"
+  } || return
+  echo "$name" >>"$NAMES"
+}
+
+# mark INSTANCE KIND RUNNER
+mark() { : >"$SCRATCH/nothing" && write "$1" "$2" "$SCRATCH/nothing" 0 "$(date +%s)" "" "$3"; }
+
+# keep INSTANCE KIND [RUNNER]: make a checkpoint of $WORLD, after `look_at`.
+keep() {
+  local good writer runner
+  good=$(last_good "$1")
+  runner=$(field "$(entries "$1" | tail -n 1)" 8)
+  writer=$runner
+  case $(compare "$good") in
+    same) writer=$(field "$good" 7) ;;
+    earlier) mark "$1" rewound "$runner" || return ;;
+  esac
+  write "$1" "$2" "$WORLD" "$tick" "$saved_at" "$writer" "${3:-$runner}"
+}
+
+# How $tick stands to a checkpoint's: earlier, same or later.
+compare() { echo "$1" | awk -F, -v tick="$tick" '{ print !NF || tick > $3 + 0 ? "later" : tick < $3 + 0 ? "earlier" : "same" }'; }
+
+# prune INSTANCE COUNT: leave the newest COUNT of each kind, so that a crash loop's boots push out only each other.
+# The last copy from before the tick was set back stays as long as the entry that says so.
+prune() {
+  local name
+  for name in $(entries "$1" | sort -r | awk -F, -v count="$2" '{
+    is_kept = ++seen[$6] <= count
+    if ($5 > 0 && is_before_a_break) { is_before_a_break = 0; next }
+    if (!is_kept) print
+    else if ($6 == "rewound" || $6 == "reset" || $6 == "restored") is_before_a_break = 1
+  }'); do
+    forget "$name" || say "cannot prune $name: $reply"
+  done
+}

@@ -1,0 +1,64 @@
+"""Checkpoints, as their names describe them. The names are defined in k8s/scripts/store.sh."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from worldstack.errors import WorldstackError
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    instance: str
+    number: int
+    tick: int
+    time: datetime
+    size: int
+    """0 for a mark, such as a reset's, which holds no world."""
+    kind: str
+    image: str
+    """The one that saved it, if known."""
+    next_image: str
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        instance, number, tick, time, size, kind, image, next_image = name.split(",")
+        return cls(
+            name,
+            instance,
+            int(number),
+            int(tick),
+            datetime.fromtimestamp(int(time), UTC),
+            int(size),
+            kind,
+            image,
+            next_image,
+        )
+
+
+def choose(checkpoints: Sequence[Checkpoint], instance: str, to: int | datetime) -> Checkpoint:
+    """An instance's checkpoint by its number, or its last at or before a time."""
+    own = [each for each in checkpoints if each.instance == instance and each.size]
+    fitting = [each for each in own if (each.number == to if isinstance(to, int) else each.time <= to)]
+    if not fitting:
+        wanted = f"number {to}" if isinstance(to, int) else f"from {to:%Y-%m-%d %H:%M:%S %Z} or before"
+        raise WorldstackError(
+            f"{instance} has no checkpoint {wanted} that holds a world. `worldstack snapshot list` shows them."
+        )
+    return fitting[-1]
+
+
+def parse_target(text: str) -> int | datetime:
+    if text.isdecimal():
+        return int(text)
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise WorldstackError(
+            f'"{text}" is neither a checkpoint\'s number nor a time such as 2026-03-01T14:30Z.'
+        ) from None
+    if not time.tzinfo:
+        raise WorldstackError(f'"{text}" has no time zone. Add Z for UTC, or an offset such as +02:00.')
+    return time

@@ -1,0 +1,53 @@
+"""Where backups are kept: a folder, or `s3://bucket/prefix` with the usual AWS_* settings."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from worldstack.errors import WorldstackError
+
+_S3 = "s3://"
+
+
+@contextmanager
+def writing(place: str, name: str) -> Iterator[Path]:
+    """A file to write, which appears in `place` under `name` only once it is whole."""
+    if place.startswith(_S3):
+        bucket, _, prefix = place.removeprefix(_S3).partition("/")
+        with tempfile.TemporaryDirectory() as scratch:
+            yield (path := Path(scratch, name))
+            with _s3(place) as client:
+                client.upload_file(str(path), bucket, f"{prefix.strip('/')}/{name}".lstrip("/"))
+        return
+    (folder := Path(place)).mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=f".{name}.") as draft:  # Readable by its owner alone.
+        yield Path(draft.name)
+        os.fsync(draft.fileno())
+        (folder / name).hardlink_to(draft.name)  # Unlike a rename, this never replaces another backup.
+
+
+@contextmanager
+def reading(place: str) -> Iterator[Path]:
+    if not place.startswith(_S3):
+        yield Path(place)
+        return
+    bucket, _, key = place.removeprefix(_S3).partition("/")
+    with tempfile.TemporaryDirectory() as scratch:
+        with _s3(place) as client:
+            client.download_file(bucket, key, str(path := Path(scratch, "backup.zip")))
+        yield path
+
+
+@contextmanager
+def _s3(place: str) -> Iterator[Any]:
+    import boto3
+    from boto3.exceptions import Boto3Error
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield boto3.client("s3")
+    except (Boto3Error, BotoCoreError, ClientError) as error:
+        raise WorldstackError(f"{place}: {error}") from None

@@ -1,0 +1,61 @@
+"""Replacing worlds. We only leave a request and restart the instance; its boot guard does the rest.
+
+So no writer can be running, nothing is scaled that Pulumi or Argo CD would scale back, and a run that is killed
+has either asked or not.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+from worldstack.errors import WorldstackError
+from worldstack.snapshots.checkpoints import Checkpoint, choose
+from worldstack.snapshots.deployed import Report
+from worldstack.snapshots.toolbox import Toolbox
+
+
+def checkpoints_to_restore(toolbox: Toolbox, instances: Sequence[str], to: int | datetime) -> list[Checkpoint]:
+    if isinstance(to, int) and len(instances) > 1:
+        raise WorldstackError("Each instance numbers its own checkpoints. Name one instance, or give a time.")
+    found = toolbox.checkpoints()
+    return [choose(found, instance, to) for instance in instances]
+
+
+def restore(toolbox: Toolbox, checkpoints: Sequence[Checkpoint], report: Report) -> None:
+    with replacing(toolbox, [each.instance for each in checkpoints], report):
+        for checkpoint in checkpoints:
+            toolbox.request_restore(checkpoint)
+
+
+def reset(toolbox: Toolbox, instances: Sequence[str], report: Report) -> None:
+    with replacing(toolbox, instances, report):
+        for instance in instances:
+            toolbox.request_reset(instance)
+
+
+def fork(source: Toolbox, target: Toolbox, instances: Sequence[str], report: Report) -> None:
+    with replacing(target, instances, report):
+        for instance in instances:
+            with tempfile.TemporaryFile() as world:
+                source.export(instance, world)
+                if world.tell():
+                    target.request_import(instance, world, source.game.image(instance))
+                else:
+                    target.request_reset(instance)
+
+
+@contextmanager
+def replacing(toolbox: Toolbox, instances: Sequence[str], report: Report) -> Iterator[None]:
+    """Make the requests inside this. If one fails, all are withdrawn, and no world has been touched."""
+    game = toolbox.game
+    try:
+        yield
+    except (WorldstackError, KeyboardInterrupt):
+        toolbox.withdraw(instances)
+        raise
+    game.restart(instances, report)
+    for instance in sorted(toolbox.requested().intersection(instances)):
+        if not game.is_stopped(instance):
+            raise WorldstackError(f"{instance} started without its boot guard, so its world is as it was.")
+        report(f"{instance} is stopped. Its world will be replaced when it starts.")
