@@ -8,9 +8,10 @@ import pytest
 from support import ARENA
 from support.players import Player
 from support.projects import ONE_SHARD, ScratchProject
-from support.sandbox import Sandbox, Stack
+from support.sandbox import Sandbox, Stack, eventually
 from worldstack import namespace_manifest
 from worldstack.k8s.nats import NATS_IMAGE
+from worldstack.k8s.options import TOOLS_IMAGE
 
 TIERS = """
 [base]
@@ -42,9 +43,11 @@ def sandbox(tmp_path_factory):
 
 def _start_platform(sandbox):
     sandbox.apply(namespace_manifest("platform", {"pod-security.kubernetes.io/enforce": "baseline"}))
-    server = ["nats-server", "--jetstream", "--store_dir=/data"]
+    server = ["nats-server", "--jetstream", "--store_dir=/data", "--http_port=8222"]
     sandbox.kubectl("--namespace=platform", "create", "deployment", "nats", f"--image={NATS_IMAGE}", "--", *server)
-    sandbox.kubectl("--namespace=platform", "expose", "deployment/nats", "--port=4222")
+    sandbox.kubectl("--namespace=platform", "expose", "deployment/nats", "--port=4222,8222")
+    box = ["--env=NATS_URL=nats://nats:4222", "--env=USER=tests", "--env=HOME=/tmp", "--", "sleep", "100000"]
+    eventually(lambda: sandbox.kubectl("--namespace=platform", "run", "box", f"--image={TOOLS_IMAGE}", *box))
 
 
 def _load_arena(sandbox, project):
@@ -52,7 +55,7 @@ def _load_arena(sandbox, project):
     built = sandbox.run("worldstack", "build", "images", "--format=json", cwd=project.root, stderr=-1)
     for name, image in json.loads(built).items():
         for tag in ("v1", "v2"):
-            sandbox.tag(image, f"test.local/{name}:{tag}")
+            sandbox.ctr("images", "tag", "--force", image, f"test.local/{name}:{tag}")
 
 
 @pytest.fixture

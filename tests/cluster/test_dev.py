@@ -1,9 +1,6 @@
 """The README's commands, on a second sandbox, from a checkout with nothing beside it."""
 
-import os
 import shutil
-import signal
-import subprocess
 import tempfile
 
 import pytest
@@ -29,11 +26,7 @@ def test_dev_up_survives_being_killed_and_keeps_the_world_through_down(laptop, s
     laptop.env["WORLDSTACK_PROJECT"] = str(project.root)
     dev = ROOT / "dev"
 
-    with subprocess.Popen(
-        [dev, "up"], env=laptop.env, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as first:
-        assert any(line.startswith("Created StatefulSet/") for line in first.stderr)
-        os.killpg(first.pid, signal.SIGKILL)
+    laptop.kill_midway(dev, "up", at="Created StatefulSet/")
 
     url = f"http://localhost:{laptop.web_port}/example/arena/game"
     assert url + "\n" in laptop.run(dev, "up")

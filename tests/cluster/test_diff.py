@@ -62,7 +62,12 @@ def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, g
 
     for flags in ((), ("--drift",), ("-p",)):
         tried = stack.worldstack("diff", stack.shard, "--tag=v2", *flags, status=1)
-        assert changed_lines(tried) == ["-image: test.local/game:v1", "+image: test.local/game:v2"]
+        expected = {
+            f"{sign}{field}: test.local/game:{tag}"
+            for sign, tag in (("-", "v1"), ("+", "v2"))
+            for field in ("image", "value")
+        }
+        assert set(changed_lines(tried)) == expected  # The guard is told the image in a variable.
     assert "Did you mean" in stack.worldstack("diff", stack.shard + "s", status=2)
 
     stack.configure(shards={}, objects=[])
@@ -70,6 +75,7 @@ def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, g
         found = json.loads(stack.worldstack("diff", "--format=json", *flags, status=1))
         assert {each["object"]: each["action"] for each in found} == {
             f"Deployment/{game}-game-shard": "update",
+            f"CronJob/{game}-checkpoints": "update",
             "ConfigMap/motd": "remove",
             **{f"{kind}/{game}-game-2-shard": "remove" for kind in ("Deployment", "Service", "Ingress")},
         }

@@ -16,6 +16,8 @@ from worldstack.k8s.objects import has_placeholder
 from worldstack.k8s.paths import leaves, value_at
 from worldstack.k8s.values import parse_quantity
 
+pytestmark = pytest.mark.xdist_group("local")  # They share one stack.
+
 
 @pytest.fixture(scope="module")
 def local(sandbox, tmp_path_factory):

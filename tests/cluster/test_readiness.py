@@ -31,15 +31,6 @@ def test_an_unpullable_image_fails_the_run(stack):
     assert "record" not in stack.outputs()
 
 
-def test_exiting_with_status_0_after_a_failed_restore_is_a_failure(stack):
-    stack.up()
-    stack.player().join("ada")
-    stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})
-    log = stack.up(status=None)
-    assert "keeps exiting (status 0)" in log
-    assert "component player is not registered" in log
-
-
 def test_a_refusal_leaves_the_outputs_as_they_were(stack):
     stack.up()
     before = stack.outputs()

@@ -112,6 +112,11 @@ def test_a_nats_cluster_serves_a_world_and_a_volume_grows_in_place(new_stack, ga
         f"{game}-nats-2",
     }
 
+    replicas = f"/api/v1/namespaces/{stack.namespace}/pods/{game}-nats-0:8222/proxy/jsz?streams=1&config=1"
+    streams = json.loads(stack.kubectl("get", "--raw", replicas))["account_details"][0]["stream_detail"]
+    kept = next(each["config"] for each in streams if each["name"].endswith("_checkpoints"))
+    assert (kept["num_replicas"], kept["max_bytes"]) == (3, (2 << 30) * 9 // 10 // 2)
+
     def identities():
         return {each["metadata"]["uid"] for each in stack.get("statefulsets,pvc")}
 

@@ -63,7 +63,8 @@ class Sandbox:
             timeout=900,
             **options,
         )
-        assert done.returncode != 0 if status is None else done.returncode == status, done.stdout + (done.stderr or "")
+        is_expected = done.returncode != 0 if status is None else done.returncode == status
+        assert is_expected, done.stdout + (done.stderr or "")
         assert "Traceback (most recent call last)" not in done.stdout, done.stdout
         return done.stdout
 
@@ -77,9 +78,40 @@ class Sandbox:
         document = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         return self.kubectl("apply", "--server-side", "--field-manager=tests", *flags, "-f-", input=document)
 
-    def tag(self, image, name):
-        address = self.folder / "containerd.sock"
-        self.run("ctr", "--address", address, "--namespace=k8s.io", "images", "tag", "--force", image, name)
+    def ctr(self, *arguments):
+        return self.run("ctr", "--address", self.folder / "containerd.sock", "--namespace=k8s.io", *arguments)
+
+    def kill(self, pod):
+        """As a power cut would, with no time to save."""
+        identity = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        self.ctr("tasks", "kill", "--signal=SIGKILL", identity)
+
+    def nats_shell(self, script, *arguments, **options):
+        """A script with the NATS CLI, on the platform's NATS."""
+        return self.kubectl(
+            "-n",
+            "platform",
+            "exec",
+            "-i",
+            "box",
+            "--",
+            "sh",
+            "-ec",
+            script,
+            "sh",
+            *arguments,
+            **{"input": ""} | options,
+        )
+
+    def nats(self, *arguments, **options):
+        return self.nats_shell('nats "$@"', *arguments, **options)
+
+    def kill_midway(self, *command, at, env=None, **options):
+        """Kill a command and its children as soon as it prints `at`."""
+        options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+        with subprocess.Popen(command, env=self.env | (env or {}), **options) as process:
+            assert any(at in line for line in process.stdout)
+            self.run("pkill", "-KILL", "--session", process.pid)  # Pulumi's plugins have process groups of their own.
 
 
 class Stack:
@@ -97,6 +129,9 @@ class Stack:
 
     def run(self, *command, env=None, **options):
         return self.sandbox.run(*command, cwd=self.project.root, env=self.env | (env or {}), **options)
+
+    def kill_midway(self, *command, at):
+        self.sandbox.kill_midway(*command, at=at, cwd=self.project.root, env=self.env)
 
     def pulumi(self, *arguments, **options):
         return self.run("pulumi", *arguments, "--stack", self.name, "--non-interactive", **options)

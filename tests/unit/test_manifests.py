@@ -33,7 +33,7 @@ def build(game=None, **changes):
 
 
 def test_each_instance_is_a_deployment_and_a_service_and_nothing_else_is_made():
-    assert list(build(world({"id": "game", "pool_size": 2}))) == [
+    assert list(build(world({"id": "game", "pool_size": 2}), snapshots={"guard": False})) == [
         GAME,
         "Service/arena-game-shard",
         "Deployment/arena-game-2-shard",
@@ -59,6 +59,9 @@ def test_a_shard_gets_what_every_engine_generation_reads():
         "CARDINAL_MODE": "LEADER",
         "NATS_URL": "nats://nats:4222",
         "LOG_LEVEL": "warn",
+        "WORLDSTACK_BUCKETS": "studio_arena",
+        "WORLDSTACK_IMAGE": "registry.example.com/game:1",
+        "WORLDSTACK_KEEP": "12",
         "OTEL_EXPORTER_OTLP_ENDPOINT": "otel:4317",
         "OTEL_EXPORTER_OTLP_INSECURE": "true",
         "OTEL_RESOURCE_ATTRIBUTES": "shard.id=game,service.instance.id=game-2",
@@ -137,11 +140,14 @@ def test_settings_run_from_general_to_particular():
     assert pod(canary)["imagePullSecrets"] == [{"name": "registry"}]
 
 
-def test_growing_a_pool_or_changing_a_shard_changes_no_other_object():
+def test_growing_a_pool_or_changing_a_shard_changes_no_other_instance():
     game, routing = world({"id": "game"}, {"id": "chat"}), {"host": "play.example"}
     before = build(game, routing=routing)
     after = build(game, routing=routing, shards={"game": {"pool_size": 100}, "chat": {"image": "chat:2"}})
-    assert [key for key in before if before[key] != after[key]] == ["Deployment/arena-chat-shard"]
+    assert [key for key in before if before[key] != after[key]] == [
+        "CronJob/arena-checkpoints",
+        "Deployment/arena-chat-shard",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,11 @@ def _config(options: OtelCollectorOptions) -> Manifest:
     # What users wrote arrives through variables, which the collector does not expand a second time.
     headers = {name: f"${{env:HEADER_{number}}}" for number, name in enumerate(options.export_headers)}
     exporters = (
-        {"otlp_grpc": present(endpoint="${env:EXPORT_TO}", headers=headers)}
+        {
+            "otlp_grpc": present(
+                endpoint="${env:EXPORT_TO}", headers=headers, tls={"insecure": options.export_to.startswith("http://")}
+            )
+        }
         if options.export_to
         else {"debug": {"verbosity": "normal"}}
     )

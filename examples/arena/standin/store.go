@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -36,6 +37,15 @@ func openStore(c config, connection *nats.Conn) store {
 func (s store) load(ctx context.Context) (snapshot, error) {
 	if s.bucket == nil {
 		return emptySnapshot(), nil
+	}
+	// Plays a large world, to widen the moment in which a stop meets a boot.
+	if delay, err := time.ParseDuration(os.Getenv("STANDIN_RESTORE_DELAY")); err == nil {
+		log.Print("restoring slowly")
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return snapshot{}, ctx.Err()
+		}
 	}
 	data, err := s.bucket.GetBytes(ctx, objectName)
 	if errors.Is(err, jetstream.ErrObjectNotFound) {

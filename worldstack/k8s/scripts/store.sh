@@ -144,7 +144,9 @@ keep() {
 }
 
 # How $tick stands to a checkpoint's: earlier, same or later.
-compare() { echo "$1" | awk -F, -v tick="$tick" '{ print !NF || tick > $3 + 0 ? "later" : tick < $3 + 0 ? "earlier" : "same" }'; }
+compare() {
+  echo "$1" | awk -F, -v tick="$tick" '{ gap = NF ? tick - $3 : 1; print (gap > 0 ? "later" : (gap < 0 ? "earlier" : "same")) }'
+}
 
 # prune INSTANCE COUNT: leave the newest COUNT of each kind, so that a crash loop's boots push out only each other.
 # The last copy from before the tick was set back stays as long as the entry that says so.

@@ -1,0 +1,113 @@
+"""Faults on real pods, each ending with the players counted. A wipe is first shown to be real, without the guard."""
+
+import json
+
+import pytest
+
+from support.faults import delete_pod, stored_bytes, variable_set
+from support.players import read_frame
+from support.sandbox import eventually
+
+UNGUARDED = "snapshots.guard = false"
+NO_AUTH = {"auth": "http://127.0.0.1:1"}
+
+
+@pytest.fixture(params=["guarded", "bare"])
+def played(request, new_stack):
+    """A stack with two players, and who should be left after a wipe."""
+    stack = new_stack(tier="" if request.param == "guarded" else UNGUARDED)
+    stack.up()
+    stack.player().join("ada", "grace")
+    return stack, ("ada", "grace") if request.param == "guarded" else ()
+
+
+def test_the_guard_outlasts_an_auth_outage_at_boot(played):
+    stack, survivors = played
+    stack.configure(pins=NO_AUTH)
+    assert "connection refused" in stack.up(status=None)
+    stack.configure()
+    stack.up()
+    stack.player().expect(*survivors)
+
+
+def test_the_guard_outlasts_a_stop_during_boot(played):
+    stack, survivors = played
+    with variable_set(stack, "STANDIN_RESTORE_DELAY=1h"):
+        eventually(lambda: "restoring slowly" in stack.kubectl("logs", stack.shard, "--container=shard"))
+    stack.player().expect(*survivors)
+
+
+def test_the_guard_outlasts_an_image_that_cannot_read_the_snapshot(played):
+    stack, survivors = played
+    stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})
+    if survivors:
+        log = stack.up(status=None)
+        assert "keeps exiting (status 0)" in log
+        assert "component player is not registered" in log
+        troubles = json.loads(stack.worldstack("status", "--format=json", status=1))["troubles"]
+        assert any("worldstack rollback test" in each["remedy"] for each in troubles)
+        stack.configure()
+    stack.up()  # The bare engine comes up healthy.
+    stack.player().expect(*survivors)
+
+
+def test_a_shard_does_not_start_while_its_guard_cannot_read_nats(new_stack):
+    stack = new_stack(pins={"nats": "nats://127.0.0.1:1"})
+    log = stack.up(status=None)
+    assert "worldstack: cannot read NATS" in log
+    assert "panic" not in log
+
+
+def test_a_large_world_survives_losing_nats_alone_and_together_with_it(new_stack, game):
+    stack = new_stack(tier="snapshots.rate = 1", pins={"nats": "provision"})
+    stack.up()
+    player, nats = stack.player(), f"{game}-nats-0"
+
+    # NATS is killed outright while one 50 MB save follows another.
+    player.join("ada")
+    player.send("build", "50000000")
+    eventually(lambda: stored_bytes(stack, nats) > 60_000_000)  # A whole snapshot, and part of the next.
+    stack.sandbox.kill(stack.pods()[f"{game}-nats"])
+    eventually(lambda: stack.get("pod", nats)["status"]["containerStatuses"][0]["restartCount"])
+    stack.sandbox.kill(stack.pods()["game"])
+    player.expect("ada")
+    assert [len(terrain) for terrain in player.values("terrain")] == [50_000_000]
+
+    backup = stack.worldstack("snapshot backup", "--to", stack.project.root, stderr=-1).strip()
+    stack.worldstack("snapshot reset", "--yes")
+    player.expect()
+    stack.worldstack("snapshot restore", "--from", backup, "--yes")
+    player.expect("ada")
+    assert [len(terrain) for terrain in player.values("terrain")] == [50_000_000]
+
+
+def test_the_final_save_lands_when_nats_stops_too_and_on_eviction(new_stack, game):
+    stack = new_stack(
+        tier="snapshots.rate = 1000000", pins={"nats": "provision"}
+    )  # So only a final save holds a player.
+    stack.up()
+    player = stack.player()
+    player.join("ada")
+    stack.kubectl("delete", "pod", f"{game}-nats-0", stack.pods()["game"]["metadata"]["name"])
+    player.expect("ada")
+
+    player.join("grace")
+    name = stack.pods()["game"]["metadata"]["name"]
+    with player.post("CardinalService/StartEventStream") as stream:
+        read_frame(stream)
+        eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+        stack.kubectl(
+            "create", "--raw", f"/api/v1/namespaces/{stack.namespace}/pods/{name}/eviction", "-f-", input=eviction
+        )
+        stack.kubectl("wait", "--for=delete", "pod", name, "--timeout=120s")
+    player.expect("ada", "grace")
+
+
+def test_a_world_whose_bucket_was_deleted_comes_back_by_itself(stack, game):
+    stack.up()
+    stack.player().join("ada")
+    delete_pod(stack)
+    stack.player().expect("ada")
+    stack.sandbox.nats("object", "rm", f"studio_{game}_game_snapshot", "--force")
+    delete_pod(stack)
+    stack.player().expect("ada")

@@ -1,0 +1,209 @@
+"""Checkpoints, backups and the commands around them."""
+
+import json
+import os
+import subprocess
+import zipfile
+
+import boto3
+import pytest
+from botocore.exceptions import BotoCoreError, ClientError
+
+from support.faults import checkpoints, delete_pod, run_checkpoint_job
+from support.objects import container
+from support.sandbox import eventually, free_ports
+
+NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
+
+
+def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kept(stack):
+    stack.up()
+    stack.env |= NO_BACKEND
+    player = stack.player()
+    player.join("ada")
+    stack.worldstack("restart", "--yes")
+    player.join("grace")
+    assert "Pass --yes" in stack.worldstack("snapshot reset", "game", status=2, stdin=subprocess.DEVNULL)
+    stack.worldstack("snapshot reset", "game", "--yes")
+    player.expect()
+
+    new, boot, replaced, reset = checkpoints(stack)
+    assert [each["kind"] for each in (new, boot, replaced, reset)] == ["new", "boot", "replaced", "reset"]
+    assert (boot["image"], boot["size"] > 0, boot["tick"] < replaced["tick"]) == ("test.local/game:v1", True, True)
+    stack.worldstack("snapshot restore", "--to", boot["time"], "--yes")
+    player.expect("ada")
+    assert "no checkpoint number 4" in stack.worldstack("snapshot restore", "game", "--to=4", "--yes", status=2)
+
+    # Killed once it has asked, and before the instance is back.
+    restore = ["worldstack", "snapshot", "restore", "test", "game", f"--to={replaced['number']}", "--yes"]
+    stack.kill_midway(*restore, at="Restarting")
+    stack.run(*restore)
+    player.expect("ada", "grace")
+    assert "runs from tick" in stack.worldstack("logs", "game")
+    assert json.loads(stack.worldstack("status", "--format=json"))["workloads"][0]["state"] == "ready"
+
+
+def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(new_stack, game):
+    stack = new_stack(tier="snapshots.checkpoints.keep = 1")
+    stack.up()
+    player, bucket = stack.player(), f"studio_{game}_game_snapshot"
+    player.join("ada")
+    for run in ("a", "b"):
+        delete_pod(stack)
+        player.expect("ada")
+        assert run_checkpoint_job(stack, game, run) == (True, "")
+    assert [each["kind"] for each in checkpoints(stack)].count("boot") == 1
+
+    # A world that starts over by itself, as when the game's own code resets it, and then runs on.
+    answer = "while true; do printf 'HTTP/1.1 200 OK\\r\\nContent-Length: 0\\r\\n\\r\\n' | nc -l -p 9000; done"
+    stack.sandbox.kubectl(
+        "-n", "platform", "run", game, "--image=sandbox.local/busybox:1", "--command", "--", "sh", "-c", answer
+    )
+    pager = eventually(
+        lambda: stack.sandbox.kubectl("-n", "platform", "get", "pod", game, "-ojsonpath={.status.podIP}")
+    )
+    stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK=http://{pager}:9000/")
+    before = max(each["tick"] for each in checkpoints(stack))
+    stack.kubectl("scale", stack.shard, "--replicas=0")
+    stack.kubectl("wait", "--for=delete", "pod", "--selector=worldstack.dev/instance=game")
+    at_tick_1_long_ago = "\x08\x01\x12\x02\x08\x01\x1a\x00"
+    stack.sandbox.nats("object", "put", bucket, "--name=snapshot", "--force", input=at_tick_1_long_ago)
+    succeeded, log = run_checkpoint_job(stack, game, "c")
+    assert not succeeded
+    assert "game: its snapshot is stale" in log
+    assert "game: its tick went backwards" in log
+    page = eventually(lambda: stack.sandbox.kubectl("-n", "platform", "logs", game).partition("\n{")[2])
+    assert "tick went backwards" in json.loads("{" + page)["text"]
+    stack.sandbox.kubectl("-n", "platform", "delete", "pod", game, "--now")
+
+    stack.kubectl("scale", stack.shard, "--replicas=1")
+    for run in ("d", "e"):
+        player.expect()
+        delete_pod(stack)
+        player.expect()
+        assert run_checkpoint_job(stack, game, run)[0]
+    kept = [each for each in checkpoints(stack) if each["tick"] == before]
+    stack.worldstack("snapshot restore", "game", f"--to={kept[-1]['number']}", "--yes")
+    player.expect("ada")
+
+
+@pytest.fixture
+def s3(tmp_path):
+    """SeaweedFS on loopback, with a bucket called backups."""
+    names = [f"-{part}.port{suffix}" for part in ("master", "volume", "filer", "s3") for suffix in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    login = {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "tests", "AWS_DEFAULT_REGION": "us-east-1"}
+    settings = login | {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['-s3.port']}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    command = [
+        "weed",
+        "server",
+        "-s3",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        f"-dir={tmp_path}",
+        "-master.telemetry=false",
+    ]
+    command += ["-s3.port.iceberg=0", *(f"{name}={port}" for name, port in ports.items())]
+    with subprocess.Popen(command, env=os.environ | login, stderr=subprocess.DEVNULL, cwd=tmp_path) as server:
+        client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=settings["AWS_ENDPOINT_URL"],
+            aws_access_key_id="tests",
+            aws_secret_access_key="tests",
+        )
+
+        def has_bucket():
+            try:
+                return client.list_buckets()["Buckets"] or not client.create_bucket(Bucket="backups")
+            except (BotoCoreError, ClientError):
+                return False
+
+        try:
+            eventually(has_bucket)
+            yield settings
+        finally:
+            server.kill()
+
+
+def test_a_deleted_namespace_comes_back_from_a_backup_and_a_damaged_one_is_refused(new_stack, game, s3, tmp_path):
+    stack = new_stack(pins={"nats": "provision", "db": "provision"})
+    stack.up()
+    player = stack.player()
+    player.join("ada")
+    query = ["exec", f"{game}-db-0", "--", "psql", "-U", "postgres", game, "-Atc", "select name from players"]
+    eventually(lambda: stack.kubectl(*query) == "ada\n")
+    stack.worldstack("restart", "--yes")
+    remote = stack.worldstack("snapshot backup", "--to=s3://backups/nightly", env=s3, stderr=-1).strip()
+    local = stack.worldstack("snapshot backup", "--to", tmp_path / "backups", stderr=-1).strip()
+    assert zipfile.ZipFile(local).namelist() == ["worlds/game", "database.dump", "index.json"]
+
+    before = stack.pod_uids()
+    os.truncate(local, os.stat(local).st_size - 100)  # noqa: PTH116
+    assert "is cut short" in stack.worldstack("snapshot restore", "--from", local, "--yes", status=2)
+    assert stack.pod_uids() == before
+
+    stack.sandbox.kubectl("delete", "namespace", stack.namespace)
+    assert "pulumi up --refresh" in stack.up(status=None)
+    stack.up("--refresh")
+    player.expect()
+    stack.worldstack("snapshot restore", "--from", remote, "--yes", env=s3)
+    player.expect("ada")
+    assert stack.kubectl(*query) == "ada\n"
+
+
+def test_a_fork_copies_worlds_and_leaves_its_source_alone(new_stack):
+    source, copy = new_stack("source"), new_stack("copy", pins={"nats": "provision"})
+    source.up()
+    copy.up()
+    source.player().join("ada")
+    source.worldstack("restart", "--yes")
+    before = checkpoints(source), source.pod_uids()
+
+    copy.worldstack("snapshot fork", "--from=source", "--yes")
+    copy.player().join("grace")
+
+    copy.player().expect("ada", "grace")
+    source.player().expect("ada")
+    assert (checkpoints(source), source.pod_uids()) == before
+
+
+def test_a_hundred_worlds_are_backed_up(new_stack, game, tmp_path):
+    """They are stopped, since two cores cannot run them, so their saves are written here."""
+    names = ["game", *(f"game-{number}" for number in range(2, 101))]
+    stack = new_stack(tier="routing.host = '{project}.test'", shards={"game": {"pool_size": 100}}, stopped=names)
+    stack.sandbox.apply(*stack.project.plan().objects)
+    save = 'nats object add "$1" >/dev/null && printf "\\010\\007\\022\\002\\010\\001$1" | nats object put "$1" --name snapshot -f >/dev/null'
+    stack.sandbox.nats_shell(
+        f'save() {{ {save}; }}; for name; do save "studio_{game}_${{name}}_snapshot"; done', *names
+    )
+
+    backup = zipfile.ZipFile(stack.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip())
+
+    assert all(backup.read(f"worlds/{name}").endswith(f"_{name}_snapshot".encode()) for name in names)
+
+
+def test_a_rollback_edits_the_config_and_can_take_the_world_back_too(stack):
+    config = stack.project.root / "stacks/Pulumi.test.yaml"
+    stack.up()
+    player = stack.player()
+    player.join("ada")
+    assert "only ever run" in stack.worldstack("rollback", "--yes", status=2)
+    stack.configure(tag="v2")
+    config.write_text("# Keep this comment.\n" + config.read_text())
+    stack.up()
+    player.join("grace")
+
+    stack.worldstack("rollback", "--with-snapshots", "--yes")
+    player.expect("ada")
+    assert container(stack.get(stack.shard))["image"] == "test.local/game:v1"
+    assert config.read_text().startswith("# Keep this comment.\n")
+    stack.pulumi("preview", "--expect-no-changes")
+
+    player.join("edsger")
+    stack.worldstack("rollback", "--yes")
+    player.expect("ada", "edsger")
+    assert container(stack.get(stack.shard))["image"] == "test.local/game:v2"

@@ -1,0 +1,98 @@
+"""What a change would lose, from one deployed record to the next plan."""
+
+import pytest
+
+from support import ARENA
+from worldstack.config.homes import nats_servers
+from worldstack.config.losses import consented
+from worldstack.config.record import Record
+from worldstack.k8s.objects import SHARD_LABEL
+from worldstack.k8s.waves import waves
+
+WORLD = (ARENA / "world.toml").read_text()
+OWN = {"pins": {"nats": "provision", "db": "provision"}, "namespace": "play"}
+TIERS = """
+[capped]
+extends = "staging"
+snapshots.max_bytes = 5
+[on-s3]
+extends = "staging"
+snapshots = { storage = "s3", bucket = "worlds" }
+"""
+
+
+@pytest.fixture
+def change(project):
+    project.add_tiers(TIERS)
+
+    def record(previous, world=WORLD, **config):
+        project.write("world.toml", world)
+        plan = project.plan(**{"tier": "staging", "tag": "1"} | OWN | config)
+        return Record.of(
+            plan, previous, plan.helpers.nats.host if plan.helpers.nats else plan.references["nats"].address
+        )
+
+    def change(before, after):
+        problems = []
+        consented(first := record(None, **before), record(first, **(before | after)), after.get("retire", []), problems)
+        return "\n".join(problems)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "problem"),
+    [
+        ({"tier": "production"}, {"shards": {"game": {"pool_size": 1}}}, "retire: [game-2]"),
+        ({"tier": "production"}, {"tier": "staging", "shards": {"game": {"pool_size": 1}}}, "retire: [game-2]"),
+        ({"tier": "production"}, {"world": WORLD.replace('[[shards]]\nid = "lobby"', "")}, "retire: [lobby]"),
+        (
+            {"tier": "production"},
+            {"world": WORLD.partition("[[services]]")[0], "pins": {"nats": "provision"}},
+            "retire: [data-arena-db-0]",
+        ),
+        ({}, {"world": WORLD.replace('"lobby"', '"hall"')}, "hall would start empty"),
+        ({}, {"world": WORLD.replace('"example"', '"other"')}, "retire: [game, game-2, lobby]"),
+        ({}, {"world": WORLD.replace('"arena"', '"other"')}, 'project from "arena" to "other"'),
+        ({}, {"pins": {"db": "provision"}}, 'NATS from "arena-nats.play:4222" to "nats.platform:4222"'),
+        ({}, {"pins": {"nats": "provision"}}, "delete the data in data-arena-db-0"),
+        ({}, {"provisioned": {"nats": {"replicas": 3}}}, "number of NATS servers"),
+        ({}, {"tier": "on-s3"}, 'snapshots from "jetstream" to "s3 worlds"'),
+        ({}, {"tier": "capped", "retire": ["game", "game-2", "lobby"]}, "would panic at boot"),
+        ({}, {"namespace": "other"}, "Keep it with `namespace: play`"),
+        ({}, {"storage_class": "fast"}, "Volume data-arena-nats-0 would be replaced"),
+        ({}, {"provisioned": {"db": {"image": "postgres:19.1"}}}, "Postgres 19 cannot open the data that 18 wrote"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_loss_is_named_with_its_way_out(change, before, after, problem):
+    assert problem in change(before, after)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"tag": "2", "shards": {"game": {"pool_size": 1}}}),
+        ({"tier": "production"}, {"shards": {"game": {"pool_size": 1}}, "retire": ["game-2"]}),
+        ({"tier": "production"}, {"stopped": ["game-2"], "shards": {"lobby": {"pool_size": 3}}}),
+        ({}, {"provisioned": {"db": {"image": "postgres:18.9", "storage_size": "50Gi"}}}),
+        ({"pins": {"nats": "nats://a.ns,nats://b.ns"}}, {"pins": {"nats": "tls://b.ns.svc.cluster.local:4222"}}),
+    ],
+)
+def test_a_harmless_or_consented_change_passes(change, before, after):
+    assert change(before, after) == ""
+
+
+def test_one_server_is_spelt_one_way():
+    assert (
+        nats_servers("nats://me:a:b@NATS", "ns") == nats_servers("tls://nats.ns.svc:4222/", "other") == {"nats.ns:4222"}
+    )
+
+
+@pytest.mark.parametrize(("size", "counts"), [(1, [2]), (3, [2, 2]), (100, [2, 33, 33, 33])])
+def test_one_instance_of_each_pool_goes_first(size, counts):
+    def workload(name, shard):
+        return {"metadata": {"name": name, "labels": {SHARD_LABEL: shard}}}
+
+    found = waves([*(workload(f"game-{n}", "game") for n in range(size)), workload("chat", "chat")])
+    assert list(map(len, found)) == counts
