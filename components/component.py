@@ -1,19 +1,18 @@
 """The one path by which every component delivers its objects."""
 
 import asyncio
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import pulumi
 
-from worldstack.cluster import ownership
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.ownership import seeded_for_dry_run
 from worldstack.cluster.pulling import PullTrials
 from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, Watch
-from worldstack.components.inputs import Inputs
+from worldstack.components.hooks import Hooks
+from worldstack.components.inputs import Inputs, then
 from worldstack.components.providers import PROVIDER_VERSION, cluster_of, refuse_force
 from worldstack.components.reporting import off_the_loop, plain_errors
 from worldstack.errors import WorldstackError
@@ -25,7 +24,6 @@ from worldstack.names import digest, lawful_name
 T = TypeVar("T")
 
 _BEFORE_WORKLOADS = ("Secret", "ConfigMap", "PersistentVolumeClaim", "NetworkPolicy", "ServiceAccount")
-_hook_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -49,22 +47,14 @@ class Component(pulumi.ComponentResource):
         super().__init__(f"worldstack:index:{kind}", name, None, opts)
         self._delivery, self._inputs = delivery or Delivery(), Inputs()
         self._trials = PullTrials()
-        self._delivered: dict[tuple[str, str], tuple[Manifest, bool]] = {}
-        # A renamed component is a create and then a delete. With its own owner the create is refused, and nothing is lost.
-        stack = owner_of(pulumi.get_project(), pulumi.get_stack())
-        urn = pulumi.Output.from_input(
-            self.urn.future()
-        )  # Without its dependency on us, which our children cannot have.
-        own = urn.apply(lambda known: lawful_name(f"{stack}.{digest(str(known))}"))
-        self._owner = self._delivery.owner or self._inputs.add("owner", own)
-        hook = f"worldstack-{next(_hook_numbers)}"
-        before = pulumi.ResourceHook(f"{hook}-check", self._before, pulumi.ResourceHookOptions(on_dry_run=True))
-        after = pulumi.ResourceHook(f"{hook}-restore", self._after)
-        self._hooks = pulumi.ResourceHookBinding(before_create=[before], before_update=[before], after_update=[after])
+        self._cluster = cluster_of(self.get_provider("kubernetes:core/v1:Service"))
+        self._hooks = Hooks(self._cluster, self._inputs, self._before_update)
 
-    @cached_property
-    def _cluster(self) -> pulumi.Output[Cluster]:
-        return cluster_of(self.get_provider("kubernetes:core/v1:Service"))
+    def _default_owner(self) -> str:
+        """A renamed component is a create and then a delete. With another owner, the create is refused."""
+        stack = owner_of(pulumi.get_project(), pulumi.get_stack())
+        # Through the future, to shed the URN's dependency on us, which our children cannot have.
+        return self._inputs.add("owner", then(self.urn.future(), lambda urn: lawful_name(f"{stack}.{digest(urn)}")))
 
     def _secret(self, name: str, namespace: str, values: Mapping[str, pulumi.Input[str]]) -> Manifest:
         for key, value in values.items():
@@ -75,7 +65,7 @@ class Component(pulumi.ComponentResource):
         """Register the objects, and set `ready`. Each wave of workloads waits until the one before it runs."""
         with plain_errors():
             refuse_force()
-            declared = declare(objects, self._owner, self._delivery.rules)
+            declared = declare(objects, self._delivery.owner or self._default_owner(), self._delivery.rules)
             first = [self._register(each, []) for each in declared if each["kind"] in _BEFORE_WORKLOADS]
             rest = [
                 self._register(each, [])
@@ -85,16 +75,14 @@ class Component(pulumi.ComponentResource):
             passed = pulumi.Output.from_input(first)
             for wave in waves(each for each in declared if each["kind"] in WORKLOAD_KINDS):
                 passed = self._once_running(wave, [self._register(each, passed) for each in wave], first)
-        self.ready = self._once_running([], [*first, *rest], passed).apply(lambda _: self)
+        self.ready = then(self._once_running([], [*first, *rest], passed), lambda _: self)
 
-    def _once_running(
-        self, workloads: Sequence[Manifest], resources: Sequence[Any], value: pulumi.Input[T]
-    ) -> pulumi.Output[T]:
+    def _once_running(self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any) -> pulumi.Output[Any]:
         """`value`, once the resources are delivered and the workloads among them run."""
         if pulumi.runtime.is_dry_run():
             return pulumi.Output.from_input(value)
         identities = self._inputs.filled(list(map(_identity, workloads)))
-        waited = pulumi.Output.all(identities, *(resource.metadata for resource in resources)).apply(self._wait)
+        waited = then([identities, *(resource.metadata for resource in resources)], self._wait)
         return pulumi.Output.unsecret(waited).apply(lambda _: pulumi.Output.from_input(value))
 
     def _once_ready(self, value: pulumi.Input[T]) -> pulumi.Output[T]:
@@ -105,17 +93,14 @@ class Component(pulumi.ComponentResource):
         if client_side and not self._delivery.client_side_provider:
             raise WorldstackError(f"{key_of(manifest)} is listed in client_side, which needs a client_side_provider.")
         group, _, version = manifest["apiVersion"].rpartition("/")
-        token, name = (
-            f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}",
-            f"{self._name}/{manifest['metadata']['name']}",
-        )
-        self._delivered[token, name] = (manifest, client_side)
+        token = f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}"
+        name = f"{self._name}/{manifest['metadata']['name']}"
         options = pulumi.ResourceOptions(
             parent=self,
             provider=self._delivery.client_side_provider if client_side else None,
             version=PROVIDER_VERSION,
             depends_on=after,
-            hooks=self._hooks,
+            hooks=self._hooks.bind(token, name, manifest, client_side),
             # After a `kubectl apply`, an annotation holds a copy of the data.
             additional_secret_outputs=["data", "metadata"] if manifest["kind"] == "Secret" else None,
         )
@@ -125,37 +110,16 @@ class Component(pulumi.ComponentResource):
     def _properties(self, manifest: Manifest) -> dict[str, Any]:
         properties = self._inputs.filled_object(without_seeds(manifest))
         if "spec" in properties and seeded_paths(manifest) and pulumi.runtime.is_dry_run():
-            live = pulumi.Output.all(self._cluster, self._inputs.filled(_identity(manifest))).apply(
-                lambda found: off_the_loop(found[0].get, found[1])
-            )
-            properties["spec"] = live.apply(
-                lambda it: self._inputs.filled_object(ownership.seeded_for_dry_run(manifest, it))["spec"]
+            place = [self._cluster, self._inputs.filled(_identity(manifest))]
+            live = then(place, lambda known: off_the_loop(known[0].get, known[1]))
+            properties["spec"] = then(
+                live, lambda it: self._inputs.filled_object(seeded_for_dry_run(manifest, it))["spec"]
             )
         return properties
-
-    async def _known(self, manifest: Manifest) -> tuple[Cluster, Manifest] | None:
-        """The cluster and the object as they turned out, unless this is a preview in which either is unknown."""
-        known = await pulumi.Output.all(self._cluster, self._inputs.filled_object(manifest)).future()
-        return (known[0], known[1]) if known else None
-
-    async def _before(self, args: pulumi.ResourceHookArgs) -> None:
-        manifest, client_side = self._delivered[args.type, args.name]
-        if not (known := await self._known(manifest)):
-            return
-        if pulumi.runtime.is_dry_run():
-            await off_the_loop(ownership.preview_apply, *known, is_new=not args.old_inputs, client_side=client_side)
-            return
-        if args.old_inputs:
-            await off_the_loop(self._before_update, *known)
-        await off_the_loop(ownership.before_apply, *known, is_new=not args.old_inputs, client_side=client_side)
 
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
-
-    async def _after(self, args: pulumi.ResourceHookArgs) -> None:
-        if known := await self._known(self._delivered[args.type, args.name][0]):
-            await off_the_loop(ownership.after_apply, *known)
 
     async def _wait(self, delivered: Sequence[Any]) -> None:
         workloads, *metadata = delivered

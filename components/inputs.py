@@ -1,4 +1,4 @@
-"""Passing Pulumi Inputs through the pure builders: a placeholder goes in, and the Input is put back where it comes out."""
+"""Passing Pulumi Inputs through the pure builders: a placeholder goes in, and the Input replaces it after."""
 
 import hashlib
 import inspect
@@ -18,6 +18,11 @@ _PLACEHOLDER = re.compile(r"(<pending:[^<>]*>)")
 
 def is_pending(value: object) -> bool:
     return isinstance(value, pulumi.Output) or inspect.isawaitable(value)
+
+
+def then(value: Any, step: Callable[[Any], Any]) -> pulumi.Output[Any]:
+    """`apply` for any Input, and for a step that may be a coroutine, which Pulumi's types cannot follow."""
+    return pulumi.Output.from_input(value).apply(step)
 
 
 class Inputs:

@@ -1,4 +1,4 @@
-"""The Pulumi program: check that a stack's plan can be delivered, then compose the components from it."""
+"""The Pulumi program: check that a stack's plan can be delivered, deliver it, and record that."""
 
 import asyncio
 from collections.abc import Mapping
@@ -7,28 +7,22 @@ from typing import Any
 
 import pulumi
 
-from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight, wait_for_secrets
+from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.writers import read_value, second_writers
-from worldstack.components.component import Component, Delivery, Objects
-from worldstack.components.game import Game
-from worldstack.components.helpers import Nats, OtelCollector, Postgres
-from worldstack.components.inputs import Inputs, revision_of
+from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
-from worldstack.components.providers import connect, refuse_force, stack_provider
+from worldstack.components.providers import connect, refuse_force
 from worldstack.components.references import resolve_pending
 from worldstack.components.reporting import off_the_loop, plain_errors
 from worldstack.config.images import to_build
 from worldstack.config.losses import consented
-from worldstack.config.plan import Plan, plan, references_secret_name, revision_placeholder
+from worldstack.config.plan import Plan, plan
 from worldstack.config.project import Project
 from worldstack.config.record import Record, seeded_images
 from worldstack.config.references import Kind
 from worldstack.config.sources import sources_of, stack_documents
 from worldstack.errors import WorldstackError, refuse, show_warnings, warn
-from worldstack.validation import given
-
-_SECRET_SECONDS = 30
 
 
 async def program() -> dict[str, Any]:
@@ -49,7 +43,13 @@ async def program() -> dict[str, Any]:
         refuse_force()
         record = await off_the_loop(_checked_record, cluster, stack, addresses, previous.record)
         pulumi.export("cluster", previous.cluster | here)
-        return _compose(stack, cluster, addresses, record)
+        composed = compose(stack, cluster, addresses)
+    return {
+        "urls": composed.urls,
+        "addresses": pulumi.Output.secret(composed.addresses),
+        # Once all is ready, so that a failed run leaves the last. Secret, to keep the config out of CI logs.
+        "record": pulumi.Output.secret(composed.ready.apply(lambda _: record.to_output())),
+    }
 
 
 def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str], previous: Record | None) -> Record:
@@ -68,8 +68,9 @@ def _plan(secret_keys: list[str]) -> Plan:
     project, name = Project.find(Path.cwd()), pulumi.get_stack()
     if pulumi.runtime.config.is_config_secret("worldstack:stack"):
         raise WorldstackError(
-            f"{project.shown(project.stack_file(name))}: worldstack:stack holds a Pulumi secret, which would be deployed "
-            "as plain text. Keep an address in worldstack:secrets, and a variable in a Kubernetes Secret."
+            f"{project.shown(project.stack_file(name))}: worldstack:stack holds a Pulumi secret, which "
+            "would be deployed as plain text. "
+            "Keep an address in worldstack:secrets, and a variable in a Kubernetes Secret."
         )
     document = pulumi.Config("worldstack").get_object("stack")
     # The file, where it says the same, also knows how a number was typed: Pulumi has made 1.1 of 1.10.
@@ -97,70 +98,4 @@ def _warn_of_seeded_images(stack: Plan, previous: Record | None) -> None:
     changed = {name: image for name, image in seeded_images(stack).items() if seeded.get(name, image) != image}
     for image in sorted(set(changed.values())):
         names = ", ".join(name for name in changed if changed[name] == image)
-        warn(
-            f"{image} has no effect on {names}: a seeded image is another writer's. Change it there, or remove the seed."
-        )
-
-
-def _compose(stack: Plan, cluster: Cluster, addresses: Mapping[Kind, str], record: Record) -> dict[str, Any]:
-    context, rules = stack.sources.tier.context, stack.sources.settings
-    provider = stack_provider(context)
-    client_side = stack_provider(context, server_side=False) if rules.client_side else None
-    delivery = Delivery(rules, stack.owner, client_side)
-
-    def after(*parts: Any) -> pulumi.ResourceOptions:
-        return pulumi.ResourceOptions(providers=[provider], depends_on=list(parts))
-
-    namespace = Objects("namespace", stack.namespace_objects, delivery, after())
-    secrets = {(references_secret_name(stack.world), stack.namespace): dict(addresses)} if addresses else {}
-    no_wait = Delivery(rules, stack.owner, client_side, timeout=None)
-    extras = Objects("extras", stack.extra_objects, no_wait, after(namespace), secrets)  # type: ignore[arg-type]
-    prepared = extras.ready.apply(lambda _: _secrets_exist(cluster, stack, extras))
-
-    def helper(component: Any, options: Any) -> Any:
-        arguments = {key: value for key, value in given(options).items() if key != "name"}
-        return options and component(options.name, **arguments, delivery=delivery, opts=after(namespace, prepared))
-
-    nats, db, otel = (
-        helper(Nats, stack.helpers.nats),
-        helper(Postgres, stack.helpers.db),
-        helper(OtelCollector, stack.helpers.otel),
-    )
-    revisions = Inputs({revision_placeholder(kind): revision_of(address) for kind, address in addresses.items()})
-    options = revisions.filled(given(stack.game) | {"config_db_password": None})
-    before_game = after(namespace, prepared, *(each.ready for each in (nats, db) if each))
-    game = Game("game", stack.world, **options, delivery=delivery, opts=before_game)
-
-    lent: dict[str, Any] = {kind: reference.address for kind, reference in stack.references.items()} | dict(addresses)  # type: ignore[arg-type]
-    own = {
-        "nats": nats and nats.url,
-        "db": db.dsn if db else lent.get("db") or game.config_db_dsn,
-        "otel": otel and otel.endpoint,
-    }
-    lent |= {kind: address for kind, address in own.items() if address is not None}
-    _guard_destroy(stack, [namespace, extras, game, *filter(None, (nats, db, otel))])
-    all_ready = pulumi.Output.all(game.ready, *([otel.ready] if otel else []))
-    return {
-        "urls": game.urls,
-        "addresses": pulumi.Output.secret(lent),
-        # A secret, so that neither its length nor the config in it reaches a pull request's log.
-        "record": pulumi.Output.secret(all_ready.apply(lambda _: record.to_output())),
-    }
-
-
-async def _secrets_exist(cluster: Cluster, stack: Plan, extras: Component) -> Component:
-    """Holds the workloads back until the Secrets that a controller makes for them are there."""
-    is_preview = pulumi.runtime.is_dry_run()
-    missing = await off_the_loop(wait_for_secrets, cluster, stack, 0 if is_preview else _SECRET_SECONDS)
-    for problem in missing if is_preview else ():
-        warn(f"{problem} The update will wait {_SECRET_SECONDS} s for it.")
-    with plain_errors():
-        refuse(f"Stack {stack.sources.name}", [] if is_preview else missing)
-    return extras
-
-
-def _guard_destroy(stack: Plan, parts: list[Component]) -> None:
-    """`pulumi destroy` never runs the program. It does stop at a protected resource, and prints that one's name."""
-    name = "destroying this stack ends all of its worlds and deletes its volumes; to consent, pass --ignore-protect"
-    options = pulumi.ResourceOptions(protect=stack.sources.tier.protected, depends_on=parts)
-    pulumi.Stash(name, input="guard", opts=options)
+        warn(f"{image} has no effect on {names}: a seeded image is another writer's. Change it there, or unseed it.")

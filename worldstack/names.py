@@ -17,7 +17,7 @@ def digest(text: str) -> str:
 
 
 def lawful_name(text: str, limit: int = MAX_LABEL) -> str:
-    """`text` if any kind of object may bear it as a name; otherwise the nearest name that may, kept distinct by a hash."""
+    """`text` if it can name any kind of object; otherwise the nearest name that can, kept distinct by a hash."""
     if LABEL.fullmatch(text) and text[0].isalpha() and len(text) <= limit:
         return text
     label = sanitise(text)

@@ -161,7 +161,7 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _drop(document: Any, locations: Iterable[Location]) -> bool:
-    """Remove what each location names, or else the nearest value that holds it. False if there was nothing to remove."""
+    """Remove what each location names, or else the nearest value that holds it. False if there was nothing."""
     doomed: dict[tuple[int, str | int], Any] = {}
     for location in locations:
         value, found = document, None

@@ -312,6 +312,6 @@ def _clashes(world: World) -> Iterator[str]:
         if service.id in makers:
             yield f'services.{service.id}.id: "{service.id}" is also a shard instance, and they would share an address.'
         if service.served_ports and (len(host) > MAX_LABEL or host[0].isdigit()):
-            yield f'services.{service.id}.id: its host "{host}" must start with a letter and fit {MAX_LABEL} characters.'
+            yield f'services.{service.id}.id: host "{host}" must start with a letter and fit {MAX_LABEL} characters.'
     if len(databases := [service.id for service in world.services if service.config_db]) > 1:
         yield f"services: {' and '.join(databases)} set config_db, and only one can be the database."

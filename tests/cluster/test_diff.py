@@ -19,7 +19,8 @@ def add_admission_rule(sandbox, namespace):
         "resources": ["deployments"],
     }
     patch = """[JSONPatch{op: "add", path: "/metadata/labels/cost-centre", value: "games"},
-                JSONPatch{op: "add", path: "/spec/template/spec/tolerations", value: [{"key": "ours"}, {"key": "spot"}]}]"""
+                JSONPatch{op: "add", path: "/spec/template/spec/tolerations",
+                          value: [{"key": "ours"}, {"key": "spot"}]}]"""
     policy = {
         "matchConstraints": {
             "resourceRules": [rule],

@@ -113,7 +113,8 @@ def test_worlds_move_from_the_official_chart_and_back_and_never_have_two_writers
 
 
 def test_rotating_the_databases_password_restarts_only_its_users(new_stack, game):
-    services = '[[services]]\nid = "scores"\npath = "."\ndb = true\n[[services]]\nid = "idle"\nimage = "sandbox.local/busybox:1"\n'
+    services = '[[services]]\nid = "scores"\npath = "."\ndb = true\n'
+    services += '[[services]]\nid = "idle"\nimage = "sandbox.local/busybox:1"\n'
     stack = new_stack(pins={"db": "provision"})
     stack.project.write("world.toml", ONE_SHARD.format(project=game) + services)
     stack.up()

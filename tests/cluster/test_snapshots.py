@@ -176,10 +176,12 @@ def test_a_hundred_worlds_are_backed_up(new_stack, game, tmp_path):
     names = ["game", *(f"game-{number}" for number in range(2, 101))]
     stack = new_stack(tier="routing.host = '{project}.test'", shards={"game": {"pool_size": 100}}, stopped=names)
     stack.sandbox.apply(*stack.project.plan().objects)
-    save = 'nats object add "$1" >/dev/null && printf "\\010\\007\\022\\002\\010\\001$1" | nats object put "$1" --name snapshot -f >/dev/null'
-    stack.sandbox.nats_shell(
-        f'save() {{ {save}; }}; for name; do save "studio_{game}_${{name}}_snapshot"; done', *names
-    )
+    save = r"""
+        for bucket; do
+            nats object add "$bucket"
+            printf "\010\007\022\002\010\001$bucket" | nats object put "$bucket" --name snapshot --force
+        done"""
+    stack.sandbox.nats_shell(save, *(f"studio_{game}_{name}_snapshot" for name in names))
 
     backup = zipfile.ZipFile(stack.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip())
 

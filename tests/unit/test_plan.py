@@ -208,7 +208,8 @@ def test_yaml_that_would_be_misread_is_refused(project, lines, problem):
 
 
 def test_yaml_is_read_as_pulumi_reads_it(project):
-    text = "config:\n  worldstack:stack:\n    tier: staging\n    tag: on\n    shards: {game: {env: {AT: 12:30, DAY: 2026-01-01}}}\n"
+    text = "config:\n  worldstack:stack:\n    tier: staging\n    tag: on\n"
+    text += "    shards: {game: {env: {AT: 12:30, DAY: 2026-01-01}}}\n"
     (project.root / "stacks/Pulumi.test.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     shard = by_key(project.plan().objects)[GAME]
     assert (container(shard)["image"][-3:], env(shard)["AT"], env(shard)["DAY"]) == (":on", "12:30", "2026-01-01")
@@ -220,7 +221,7 @@ def test_yaml_is_read_as_pulumi_reads_it(project):
         (STAGING | {"pins": {"db": "provision"}}, "postgres://db.ns.svc/x", True, None),
         (STAGING | {"pins": {"db": "postgres://db.example/x"}}, "postgres://db.example/x", False, None),
         (STAGING | {"pins": {"db": "provision"}}, "postgres://db.ns.svc/x", False, "another cluster"),
-        (STAGING, None, True, "which other namespaces cannot use"),
+        (STAGING, None, True, "which others cannot use"),
         (STAGING | {"pins": {"db": "postgres://db/x"}}, "postgres://db/x", True, "short name"),
         (PRODUCTION | {"pins": {"db": "provision"}}, "postgres://db.ns.svc/x", True, "it is protected"),
         (

@@ -77,7 +77,7 @@ def roll_back(stack: auto.Stack, rollback: Rollback, report: Callable[[str], obj
 
 
 def _edits(current: Plan, release: Release, wanted: Mapping[str, str]) -> dict[FieldPath, str | None]:
-    """The old config's tag and images. Where those no longer give the old image, as after a tier's change, a pin of it."""
+    """The old config's tag and images. Where those no longer give the old image, a pin of it."""
     config = current.sources.config.model_dump(mode="json", exclude_unset=True)
     now, then = _image_settings(config), _image_settings(release.config)
     known = {

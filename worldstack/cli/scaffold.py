@@ -36,7 +36,7 @@ def write_project(folder: Path, world_file: Path, context: str | None) -> list[s
     for path in map(Path, ("Pulumi.yaml", "__main__.py", "requirements.txt")):
         if (folder / path).exists() and b"worldstack" not in (folder / path).read_bytes():
             raise WorldstackError(
-                f"{path} exists and is not worldstack's, so nothing was written. Give the project a folder of its own:\n"
+                f"{path} exists and is not worldstack's, so nothing was written. Give the project its own folder:\n"
                 f"  mkdir deploy && cd deploy && worldstack init --world {Path('..', world_file)}"
             )
     lines = []

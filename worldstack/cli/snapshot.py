@@ -58,7 +58,7 @@ def backup(
     to: Annotated[str, typer.Option(help="A folder, or s3://bucket/prefix.")],
     instance: Instance = None,
 ) -> None:
-    """Write the worlds to one archive, and print where it is. With no INSTANCE, the provisioned database goes in too."""
+    """Write the worlds to one archive, and print where it is. Without INSTANCE, add the provisioned database."""
     game = deployed(stack)
     from worldstack.snapshots.backups import back_up
     from worldstack.snapshots.toolbox import open_toolbox

@@ -104,7 +104,7 @@ def _unknown_kinds(cluster: Cluster, objects: Iterable[Manifest]) -> list[str]:
 
 
 def _refusals(cluster: Cluster, plan: Plan) -> list[str]:
-    """Dry-run what the provider would not: it skips objects that match its state, ignores a 403, and drops misspelt fields."""
+    """Dry-run what the provider would not: it skips what matches its state, ignores a 403, and drops typos."""
     rules, forbidden = plan.sources.settings, list[str]()
     live = cluster.get_all(plan.objects, on_forbidden=forbidden.append)
     samples = {key_of(each) for each in {each["kind"]: each for each in plan.objects}.values()}
@@ -121,7 +121,7 @@ def _refusals(cluster: Cluster, plan: Plan) -> list[str]:
         except ApiError as error:
             if error.status == 403:
                 forbidden.append(str(error))
-            # A 404 is the namespace that this run will make. An invalid update may be one that Pulumi does by replacing.
+            # A 404 is the namespace that this run will make. Pulumi may do an invalid update by replacing.
             elif error.status != 404 and not (error.status == 422 and found):
                 return f"{key}: {error}"
         except WorldstackError as error:
@@ -137,19 +137,22 @@ def _refusals(cluster: Cluster, plan: Plan) -> list[str]:
 def _claimed_urls(cluster: Cluster, plan: Plan) -> Iterator[str]:
     """A router serves the first of two equal routes and says nothing, so every player would reach one stack."""
     ours = {claim for manifest in plan.objects for claim in _claims(manifest)}
-    for api_version, kind in _ROUTE_KINDS if ours else ():
+    for route in _all_routes(cluster) if ours else ():
+        metadata = route["metadata"]
+        if metadata.get("labels", {}).get(OWNER_LABEL) != plan.owner and (shared := ours.intersection(_claims(route))):
+            yield (
+                f"{''.join(min(shared))} is already served by {route['kind']} "
+                f"{metadata['namespace']}/{metadata['name']}. "
+                "Give this stack another host, or put {stack} in the tier's."
+            )
+            return
+
+
+def _all_routes(cluster: Cluster) -> Iterator[Manifest]:
+    for api_version, kind in _ROUTE_KINDS:
         try:
             with suppress(UnknownKindError):
-                for route in cluster.find(api_version, kind, None):
-                    metadata = route["metadata"]
-                    owner = metadata.get("labels", {}).get(OWNER_LABEL)
-                    if owner != plan.owner and (shared := ours.intersection(_claims(route))):
-                        host, path = min(shared)
-                        yield (
-                            f"{host or 'On any host, '}{path} is already served by {kind} {metadata['namespace']}/{metadata['name']}"
-                            f"{f' of {owner}' if owner else ''}. Give this stack another host, or put {{stack}} in the tier's."
-                        )
-                        return
+                yield from cluster.find(api_version, kind, None)
         except ApiError as error:
             warn(f"Could not check that no other stack has these URLs: {error}")
 

@@ -54,7 +54,7 @@ class Cluster:
         except (config.ConfigException, yaml.YAMLError, OSError):
             # The library's message may quote the file, credentials included.
             raise WorldstackError(
-                f"The kubeconfig has no usable {self.name}. See `kubectl config get-contexts`; the tier names the one to use."
+                f"The kubeconfig has no usable {self.name}. Compare the tier's with `kubectl config get-contexts`."
             ) from None
         self._api = client.ApiClient(settings)
         self._kinds: dict[str, dict[str, Manifest]] = {}

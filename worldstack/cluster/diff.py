@@ -38,10 +38,10 @@ class Difference:
 
     @property
     def text(self) -> str:
-        sides = [
+        old, new = [
             [] if side is None else to_yaml([side], sort_keys=True).splitlines(keepends=True) for side in self._masked()
         ]
-        return redact("".join(difflib.unified_diff(*sides, f"live/{self.key}", f"declared/{self.key}")))
+        return redact("".join(difflib.unified_diff(old, new, f"live/{self.key}", f"declared/{self.key}")))
 
     def _masked(self) -> tuple[Any, Any]:
         if not self.key.startswith("Secret/"):
@@ -156,7 +156,7 @@ def _drift(manifest: Manifest, live: Manifest | None, ignored: Iterable[str]) ->
 
 
 def _cut_down(value: Any, wanted: Any, live: Manifest, path: FieldPath) -> Any:
-    """A live value without what the server or others added to its tables, and spelt as declared where it means the same.
+    """A live value without what others added to its tables, and spelt as declared where it means the same.
 
     What was added to a list, such as a variable or a container, stays: that is drift.
     """

@@ -57,7 +57,7 @@ def rewrite(cluster: Cluster, live: Manifest, change: Callable[[Entries], Entrie
 
 
 def without_seed(found: Entries) -> Entries:
-    """The last act of seeding. A seed whose run died before our apply becomes our entry, so that no later apply meets it."""
+    """The last act of seeding. A seed whose run died before our apply becomes our entry, so none meets it."""
     if any(entry["manager"] == MANAGER for entry in found):
         return [entry for entry in found if entry["manager"] != SEED_MANAGER]
     return [
@@ -76,7 +76,7 @@ def handed_over(found: Entries, paths: Iterable[str]) -> Entries:
 
 
 def shielded(found: Entries) -> Entries:
-    """With kubectl's entries under other names. On each update, the provider takes every `kubectl*` entry for its own."""
+    """With kubectl's entries under other names. An update by the provider takes each `kubectl*` entry for its own."""
     return _renamed(found, lambda manager: _SHIELD + manager if manager.startswith("kubectl") else manager)
 
 

@@ -95,7 +95,7 @@ def seeded_for_dry_run(manifest: Manifest, live: Manifest | None) -> Manifest:
 
 
 def rehearsal(manifest: Manifest, live: Manifest | None) -> Manifest:
-    """What to send in a dry run of our own, in which a value that only Pulumi knows is taken to be the one it last sent."""
+    """What to send in our own dry run, which takes a value that only Pulumi knows to be the one it last sent."""
     payload = seeded_for_dry_run(manifest, live)
     for path, value in leaves(payload):
         if has_placeholder(value):

@@ -21,7 +21,7 @@ def scratch_pod(
     cluster: Cluster, namespace: str, purpose: str, template: Manifest, lifetime: int
 ) -> Iterator[Manifest]:
     """A pod whose first container has started, or has tried to. If we are killed, it stops itself after `lifetime`."""
-    # It keeps the user's labels, which their policies may require, but none by which a Service or workload would claim it.
+    # The user's labels stay, as their policies may require them. Those by which a Service would claim it go.
     labels = {
         key: value for key, value in template["metadata"]["labels"].items() if not key.startswith(_SELECTING_LABELS)
     }

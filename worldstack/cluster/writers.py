@@ -58,8 +58,9 @@ def second_writers(cluster: Cluster, plan: Plan, nats_url: str | None) -> Iterat
             warn(f"{rival} runs this game, perhaps on the same NATS. Unless the two use different accounts, stop it.")
     for rival, instances in rivals.items():
         yield (
-            f"{', '.join(sorted(instances)[:10])}: already run by {rival}, with the same storage, and two writers overwrite "
-            "each other. Stop that one first, or give this stack a NATS of its own with pins: {nats: provision}."
+            f"{', '.join(sorted(instances)[:10])}: already run by {rival}, with the same storage. "
+            "Two writers overwrite each other. Stop that one first, or give this stack its own NATS: "
+            "pins: {nats: provision}."
         )
 
 

@@ -33,7 +33,7 @@ def explain(plan: Plan) -> list[Setting]:
 
 def _stack_wide(plan: Plan) -> Iterator[Setting]:
     sources = plan.sources
-    values = (
+    values: dict[str, Any] = (
         sources.config.model_dump(mode="json", include={"tier", "world"})
         | sources.tier.model_dump(mode="json", include=set(TIER_KEYS))
         | sources.config.model_dump(mode="json", include=set(StackConfig.model_fields) - {"host"})
@@ -43,7 +43,10 @@ def _stack_wide(plan: Plan) -> Iterator[Setting]:
     if plan.game.routing:
         values["routing"]["host"] = plan.game.routing.host
     for path, value in _flatten({key: value for key, value in values.items() if key not in _SHOWN_APART}):
-        shorthand = {("routing", "host"): [("host",), path], ("snapshots", "storage"): [path, ("snapshots",)]}
+        shorthand: dict[FieldPath, list[FieldPath]] = {
+            ("routing", "host"): [("host",), path],
+            ("snapshots", "storage"): [path, ("snapshots",)],
+        }
         yield _setting(path, value, _source(plan, shorthand.get(path, [path])))
 
 
@@ -118,10 +121,10 @@ def _general(path: FieldPath) -> list[FieldPath]:
 
 
 def _source(plan: Plan, paths: Iterable[FieldPath], whole: bool = False) -> str:
-    """The last document to give the first of these paths that any gives. Unless `whole`, a table there is not a value."""
+    """The last document to give the first of these paths that any gives. Unless `whole`, a table is no value."""
     for path in paths:
-        for source, document in reversed(list(plan.sources.documents.items())):
-            value = value_at(document, path)
+        for source in list(plan.sources.documents)[::-1]:
+            value = value_at(plan.sources.documents[source], path)
             if value is not None and (whole or not isinstance(value, dict) or "secret" in value):
                 return source
     return DEFAULT

@@ -18,8 +18,8 @@ def losses(before: Record, after: Record) -> list[Loss]:
         # The new pods would also start before the old ones stop.
         return [
             Loss(
-                f'namespace: moving from "{before.namespace}" to "{after.namespace}" would replace every volume. Keep it with '
-                f"`namespace: {before.namespace}`, or take a `worldstack snapshot backup`, destroy the stack, and restore.",
+                f'namespace: moving from "{before.namespace}" to "{after.namespace}" would replace every volume. '
+                f"Keep it with `namespace: {before.namespace}`, or back the stack up, destroy it, and restore.",
                 [],
             )
         ]
@@ -55,7 +55,8 @@ def _lost_worlds(before: Record, after: Record) -> Iterator[Loss]:
     added, names = new_shards - old_shards, [instance.id for instance in gone if instance.shard.id not in new_shards]
     if added and names and before.home.storage != "none":
         yield Loss(
-            f"This would stop {_worlds(names)}, and {', '.join(sorted(added))} would start empty: a world does not follow a new ID.",
+            f"This would stop {_worlds(names)}, and {', '.join(sorted(added))} would start empty: "
+            "a world does not follow a new ID.",
             names,
         )
 
@@ -92,7 +93,7 @@ def _lost_volumes(before: Record, after: Record) -> Iterator[Loss]:
     for name, storage_class in was.volumes.items():
         if name in now.volumes and now.volumes[name] != storage_class:
             yield Loss(
-                f'Volume {name} would be replaced by an empty one, since its storage class was "{storage_class}". {moving}',
+                f'Volume {name} would be replaced by an empty one, as its class was "{storage_class}". {moving}',
                 [],
             )
     for name, major in was.postgres.items():

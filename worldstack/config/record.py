@@ -115,7 +115,7 @@ def _loan(plan: Plan, kind: Kind) -> Loan:
         return Loan(refusal="it has none")
     if reference.secret:
         return Loan(
-            refusal=f"its address is in Secret {plan.namespace}/{reference.secret.name}, which other namespaces cannot use"
+            refusal=f"its address is in Secret {plan.namespace}/{reference.secret.name}, which others cannot use"
         )
     if reference.stack:
         return Loan(refusal=f"it borrows its own from stack {reference.stack}; pin that one")

@@ -133,7 +133,10 @@ def _misfits(config: StackConfig, tier: Tier, world: World, secret_keys: list[st
         yield f'host: "{config.host}" needs {{instance}} in it, since this tier\'s router cannot strip a path.'
     for shard, options in config.shards.items():
         if options.pool_size and options.pool_size > tier.max_pool_size:
-            yield f"shards.{shard}.pool_size: {options.pool_size} is over the cap of tier {config.tier}, {tier.max_pool_size}."
+            yield (
+                f"shards.{shard}.pool_size: {options.pool_size} is over the cap of tier {config.tier}, "
+                f"which is {tier.max_pool_size}."
+            )
     for kind, reference in tier.references.pinned(config.pins):
         key = getattr(reference, "pulumi_secret", None)
         if key and key not in secret_keys and (kind != "db" or world.needs_database or config.pins.db):

@@ -37,7 +37,7 @@ class Tier(Settings):
     context: Annotated[str, Field(min_length=1)]
     """The kubeconfig context."""
     image: Annotated[str, AfterValidator(check_image_pattern)] | None = None
-    """Each shard's and built service's image, from `{organization}`, `{project}`, `{shard}`, `{tag}`, `{stack}`, `{region}`."""
+    """Each image, made of `{organization}`, `{project}`, `{shard}`, `{tag}`, `{stack}`, `{region}`."""
     load: Annotated[list[str], AfterValidator(_names_the_archive)] | None = None
     """A command that loads `{archive}` into the cluster. With it, `worldstack start` builds the images."""
     protected: bool = False

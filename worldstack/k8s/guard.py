@@ -38,7 +38,7 @@ def guard_variables(world: World, options: ManifestOptions) -> Variables:
 
 
 def add_guard(volumes: Volumes, world: World, options: ManifestOptions, resources: Manifest) -> Manifest:
-    """Add the guard's volumes to a shard's, and return the init container that fills one with a shell and the NATS CLI."""
+    """Add the guard's volumes to a shard's, and return the init container that copies its tools into one."""
     _add_scripts(volumes, world).add("guard-tools", _TOOLS, emptyDir={})
     copy = f"cp /usr/local/bin/nats /bin/busybox {_TOOLS}/ && cp /lib/ld-musl-*.so.1 {_TOOLS}/busybox-loader"
     return container(

@@ -118,7 +118,7 @@ class Snapshots(Model):
     rate: Annotated[int, Field(ge=1, lt=2**32)] = 100
     """Ticks between saves. A rate set in the game's code wins."""
     max_bytes: Annotated[int, Field(ge=1)] | None = None
-    """A cap on each JetStream bucket, which some providers require. Leave room for two snapshots; it can never change."""
+    """A cap on each bucket, which some NATS providers require. Leave room for two snapshots: it can never change."""
     bucket: str | None = None
     """For S3: a bucket that exists."""
     endpoint: str | None = None
@@ -208,7 +208,7 @@ class Routing(Model):
 
 
 class ManifestOptions(Model):
-    """An address is text or a SecretRef. Text ends up in the pod spec, so give anything with a password by reference."""
+    """An address is text or a SecretRef. Text ends up in the pod spec, so give a password by reference."""
 
     namespace: Label
     images: dict[str, Image]

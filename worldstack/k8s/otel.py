@@ -26,7 +26,7 @@ class OtelCollectorSettings(HelperSettings):
         Annotated[str, matching(r"https?://[\w.-]+:\d+", 'a URL with a port, such as "https://otlp.example.com:4317"')]
         | None
     ) = None
-    """An OTLP gRPC endpoint: `https://host:port`, or `http://` for no TLS. Without it, spans go to the collector's log."""
+    """An OTLP gRPC endpoint: `https://host:port`, or `http://` for no TLS. Without it, spans go to the log."""
     export_headers: dict[Annotated[str, matching(r"[\w-]+", "the name of a header")], Value] = Field(
         default_factory=dict
     )

@@ -23,7 +23,8 @@ _RESOURCES = {"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory
 
 
 def postgres_dsn(host: str, database: str, password: str) -> str:
-    return f"postgres://{USER}:{quote(password, safe='')}@{host}:{POSTGRES_PORT}/{quote(database, safe='')}?sslmode=disable"
+    login = f"{USER}:{quote(password, safe='')}"
+    return f"postgres://{login}@{host}:{POSTGRES_PORT}/{quote(database, safe='')}?sslmode=disable"
 
 
 class PostgresSettings(HelperSettings, VolumeOptions):

@@ -61,8 +61,8 @@ def clean_otlp_endpoint(endpoint: str) -> str:
     bare = endpoint.strip().removeprefix("http://").removeprefix("grpc://").rstrip("/")
     if not re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}", bare):
         raise ValueError(
-            f'"{endpoint}" is not host:port, such as "collector.monitoring:4317". World Engine v0.16 sends gRPC without '
-            "TLS; to reach a TLS endpoint, provision the collector and set its export_to."
+            f'"{endpoint}" is not host:port, such as "collector.monitoring:4317". World Engine v0.16 sends gRPC '
+            "without TLS; to reach a TLS endpoint, provision the collector and set its export_to."
         )
     return bare
 

@@ -1,6 +1,5 @@
 """Backups: a zip of a stack's worlds and its provisioned database, with an index of their checksums."""
 
-import hashlib
 import shutil
 import tempfile
 import zipfile
@@ -19,7 +18,7 @@ from worldstack.errors import WorldstackError
 from worldstack.snapshots import places
 from worldstack.snapshots.deployed import Report
 from worldstack.snapshots.restoring import replacing
-from worldstack.snapshots.toolbox import Toolbox
+from worldstack.snapshots.toolbox import Toolbox, checksum
 
 VERSION = 1
 
@@ -119,17 +118,10 @@ def restore_backup(
 
 
 def _add(archive: zipfile.ZipFile, name: str, content: IO[bytes], image: str) -> Member:
-    size = content.tell()
-    content.seek(0)
-    checksum = _checksum(content)
-    content.seek(0)
-    with archive.open(name, "w", force_zip64=True) as member:
-        shutil.copyfileobj(content, member)
-    return Member(file=name, sha256=checksum, size=size, image=image)
-
-
-def _checksum(content: IO[bytes]) -> str:
-    return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]
+    member = Member(file=name, size=content.tell(), sha256=checksum(content), image=image)
+    with archive.open(name, "w", force_zip64=True) as entry:
+        shutil.copyfileobj(content, entry)
+    return member
 
 
 def _verified_index(path: Path, place: str) -> Index:
@@ -141,7 +133,7 @@ def _verified_index(path: Path, place: str) -> Index:
             index = Index.model_validate_json(text)
             for member in filter(None, [*index.worlds.values(), index.database]):
                 with archive.open(member.file) as content:
-                    if _checksum(content) != member.sha256:
+                    if checksum(content) != member.sha256:
                         raise zipfile.BadZipFile(f"{member.file} does not match its checksum")
             return index
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValidationError) as error:

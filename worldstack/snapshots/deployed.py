@@ -44,7 +44,7 @@ class Deployed:
         return [name for name, each in self.workloads.items() if INSTANCE_LABEL in each["metadata"]["labels"]]
 
     def select(self, name: str | None, *, services: bool = False) -> list[str]:
-        """One instance, or all of them. `game-*` is the whole pool of shard `game`, since `game` is its first instance."""
+        """One instance, or all of them. `game-*` is the pool of shard `game`, and `game` its first instance."""
         choices = list(self.workloads) if services else self.instances
         if name is None:
             return self.instances
@@ -66,7 +66,7 @@ class Deployed:
         return {name: index.of(workload) for name, workload in self.workloads.items()}
 
     def restart(self, names: Sequence[str], report: Report) -> None:
-        """In waves, stopping at the first failure. Deleting pods leaves the Deployments, and whoever manages them, alone."""
+        """In waves, stopping at the first failure. Deleting pods leaves the Deployments' managers alone."""
         running = [self.workloads[name] for name in names if not self.is_stopped(name)]
         ids = {workload["metadata"]["name"]: name for name, workload in self.workloads.items()}
         for wave in waves(running):

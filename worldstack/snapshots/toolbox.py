@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import IO
+from io import BufferedIOBase
+from typing import IO, cast
 
 from worldstack.cluster.execute import execute
 from worldstack.cluster.scratch import scratch_pod
@@ -56,10 +57,7 @@ class Toolbox:
         self._run("export", instance, stdout=into)
 
     def request_import(self, instance: str, world: IO[bytes], image: str) -> None:
-        world.seek(0)
-        checksum = hashlib.file_digest(world, "sha256").hexdigest()  # type: ignore[arg-type]
-        world.seek(0)
-        self._run("import", instance, checksum, image, stdin=world)
+        self._run("import", instance, checksum(world), image, stdin=world)
 
     def request_restore(self, checkpoint: Checkpoint, when_running: str = "") -> None:
         self._run("restore", checkpoint.instance, checkpoint.name, when_running)
@@ -69,6 +67,14 @@ class Toolbox:
 
     def withdraw(self, instances: Sequence[str]) -> None:
         self._run("withdraw", *instances)
+
+
+def checksum(content: IO[bytes]) -> str:
+    """Of a whole file, which is left at its start."""
+    content.seek(0)
+    found = hashlib.file_digest(cast(BufferedIOBase, content), "sha256").hexdigest()
+    content.seek(0)
+    return found
 
 
 def checkpoint_job(game: Deployed) -> Manifest | None:

@@ -1,0 +1,81 @@
+"""The docs' examples work."""
+
+import re
+import runpy
+
+import pulumi
+import pytest
+import tomli
+import yaml
+
+from support import ROOT
+
+
+def examples(language, having=""):
+    pages = sorted(ROOT.glob("docs/*.md"))
+    found = [
+        (page.stem, block)
+        for page in pages
+        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    return [pytest.param(block, id=name) for name, block in found if having in block]
+
+
+def test_the_configuration_page_is_what_the_models_say():
+    reference = runpy.run_path(ROOT / "docs/reference.py")
+    assert reference["PAGE"].read_text() == reference["page"](), "run: python docs/reference.py"
+
+
+@pytest.mark.parametrize("text", examples("toml"))
+def test_each_tier_plans(project, text):
+    project.add_tiers(text)
+    assert project.plan(tier=next(iter(tomli.loads(text))), tag="1").objects
+
+
+@pytest.mark.parametrize("text", examples("yaml", having="worldstack:stack"))
+def test_each_stack_config_plans(project, text):
+    project.write("stacks/Pulumi.test.yaml", text)
+    assert project.plan().sources.config.model_fields_set == yaml.safe_load(text)["config"]["worldstack:stack"].keys()
+    assert project.plan().objects
+
+
+@pytest.mark.parametrize("text", examples("python", having="manifests("))
+def test_the_pure_example_runs(project, monkeypatch, text):
+    monkeypatch.chdir(project.root)
+    exec(text, names := {})
+    assert {each["kind"] for each in names["objects"]} >= {"Deployment", "Service", "Ingress"}
+
+
+@pytest.mark.parametrize("text", examples("python", having="Game("))
+def test_the_components_example_runs_under_mocks_without_a_cluster(project, text, request):
+    request.getfixturevalue("monkeypatch").chdir(project.root)
+    made = []
+
+    class Mocks(pulumi.runtime.Mocks):
+        def new_resource(self, args):
+            made.append(args.name)
+            return args.name, args.inputs | ({"output": args.inputs["input"]} if "input" in args.inputs else {})
+
+        def call(self, args):
+            return {}
+
+    @pulumi.runtime.test
+    def program():
+        pulumi.runtime.set_mocks(Mocks(), preview=False)
+        exec(text, names := {})
+        return names["game"].urls.apply(lambda urls: made.extend(urls.values()))
+
+    program()
+    assert {"arena/arena-game-2-shard", "http://arena-game-shard.arena.svc:8080"} <= set(made)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_bytes().decode(errors="replace")
+        headings = {
+            re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-")
+            for line in text.splitlines()
+            if line.startswith("#")
+        }
+        assert not anchor or anchor in headings, (target, anchor)
