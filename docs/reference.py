@@ -20,11 +20,12 @@ PAGE = Path(__file__).with_name("configuration.md")
 INTRODUCTION = """\
 # Configuration
 
-Written by `docs/reference.py` from the models. Files are UTF-8, with or without a byte-order mark, of at most 1 MiB, 40 levels and
-200,000 values, counting each use of a YAML alias. Text that looks like a number, such as a tag, needs quotes.
+Written by `docs/reference.py` from the models. Files are UTF-8, with or without a byte-order mark, of at most 1 MiB,
+40 levels and 200,000 values, counting each use of a YAML alias. Text that looks like a number, such as a tag, needs
+quotes.
 
-[World](#world) is world.toml. Each table of `stacks/tiers.toml` is a [Tier](#tier), and `worldstack:stack` in a stack's file is a
-[StackConfig](#stackconfig); both also take the keys of [Settings](#settings).
+[World](#world) is world.toml. Each table of `stacks/tiers.toml` is a [Tier](#tier), and `worldstack:stack` in a
+stack's file is a [StackConfig](#stackconfig); both also take the keys of [Settings](#settings).
 """
 _WORDS = {str: "text", int: "integer", bool: "boolean"}
 

@@ -63,7 +63,8 @@ enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0
 maxPods: 240
-featureGates: {KubeletInUserNamespace: true}
+# Without cgroups a pod looks as if it needed resizing, and the attempt crashes the kubelet.
+featureGates: {KubeletInUserNamespace: true, InPlacePodVerticalScaling: false}
 clusterDNS: [$NODE_IP]
 clusterDomain: cluster.local
 resolvConf: ""

@@ -126,4 +126,7 @@ start_control_plane
 wait $loading
 start_node
 touch ready
-wait
+# A node with a dead program would only hang whatever uses it.
+wait -n || true
+echo "A program of the node has ended; see $DIR/log." >&2
+stop
