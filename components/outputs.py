@@ -19,6 +19,11 @@ class StackOutputs:
     def record(self) -> Record | None:
         return Record.from_output(self.values.get("record"), self.stack)
 
+    @cached_property
+    def attempt(self) -> Record | None:
+        """What the last run set out to deploy, whether or not it succeeded."""
+        return Record.from_output(self.values.get("attempt"), self.stack)
+
     @property
     def cluster(self) -> Fingerprint:
         return self.values.get("cluster") or {}

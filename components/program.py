@@ -9,7 +9,7 @@ import pulumi
 
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
 from worldstack.cluster.client import Cluster
-from worldstack.cluster.writers import read_value, second_writers
+from worldstack.cluster.writers import nats_identity, running_instances, second_writers
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect, refuse_force
@@ -41,8 +41,9 @@ async def program() -> dict[str, Any]:
         _check_cluster(cluster, here, previous)
         addresses = await resolve_pending(stack, secret_values, here)
         refuse_force()
-        record = await off_the_loop(_checked_record, cluster, stack, addresses, previous.record)
+        record = await off_the_loop(_checked_record, cluster, stack, addresses, previous)
         pulumi.export("cluster", previous.cluster | here)
+        pulumi.export("attempt", pulumi.Output.secret(record.to_output()))
         composed = compose(stack, cluster, addresses)
     return {
         "urls": composed.urls,
@@ -52,16 +53,30 @@ async def program() -> dict[str, Any]:
     }
 
 
-def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str], previous: Record | None) -> Record:
+def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str], previous: StackOutputs) -> Record:
     """The record that this run will leave, if nothing stands in its way."""
-    nats = stack.helpers.nats
-    nats_url = nats.host if nats else addresses.get("nats") or read_value(cluster, stack.namespace, stack.game.nats_url)
+    url = stack.helpers.nats.host if stack.helpers.nats else addresses.get("nats") or stack.game.nats_url
+    nats = nats_identity(cluster, stack.namespace, url, stack.game.nats_credentials)
+    if previous.record and not nats.servers:
+        warn("Could not check that NATS is the same one as before, since the Secret with its address cannot be read.")
     problems: list[str] = []
-    record = consented(previous, Record.of(stack, previous, nats_url), stack.sources.config.retire, problems)
-    problems += [*second_writers(cluster, stack, nats_url), *preflight(cluster, stack)]
+    record = Record.of(stack, previous.record, nats)
+    record = consented(_at_stake(cluster, stack, previous), record, stack.sources.config.retire, problems)
+    problems += [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
     refuse(f"Stack {stack.sources.name}", problems)
-    _warn_of_seeded_images(stack, previous)
+    _warn_of_seeded_images(stack, previous.record)
     return record
+
+
+def _at_stake(cluster: Cluster, stack: Plan, previous: StackOutputs) -> list[Record]:
+    """The last success, and a later run that failed if it started worlds that the success did not have."""
+    record, attempt = previous.record, previous.attempt
+    has_new_worlds = (
+        attempt
+        and attempt != record
+        and running_instances(cluster, attempt.namespace, stack.owner) - set(record.images if record else ())
+    )
+    return [each for each in (record, attempt if has_new_worlds else None) if each]
 
 
 def _plan(secret_keys: list[str]) -> Plan:

@@ -114,7 +114,7 @@ def near_miss(word: str, choices: Iterable[str]) -> str | None:
         return "".join(filter(str.isalnum, text.lower()))
 
     spellings = {bare(choice): choice for choice in choices}
-    matches = difflib.get_close_matches(bare(word), spellings, n=1, cutoff=0.75)
+    matches = difflib.get_close_matches(bare(word), spellings, n=1, cutoff=0.72)
     return spellings[matches[0]] if matches else None
 
 

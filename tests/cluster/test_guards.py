@@ -21,6 +21,8 @@ def test_a_protected_stack_needs_consent_to_shrink_or_be_destroyed(new_stack):
     assert "--ignore-protect" in log
     assert stack.pod_uids() == before
 
+    assert "is protected. Name the instance" in stack.worldstack("snapshot reset", "--yes", status=2)
+
     stack.configure(shards={}, retire=["game-2"])
     stack.up()
     eventually(lambda: stack.pod_uids() == {"game": before["game"]})
@@ -29,7 +31,10 @@ def test_a_protected_stack_needs_consent_to_shrink_or_be_destroyed(new_stack):
 
 
 def test_a_change_that_would_start_a_world_empty_is_refused_until_it_is_named(stack, game):
-    stack.up()
+    # The first run fails at its second instance, so the first has players and the stack has no record.
+    stack.configure(shards={"game": {"pool_size": 2}}, instances={"game-2": {"entrypoint": ["/no-such-program"]}})
+    stack.up(status=None)
+    stack.configure()
     stack.player().join("ada")
     stack.project.write("world.toml", ONE_SHARD.format(project=game).replace("studio", "publisher"))
     assert 'organization from "studio" to "publisher" would start the world of game empty' in stack.pulumi(

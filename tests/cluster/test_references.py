@@ -110,6 +110,12 @@ def test_nats_with_tls_and_credentials_in_a_namespace_that_someone_else_made(new
     stack.kubectl("delete", "pod", "--selector=worldstack.dev/instance=game")
     stack.player().expect("ada")
 
+    host = f"tls://secure.{stack.namespace}:4222"
+    twin = new_stack("twin", tier=BORROWED, pins={"nats": reference | {"address": host}})
+    sandbox.kubectl("create", "namespace", twin.namespace)
+    twin.kubectl("create", "secret", "generic", "secure", *files)
+    assert "game: already run by" in twin.up(status=None)
+
     stack.pulumi("destroy", "--yes", "--skip-preview")
     eventually(lambda: [pod["metadata"]["name"] for pod in stack.get("pods")] == ["secure"])
 

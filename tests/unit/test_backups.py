@@ -7,6 +7,7 @@ import pytest
 from worldstack import WorldstackError
 from worldstack.snapshots.backups import open_backup
 from worldstack.snapshots.checkpoints import parse_target
+from worldstack.snapshots.places import writing
 
 WORLD = b"\x08\x07\x12\x02\x08\x01"
 
@@ -52,3 +53,8 @@ def test_a_backup_cut_short_anywhere_is_refused(tmp_path):
 def test_an_ambiguous_time_is_refused(text, problem):
     with pytest.raises(WorldstackError, match=problem):
         parse_target(text)
+
+
+def test_an_unknown_scheme_is_not_taken_for_a_folder():
+    with pytest.raises(WorldstackError, match="must be a path, or s3://"), writing("gs://bucket/worlds", "b.zip"):
+        pass

@@ -1,9 +1,12 @@
 """What a change would lose, from one deployed record to the next plan."""
 
+import base64
+import json
+
 import pytest
 
 from support import ARENA
-from worldstack.config.homes import nats_servers
+from worldstack.config.homes import NatsIdentity
 from worldstack.config.losses import consented
 from worldstack.config.record import Record
 from worldstack.k8s.objects import SHARD_LABEL
@@ -12,6 +15,9 @@ from worldstack.k8s.waves import waves
 WORLD = (ARENA / "world.toml").read_text()
 OWN = {"pins": {"nats": "provision", "db": "provision"}, "namespace": "play"}
 TIERS = """
+[borrowed]
+extends = "staging"
+create_namespace = false
 [capped]
 extends = "staging"
 snapshots.max_bytes = 5
@@ -28,13 +34,14 @@ def change(project):
     def record(previous, world=WORLD, **config):
         project.write("world.toml", world)
         plan = project.plan(**{"tier": "staging", "tag": "1"} | OWN | config)
-        return Record.of(
-            plan, previous, plan.helpers.nats.host if plan.helpers.nats else plan.references["nats"].address
-        )
+        url = plan.helpers.nats.host if plan.helpers.nats else plan.references["nats"].address
+        return Record.of(plan, previous, NatsIdentity.of(url, plan.namespace))
 
     def change(before, after):
         problems = []
-        consented(first := record(None, **before), record(first, **(before | after)), after.get("retire", []), problems)
+        consented(
+            [first := record(None, **before)], record(first, **(before | after)), after.get("retire", []), problems
+        )
         return "\n".join(problems)
 
     return change
@@ -54,9 +61,14 @@ def change(project):
         ({}, {"world": WORLD.replace('"lobby"', '"hall"')}, "hall would start empty"),
         ({}, {"world": WORLD.replace('"example"', '"other"')}, "retire: [game, game-2, lobby]"),
         ({}, {"world": WORLD.replace('"arena"', '"other"')}, 'project from "arena" to "other"'),
-        ({}, {"pins": {"db": "provision"}}, 'NATS from "arena-nats.play:4222" to "nats.platform:4222"'),
+        ({}, {"pins": {"db": "provision", "nats": {"secret": {"name": "unread", "key": "url"}}}}, 'to "supplied"'),
+        ({"pins": {}}, {"pins": {"nats": "nats://other.ns"}}, 'NATS from "nats.platform:4222" to "other.ns:4222"'),
+        ({}, {"tier": "borrowed"}, "false would delete it"),
+        ({}, {"provisioned": {"nats": {"storage_size": "1Gi"}}}, "cannot shrink from 10Gi to 1Gi"),
+        ({}, {"provisioned": {"db": {"image": "pgvector/pgvector:pg17"}}}, "Postgres 17 cannot open"),
+        ({}, {"provisioned": {"db": {"image": "postgres:latest"}}}, "whose tag says 18"),
         ({}, {"pins": {"nats": "provision"}}, "delete the data in data-arena-db-0"),
-        ({}, {"provisioned": {"nats": {"replicas": 3}}}, "number of NATS servers"),
+        ({}, {"provisioned": {"nats": {"replicas": 3}}}, "provisioned, of size 3"),
         ({}, {"tier": "on-s3"}, 'snapshots from "jetstream" to "s3 worlds"'),
         ({}, {"tier": "capped", "retire": ["game", "game-2", "lobby"]}, "would panic at boot"),
         ({}, {"namespace": "other"}, "Keep it with `namespace: play`"),
@@ -83,10 +95,17 @@ def test_a_harmless_or_consented_change_passes(change, before, after):
     assert change(before, after) == ""
 
 
-def test_one_server_is_spelt_one_way():
-    assert (
-        nats_servers("nats://me:a:b@NATS", "ns") == nats_servers("tls://nats.ns.svc:4222/", "other") == {"nats.ns:4222"}
+def test_one_server_and_one_account_are_each_spelt_one_way():
+    def credentials(**claims):
+        payload = base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
+        return f"-----BEGIN NATS USER JWT-----\neyJ0.{payload}.sig"
+
+    one = NatsIdentity.of("nats://NATS", "ns", credentials(iss="ACCOUNT", sub="A", nats={}))
+    other = NatsIdentity.of(
+        "tls://nats.ns.svc:4222/", "far", credentials(iss="KEY", nats={"issuer_account": "ACCOUNT"})
     )
+    assert one == other == NatsIdentity(frozenset({"nats.ns:4222"}), "account ACCOUNT")
+    assert NatsIdentity.of("nats://me:a:b@nats", "ns") == NatsIdentity(frozenset({"nats.ns:4222"}), "user me")
 
 
 @pytest.mark.parametrize(("size", "counts"), [(1, [2]), (3, [2, 2]), (100, [2, 33, 33, 33])])

@@ -105,6 +105,9 @@ def test_a_tier_caps_the_pools_of_world_toml(project):
         (PRODUCTION | {"pins": {"auth": "dev"}}, 'pins.auth: "dev" trusts any caller'),
         (PRODUCTION | {"namespce": "x"}, 'namespce: is not a setting. Did you mean "namespace"?'),
         (PRODUCTION | {"shards": {"game": {"env": {"CARDINAL_DEBUG": "true"}}}}, "CARDINAL_DEBUG cannot be set here"),
+        (PRODUCTION | {"pins": {"database": "provision"}}, "pins.database: is not a setting"),
+        (PRODUCTION | {"stop": ["game"]}, 'Did you mean "stopped"?'),
+        (STAGING | {"pins": {"nats": {"address": None}}}, "exactly one of"),
         (STAGING | {"pins": {"nats": "none"}}, "every shard needs NATS"),
         (STAGING | {"pins": {"db": "none"}}, "pins.db: a service sets db = true"),
         (STAGING | {"pins": {"otel": "off"}}, 'Did you mean "none"?'),
@@ -179,7 +182,7 @@ def test_a_bad_tier_is_refused(project, tier, problem):
 
 
 def test_foreign_keys_pass_and_near_misses_warn(project):
-    project.plan(**STAGING, team="play", budget={"monthly": 10}, shards={"game": {"pager": "x"}})
+    project.plan(**STAGING, team="play", budget={"monthly": 10}, name="x", description="y", slack="#z")
     with pytest.warns(WorldstackWarning, match='shards.game.poolSize: is not a setting. Did you mean "pool_size"'):
         project.plan(**STAGING, shards={"game": {"poolSize": 3}})
 

@@ -51,19 +51,15 @@ def plan_rollback(stack: auto.Stack, game: Deployed) -> Rollback:
 
 
 def checkpoints_before(toolbox: Toolbox, rollback: Rollback) -> Iterator[Checkpoint]:
-    """Each world as it was when the image that is being left first started."""
+    """Each world as the image that it returns to last saved it."""
     found = toolbox.checkpoints()
     for name in toolbox.game.instances:
         if name in rollback.images:
-            leaving = rollback.images[name][0]
-            starts = [
-                each for each in found if (each.instance, each.kind, each.next_image) == (name, "deploy", leaving)
-            ]
-            if not starts:
-                raise WorldstackError(
-                    f"{name} has no checkpoint from before {leaving}. Roll back without its snapshot."
-                )
-            yield starts[-1]
+            image = rollback.images[name][1]
+            last_saves = [each for each in found if (each.instance, each.kind, each.image) == (name, "deploy", image)]
+            if not last_saves:
+                raise WorldstackError(f"{name} has no checkpoint from the end of {image}. Roll back without snapshots.")
+            yield last_saves[-1]
 
 
 def roll_back(stack: auto.Stack, rollback: Rollback, report: Callable[[str], object]) -> None:

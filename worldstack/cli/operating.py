@@ -97,6 +97,7 @@ def rollback(
     """
     game = deployed(stack)
     from worldstack.automation import engine, rollback
+    from worldstack.snapshots.restoring import withdrawn_on_failure
     from worldstack.snapshots.toolbox import open_toolbox
 
     pulumi_stack = engine.open_stack(game.plan.sources.project, stack)
@@ -114,6 +115,7 @@ def rollback(
             for each in checkpoints
         )
         confirm("\n".join(lines), yes)
-        for checkpoint in checkpoints:
-            toolbox.request_restore(checkpoint, when_running=steps.images[checkpoint.instance][1])
-    return rollback.roll_back(pulumi_stack, steps, note)
+        with withdrawn_on_failure(toolbox, game.instances):
+            for checkpoint in checkpoints:
+                toolbox.request_restore(checkpoint, when_running=steps.images[checkpoint.instance][1])
+            return rollback.roll_back(pulumi_stack, steps, note)

@@ -22,6 +22,11 @@ from worldstack.snapshots.checkpoints import parse_target
 
 commands = typer.Typer(help="List, back up, restore, reset and fork saved worlds.", no_args_is_help=True)
 
+Discard = Annotated[
+    bool, typer.Option("--discard-unreadable", help="Go ahead even if the present world cannot be read and kept.")
+]
+
+_ALL = (None, "*")
 _KEPT = "What is there now is kept as a checkpoint."
 
 
@@ -67,7 +72,7 @@ def backup(
     if game.plan.world.config_db:
         warn(f'Service "{game.plan.world.config_db.id}" is the game\'s own database, and is not in the backup.')
     with open_toolbox(game) as toolbox:
-        print(back_up(toolbox, names, to, with_database=instance is None, report=note))
+        print(back_up(toolbox, names, to, with_database=instance in _ALL, report=note))
 
 
 @commands.command()
@@ -76,6 +81,7 @@ def restore(
     instance: Instance = None,
     to: Annotated[str | None, typer.Option(help="A checkpoint's number, or a time such as 2026-03-01T14:30Z.")] = None,
     archive: Annotated[str | None, typer.Option("--from", help="A backup: a file, or s3://bucket/key.")] = None,
+    discard: Discard = False,
     yes: Yes = False,
 ) -> None:
     """Put worlds back. Each instance restarts. If this is interrupted, run it again."""
@@ -85,9 +91,9 @@ def restore(
     from worldstack.snapshots import backups, restoring
     from worldstack.snapshots.toolbox import open_toolbox
 
-    names = game.select(instance)
+    names = game.select_to_replace(instance)
     if target is not None:
-        with open_toolbox(game) as toolbox:
+        with open_toolbox(game, discard) as toolbox:
             chosen = restoring.checkpoints_to_restore(toolbox, names, target)
             lines = [
                 f"{each.instance} goes back to tick {each.tick}, of {each.time:%Y-%m-%d %H:%M:%S} UTC."
@@ -97,27 +103,27 @@ def restore(
             return restoring.restore(toolbox, chosen, note)
     with backups.open_backup(str(archive)) as found:
         index = found.index
-        names = _in_both(names, list(index.worlds), "the backup", all_wanted=instance is None)
-        with_database = bool(instance is None and index.database)
+        names = _in_both(names, list(index.worlds), "the backup", all_wanted=instance in _ALL)
+        with_database = bool(instance in _ALL and index.database)
         if with_database and not game.plan.helpers.db:
             warn(f"The backup's database is not restored, as stack {stack} provisions none.")
         what = ", ".join(names) + (" and the database" if with_database and game.plan.helpers.db else "")
         origin = f"{index.organization}/{index.project}, stack {index.stack}, at {index.created:%Y-%m-%d %H:%M:%S} UTC"
         confirm(f"This replaces {what} in stack {stack} with the backup of {origin}.\n{_KEPT}", yes)
-        with open_toolbox(game) as toolbox:
+        with open_toolbox(game, discard) as toolbox:
             return backups.restore_backup(toolbox, found, names, with_database, note)
 
 
 @commands.command()
-def reset(stack: Stack, instance: Instance = None, yes: Yes = False) -> None:
+def reset(stack: Stack, instance: Instance = None, discard: Discard = False, yes: Yes = False) -> None:
     """Start worlds afresh, on purpose."""
     game = deployed(stack)
     from worldstack.snapshots import restoring
     from worldstack.snapshots.toolbox import open_toolbox
 
-    names = game.select(instance)
+    names = game.select_to_replace(instance)
     confirm(f"This starts {', '.join(names)} in stack {stack} empty.\n{_KEPT}", yes)
-    with open_toolbox(game) as toolbox:
+    with open_toolbox(game, discard) as toolbox:
         restoring.reset(toolbox, names, note)
 
 
@@ -126,6 +132,7 @@ def fork(
     stack: Stack,
     source: Annotated[str, typer.Option("--from", help="The stack to copy from. It is only read.")],
     instance: Instance = None,
+    discard: Discard = False,
     yes: Yes = False,
 ) -> None:
     """Copy another stack's worlds into STACK."""
@@ -135,10 +142,20 @@ def fork(
     from worldstack.snapshots import restoring
     from worldstack.snapshots.toolbox import open_toolbox
 
-    names = _in_both(game.select(instance), origin.instances, f"stack {source}", all_wanted=instance is None)
+    names = _in_both(game.select_to_replace(instance), origin.instances, f"stack {source}", all_wanted=instance in _ALL)
     confirm(f"This replaces {', '.join(names)} in stack {stack} with the worlds of stack {source}.\n{_KEPT}", yes)
-    with open_toolbox(origin) as reading, open_toolbox(game) as writing:
+    with open_toolbox(origin) as reading, open_toolbox(game, discard) as writing:
         restoring.fork(reading, writing, names, note)
+
+
+@commands.command()
+def cancel(stack: Stack, instance: Instance = None) -> None:
+    """Withdraw a restore or reset that is still waiting for its instance to start."""
+    game = deployed(stack)
+    from worldstack.snapshots.toolbox import open_toolbox
+
+    with open_toolbox(game) as toolbox:
+        toolbox.withdraw(game.select(instance))
 
 
 def _in_both(here: list[str], there: list[str], source: str, all_wanted: bool) -> list[str]:

@@ -1,9 +1,11 @@
 """What a run would lose, judged from the stack's last record and its next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from worldstack.config.homes import Home
 from worldstack.config.record import Record
+from worldstack.k8s.values import parse_quantity
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,18 @@ def losses(before: Record, after: Record) -> list[Loss]:
                 [],
             )
         ]
+    if before.home.owns_namespace and not after.home.owns_namespace:
+        return [
+            Loss(
+                f'create_namespace: this stack made "{before.namespace}", and false would delete it. Keep it true.', []
+            )
+        ]
     return [*_lost_worlds(before, after), *_emptied_worlds(before, after), *_lost_volumes(before, after)]
 
 
-def consented(before: Record | None, after: Record, retire: list[str], problems: list[str]) -> Record:
+def consented(befores: Iterable[Record], after: Record, retire: list[str], problems: list[str]) -> Record:
     """The next record, with the consents that it uses marked as spent. Each loss without one is a problem."""
-    found = losses(before, after) if before else []
+    found = list({loss.what: loss for before in befores for loss in losses(before, after)}.values())
     for loss in found:
         if not loss.consent:
             problems.append(loss.what)
@@ -72,10 +80,8 @@ def _emptied_worlds(before: Record, after: Record) -> Iterator[Loss]:
         "project": (old.project, new.project),
         "snapshots": (was.storage, now.storage),
     }
-    if was.storage == "jetstream" and was.nats and now.nats and not set(was.nats) & set(now.nats):
-        changes["NATS"] = (", ".join(was.nats), ", ".join(now.nats))
-    elif was.storage == "jetstream" and was.nats_replicas and now.nats_replicas:
-        changes["the number of NATS servers"] = (str(was.nats_replicas), str(now.nats_replicas))
+    if was.storage == "jetstream":
+        changes |= _nats_change(was, now)
     if changed := [f'{name} from "{one}" to "{other}"' for name, (one, other) in changes.items() if one != other]:
         advice = "To carry them over, take a `worldstack snapshot backup` first and restore it after."
         yield Loss(f"Changing {' and '.join(changed)} would start {_worlds(names)} empty. {advice}", names)
@@ -87,18 +93,36 @@ def _emptied_worlds(before: Record, after: Record) -> Iterator[Loss]:
         )
 
 
+def _nats_change(was: Home, now: Home) -> dict[str, tuple[str, str]]:
+    if was.nats_replicas != now.nats_replicas:
+        one, other = (
+            f"provisioned, of size {home.nats_replicas}" if home.nats_replicas else "supplied" for home in (was, now)
+        )
+        return {"NATS": (one, other)}
+    if was.nats and not set(was.nats) & set(now.nats):
+        return {"NATS": (", ".join(was.nats), ", ".join(now.nats))}
+    # Buckets belong to an account. Another user may be of the same one, but we cannot tell.
+    return {"the NATS login": (was.nats_login, now.nats_login)} if was.nats_login and now.nats_login else {}
+
+
 def _lost_volumes(before: Record, after: Record) -> Iterator[Loss]:
     was, now = before.home, after.home
     moving = "Take a `worldstack snapshot backup`, and restore it into a new stack."
-    for name, storage_class in was.volumes.items():
-        if name in now.volumes and now.volumes[name] != storage_class:
+    for name in sorted(was.volumes.keys() & now.volumes.keys()):
+        old, new = was.volumes[name], now.volumes[name]
+        if old.storage_class != new.storage_class:
             yield Loss(
-                f'Volume {name} would be replaced by an empty one, as its class was "{storage_class}". {moving}',
+                f'Volume {name} would be replaced by an empty one, as its class was "{old.storage_class}". {moving}', []
+            )
+        elif parse_quantity(new.size) < parse_quantity(old.size):
+            yield Loss(f"Volume {name} cannot shrink from {old.size} to {new.size}. {moving}", [])
+    for name, major in was.postgres.items():
+        if major and (wanted := now.postgres.get(name, major)) != major:
+            reason = f"Postgres {wanted} cannot open the data that {major} wrote in {name}. {moving}"
+            yield Loss(
+                reason if wanted else f"{name} holds data of Postgres {major}. Give an image whose tag says {major}.",
                 [],
             )
-    for name, major in was.postgres.items():
-        if now.postgres.get(name, major) != major:
-            yield Loss(f"Postgres {now.postgres[name]} cannot open the data that {major} wrote in {name}. {moving}", [])
     is_protected = before.protected or after.protected
     # Elsewhere a volume may go with its service, but a database that is swapped for another is easily overlooked.
     swapped = [f"data-{name}-0" for name in was.postgres] if after.loans["db"].refusal != "it has none" else []

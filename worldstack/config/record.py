@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from worldstack.config.homes import Home, home_of
+from worldstack.config.homes import Home, NatsIdentity, home_of
 from worldstack.config.plan import Plan
 from worldstack.config.references import KINDS, Kind
 from worldstack.config.stack import LifecycleState
@@ -51,14 +51,13 @@ class Record(BaseModel):
     state: LifecycleState
 
     @classmethod
-    def of(cls, plan: Plan, previous: "Record | None" = None, nats_url: str | None = None) -> Self:
+    def of(cls, plan: Plan, previous: "Record | None" = None, nats: NatsIdentity | None = None) -> Self:
         config, seeded = plan.sources.config, seeded_images(plan)
         kept = {name: image for name, image in (previous.images if previous else {}).items() if name in seeded}
-        images, home, release = configured_images(plan) | kept, home_of(plan, nats_url), None
+        images, release = configured_images(plan) | kept, None
         if previous:
             has_new_images = any(previous.images.get(name, image) != image for name, image in images.items())
             release = Release(images=previous.images, config=previous.config) if has_new_images else previous.previous
-            home.nats = home.nats or previous.home.nats
         return cls(
             tier=config.tier,
             protected=plan.sources.tier.protected,
@@ -67,7 +66,7 @@ class Record(BaseModel):
             world=plan.world.model_dump(mode="json", exclude_defaults=True),
             images=images,
             previous=release,
-            home=home,
+            home=home_of(plan, nats or NatsIdentity(), previous.home if previous else None),
             spent=[name for name in (previous.spent if previous else []) if name in config.retire],
             loans={kind: _loan(plan, kind) for kind in KINDS},
             owner=config.owner,

@@ -42,8 +42,9 @@ class Reference(Model):
 
     @field_validator("address")
     @classmethod
-    def _address_or_word(cls, address: str) -> str:
-        address = address.strip()
+    def _address_or_word(cls, address: str | None) -> str | None:
+        if not (address := (address or "").strip()):
+            return None
         if address.lower() in _WORDS:
             return address.lower()
         if redact(address) != address:

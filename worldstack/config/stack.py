@@ -66,9 +66,9 @@ def parse_stack_config(
                 "Use pins here" if name == "references" else "Set it in tiers.toml, or add a tier that extends this one"
             )
             problems.append(f"{name}: is the tier's to say. {advice}.")
-        elif key.suggestion:
+        elif key.suggestion or len(key.location) > 1:  # Inside our own tables, no key is foreign.
             near_misses.append(str(key))
-        elif len(key.location) == 1 and (tier_key := near_miss(name, TIER_KEYS)):
+        elif tier_key := near_miss(name, TIER_KEYS):
             near_misses.append(f'{name}: is not a setting, and "{tier_key}" is the tier\'s to say.')
 
     if secrets := list(_secure_values(document)):

@@ -14,7 +14,7 @@ from typing import IO
 from pydantic import BaseModel, ValidationError
 
 from worldstack.cluster import database
-from worldstack.errors import WorldstackError
+from worldstack.errors import WorldstackError, refuse
 from worldstack.snapshots import places
 from worldstack.snapshots.deployed import Report
 from worldstack.snapshots.restoring import replacing
@@ -61,6 +61,7 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
     index = Index(
         version=VERSION, created=now, stack=game.name, organization=world.organization, project=world.project, worlds={}
     )
+    left_out: list[str] = []
     name = f"{world.project}-{game.name}-{now:%Y%m%dT%H%M%SZ}.zip"
     with (
         places.writing(place, name) as path,
@@ -68,7 +69,11 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
     ):
         for instance in instances:
             with tempfile.TemporaryFile() as content:
-                toolbox.export(instance, content)
+                try:
+                    toolbox.export(instance, content)
+                except WorldstackError as error:  # One damaged world must not cost the others their backup.
+                    left_out.append(f"{instance} is not in it. {error}")
+                    continue
                 index.worlds[instance] = _add(archive, f"worlds/{instance}", content, game.image(instance))
             report(f"Backed up {instance}")
         if server and with_database:
@@ -82,7 +87,8 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
                 index.database = _add(archive, _DATABASE, content, server.image)
             report("Backed up the database")
         archive.writestr(_INDEX, index.model_dump_json(indent=2))
-    return f"{place.rstrip('/')}/{name}"
+    refuse(where := f"{place.rstrip('/')}/{name}", left_out)
+    return where
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class Deployed:
     def select(self, name: str | None, *, services: bool = False) -> list[str]:
         """One instance, or all of them. `game-*` is the pool of shard `game`, and `game` its first instance."""
         choices = list(self.workloads) if services else self.instances
-        if name is None:
+        if name is None or name == "*":
             return self.instances
         pool = [
             each for each in self.instances if f"{self.workloads[each]['metadata']['labels'][SHARD_LABEL]}-*" == name
@@ -54,6 +54,12 @@ class Deployed:
         if not pool and name not in choices:
             raise WorldstackError(f'Stack {self.name} runs no "{name}". {choose_from(name, choices)}')
         return pool or [name]
+
+    def select_to_replace(self, name: str | None) -> list[str]:
+        """On a protected tier, a forgotten argument must not mean every world."""
+        if name is None and self.plan.sources.tier.protected:
+            raise WorldstackError(f"Stack {self.name} is protected. Name the instance to replace, or '*' for all.")
+        return self.select(name)
 
     def image(self, name: str) -> str:
         return str(self.workloads[name]["spec"]["template"]["spec"]["containers"][0]["image"])

@@ -22,6 +22,7 @@ def writing(place: str, name: str) -> Iterator[Path]:
             with _s3(place) as client:
                 client.upload_file(str(path), bucket, f"{prefix.strip('/')}/{name}".lstrip("/"))
         return
+    _require_local(place)
     (folder := Path(place)).mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=folder, prefix=f".{name}.") as draft:  # Readable by its owner alone.
         yield Path(draft.name)
@@ -32,6 +33,7 @@ def writing(place: str, name: str) -> Iterator[Path]:
 @contextmanager
 def reading(place: str) -> Iterator[Path]:
     if not place.startswith(_S3):
+        _require_local(place)
         yield Path(place)
         return
     bucket, _, key = place.removeprefix(_S3).partition("/")
@@ -51,3 +53,10 @@ def _s3(place: str) -> Iterator[Any]:
         yield boto3.client("s3")
     except (Boto3Error, BotoCoreError, ClientError) as error:
         raise WorldstackError(f"{place}: {error}") from None
+
+
+def _require_local(place: str) -> None:
+    if "://" in place:
+        raise WorldstackError(
+            f"{place}: must be a path, or s3://bucket/... For another store, set AWS_ENDPOINT_URL to its S3 API."
+        )

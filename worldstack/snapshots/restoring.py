@@ -6,7 +6,7 @@ has either asked or not.
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 
 from worldstack.errors import WorldstackError
@@ -46,15 +46,23 @@ def fork(source: Toolbox, target: Toolbox, instances: Sequence[str], report: Rep
 
 
 @contextmanager
-def replacing(toolbox: Toolbox, instances: Sequence[str], report: Report) -> Iterator[None]:
-    """Make the requests inside this. If one fails, all are withdrawn, and no world has been touched."""
-    game = toolbox.game
+def withdrawn_on_failure(toolbox: Toolbox, instances: Sequence[str]) -> Iterator[None]:
+    """A request left behind would replace a world at its next start, however much later that is."""
     try:
         yield
     except (WorldstackError, KeyboardInterrupt):
-        toolbox.withdraw(instances)
+        with suppress(WorldstackError):  # Then NATS is down, and `status` tells of the requests once it is back.
+            toolbox.withdraw(instances)
         raise
-    game.restart(instances, report)
+
+
+@contextmanager
+def replacing(toolbox: Toolbox, instances: Sequence[str], report: Report) -> Iterator[None]:
+    """Make the requests inside this. No instance restarts until all are made."""
+    game = toolbox.game
+    with withdrawn_on_failure(toolbox, instances):
+        yield
+        game.restart(instances, report)
     for instance in sorted(toolbox.requested().intersection(instances)):
         if not game.is_stopped(instance):
             raise WorldstackError(f"{instance} started without its boot guard, so its world is as it was.")

@@ -78,7 +78,9 @@ def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Saved]:
         if name in requested:
             troubles.append(
                 Trouble(
-                    name, "has a restore or reset waiting for its next start.", f"worldstack restart {game.name} {name}"
+                    name,
+                    "has a restore or reset waiting for its next start. Run it again, or:",
+                    f"worldstack snapshot cancel {game.name} {name}",
                 )
             )
         elif not game.is_stopped(name):
@@ -94,7 +96,8 @@ def _snapshot_trouble(game: Deployed, name: str, saved: Saved, own: list[Checkpo
     best = max((each for each in since_purpose if each.size), key=lambda each: each.tick, default=None)
     restore = f"worldstack snapshot restore {game.name} {name} --to {best.number if best else 'CHECKPOINT'}"
     if saved.state in ("foreign", "unreadable"):
-        return Trouble(name, f"has a snapshot that is {saved.state}.", restore)
+        flag = " --discard-unreadable" if saved.state == "unreadable" else ""
+        return Trouble(name, f"has a snapshot that is {saved.state}.", restore + flag)
     if best and saved.state != "good":
         return Trouble(
             name,

@@ -83,13 +83,15 @@ def checkpoint_job(game: Deployed) -> Manifest | None:
 
 
 @contextmanager
-def open_toolbox(game: Deployed) -> Iterator[Toolbox]:
+def open_toolbox(game: Deployed, may_discard: bool = False) -> Iterator[Toolbox]:
     """The pod is the checkpoint job's, as deployed, so it reaches the same NATS whatever the checkout says."""
     if not game.instances or not (job := checkpoint_job(game)):
         raise WorldstackError(
             f"Stack {game.name} keeps no checkpoints: they need snapshots in JetStream, with the guard on."
         )
     template = job["spec"]["jobTemplate"]["spec"]["template"]
-    template["spec"]["containers"][0]["command"] = ["sleep", str(_LIFETIME)]
+    tool = template["spec"]["containers"][0]
+    tool["command"] = ["sleep", str(_LIFETIME)]
+    tool["env"].append({"name": "WORLDSTACK_MAY_DISCARD", "value": "yes" if may_discard else ""})
     with scratch_pod(game.cluster, game.namespace, "toolbox", template, _LIFETIME) as pod:
         yield Toolbox(game, pod)

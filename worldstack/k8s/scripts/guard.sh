@@ -34,7 +34,9 @@ carry_out() {
   kind=$(field "$request" 3)
   case $state in
     good) keep "$INSTANCE" replaced || die "$NO_ROOM: $reply" ;;
-    foreign | unreadable) say "the present snapshot is $state, and is not kept" ;;
+    foreign) write "$INSTANCE" replaced "$WORLD" 0 "$(date +%s)" "" "" || die "$NO_ROOM: $reply" ;;
+    unreadable) [ -n "$(field "$request" 6)" ] ||
+      die "cannot read $LIVE to keep it: $reply. If it is beyond repair, ask again with --discard-unreadable." ;;
   esac
   if [ "$kind" = reset ]; then
     mark "$INSTANCE" reset "$IMAGE" || die "$NO_ROOM: $reply"

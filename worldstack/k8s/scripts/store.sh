@@ -8,7 +8,7 @@
 #     boot, deploy, scheduled   copies: at a start, at the start of another image, and by the CronJob
 #     replaced, restored        what a restore or reset took away, and what a restore put in its place
 #     new, reset, rewound       empty marks: a first start, a reset, and a tick that went backwards by itself
-# A restore or reset that waits for the guard is named INSTANCE,request,KIND,FOR-IMAGE,WRITER.
+# A restore or reset that waits for the guard is named INSTANCE,request,KIND,FOR-IMAGE,WRITER,MAY-DISCARD.
 
 set -eu
 set -o pipefail
@@ -116,14 +116,22 @@ look_at() {
 }
 
 # write INSTANCE KIND FILE TICK TIME WRITER RUNNER
+# shellcheck disable=SC2034
 write() {
-  local name sequence
+  local name sequence count=$WORLDSTACK_KEEP
   sequence=$(entries "$1" | awk -F, '{ last = $2 } END { printf "%08d", last + 1 }')
   name=$(printf '%s,%s,%012d,%s,%d,%s,%s,%s' "$1" "$sequence" "$4" "$5" "$(wc -c <"$3")" "$2" "$6" "$7")
-  ask 60 object put "$KEEP" "$3" --name "$name" --force --no-progress || {
-    case $reply in *"maximum bytes"* | *"insufficient"*) prune "$1" 1 ;; esac
-    put "$KEEP" "$name" "$3"
-  } || return
+  until ask 60 object put "$KEEP" "$3" --name "$name" --force --no-progress; do
+    case $reply in
+      *"maximum bytes"*)
+        [ "$count" -gt 1 ] || return 2
+        count=$((count - 1)) was_full=yes
+        say "$KEEP is full, so $1 keeps only $count checkpoints of each kind"
+        prune "$1" "$count"
+        ;;
+      *) put "$KEEP" "$name" "$3" && break || return 2 ;;
+    esac
+  done
   echo "$name" >>"$NAMES"
 }
 

@@ -9,7 +9,7 @@
 request() {
   list_or_create
   withdraw "$1"
-  put "$KEEP" "$1,request,$2,$3,$4" "$WORLD" || die "cannot write to $KEEP, which may be full: $reply"
+  put "$KEEP" "$1,request,$2,$3,$4,${WORLDSTACK_MAY_DISCARD:-}" "$WORLD" || die "cannot write to $KEEP, which may be full: $reply"
 }
 
 withdraw() {
@@ -27,11 +27,10 @@ case $command in
     look_at "$1"
     good=$(last_good "$1")
     case $state in
-      good) ;;
-      wiped | absent) [ -n "$good" ] || exit 0; get "$KEEP" "$good" "$WORLD" || die "cannot read checkpoint $good: $reply" ;;
-      *) die "the snapshot of $1 is $state: $reply" ;;
+      good) cat "$WORLD" ;;
+      wiped | absent) [ -z "$good" ] || { get "$KEEP" "$good" "$WORLD" && cat "$WORLD"; } || die "cannot read $good: $reply" ;;
+      *) die "the snapshot of $1 is $state" ;;
     esac
-    cat "$WORLD"
     ;;
   import) # INSTANCE SHA256 WRITER, with the world on standard input.
     cat >"$WORLD"
@@ -41,6 +40,7 @@ case $command in
     ;;
   restore) # INSTANCE CHECKPOINT FOR-IMAGE
     get "$KEEP" "$2" "$WORLD" || die "cannot read checkpoint $2: $reply"
+    read_header "$WORLD" || die "checkpoint $2 is no snapshot"
     request "$1" restored "$3" "$(field "$2" 7)"
     ;;
   withdraw) if list; then for instance; do withdraw "$instance"; done; fi ;;

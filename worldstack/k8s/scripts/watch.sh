@@ -58,3 +58,4 @@ for instance; do
   [ $(($(date +%s) - listed_at)) -lt 5 ] || { list && listed_at=$(date +%s); }
   watch "$instance"
 done
+[ -z "${was_full:-}" ] || trouble "$KEEP is full, and older checkpoints were dropped to make room"
