@@ -111,7 +111,7 @@ class Component(pulumi.ComponentResource):
         properties = self._inputs.filled_object(without_seeds(manifest))
         if "spec" in properties and seeded_paths(manifest) and pulumi.runtime.is_dry_run():
             place = [self._cluster, self._inputs.filled(_identity(manifest))]
-            live = then(place, lambda known: off_the_loop(known[0].get, known[1]))
+            live = then(place, lambda known: off_the_loop(_if_readable, *known))
             properties["spec"] = then(
                 live, lambda it: self._inputs.filled_object(seeded_for_dry_run(manifest, it))["spec"]
             )
@@ -127,8 +127,10 @@ class Component(pulumi.ComponentResource):
         if workloads and self._delivery.timeout is not None and all("uid" in each for each in metadata):
             cluster = await self._cluster.future()
             assert cluster
-            watch = Watch(cluster, workloads, self._delivery.timeout)
-            while pause := await off_the_loop(watch.look):
+            watch, loop = Watch(cluster, workloads, self._delivery.timeout), asyncio.get_running_loop()
+            while pause := await off_the_loop(
+                watch.look, lambda key: loop.call_soon_threadsafe(pulumi.log.info, f"{key} is ready")
+            ):
                 await asyncio.sleep(pause)
 
 
@@ -152,3 +154,11 @@ class Objects(Component):
 def _identity(manifest: Manifest) -> Manifest:
     metadata = {key: value for key, value in manifest["metadata"].items() if key in ("name", "namespace")}
     return {"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": metadata}
+
+
+def _if_readable(cluster: Cluster, manifest: Manifest) -> Manifest | None:
+    """Where we cannot read it, the provider makes no dry run either, so it is shown as one that exists."""
+    try:
+        return cluster.get(manifest)
+    except WorldstackError:
+        return {"metadata": {}}

@@ -31,7 +31,7 @@ _DESTROY_GUARD = (
 @dataclass(frozen=True)
 class Composed:
     urls: pulumi.Output[dict[str, str]]
-    addresses: dict[Kind, pulumi.Input[str] | None]
+    addresses: dict[Kind, pulumi.Input[str]]
     """What a stack that pins this one would use."""
     ready: pulumi.Output[Any]
 
@@ -51,17 +51,23 @@ def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str]) -> Compos
     extras = Objects("extras", plan.extra_objects, replace(delivery, timeout=None), after(namespace), secrets)
     prepared = then(extras.ready, lambda _: _once_secrets_exist(cluster, plan, extras))
 
+    revisions = Inputs({revision_placeholder(kind): revision_of(address) for kind, address in pending.items()})
+
+    def run_game(*earlier: pulumi.Input[pulumi.Resource]) -> Game:
+        # Game generates the config_db's password, in the Secret that the plan names.
+        options = revisions.filled(given(plan.game) | {"config_db_password": None})
+        return Game("game", plan.world, **options, delivery=delivery, opts=after(namespace, prepared, *earlier))
+
+    # Shards start after their NATS, and stop before it.
+    stopping = run_game() if plan.sources.config.is_dormant else None
+
     def helper(component: type[H], options: HelperPlace | None) -> H | None:
-        arguments = given(options)
-        return component(**arguments, delivery=delivery, opts=after(namespace, prepared)) if options else None
+        opts = after(namespace, prepared, *([stopping.ready] if stopping else []))
+        return component(**given(options), delivery=delivery, opts=opts) if options else None
 
     nats, db = helper(Nats, plan.helpers.nats), helper(Postgres, plan.helpers.db)
     otel = helper(OtelCollector, plan.helpers.otel)
-    revisions = Inputs({revision_placeholder(kind): revision_of(address) for kind, address in pending.items()})
-    # Game generates the config_db's password, in the Secret that the plan names.
-    options = revisions.filled(given(plan.game) | {"config_db_password": None})
-    stores = [each.ready for each in (nats, db) if each]
-    game = Game("game", plan.world, **options, delivery=delivery, opts=after(namespace, prepared, *stores))
+    game = stopping or run_game(*(each.ready for each in (nats, db) if each))
 
     parts: list[Component] = [namespace, extras, game, *(each for each in (nats, db, otel) if each)]
     # `pulumi destroy` never runs the program. It does stop at a protected resource, and prints that one's name.
@@ -77,13 +83,14 @@ def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str]) -> Compos
         "db": db.dsn if db else supplied.get("db", game.config_db_dsn),
         "otel": otel.endpoint if otel else supplied.get("otel"),
     }
-    return Composed(game.urls, addresses, pulumi.Output.all(*(each.ready for each in parts)))
+    lent = {kind: address for kind, address in addresses.items() if address is not None}
+    return Composed(game.urls, lent, pulumi.Output.all(*(each.ready for each in parts)))
 
 
 async def _once_secrets_exist(cluster: Cluster, plan: Plan, extras: Component) -> Component:
     """Holds the workloads back until the Secrets that a controller makes for them are there."""
     if pulumi.runtime.is_dry_run():
-        for problem in await off_the_loop(wait_for_secrets, cluster, plan, 0):
+        for problem in [] if cluster.was_unreachable else await off_the_loop(wait_for_secrets, cluster, plan, 0):
             warn(f"{problem} The update will wait {_SECRET_SECONDS} s for it.")
     else:
         with plain_errors():

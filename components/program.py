@@ -8,13 +8,14 @@ from typing import Any
 import pulumi
 
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.client import Cluster, UnreachableError
 from worldstack.cluster.writers import nats_identity, running_instances, second_writers
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect, refuse_force
 from worldstack.components.references import resolve_pending
 from worldstack.components.reporting import off_the_loop, plain_errors
+from worldstack.config.homes import NatsIdentity
 from worldstack.config.images import to_build
 from worldstack.config.losses import consented
 from worldstack.config.plan import Plan, plan
@@ -37,7 +38,7 @@ async def program() -> dict[str, Any]:
         stack = _plan(list(secret_values))
         # Everything that can refuse comes first: resources that are already registered would be deployed regardless.
         cluster = connect(stack.sources.tier.context, None)
-        here = await off_the_loop(fingerprint, cluster, stack.namespace)
+        here = await off_the_loop(_fingerprint, cluster, stack)
         _check_cluster(cluster, here, previous)
         addresses = await resolve_pending(stack, secret_values, here)
         refuse_force()
@@ -53,16 +54,31 @@ async def program() -> dict[str, Any]:
     }
 
 
+def _fingerprint(cluster: Cluster, stack: Plan) -> Fingerprint:
+    """A preview goes on without its cluster, as the provider's does, but says so."""
+    try:
+        return fingerprint(cluster, stack.namespace)
+    except UnreachableError as error:
+        if not pulumi.runtime.is_dry_run():
+            raise
+        warn(f"Could not check anything in the cluster. {error}")
+        return {}
+
+
 def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str], previous: StackOutputs) -> Record:
     """The record that this run will leave, if nothing stands in its way."""
     url = stack.helpers.nats.host if stack.helpers.nats else addresses.get("nats") or stack.game.nats_url
-    nats = nats_identity(cluster, stack.namespace, url, stack.game.nats_credentials)
+    is_blind = cluster.was_unreachable
+    if is_blind:
+        nats = NatsIdentity.of(url if isinstance(url, str) else None, stack.namespace, None)
+    else:
+        nats = nats_identity(cluster, stack.namespace, url, stack.game.nats_credentials)
     if previous.record and not nats.servers:
         warn("Could not check that NATS is the same one as before, since the Secret with its address cannot be read.")
     problems: list[str] = []
     record = Record.of(stack, previous.record, nats)
     record = consented(_at_stake(cluster, stack, previous), record, stack.sources.config.retire, problems)
-    problems += [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
+    problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
     refuse(f"Stack {stack.sources.name}", problems)
     _warn_of_seeded_images(stack, previous.record)
     return record
@@ -74,6 +90,7 @@ def _at_stake(cluster: Cluster, stack: Plan, previous: StackOutputs) -> list[Rec
     has_new_worlds = (
         attempt
         and attempt != record
+        and not cluster.was_unreachable
         and running_instances(cluster, attempt.namespace, stack.owner) - set(record.images if record else ())
     )
     return [each for each in (record, attempt if has_new_worlds else None) if each]

@@ -76,9 +76,10 @@ unpack_debian_programs() (
   mkdir -p "$CACHE/debian"
   cd "$CACHE/debian" || exit
   apt-get update -qq
-  apt-get -qq -o APT::Sandbox::User=root download containerd containernetworking-plugins etcd-server busybox-static
+  apt-get -qq -o APT::Sandbox::User=root download containerd containernetworking-plugins etcd-server busybox-static \
+    docker-registry
   for package in ./*.deb; do dpkg --extract "$package" . && rm "$package"; done
-  ln -sf "$PWD"/usr/bin/{containerd,containerd-shim-runc-v2,ctr,etcd} "$CACHE/bin"
+  ln -sf "$PWD"/usr/bin/{containerd,containerd-shim-runc-v2,ctr,etcd,docker-registry} "$CACHE/bin"
 )
 
 conda_create() {
@@ -91,8 +92,8 @@ conda_create() {
 
 install_conda_programs() {
   conda_create conda kubernetes-server=1.34.3 kubernetes-client=1.34.3 runc coredns traefik=3.7.1 shellcheck \
-    pulumi-sdk-python=3.125 seaweedfs
-  ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik,shellcheck,weed} \
+    pulumi-sdk-python=3.125 seaweedfs actionlint
+  ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik,shellcheck,weed,actionlint} \
     "$CACHE/bin"
   conda_create postgres postgresql=18
 }

@@ -28,9 +28,7 @@ def test_a_moved_and_rotated_kubeconfig_replaces_nothing(stack, tmp_path):
     stack.up("--expect-no-changes", env=kubeconfig_with(stack, tmp_path, token=token))
     assert str(stack.sandbox.folder) not in stack.pulumi("stack", "export")
 
-    assert 'no usable context "sandbox"' in stack.pulumi(
-        "preview", status=None, env={"KUBECONFIG": str(tmp_path / "none")}
-    )
+    assert 'no usable context "sandbox"' in stack.up(status=None, env={"KUBECONFIG": str(tmp_path / "none")})
 
 
 def test_a_read_only_preview_says_what_it_could_not_check(stack, tmp_path):

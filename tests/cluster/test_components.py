@@ -60,7 +60,7 @@ def test_components_compose_through_inputs_that_are_unknown_in_preview(stack, ga
     assert (env(shard)["NATS_URL"], env(shard)["MOTD"]) == (f"{game}-addresses/nats_url", "pa$$$$word")
     stack.pulumi("preview", "--expect-no-changes")
 
-    stack.kubectl("scale", stack.shard, "--replicas=0")
+    stack.kubectl("scale", stack.shard, "--replicas=2")
     assert "was changed by another writer" in stack.pulumi("preview", "--refresh", status=None)
     # To Pulumi a renamed component is a new one, and then the deletion of the old one's objects.
     assert "already exists and belongs to" in stack.up(status=None, env={"GAME": "renamed"})

@@ -47,7 +47,7 @@ def build_images(sources: Sources, report: Callable[[str], object]) -> dict[str,
         for name in packages
         if "{tag}" not in (pattern := image_pattern(sources, name) or "")
     )
-    refuse(sources.config.world, problems)
+    refuse(sources.config.world_name, problems)
     architecture = _node_architecture(Cluster(sources.tier.context))
     shards = {shard.id for shard in sources.world.shards}
     names, images = {}, []

@@ -10,7 +10,6 @@ from worldstack.automation import engine
 from worldstack.config.plan import Plan, plan
 from worldstack.config.record import Record, Release, configured_images, seeded_images
 from worldstack.config.sources import sources_of
-from worldstack.config.stack import STACK_KEY
 from worldstack.errors import WorldstackError
 from worldstack.k8s.paths import FieldPath, leaves, with_value
 from worldstack.snapshots.checkpoints import Checkpoint
@@ -28,9 +27,7 @@ class Rollback:
 
 def plan_rollback(stack: auto.Stack, game: Deployed) -> Rollback:
     """After a deploy that failed, back to the last that succeeded. Otherwise back to the one before that."""
-    with engine.explained():
-        output = stack.outputs().get("record")
-    record = Record.from_output(output and output.value, game.name)
+    record = Record.from_output(engine.outputs(stack).get("record"), game.name)
     if not record:
         raise WorldstackError(
             f"Stack {game.name} has never been deployed with success, so there is nothing to go back to."
@@ -63,12 +60,7 @@ def checkpoints_before(toolbox: Toolbox, rollback: Rollback) -> Iterator[Checkpo
 
 
 def roll_back(stack: auto.Stack, rollback: Rollback, report: Callable[[str], object]) -> None:
-    for path, value in rollback.edits.items():
-        key = STACK_KEY + "".join(f'["{step}"]' for step in path)
-        # Pulumi's own editor keeps the file's comments, and with --type it keeps a tag of digits as text.
-        change = ["set", "--type", "string", "--plaintext", "--path"] if value else ["rm", "--path"]
-        engine.command(stack, "config", *change, "--stack", stack.name, "--", key, *filter(None, [value]))
-        report(f"Set {'.'.join(path)} to {value}" if value else f"Removed {'.'.join(path)}")
+    engine.edit_config(stack, rollback.edits, report)
     engine.up(stack, report)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import worldstack
-from worldstack.cli import inspecting, operating, setup, snapshot
+from worldstack.cli import deploying, env, inspecting, operating, setup, snapshot
 from worldstack.cli.common import note
 from worldstack.errors import WorldstackError, show_warnings
 
@@ -17,8 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (setup.commands, inspecting.commands, operating.commands):
+for commands in (setup.commands, deploying.commands, inspecting.commands, operating.commands):
     app.add_typer(commands)
+app.add_typer(env.commands, name="env")
 app.add_typer(snapshot.commands, name="snapshot")
 
 

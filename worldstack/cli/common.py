@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from worldstack.config.lifecycle import is_environment
 from worldstack.config.plan import Plan, plan
 from worldstack.config.project import Project
 from worldstack.config.sources import load_sources
@@ -46,7 +47,12 @@ FormatOption = Annotated[Format, typer.Option("--format")]
 
 
 def plan_of(stack: str, tag: str | None = None) -> Plan:
-    return plan(load_sources(project(), stack, {"tag": tag} if tag else None))
+    found = project()
+    if is_environment(stack) and stack not in found.stack_names:  # Its config is in its record.
+        from worldstack.automation import Environments
+
+        return Environments(found).plan(stack)
+    return plan(load_sources(found, stack, {"tag": tag} if tag else None))
 
 
 def note(message: str) -> None:
@@ -58,7 +64,13 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=str))
 
 
+def print_urls(urls: dict[str, str], output: Format) -> None:
+    print_json(urls) if output is Format.JSON else print_table(list(urls.items()))
+
+
 def print_table(rows: Sequence[Sequence[str]], widest: int = 60) -> None:
+    # A branch's name is anyone's text, and must not steer the terminal.
+    rows = [[cell if cell.isprintable() else ascii(cell)[1:-1] for cell in row] for row in rows]
     widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

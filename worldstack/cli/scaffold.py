@@ -14,13 +14,17 @@ from worldstack.world import load_world
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def write_project(folder: Path, world_file: Path, context: str | None) -> list[str]:
+def write_project(folder: Path, world_file: Path, context: str | None, github: bool) -> list[str]:
     """Write the files that are missing, and return what to tell the user."""
     if not world_file.is_file():
         raise WorldstackError(f"There is no {world_file} here. Run this in the game's folder, or give --world.")
     world = load_world(world_file)
     context, load = _local_cluster(context or _current_context())
+    repository = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    inside = folder.relative_to(repository)
     values = {
+        "folder": json.dumps(inside.as_posix()),
+        "requirements_file": json.dumps((inside / "requirements.txt").as_posix()),
         # JSON's strings and lists are also TOML's and YAML's.
         "name": json.dumps(world.project),
         "world": json.dumps(Path(os.path.relpath(world_file, folder)).as_posix()),
@@ -29,10 +33,9 @@ def write_project(folder: Path, world_file: Path, context: str | None) -> list[s
         "port": "18080" if context == "sandbox" else "8080",
         "requirements": _requirements(),
     }
-    files = {
-        path.relative_to(_TEMPLATES).with_suffix(""): Template(path.read_text(encoding="utf-8")).substitute(values)
-        for path in sorted(_TEMPLATES.rglob("*.in"))
-    }
+    files = _filled(_TEMPLATES / "project", Path(), values)
+    if github:
+        files |= _filled(_TEMPLATES / "github", Path(os.path.relpath(repository / ".github", folder)), values)
     for path in map(Path, ("Pulumi.yaml", "__main__.py", "requirements.txt")):
         if (folder / path).exists() and b"worldstack" not in (folder / path).read_bytes():
             raise WorldstackError(
@@ -41,7 +44,7 @@ def write_project(folder: Path, world_file: Path, context: str | None) -> list[s
             )
     lines = []
     for path, text in files.items():
-        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
         try:
             with (folder / path).open("x", encoding="utf-8") as file:
                 file.write(text)
@@ -56,6 +59,15 @@ def write_project(folder: Path, world_file: Path, context: str | None) -> list[s
         "  pulumi login --local && export PULUMI_CONFIG_PASSPHRASE=",
         "  worldstack start local",
     ]
+
+
+def _filled(templates: Path, target: Path, values: dict[str, str]) -> dict[Path, str]:
+    return {
+        target / path.relative_to(templates).with_suffix(""): Template(path.read_text(encoding="utf-8")).substitute(
+            values
+        )
+        for path in sorted(templates.rglob("*.in"))
+    }
 
 
 def _current_context() -> str:

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from worldstack.cli.common import Format, FormatOption, Stack, note, plan_of, print_json, print_table, project
+from worldstack.cli.common import (
+    Format,
+    FormatOption,
+    Stack,
+    note,
+    plan_of,
+    print_json,
+    print_table,
+    print_urls,
+    project,
+)
 from worldstack.cli.scaffold import write_project
 
 commands = typer.Typer()
@@ -17,9 +27,10 @@ def init(
     context: Annotated[
         str | None, typer.Option(help="The local cluster's context. The default is the current one.")
     ] = None,
+    github: Annotated[bool, typer.Option("--github", help="Also add workflows for GitHub Actions.")] = False,
 ) -> None:
     """Add a Pulumi project to this folder. No existing file is changed."""
-    for line in write_project(Path.cwd(), world, context):
+    for line in write_project(Path.cwd(), world, context, github):
         print(line)
 
 
@@ -30,10 +41,9 @@ def start(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     Only the shards whose code changed restart.
     """
     plan_of(stack)  # A mistake in the config is told before the slow imports.
-    from worldstack.automation.start import start
+    from worldstack.automation import start
 
-    urls = start(project(), stack, note)
-    print_json(urls) if output is Format.JSON else print_table(list(urls.items()))
+    print_urls(start(project(), stack, note), output)
 
 
 @commands.command()

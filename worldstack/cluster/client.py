@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,10 @@ class ApiError(WorldstackError):
         self.causes: list[dict[str, str]] = reply.get("details", {}).get("causes", [])
 
 
+class UnreachableError(WorldstackError):
+    """There is no such context, or no answer from its server."""
+
+
 class UnknownKindError(WorldstackError):
     """The cluster serves no such kind, usually because its CRD is not installed."""
 
@@ -43,7 +48,13 @@ class Cluster:
         """`kubeconfig` is a path or the file's content, as for Pulumi's provider. The default is kubectl's."""
         self.context = context
         self.name = f'context "{context}"' if context else "the current context"
-        settings = client.Configuration()
+        self.was_unreachable = False
+        self._kubeconfig = kubeconfig
+        self._kinds: dict[str, dict[str, Manifest]] = {}
+
+    @cached_property
+    def _api(self) -> Any:
+        context, kubeconfig, settings = self.context, self._kubeconfig, client.Configuration()
         settings.connection_pool_maxsize = 4 * _PARALLEL
         settings.retries = Retry(total=2, backoff_factor=0.2, raise_on_status=False)
         try:
@@ -53,11 +64,14 @@ class Cluster:
                 config.load_kube_config(kubeconfig or None, context, settings, persist_config=False)
         except (config.ConfigException, yaml.YAMLError, OSError):
             # The library's message may quote the file, credentials included.
-            raise WorldstackError(
+            raise self._unreachable(
                 f"The kubeconfig has no usable {self.name}. Compare the tier's with `kubectl config get-contexts`."
             ) from None
-        self._api = client.ApiClient(settings)
-        self._kinds: dict[str, dict[str, Manifest]] = {}
+        return client.ApiClient(settings)
+
+    def _unreachable(self, message: str) -> UnreachableError:
+        self.was_unreachable = True
+        return UnreachableError(message)
 
     def _prepare(
         self, method: str, path: str, query: Iterable[tuple[str, Any]], **headers: str
@@ -80,7 +94,7 @@ class Cluster:
             ).response
         except (HTTPError, client.ApiException) as error:
             reason = getattr(error, "reason", error)
-            raise WorldstackError(f"Cannot reach the cluster of {self.name}: {reason}") from None
+            raise self._unreachable(f"Cannot reach the cluster of {self.name}: {reason}") from None
         if response.status >= 400:
             raise ApiError(response.status, response.json() if response.data.startswith(b"{") else {})
         return response

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from worldstack.cluster import managers
-from worldstack.cluster.client import ApiError, Cluster, UnknownKindError
+from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, UnreachableError
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.declaration import MANAGER, seeded_paths, without_seeds
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, encode_secret, has_placeholder, key_of
@@ -49,7 +49,10 @@ def _check_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_s
 
 def preview_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> None:
     try:
-        _check_apply(cluster, manifest, is_new=is_new, client_side=client_side)
+        if not cluster.was_unreachable:
+            _check_apply(cluster, manifest, is_new=is_new, client_side=client_side)
+    except UnreachableError as error:
+        warn(f"Could not check anything in the cluster. {error}")
     except (
         ApiError,
         UnknownKindError,

@@ -1,7 +1,7 @@
 """Waiting for workloads, and saying within seconds why one will never be ready."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from textwrap import indent
 
@@ -33,7 +33,7 @@ class Watch:
         self._waiting = {key_of(workload): workload for workload in workloads}
         self._progress = {key: _Progress() for key in self._waiting}
 
-    def look(self) -> float:
+    def look(self, on_ready: Callable[[str], object] = str) -> float:
         """Seconds until the next look, or 0 once all are ready. Raises WorldstackError if one has failed."""
         if not self._waiting:
             return 0
@@ -48,6 +48,8 @@ class Watch:
             own = index.of(live[key])
             if is_ready(live[key], own):
                 del self._waiting[key]
+                if not self._progress[key].is_first_look and live[key]["spec"]["replicas"]:
+                    on_ready(key)
             elif failure := _failure(cluster, live[key], own, self._progress[key]):
                 raise WorldstackError(f"{key} {failure}")
             elif now - self._began > self._timeout:
@@ -90,6 +92,7 @@ def _is_observed(workload: Manifest) -> bool:
 
 def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress: _Progress) -> str | None:
     """One crash may be a dependency that was late. Two in our sight, or a fault that outlasts a retry, is a failure."""
+    is_first_look, progress.is_first_look = progress.is_first_look, False
     if not _is_observed(workload):
         return None
     rejected = pods.condition(workload, "ReplicaFailure")
@@ -97,11 +100,10 @@ def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress
     for pod in pods.current(own) if workload["status"].get("updatedReplicas") else []:
         for container in pods.containers(pod):
             identity = (pod["metadata"]["uid"], container["name"])
-            before = progress.exits_before.setdefault(identity, pods.exits(container) if progress.is_first_look else 0)
+            before = progress.exits_before.setdefault(identity, pods.exits(container) if is_first_look else 0)
             if pods.start_failure(container) or pods.last_exit(container):
                 faults.append((pod, container))
                 most_exits = max(most_exits, pods.exits(container) - before)
-    progress.is_first_look = False
     if not faults and rejected.get("status") != "True":
         return None
     progress.troubled_since = progress.troubled_since or time.monotonic()

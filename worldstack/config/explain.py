@@ -61,7 +61,7 @@ def _references(plan: Plan) -> Iterator[Setting]:
                 ("references", kind), reference.address if written.keys() == {"address"} else written, source
             )
         elif kind == "db" and plan.world.config_db:
-            yield Setting("references.db", f"service {plan.world.config_db.id}", plan.sources.config.world)
+            yield Setting("references.db", f"service {plan.world.config_db.id}", plan.sources.config.world_name)
         else:
             unneeded = kind == "db" and not plan.world.needs_database
             yield Setting(f"references.{kind}", "none", "no service needs one" if unneeded else source)
@@ -88,7 +88,7 @@ def _workloads(plan: Plan) -> Iterator[Setting]:
         for path, value in _flatten(values):
             own = _source(plan, [(table, name, *path)])
             shared = _source(plan, [(table, EVERY, *path), *_general(path)])
-            in_world = sources.config.world if value_at(written[name], path) is not None else DEFAULT
+            in_world = sources.config.world_name if value_at(written[name], path) is not None else DEFAULT
             # What world.toml says of one workload beats "*", except where "*" exists to replace it.
             order = [own, shared, in_world] if path[0] in ("pool_size", "log_level") else [own, in_world, shared]
             if path == ("image",) and name in to_build(sources):

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from worldstack.config.homes import Home
 from worldstack.config.record import Record
+from worldstack.errors import warn
 from worldstack.k8s.values import parse_quantity
+
+CONSENTED = "With consent: "
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,16 @@ def consented(befores: Iterable[Record], after: Record, retire: list[str], probl
     for loss in found:
         if not loss.consent:
             problems.append(loss.what)
+        elif after.state == "ephemeral" and not after.protected:
+            warn(CONSENTED + loss.what)
         elif not set(loss.consent) <= set(retire):
             problems.append(f"{loss.what} To consent, add to the stack config: retire: [{', '.join(loss.consent)}]")
         elif spent := [name for name in loss.consent if name in after.spent]:
             problems.append(
                 f"{loss.what} `retire` names {', '.join(spent)} for an earlier change. Deploy once without that."
             )
+        else:
+            warn(CONSENTED + loss.what)
     return after.model_copy(
         update={"spent": sorted({*after.spent, *(name for loss in found for name in loss.consent)})}
     )

@@ -160,6 +160,7 @@ def _helpers(sources: Sources, references: dict[Kind, Reference], namespace: str
             "name": lawful_name(f"{project}-{kind}", MAX_NAME),
             "namespace": namespace,
             "pods": settings.pods,
+            "stopped": sources.config.is_dormant,
             "callers": policies and policies.borrowers,
             **given(getattr(settings.provisioned, kind)),
         }
@@ -236,7 +237,7 @@ def _game_options(
         routing=routing and routing.model_copy(update={"host": routing.host_for(stack=sources.name)}),
         callers=policies.routers if policies else None,
         pods=sources.settings.pods,
-        stopped=sources.config.stopped,
+        stopped=_stopped(sources),
         **workloads,
     )
 
@@ -247,3 +248,9 @@ def _with_room_for_saves(game: ManifestOptions, nats: NatsOptions | None) -> Man
         return game
     capped = overlay({"checkpoints": {"max_bytes": nats.usable_bytes // 2}}, given(game.snapshots))
     return game.model_copy(update={"snapshots": Snapshots.model_validate(capped)})
+
+
+def _stopped(sources: Sources) -> list[str]:
+    world = _sized_world(sources)
+    everything = [each.id for each in world.instances] + [each.id for each in world.services]
+    return everything if sources.config.is_dormant else sources.config.stopped

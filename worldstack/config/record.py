@@ -6,9 +6,9 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from worldstack.config.homes import Home, NatsIdentity, home_of
+from worldstack.config.lifecycle import State
 from worldstack.config.plan import Plan
 from worldstack.config.references import KINDS, Kind
-from worldstack.config.stack import LifecycleState
 from worldstack.errors import WorldstackError
 from worldstack.k8s.network import Callers
 from worldstack.k8s.workloads import instance_settings, service_settings
@@ -34,7 +34,9 @@ class Record(BaseModel):
     version: int = VERSION
     tier: str
     protected: bool
+    context: str
     namespace: str
+    owner_label: str
     config: dict[str, Any]
     world: dict[str, Any]
     """world.toml's content, with the pools at the sizes deployed."""
@@ -46,9 +48,11 @@ class Record(BaseModel):
     spent: list[str] = []
     """The names in `retire` that have been used."""
     loans: dict[Kind, Loan]
+    borrows: list[str]
+    """The stacks that it pins."""
     owner: str | None = None
     expires: datetime | None = None
-    state: LifecycleState
+    state: State
 
     @classmethod
     def of(cls, plan: Plan, previous: "Record | None" = None, nats: NatsIdentity | None = None) -> Self:
@@ -61,7 +65,10 @@ class Record(BaseModel):
         return cls(
             tier=config.tier,
             protected=plan.sources.tier.protected,
+            context=plan.sources.tier.context,
             namespace=plan.namespace,
+            owner_label=plan.owner,
+            borrows=sorted({each.stack.rpartition("/")[2] for each in plan.references.values() if each.stack}),
             config=config.model_dump(mode="json", exclude_unset=True),
             world=plan.world.model_dump(mode="json", exclude_defaults=True),
             images=images,

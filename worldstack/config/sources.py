@@ -14,7 +14,7 @@ from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.files import read_toml, read_yaml, read_yaml_documents
 from worldstack.k8s.game import sized, strangers
 from worldstack.validation import choose_from, overlay
-from worldstack.world import World, load_world
+from worldstack.world import World, load_world, parse_world
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Sources:
 
     @property
     def world_file(self) -> Path:
-        return self.project.root / self.config.world
+        return self.project.root / self.config.world_name
 
 
 def load_sources(project: Project, name: str, changes: Mapping[str, Any] | None = None) -> Sources:
@@ -75,12 +75,16 @@ def sources_of(project: Project, name: str, document: Any, secret_keys: list[str
         for near_miss in near_misses:
             warn(f"{config_file}: {near_miss}")
 
-    if not (project.root / config.world).is_file():
+    if isinstance(config.world, str) and not (project.root / config.world).is_file():
         refuse(
             config_file,
             [*problems, f'world: there is no file "{config.world}". The path starts at Pulumi.yaml\'s folder.'],
         )
-    world = load_world(project.root / config.world)
+    world = (
+        load_world(project.root / config.world)
+        if isinstance(config.world, str)
+        else parse_world(config.world, config_file)
+    )
     settings = combined(tier, config)
     refuse(config_file, [*problems, *_misfits(config, tier, sized(world, settings.shards), secret_keys)])
 

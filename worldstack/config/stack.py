@@ -2,30 +2,34 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Discriminator, Field
+from pydantic import Tag as Marker
 
+from worldstack.config.lifecycle import State
 from worldstack.config.references import References
 from worldstack.config.settings import Settings
 from worldstack.config.tiers import Tier
 from worldstack.k8s.options import HostPattern
 from worldstack.k8s.paths import leaves
-from worldstack.k8s.values import Label, matching
+from worldstack.k8s.values import TEXT, Label, matching
 from worldstack.validation import UnknownKey, choose_from, near_miss, validate
 
 STACK_KEY = "worldstack:stack"
 SECRETS_KEY = "worldstack:secrets"
 
 Tag = Annotated[str, matching(r"\w[\w.-]{0,127}", "an image tag: letters, digits and . _ -")]
-LifecycleState = Literal["ephemeral", "promotion-pending", "standing", "frozen"]
 
 
 class StackConfig(Settings):
     tier: str
     """A table of tiers.toml."""
-    world: str = "world.toml"
-    """From the folder of Pulumi.yaml."""
+    world: Annotated[
+        Annotated[str, TEXT] | Annotated[dict[str, Any], Marker("[table]")],
+        Discriminator(lambda world: "[table]" if isinstance(world, dict) else "[text]"),
+    ] = "world.toml"
+    """The path of world.toml from the folder of Pulumi.yaml, or its content."""
     namespace: Label | None = None
     """The default is `<project>-<stack>`."""
     tag: Tag | None = None
@@ -44,8 +48,20 @@ class StackConfig(Settings):
         Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))] | None
     ) = None
     """When the stack is no longer needed. Kept in its record."""
-    state: LifecycleState = "standing"
-    """Kept in its record."""
+    state: State = "standing"
+    """Set by `worldstack env`. A frozen stack runs no pod, and an ephemeral one needs no consent to lose a world."""
+    branch: str | None = None
+    """Set by `worldstack env`."""
+    asleep: bool = False
+    """Run no pod at all, and keep the data."""
+
+    @property
+    def is_dormant(self) -> bool:
+        return self.asleep or self.state == "frozen"
+
+    @property
+    def world_name(self) -> str:
+        return self.world if isinstance(self.world, str) else "world"
 
 
 TIER_KEYS = [key for key in Tier.model_fields if key not in StackConfig.model_fields]

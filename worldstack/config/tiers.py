@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import reduce
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from worldstack.config.lifecycle import parse_duration
 from worldstack.config.references import References
 from worldstack.config.settings import Settings, layered
 from worldstack.errors import refuse
 from worldstack.k8s.options import Routing, Snapshots
 from worldstack.k8s.values import Region
-from worldstack.validation import choose_from, validate
+from worldstack.validation import Model, choose_from, validate
 from worldstack.world import MAX_POOL
 
 IMAGE_FIELDS = ("organization", "project", "shard", "tag", "stack", "region")
@@ -29,6 +31,17 @@ def _names_the_archive(command: list[str]) -> list[str]:
     if not any("{archive}" in word for word in command):
         raise ValueError('must pass on the images, as in ["k3d", "image", "import", "{archive}"].')
     return command
+
+
+class EnvironmentPolicy(Model):
+    base: str
+    """The standing stack whose world.toml, secrets key and, where a commit has none, images they use."""
+    ttl: Annotated[
+        timedelta, BeforeValidator(parse_duration), PlainSerializer(lambda ttl: f"{ttl.total_seconds():.0f}s")
+    ] = Field("3d", validate_default=True)
+    """How long one lives after its last push, as in `12h` or `3d`."""
+    cap: Annotated[int, Field(ge=1)] = 10
+    """How many may exist."""
 
 
 class Tier(Settings):
@@ -50,6 +63,8 @@ class Tier(Settings):
     """False uses a namespace that someone else made, and leaves it behind."""
     max_pool_size: Annotated[int, Field(ge=1, le=MAX_POOL)] = MAX_POOL
     """Caps world.toml's pools. A stack that asks for more is refused."""
+    environments: EnvironmentPolicy | None = None
+    """Makes this the tier of `worldstack env`."""
     snapshots: Snapshots = Field(default_factory=Snapshots)
     routing: Routing | None = None
     """Without it, shards are reachable only inside the cluster."""
@@ -94,6 +109,8 @@ def _unprotected(tier: Tier) -> Iterator[str]:
         return
     if tier.references.auth == "dev":
         yield 'references.auth: "dev" trusts any caller, and the tier is protected. Give the Argus URL.'
+    if tier.environments:
+        yield "environments: are reaped without asking, and the tier is protected. Give them a tier of their own."
     if tier.debug:
         yield "debug: lets anyone read and reset a world, and the tier is protected. Set it to false."
     if tier.snapshots.storage == "none":

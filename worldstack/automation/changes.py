@@ -1,0 +1,145 @@
+"""What Pulumi's steps mean for the game."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from worldstack.k8s.objects import (
+    HELPER_LABEL,
+    INSTANCE_LABEL,
+    REVISION_ANNOTATION,
+    SERVICE_LABEL,
+    SHARD_LABEL,
+    Manifest,
+)
+from worldstack.k8s.paths import FieldPath, leaves, value_at
+
+Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete"]
+Gate = Literal["restart", "data-loss", "change"]
+
+_REFERENCES = {
+    "NATS_URL": "NATS",
+    "DB_DSN": "the database",
+    "OTEL_EXPORTER_OTLP_ENDPOINT": "the collector",
+    "CARDINAL_ARGUS_AUTH_URL": "auth",
+    "CARDINAL_AUTH_MODE": "auth",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One object, as declared before and after. None where it does not exist."""
+
+    old: Manifest | None
+    new: Manifest | None
+    is_replaced: bool = False
+
+
+@dataclass(frozen=True)
+class Change:
+    what: str
+    """`shard`, `service`, `helper`, `volume`, or the kind of any other object."""
+    names: tuple[str, ...]
+    """Instances of one shard that change alike, or objects of one kind."""
+    effect: Effect
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Preview:
+    stack: str
+    changes: list[Change] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)
+    """Those that the stack config consents to. Any other is a refusal."""
+    refusals: list[str] = field(default_factory=list)
+    """Why `up` would stop, conflicts included. The changes may then be incomplete."""
+    unchecked: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def trips(self, gate: Gate) -> bool:
+        """Each gate is also tripped by what is worse."""
+        effects = {(each.what, each.effect) for each in self.changes}
+        loses_data = bool(self.losses or effects & {("shard", "remove"), ("volume", "delete"), ("volume", "replace")})
+        disturbs = any(
+            what in ("shard", "service", "helper") and effect in ("restart", "stop", "remove")
+            for what, effect in effects
+        )
+        return {
+            "data-loss": loses_data,
+            "restart": loses_data or disturbs,
+            "change": bool(self.changes or self.losses),
+        }[gate]
+
+
+def changes_of(steps: Iterable[Step]) -> list[Change]:
+    """Workloads first, with the instances of a pool that change alike as one change."""
+    groups: dict[tuple[str, str, Effect, tuple[str, ...]], list[str]] = {}
+    for step in steps:
+        manifest = step.new or step.old
+        assert manifest
+        labels, kind = manifest["metadata"].get("labels", {}), manifest["kind"]
+        roles = {"shard": INSTANCE_LABEL, "service": SERVICE_LABEL, "helper": HELPER_LABEL}
+        role = next((role for role, label in roles.items() if label in labels), None)
+        if role and kind in ("Deployment", "StatefulSet"):
+            key = (role, labels.get(SHARD_LABEL, labels[roles[role]]), *_workload_effect(step))
+            groups.setdefault(key, []).append(labels[roles[role]])
+        elif kind == "PersistentVolumeClaim":
+            size = ("spec", "resources", "requests", "storage")
+            sizes = dict.fromkeys(value_at(each, size) for each in (step.old, step.new) if each)
+            groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),)), []).append(
+                manifest["metadata"]["name"]
+            )
+        elif role != "shard" or _effect(step) in (
+            "update",
+            "replace",
+        ):  # An instance's own objects come and go with it.
+            groups.setdefault((kind, "", _effect(step), ()), []).append(manifest["metadata"]["name"])
+    order = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
+    changes = [
+        Change(what, tuple(sorted(names, key=lambda name: (len(name), name))), effect, reasons)
+        for (what, _, effect, reasons), names in groups.items()
+    ]
+    return sorted(changes, key=lambda each: (order.get(each.what, 4), each.what, each.names))
+
+
+def _effect(step: Step) -> Effect:
+    return "create" if not step.old else "delete" if not step.new else "replace" if step.is_replaced else "update"
+
+
+def _workload_effect(step: Step) -> tuple[Effect, tuple[str, ...]]:
+    ran, runs = (bool(each and each["spec"].get("replicas", 1)) for each in (step.old, step.new))
+    if not step.new:
+        return "remove", ()
+    if not step.old or ran != runs:
+        return ("start" if runs else "stop" if ran else "create"), ()
+    reasons = tuple(dict.fromkeys(_reasons(step.old["spec"]["template"], step.new["spec"]["template"])))
+    if runs and (reasons or step.is_replaced):
+        return "restart", reasons or ("replaced",)
+    return "update", reasons
+
+
+def _reasons(old: Manifest, new: Manifest) -> Iterator[str]:
+    """Images are shown. Of anything else only the name is, since users' values may be sensitive."""
+    before, after = dict(leaves(old)), dict(leaves(new))
+    for path in before | after:
+        # A seeded image that leaves the declaration stays as it is.
+        if before.get(path) != after.get(path) and (path[-1] != "image" or path in after):
+            yield from filter(None, [_reason(path, before.get(path), after.get(path))])
+
+
+def _reason(path: FieldPath, old: object, new: object) -> str | None:
+    match path:
+        case ("spec", "containers" | "initContainers", _, "image"):
+            return f"image {old or 'none'} -> {new}"
+        case ("spec", "containers", _, "env", "WORLDSTACK_IMAGE", *_):
+            return "image handed over" if new is None and path[-1] == "value" else None
+        case ("spec", "containers", _, "env", name, *_):
+            return f"reference to {_REFERENCES[name]}" if name in _REFERENCES else f"variable {name}"
+        case ("metadata", "annotations", name) if name.startswith(REVISION_ANNOTATION):
+            variable = name.removeprefix(REVISION_ANNOTATION).upper().replace("-", "_")
+            return f"reference to {_REFERENCES[variable]}" if variable in _REFERENCES else f"secret of {variable}"
+        case ("spec", "containers" | "initContainers", container, "name"):
+            return f"container {container}"
+        case ("spec", "containers" | "initContainers", _, part, *_) | (_, part, *_):
+            return part
+    return None

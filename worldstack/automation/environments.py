@@ -1,0 +1,224 @@
+"""Short-lived environments: a stack for a branch or a pull request."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from worldstack.automation import engine, stacks
+from worldstack.automation.engine import Report
+from worldstack.automation.estate import Known, read_stacks
+from worldstack.automation.registry import by_digest
+from worldstack.automation.workdir import project_with
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.mutex import mutex
+from worldstack.config.images import fill_image, image_pattern
+from worldstack.config.lifecycle import Move, is_environment, require_lawful
+from worldstack.config.plan import Plan, plan
+from worldstack.config.project import Project
+from worldstack.config.record import Record
+from worldstack.config.sources import Sources, load_sources, sources_of, stack_documents
+from worldstack.config.tiers import Tier, parse_tiers
+from worldstack.errors import WorldstackError, refuse
+from worldstack.files import read_toml, read_yaml
+from worldstack.k8s.objects import present
+from worldstack.k8s.paths import FieldPath
+from worldstack.names import lawful_name
+from worldstack.validation import overlay
+
+
+@dataclass(frozen=True)
+class Reaped:
+    stack: str
+    outcome: str
+    has_failed: bool = False
+
+
+class Environments:
+    """The environments of a project. Only `up` needs a checkout of the environment's own branch."""
+
+    def __init__(self, project: Project, tier: str | None = None, report: Report = print) -> None:
+        tiers = parse_tiers(read_toml(project.tiers_file), source := project.shown(project.tiers_file))
+        hosts = [name for name, each in tiers.items() if each.environments and tier in (None, name)]
+        if len(hosts) != 1:
+            found = f"{', '.join(hosts)} have one; choose with --tier" if hosts else "add one to the tier for them"
+            raise WorldstackError(f"{source}: environments need a tier with an `environments` table: {found}.")
+        self._project, self._report, self._tier_name = project, report, hosts[0]
+        self._tier: Tier = tiers[hosts[0]]
+        assert self._tier.environments
+        self._policy = self._tier.environments
+
+    def up(
+        self, name: str, *, tag: str, owner: str, branch: str | None = None, pins: Mapping[str, Any] | None = None
+    ) -> dict[str, str]:
+        """Make or update an environment from this checkout, and return its URLs. `name` comes from `slug`."""
+        self._require_environment(name)
+        base = stack_documents(self._project, self._policy.base)[0] or {}
+        config = {
+            "tier": self._tier_name,
+            "world": base.get("world", "world.toml"),
+            "owner": owner,
+            **present(branch=branch, pins=dict(pins or {})),
+        }
+        sources = sources_of(self._project, name, config | {"tag": tag}, [])
+        plan(sources)
+        config |= {"world": sources.world.model_dump(mode="json", exclude_defaults=True), **self._images(sources)}
+        with self._workdir(name, None) as scratch:
+            record = self._admit(scratch, name)
+        if record:
+            require_lawful("up", name, record.state)
+            config = present(pins=record.config.get("pins")) | config
+        return self._deploy(name, config | {"state": "ephemeral", "expires": self._expiry(record)})
+
+    def extend(self, name: str, by: timedelta | None = None) -> datetime:
+        """Move the expiry to `by` from now, or the tier's ttl. It never moves closer."""
+        record = self._record(name, "extend")
+        expires = self._expiry(record, by)
+        self._deploy(name, record.config | {"expires": expires})
+        return datetime.fromisoformat(expires)
+
+    def sleep(self, name: str) -> None:
+        """No pods, the same data and state. The next `up` wakes it."""
+        self._deploy(name, self._record(name, "sleep").config | {"asleep": True})
+
+    def freeze(self, name: str) -> None:
+        """No pods, no deploys and no expiry, until `thaw`."""
+        self._deploy(name, self._record(name, "freeze").config | {"state": "frozen", "expires": None})
+
+    def thaw(self, name: str) -> dict[str, str]:
+        config = self._record(name, "thaw").config
+        return self._deploy(name, config | {"state": "ephemeral", "asleep": False, "expires": self._expiry(None)})
+
+    def promote(self, name: str, to: str | None = None) -> str:
+        """Write the environment's digests into a standing stack's config, for review, and return that file's name."""
+        record, target = self._record(name, "promote"), load_sources(self._project, to or self._policy.base)
+        edits: dict[FieldPath, str | None] = {}
+        for table, members in (("shards", target.world.shards), ("services", target.world.services)):
+            images = record.config.get(table, {})
+            edits |= {(table, each.id, "image"): images[each.id]["image"] for each in members if each.id in images}
+        engine.edit_config(engine.open_stack(self._project, target.name), edits, self._report)
+        self._deploy(name, record.config | {"state": "promotion-pending", "expires": None})
+        return target.config_file
+
+    def down(self, name: str, timeout: float = 300) -> None:
+        """Remove the environment, stack and namespace both. One that does not exist is as good as removed."""
+        self._require_environment(name)
+        known = read_stacks(self._project)
+        if not (stack := next((each for each in known if each.name == name), None)):
+            self._report(f"There is no environment {name}.")
+            return
+        if stack.latest:
+            require_lawful("down", name, stack.latest.state)
+        if borrowers := _borrowers(name, known):
+            raise WorldstackError(f"Environment {name} is pinned by {borrowers}. Remove those pins first.")
+        self._remove(name, timeout)
+
+    def reap(self, *, dry_run: bool = False, timeout: float = 300) -> Iterator[Reaped]:
+        """Remove each expired environment. A failure is in the result, and does not stop the rest."""
+        known, now = read_stacks(self._project), datetime.now(UTC)
+        for stack in known:
+            if not self._is_environment(stack.name) or not self._has_expired(stack, now):
+                continue
+            if borrowers := _borrowers(stack.name, known):
+                yield Reaped(stack.name, f"expired, but pinned by {borrowers}")
+            elif dry_run:
+                yield Reaped(stack.name, "would be removed")
+            else:
+                try:
+                    self._remove(stack.name, timeout)
+                    yield Reaped(stack.name, "removed")
+                except WorldstackError as error:
+                    yield Reaped(stack.name, str(error), has_failed=True)
+
+    def plan(self, name: str) -> Plan:
+        """As last deployed, for the commands that take a stack."""
+        return plan(sources_of(self._project, name, self._record(name, None).config, []))
+
+    def _is_environment(self, name: str) -> bool:
+        return is_environment(name) and name not in self._project.stack_names
+
+    def _require_environment(self, name: str) -> None:
+        if not self._is_environment(name):
+            raise WorldstackError(f"{name} is a standing stack, not an environment.")
+
+    @contextmanager
+    def _workdir(self, name: str, config: Mapping[str, Any] | None) -> Iterator[Project]:
+        with project_with(self._project, name, config, keyed_like=self._policy.base) as scratch:
+            yield scratch
+
+    def _record(self, name: str, move: Move | None) -> Record:
+        self._require_environment(name)
+        with self._workdir(name, None) as scratch:
+            outputs = engine.outputs(engine.open_stack(scratch, name, missing=f"There is no environment {name}."))
+        record = Record.from_output(outputs.get("record") or (None if move else outputs.get("attempt")), name)
+        if not record:
+            raise WorldstackError(
+                f"Environment {name} has never been deployed with success. Deploy it again, or remove it."
+            )
+        if move:
+            require_lawful(move, name, record.state)
+        return record
+
+    def _admit(self, scratch: Project, name: str) -> Record | None:
+        """Make the stack unless it exists, and return its record. To other jobs, counting and making are one."""
+        workspace = engine.workspace(scratch, read_yaml(scratch.stack_file(name)).get("secretsprovider"))
+        with engine.explained(), mutex(Cluster(self._tier.context), lawful_name(f"worldstack-{self._project.name}")):
+            existing = [each.name for each in workspace.list_stacks() if self._is_environment(each.name)]
+            if name not in existing:
+                if len(existing) >= self._policy.cap:
+                    raise WorldstackError(
+                        f"Tier {self._tier_name} allows {self._policy.cap} environments, and has {', '.join(existing)}. "
+                        "Remove one with `worldstack env down`, or raise environments.cap."
+                    )
+                workspace.create_stack(name)
+                return None
+        return Record.from_output(engine.outputs(engine.open_stack(scratch, name)).get("record"), name)
+
+    def _images(self, sources: Sources) -> dict[str, Any]:
+        """For each shard and built service, the commit's image if there is one, or else the base stack's."""
+        problems: list[str] = []
+        base: Record | None = None
+        shards, tables = {shard.id for shard in sources.world.shards}, dict[str, Any]()
+        for name in sources.world.sources:
+            own = fill_image(sources, image_pattern(sources, name), name, sources.config.tag, problems)
+            if not (image := by_digest(own)):
+                base = base or Record.from_output(
+                    engine.outputs(engine.open_stack(self._project, self._policy.base)).get("record"), self._policy.base
+                )
+                image = by_digest(base.images[name]) if base and name in base.images else None
+                self._report(f"{name}: there is no {own}, so it runs the image of stack {self._policy.base}")
+            if not image:
+                problems.append(
+                    f"{name}: the registry has neither {own} nor an image that stack {self._policy.base} runs."
+                )
+            tables = overlay(tables, {"shards" if name in shards else "services": {name: {"image": image}}})
+        refuse(f"Environment {sources.name}", problems)
+        return tables
+
+    def _expiry(self, record: Record | None, by: timedelta | None = None) -> str:
+        wanted = datetime.now(UTC).replace(microsecond=0) + (by or self._policy.ttl)
+        return max(wanted, record.expires if record and record.expires else wanted).isoformat()
+
+    def _has_expired(self, stack: Known, now: datetime) -> bool:
+        if not stack.latest:  # Refused or killed before it deployed anything.
+            return bool(stack.last_update and stack.last_update.replace(tzinfo=UTC) + self._policy.ttl < now)
+        # A push extends the expiry even when its deploy fails.
+        records = [each for each in (stack.record, stack.attempt) if each]
+        return all(each.state == "ephemeral" and each.expires and each.expires < now for each in records)
+
+    def _deploy(self, name: str, config: Mapping[str, Any]) -> dict[str, str]:
+        with self._workdir(name, present(**config)) as scratch:
+            return engine.up(engine.open_stack(scratch, name), self._report)
+
+    def _remove(self, name: str, timeout: float) -> None:
+        with self._workdir(name, None) as scratch:
+            stacks.destroy(scratch, name, self._report, timeout=timeout)
+            with engine.explained():
+                engine.workspace(scratch).remove_stack(name)
+
+
+def _borrowers(name: str, known: list[Known]) -> str:
+    return ", ".join(
+        each.name for each in known if any(name in record.borrows for record in (each.record, each.attempt) if record)
+    )

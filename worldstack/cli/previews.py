@@ -1,0 +1,74 @@
+"""A preview, for a terminal or for a pull request's comment."""
+
+import re
+from collections.abc import Iterator
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from worldstack.automation import Change, Preview
+
+COMMENT_LIMIT = 65536
+
+_SIGNS = {
+    "start": "+",
+    "create": "+",
+    "stop": "-",
+    "remove": "-",
+    "delete": "-",
+    "restart": "!",
+    "replace": "!",
+    "update": "~",
+}
+_VERBS = {"stop": "stop, keeping its data", "remove": "stop for good"}
+
+
+def as_text(preview: "Preview") -> str:
+    return "\n".join([f"Stack {preview.stack}: {_headline(preview)}", *_lines(preview)]) + "\n"
+
+
+def as_markdown(preview: "Preview") -> str:
+    """The first line lets a workflow find its comment. What users wrote is inside a fence that it cannot close."""
+    head = f"<!-- worldstack:{preview.stack} -->\n**`{preview.stack}`: {_headline(preview)}**\n"
+    body = "\n".join(_lines(preview))
+    room = COMMENT_LIMIT - len(head) - 200
+    if len(body.encode()) > room:
+        body = body.encode()[:room].decode(errors="ignore") + "\n... and more: see `worldstack preview`."
+    body = re.sub("`(?=``)", "` ", body)[: COMMENT_LIMIT - len(head) - 20]
+    return f"{head}\n```diff\n{body}\n```\n" if body else head
+
+
+def _headline(preview: "Preview") -> str:
+    if preview.refusals:
+        return "this would be refused"
+    restarts = sum(
+        len(each.names) for each in preview.changes if each.what == "shard" and each.effect in ("restart", "stop")
+    )
+    parts = {
+        "data would be lost": preview.trips("data-loss"),
+        f"the players of {restarts} instance{'s' * (restarts != 1)} would be disconnected": restarts,
+        "no player would be disconnected": preview.changes and not restarts and not preview.trips("data-loss"),
+        "no changes": not preview.trips("change"),
+        "not everything could be checked": preview.unchecked,
+    }
+    return "; ".join(filter(parts.get, parts))
+
+
+def _lines(preview: "Preview") -> Iterator[str]:
+    """The gravest first, so that a comment which is cut short still has them."""
+    notes = (
+        ("- Refused: ", preview.refusals),
+        ("- Loss: ", preview.losses),
+        ("? ", preview.unchecked),
+        ("? Warning: ", preview.warnings),
+    )
+    for prefix, messages in notes:
+        yield from (prefix + indent(message, "  ").lstrip() for message in messages)
+    yield from map(_line, preview.changes)
+
+
+def _line(change: "Change") -> str:
+    names = ", ".join(change.names) if len(change.names) <= 4 else f"{change.names[0]} and {len(change.names) - 1} more"
+    verb = change.effect if change.effect in ("start", "restart", "stop", "remove") else f"be {change.effect}d"
+    line = f"{_SIGNS[change.effect]} {change.what} {names} will {_VERBS.get(verb, verb)}"
+    return f"{line}: {'; '.join(change.reasons)}" if change.reasons else line
