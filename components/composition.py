@@ -1,6 +1,6 @@
 """A plan, as components."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from worldstack.config.plan import Plan, references_secret_name, revision_placeh
 from worldstack.config.references import Kind
 from worldstack.errors import refuse, warn
 from worldstack.k8s.helpers import HelperPlace
+from worldstack.k8s.objects import INSTANCE_LABEL, Manifest
 from worldstack.validation import given
 
 H = TypeVar("H", Nats, Postgres, OtelCollector)
@@ -36,7 +37,14 @@ class Composed:
     ready: pulumi.Output[Any]
 
 
-def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str]) -> Composed:
+class _Foundation(Game):
+    """A game without its instances, which hold no volume and no password."""
+
+    def _deliver(self, objects: Sequence[Manifest]) -> None:
+        super()._deliver([each for each in objects if INSTANCE_LABEL not in each["metadata"].get("labels", {})])
+
+
+def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], foundation_only: bool) -> Composed:
     """`pending` are the addresses that only Pulumi knows."""
     context, rules = plan.sources.tier.context, plan.sources.settings
     provider = stack_provider(context)
@@ -56,7 +64,8 @@ def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str]) -> Compos
     def run_game(*earlier: pulumi.Input[pulumi.Resource]) -> Game:
         # Game generates the config_db's password, in the Secret that the plan names.
         options = revisions.filled(given(plan.game) | {"config_db_password": None})
-        return Game("game", plan.world, **options, delivery=delivery, opts=after(namespace, prepared, *earlier))
+        component = _Foundation if foundation_only else Game
+        return component("game", plan.world, **options, delivery=delivery, opts=after(namespace, prepared, *earlier))
 
     # Shards start after their NATS, and stop before it.
     stopping = run_game() if plan.sources.config.is_dormant else None

@@ -1,6 +1,7 @@
 """The Pulumi program: check that a stack's plan can be delivered, deliver it, and record that."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster,
 from worldstack.cluster.client import Cluster, UnreachableError
 from worldstack.cluster.writers import nats_identity, running_instances, second_writers
 from worldstack.components.composition import compose
+from worldstack.components.inputs import then
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect, refuse_force
 from worldstack.components.references import resolve_pending
@@ -20,7 +22,7 @@ from worldstack.config.images import to_build
 from worldstack.config.losses import consented
 from worldstack.config.plan import Plan, plan
 from worldstack.config.project import Project
-from worldstack.config.record import Record, seeded_images
+from worldstack.config.record import FOUNDATION_ONLY, Record, seeded_images
 from worldstack.config.references import Kind
 from worldstack.config.sources import sources_of, stack_documents
 from worldstack.errors import WorldstackError, refuse, show_warnings, warn
@@ -45,13 +47,13 @@ async def program() -> dict[str, Any]:
         record = await off_the_loop(_checked_record, cluster, stack, addresses, previous)
         pulumi.export("cluster", previous.cluster | here)
         pulumi.export("attempt", pulumi.Output.secret(record.to_output()))
-        composed = compose(stack, cluster, addresses)
-    return {
-        "urls": composed.urls,
-        "addresses": pulumi.Output.secret(composed.addresses),
+        foundation_only = FOUNDATION_ONLY in os.environ and not previous.record
+        composed = compose(stack, cluster, addresses, foundation_only)
+    outputs: dict[str, Any] = {"urls": composed.urls, "addresses": pulumi.Output.secret(composed.addresses)}
+    if not foundation_only:
         # Once all is ready, so that a failed run leaves the last. Secret, to keep the config out of CI logs.
-        "record": pulumi.Output.secret(composed.ready.apply(lambda _: record.to_output())),
-    }
+        outputs["record"] = pulumi.Output.secret(then(composed.ready, lambda _: record.to_output()))
+    return outputs
 
 
 def _fingerprint(cluster: Cluster, stack: Plan) -> Fingerprint:

@@ -1,16 +1,14 @@
 """Writes configuration.md from the models, whose fields' docstrings are its text."""
 
-import ast
 import inspect
 import json
-import textwrap
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from worldstack import ManifestOptions, World
+from worldstack.config.schemas import field_docs
 from worldstack.config.settings import Settings
 from worldstack.config.stack import StackConfig
 from worldstack.config.tiers import Tier
@@ -28,17 +26,6 @@ quotes.
 stack's file is a [StackConfig](#stackconfig); both also take the keys of [Settings](#settings).
 """
 _WORDS = {str: "text", int: "integer", bool: "boolean"}
-
-
-def field_docs(model: type[Model]) -> dict[str, str]:
-    docs = {}
-    for base in reversed([each for each in model.__mro__ if issubclass(each, Model)]):
-        definition = ast.parse(textwrap.dedent(inspect.getsource(base))).body[0]
-        assert isinstance(definition, ast.ClassDef)
-        for field, text in pairwise(definition.body):
-            if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
-                docs[ast.unparse(field.target)] = " ".join(ast.literal_eval(text.value).split())
-    return docs
 
 
 def describe(kind: Any, pending: list[type[Model]]) -> str:

@@ -98,6 +98,11 @@ install_conda_programs() {
   conda_create postgres postgresql=18
 }
 
+install_helm() {
+  conda_create helm kubernetes-helm=4.2
+  ln -sf "$CACHE/helm/bin/helm" "$CACHE/bin"
+}
+
 install_go() {
   conda_create go go-nocgo=1.26
   ln -sf "$CACHE"/go/bin/{go,gofmt} "$CACHE/bin"

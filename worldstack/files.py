@@ -1,7 +1,6 @@
-"""Reading and writing the TOML and YAML that people edit."""
+"""Reading the TOML and YAML that people edit."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -60,24 +59,10 @@ class _Loader(yaml.CSafeLoader):
         return TypedFloat(self.construct_yaml_float(node)).typed_as(node.value)
 
 
-class _Dumper(yaml.CSafeDumper):
-    """Quotes every string that some YAML reader would take for another type."""
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
-
-
 for _type, _pattern in _GO_SCALARS.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_type}", re.compile(f"(?:{_pattern})$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_float)
-_Dumper.add_implicit_resolver(
-    "!other", re.compile(r"([yYnN]|[-+.]?[0-9][0-9a-fA-FoOxX_.+-]*)$"), list("yYnN-+.0123456789")
-)
-_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def read_text(path: Path) -> str:
@@ -103,6 +88,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read_yaml_documents(path: Path) -> list[Any]:
     text = read_text(path)
     try:
+        _check_events(text, path)
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
@@ -122,19 +108,31 @@ def read_yaml(path: Path) -> dict[str, Any]:
     raise WorldstackError(f"{path}: must hold one YAML mapping.")
 
 
-def to_yaml(documents: Iterable[Any], sort_keys: bool = False) -> str:
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=sort_keys, width=1 << 20, allow_unicode=True)
+def _check_events(text: str, path: Path) -> None:
+    """Before the document is built, since aliases and merges let a small file stand for billions of values."""
+    count, sizes, opened = 0, dict[str | None, int](), list[tuple[str | None, int]]()
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            sizes[event.anchor] = MAX_VALUES  # Until it ends, an alias of it would be endless.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = count - before
+        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else isinstance(event, yaml.NodeEvent)
+        _check_limits(len(opened), count, path)
 
 
 def _check_size(document: Any, path: Path) -> None:
-    """Count values as a reader meets them, since YAML aliases let a small file stand for billions."""
     pending, count = [(document, 0)], 0
     while pending:
         value, depth = pending.pop()
         if isinstance(value, dict | list):
-            if depth > MAX_DEPTH:
-                raise WorldstackError(f"{path}: is nested more than {MAX_DEPTH} deep.")
-            count += len(value)
-            if count > MAX_VALUES:
-                raise WorldstackError(f"{path}: holds more than {MAX_VALUES:,} values, counting each use of an alias.")
+            _check_limits(depth, count := count + len(value), path)
             pending.extend((child, depth + 1) for child in (value.values() if isinstance(value, dict) else value))
+
+
+def _check_limits(depth: int, count: int, path: Path) -> None:
+    if depth > MAX_DEPTH:
+        raise WorldstackError(f"{path}: is nested more than {MAX_DEPTH} deep.")
+    if count > MAX_VALUES:
+        raise WorldstackError(f"{path}: holds more than {MAX_VALUES:,} values, counting each use of an alias.")

@@ -5,28 +5,15 @@ import os
 
 import pytest
 
-from support import ARENA
+from support.platform import one_shard_project, prepare
 from support.players import Player
-from support.projects import ONE_SHARD, ScratchProject
-from support.sandbox import Sandbox, Stack, eventually
-from worldstack import namespace_manifest
-from worldstack.k8s.nats import NATS_IMAGE
-from worldstack.k8s.options import TOOLS_IMAGE
+from support.sandbox import Sandbox, Stack
 
-TIERS = """
-[base]
-extends = "local"
-image = "test.local/{shard}:{tag}"
-routing = { host = "{project}.{stack}.test", port = PORT }
-references = { nats = "nats://nats.platform:4222", otel = "none" }
-snapshots.rate = 10
-"""
 _numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory):
-    """With arena's images as test.local/NAME:v1 and :v2, and a NATS that someone else runs, in namespace `platform`."""
     if "WORLDSTACK_CACHE" not in os.environ:
         pytest.exit("The cluster tests need the sandbox's toolchain. Run them with ./dev test.", 2)
     sandbox = Sandbox(*json.loads(os.environ["TEST_SANDBOX"]))
@@ -34,28 +21,9 @@ def sandbox(tmp_path_factory):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (done := sandbox.folder / "prepared").exists():
             sandbox.control("up")
-            _start_platform(sandbox)
-            _load_arena(sandbox, ScratchProject(tmp_path_factory.mktemp("images") / "project"))
-            sandbox.kubectl("--namespace=platform", "rollout", "status", "deployment/nats")
+            prepare(sandbox, tmp_path_factory.mktemp("images") / "project")
             done.touch()
     return sandbox
-
-
-def _start_platform(sandbox):
-    sandbox.apply(namespace_manifest("platform", {"pod-security.kubernetes.io/enforce": "baseline"}))
-    server = ["nats-server", "--jetstream", "--store_dir=/data", "--http_port=8222"]
-    sandbox.kubectl("--namespace=platform", "create", "deployment", "nats", f"--image={NATS_IMAGE}", "--", *server)
-    sandbox.kubectl("--namespace=platform", "expose", "deployment/nats", "--port=4222,8222")
-    box = ["--env=NATS_URL=nats://nats:4222", "--env=USER=tests", "--env=HOME=/tmp", "--", "sleep", "100000"]
-    eventually(lambda: sandbox.kubectl("--namespace=platform", "run", "box", f"--image={TOOLS_IMAGE}", *box))
-
-
-def _load_arena(sandbox, project):
-    project.configure("images", tier="local", world=str(ARENA / "world.toml"))
-    built = sandbox.run("worldstack", "build", "images", "--format=json", cwd=project.root, stderr=-1)
-    for name, image in json.loads(built).items():
-        for tag in ("v1", "v2"):
-            sandbox.ctr("images", "tag", "--force", image, f"test.local/{name}:{tag}")
 
 
 @pytest.fixture
@@ -67,11 +35,7 @@ def game(worker_id):
 @pytest.fixture
 def new_stack(sandbox, project, game):
     """Makes stacks of a one-shard game. `tier` is TOML to lay over a tier that borrows the platform's NATS."""
-    project.write("world.toml", ONE_SHARD.format(project=game))
-    project.write(
-        "Pulumi.yaml", (project.root / "Pulumi.yaml").read_text().replace("name: worldstack", f"name: {game}")
-    )
-    project.add_tiers(TIERS.replace("PORT", str(sandbox.web_port)))
+    one_shard_project(sandbox, project, game)
     stacks = []
 
     def make(name="test", tier="", **config):

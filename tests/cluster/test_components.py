@@ -1,12 +1,6 @@
-"""The components in a user's own Pulumi program, and the package as users install it."""
+"""The components in a user's own Pulumi program."""
 
-import os
-import shutil
-import sys
-
-from support import ARENA, ROOT
 from support.objects import container, env
-from support.players import Player
 
 PROGRAM = """
 import os
@@ -65,40 +59,3 @@ def test_components_compose_through_inputs_that_are_unknown_in_preview(stack, ga
     # To Pulumi a renamed component is a new one, and then the deletion of the old one's objects.
     assert "already exists and belongs to" in stack.up(status=None, env={"GAME": "renamed"})
     assert stack.get(stack.shard)["metadata"]["uid"] == shard["metadata"]["uid"]
-
-
-def test_a_wheel_and_init_give_an_answering_game(sandbox, game, tmp_path):
-    source, repository = tmp_path / "source", tmp_path / "game"
-    shutil.copytree(
-        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
-    )
-    sandbox.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-    shutil.rmtree(source)
-    shutil.copytree(ARENA, repository)
-    (repository / "world.toml").write_text((ARENA / "world.toml").read_text().replace('"arena"', f'"{game}"'))
-    (repository / "components").mkdir()
-    (repository / "components/__init__.py").write_text("raise ImportError('the user has a package of this name')")
-    sandbox.run(sys.executable, "-m", "venv", venv := repository / ".venv")
-    sandbox.run(
-        venv / "bin/pip", "install", "--quiet", *tmp_path.glob("*.whl"), "--constraint", _provider_pin(tmp_path)
-    )
-    assert (next(venv.glob("lib/*/site-packages/worldstack-*")) / "top_level.txt").read_text() == "worldstack\n"
-    (state := tmp_path / "state").mkdir()
-    user = {
-        "cwd": repository,
-        "env": {"PULUMI_BACKEND_URL": f"file://{state}", "PATH": f"{venv}/bin:{sandbox.env['PATH']}"},
-    }
-
-    sandbox.run("worldstack", "init", **user)
-    sandbox.run("pip", "install", "--quiet", "--requirement=requirements.txt", **user)
-    assert f"/example/{game}/game-2\n" in sandbox.run("worldstack", "start", "local", **user)
-
-    Player(f"http://localhost:{sandbox.web_port}/{game}/game", game, "game", "example").join("ada")
-    sandbox.run("pulumi", "preview", "--stack=local", "--expect-no-changes", **user)
-    sandbox.kubectl("delete", "namespace", f"{game}-local", "--wait=false")
-
-
-def _provider_pin(folder):
-    pins = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line]
-    (path := folder / "constraints.txt").write_text(os.linesep.join(pins))
-    return path

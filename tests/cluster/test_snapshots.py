@@ -5,13 +5,12 @@ import os
 import subprocess
 import zipfile
 
-import boto3
 import pytest
-from botocore.exceptions import BotoCoreError, ClientError
 
 from support.faults import checkpoints, delete_pod, run_checkpoint_job
 from support.objects import container
-from support.sandbox import eventually, free_ports
+from support.sandbox import eventually
+from support.servers import s3_server
 
 NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 
@@ -55,14 +54,16 @@ def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(
     assert [each["kind"] for each in checkpoints(stack)].count("boot") == 1
 
     # A world that starts over by itself, as when the game's own code resets it, and then runs on.
-    answer = "while true; do printf 'HTTP/1.1 200 OK\\r\\nContent-Length: 0\\r\\n\\r\\n' | nc -l -p 9000; done"
+    answer = r"""
+        mkdir -p /tmp/cgi-bin && cd /tmp
+        printf '#!/bin/sh\nhead -c $CONTENT_LENGTH >/tmp/page\necho\n' >cgi-bin/page && chmod +x cgi-bin/page
+        httpd -p 9000 && echo listening && sleep 100000"""
     stack.sandbox.kubectl(
         "-n", "platform", "run", game, "--image=sandbox.local/busybox:1", "--command", "--", "sh", "-c", answer
     )
-    pager = eventually(
-        lambda: stack.sandbox.kubectl("-n", "platform", "get", "pod", game, "-ojsonpath={.status.podIP}")
-    )
-    stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK=http://{pager}:9000/")
+    eventually(lambda: stack.sandbox.kubectl("-n", "platform", "logs", game))
+    pager = stack.sandbox.kubectl("-n", "platform", "get", "pod", game, "-ojsonpath={.status.podIP}")
+    stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK=http://{pager}:9000/cgi-bin/page")
     before = max(each["tick"] for each in checkpoints(stack))
     stack.kubectl("scale", stack.shard, "--replicas=0")
     stack.kubectl("wait", "--for=delete", "pod", "--selector=worldstack.dev/instance=game")
@@ -72,8 +73,8 @@ def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(
     assert not succeeded
     assert "game: its snapshot is stale" in log
     assert "game: its tick went backwards" in log
-    page = eventually(lambda: stack.sandbox.kubectl("-n", "platform", "logs", game).partition("\n{")[2])
-    assert "tick went backwards" in json.loads("{" + page)["text"]
+    page = stack.sandbox.kubectl("-n", "platform", "exec", game, "--", "cat", "/tmp/page")
+    assert "tick went backwards" in json.loads(page)["text"]
     stack.sandbox.kubectl("-n", "platform", "delete", "pod", game, "--now")
 
     stack.kubectl("scale", stack.shard, "--replicas=1")
@@ -89,44 +90,8 @@ def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(
 
 @pytest.fixture
 def s3(tmp_path):
-    """SeaweedFS on loopback, with a bucket called backups."""
-    names = [f"-{part}.port{suffix}" for part in ("master", "volume", "filer", "s3") for suffix in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    login = {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "tests", "AWS_DEFAULT_REGION": "us-east-1"}
-    settings = login | {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['-s3.port']}",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    command = [
-        "weed",
-        "server",
-        "-s3",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        f"-dir={tmp_path}",
-        "-master.telemetry=false",
-    ]
-    command += ["-s3.port.iceberg=0", *(f"{name}={port}" for name, port in ports.items())]
-    with subprocess.Popen(command, env=os.environ | login, stderr=subprocess.DEVNULL, cwd=tmp_path) as server:
-        client = boto3.client(
-            "s3",
-            "us-east-1",
-            endpoint_url=settings["AWS_ENDPOINT_URL"],
-            aws_access_key_id="tests",
-            aws_secret_access_key="tests",
-        )
-
-        def has_bucket():
-            try:
-                return client.list_buckets()["Buckets"] or not client.create_bucket(Bucket="backups")
-            except (BotoCoreError, ClientError):
-                return False
-
-        try:
-            eventually(has_bucket)
-            yield settings
-        finally:
-            server.kill()
+    with s3_server(tmp_path / "s3") as login:
+        yield login
 
 
 def test_a_deleted_namespace_comes_back_from_a_backup_and_a_damaged_one_is_refused(new_stack, game, s3, tmp_path):
@@ -137,7 +102,7 @@ def test_a_deleted_namespace_comes_back_from_a_backup_and_a_damaged_one_is_refus
     query = ["exec", f"{game}-db-0", "--", "psql", "-U", "postgres", game, "-Atc", "select name from players"]
     eventually(lambda: stack.kubectl(*query) == "ada\n")
     stack.worldstack("restart", "--yes")
-    remote = stack.worldstack("snapshot backup", "--to=s3://backups/nightly", env=s3, stderr=-1).strip()
+    remote = stack.worldstack("snapshot backup", "--to=s3://studio/nightly", env=s3, stderr=-1).strip()
     local = stack.worldstack("snapshot backup", "--to", tmp_path / "backups", stderr=-1).strip()
     assert zipfile.ZipFile(local).namelist() == ["worlds/game", "database.dump", "index.json"]
 

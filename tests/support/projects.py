@@ -6,7 +6,8 @@ from support import ARENA, ROOT
 from worldstack.config.plan import plan
 from worldstack.config.project import Project
 from worldstack.config.sources import load_sources
-from worldstack.files import read_yaml, to_yaml
+from worldstack.files import read_yaml
+from worldstack.yaml_text import to_yaml
 
 ONE_SHARD = 'organization = "studio"\nproject = "{project}"\n[[shards]]\nid = "game"\n'
 
@@ -33,17 +34,9 @@ class ScratchProject:
         path = self.root / f"stacks/Pulumi.{stack}.yaml"
         document = read_yaml(path) if path.exists() else {}
         document["config"] = document.get("config", {}) | {"worldstack:stack": config}
-        path.write_text(to_yaml([_plain(document)]))
+        path.write_text(to_yaml([document]))
 
     def plan(self, stack="test", **config):
         if config:
             self.configure(stack, **config)
         return plan(load_sources(Project.find(self.root), stack))
-
-
-def _plain(value):
-    if isinstance(value, dict):
-        return {key: _plain(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return int(value) if isinstance(value, int) and not isinstance(value, bool) else value

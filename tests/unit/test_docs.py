@@ -2,23 +2,17 @@
 
 import re
 import runpy
+import shlex
 
 import pulumi
 import pytest
 import tomli
 import yaml
+from typer.main import get_command
 
 from support import ROOT
-
-
-def examples(language, having=""):
-    pages = sorted(ROOT.glob("docs/*.md"))
-    found = [
-        (page.stem, block)
-        for page in pages
-        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
-    return [pytest.param(block, id=name) for name, block in found if having in block]
+from support.docs import PAGES, examples
+from worldstack.cli.app import app
 
 
 def test_the_configuration_page_is_what_the_models_say():
@@ -26,27 +20,27 @@ def test_the_configuration_page_is_what_the_models_say():
     assert reference["PAGE"].read_text() == reference["page"](), "run: python docs/reference.py"
 
 
-@pytest.mark.parametrize("text", examples("toml"))
+@pytest.mark.parametrize("text", examples("toml"), ids=len)
 def test_each_tier_plans(project, text):
     project.add_tiers(text)
     assert project.plan(tier=next(iter(tomli.loads(text))), tag="1").objects
 
 
-@pytest.mark.parametrize("text", examples("yaml", having="worldstack:stack"))
+@pytest.mark.parametrize("text", examples("yaml", having="worldstack:stack"), ids=len)
 def test_each_stack_config_plans(project, text):
     project.write("stacks/Pulumi.test.yaml", text)
     assert project.plan().sources.config.model_fields_set == yaml.safe_load(text)["config"]["worldstack:stack"].keys()
     assert project.plan().objects
 
 
-@pytest.mark.parametrize("text", examples("python", having="manifests("))
+@pytest.mark.parametrize("text", examples("python", having="manifests("), ids=len)
 def test_the_pure_example_runs(project, monkeypatch, text):
     monkeypatch.chdir(project.root)
     exec(text, names := {})
     assert {each["kind"] for each in names["objects"]} >= {"Deployment", "Service", "Ingress"}
 
 
-@pytest.mark.parametrize("text", examples("python", having="Game("))
+@pytest.mark.parametrize("text", examples("python", having="Game("), ids=len)
 def test_the_components_example_runs_under_mocks_without_a_cluster(project, text, request):
     request.getfixturevalue("monkeypatch").chdir(project.root)
     made = []
@@ -69,7 +63,7 @@ def test_the_components_example_runs_under_mocks_without_a_cluster(project, text
     assert {"arena/arena-game-2-shard", "http://arena-game-shard.arena.svc:8080"} <= set(made)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target if target else page).read_bytes().decode(errors="replace")
@@ -79,3 +73,15 @@ def test_links_lead_somewhere(page):
             if line.startswith("#")
         }
         assert not anchor or anchor in headings, (target, anchor)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_and_flag_that_a_page_names_exists(page):
+    for line in re.findall(
+        r"(?:`|^)worldstack ([a-z-][^`#|>\n]*)(?=`|#|>|\n```|\nworldstack)", page.read_text(), re.MULTILINE
+    ):
+        command, words = get_command(app), shlex.split(line.replace("[", "").replace("]", ""))
+        while words and hasattr(command, "commands") and not words[0].startswith("-"):
+            command = command.commands[words.pop(0)]
+        flags = {flag for each in command.params for flag in each.opts} | {"--help"}
+        assert {word.partition("=")[0] for word in words if word.startswith("-")} <= flags, line

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from support import ARENA
+from worldstack import WorldstackWarning
 from worldstack.config.homes import NatsIdentity
 from worldstack.config.losses import consented
 from worldstack.config.record import Record
@@ -85,14 +86,25 @@ def test_a_loss_is_named_with_its_way_out(change, before, after, problem):
     ("before", "after"),
     [
         ({}, {"tag": "2", "shards": {"game": {"pool_size": 1}}}),
-        ({"tier": "production"}, {"shards": {"game": {"pool_size": 1}}, "retire": ["game-2"]}),
         ({"tier": "production"}, {"stopped": ["game-2"], "shards": {"lobby": {"pool_size": 3}}}),
         ({}, {"provisioned": {"db": {"image": "postgres:18.9", "storage_size": "50Gi"}}}),
         ({"pins": {"nats": "nats://a.ns,nats://b.ns"}}, {"pins": {"nats": "tls://b.ns.svc.cluster.local:4222"}}),
     ],
 )
-def test_a_harmless_or_consented_change_passes(change, before, after):
+def test_a_harmless_change_passes(change, before, after):
     assert change(before, after) == ""
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"tier": "production"}, {"shards": {"game": {"pool_size": 1}}, "retire": ["game-2"]}),
+        ({"state": "ephemeral"}, {"world": WORLD.replace("example", "publisher")}),
+    ],
+)
+def test_a_loss_that_has_consent_or_needs_none_passes_and_is_told(change, before, after):
+    with pytest.warns(WorldstackWarning, match="With consent: "):
+        assert change(before, after) == ""
 
 
 def test_one_server_and_one_account_are_each_spelt_one_way():

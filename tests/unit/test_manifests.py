@@ -8,8 +8,8 @@ from hypothesis import assume, given, settings
 from support.objects import by_key, container, env, pod
 from support.worlds import world_documents
 from worldstack import ManifestOptions, SecretRef, WorldstackError, manifests, urls
-from worldstack.files import to_yaml
 from worldstack.world import parse_world
+from worldstack.yaml_text import to_yaml
 
 DSN = SecretRef(name="db", key="uri")
 GAME = "Deployment/arena-game-shard"

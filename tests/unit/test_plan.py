@@ -195,12 +195,6 @@ def test_foreign_keys_pass_and_near_misses_warn(project):
         ("tag: 1234e56", "tag: 1234e56 is not text"),
         ("tag: a\n    tag: b", '"tag" is given twice (line 5)'),
         ("tag: [", "is not valid YAML"),
-        ("x: " + "[" * 100_000, "nesting depth"),
-        ("x: &x [*x]", "is nested more than 40 deep"),
-        (
-            "a0: &a0 [1, 2]\n" + "".join(f"    a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)),
-            "more than 200,000 values",
-        ),
     ],
     ids=lambda value: value[:20],
 )

@@ -1,7 +1,7 @@
 """Running Pulumi on a stack, through the Automation API."""
 
+import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -14,15 +14,13 @@ from typing import Any
 from pulumi import automation as auto
 from pulumi.automation.errors import create_command_error
 
+from worldstack.automation.events import Report, Run, explained
 from worldstack.config.project import Project
 from worldstack.config.stack import STACK_KEY
-from worldstack.errors import WorldstackError, warn
+from worldstack.errors import WorldstackError
 from worldstack.k8s.paths import FieldPath
 
-Report = Callable[[str], object]
-
-_SAYS_NOTHING = re.compile(r"(update|preview) failed$|an unhandled error occurred: program exited")
-_PAST_TENSE = {"create": "Created", "update": "Updated", "delete": "Deleted", "create-replacement": "Replaced"}
+_PARALLEL = 32
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -35,10 +33,10 @@ class Pulumi(auto.PulumiCommand):
     def run(
         self, args: list[str], cwd: str, additional_env: Mapping[str, str], on_output: Any = None, on_error: Any = None
     ) -> auto.CommandResult:
-        variables = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
+        env = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [self.command, "--non-interactive", *args]
-        process = subprocess.Popen(command, cwd=cwd, env=variables, encoding="utf-8", process_group=0, **pipes)
+        process = subprocess.Popen(command, cwd=cwd, env=env, encoding="utf-8", process_group=0, **pipes)
         with _on_stop(lambda: process.send_signal(signal.SIGINT)) as stops:
             stdout, stderr = process.communicate()
         if stops:
@@ -67,48 +65,20 @@ def _on_stop(pass_on: Callable[[], None]) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-class Run:
-    """Gathers one Pulumi operation's events."""
+class Workspace(auto.LocalWorkspace):
+    """Leaves the user's selected stack alone, or a preview of production would aim their next `pulumi up` at it."""
 
-    def __init__(self, report: Report, on_warning: Report = warn) -> None:
-        self._report, self._on_warning = report, on_warning
-        self._errors: dict[str, None] = {}
-        self.steps: list[auto.StepEventMetadata] = []
+    def create_stack(self, stack_name: str) -> None:
+        provider = [f"--secrets-provider={self.secrets_provider}"] if self.secrets_provider else []
+        self._run_pulumi_cmd_sync(["stack", "init", "--no-select", *provider, stack_name])
 
-    @property
-    def errors(self) -> list[str]:
-        return [each for each in self._errors if not _SAYS_NOTHING.match(each)]
+    def select_stack(self, stack_name: str) -> None:
+        self._run_pulumi_cmd_sync(["stack", "--show-name", f"--stack={stack_name}"])
 
-    def on_event(self, event: auto.EngineEvent) -> None:
-        if diagnostic := event.diagnostic_event:
-            message = re.sub(r"<\{%.*?%\}>|\x1b\[[0-9;]*m", "", diagnostic.message).strip()
-            if diagnostic.severity == "error":
-                self._errors[message] = None
-            elif diagnostic.severity == "warning":
-                self._on_warning(message)
-            elif message.endswith(" is ready"):
-                self._report(message)
-        elif planned := event.resource_pre_event:
-            self.steps.append(planned.metadata)
-        elif (done := event.res_outputs_event) and not done.planning:
-            step = done.metadata
-            if step.type.startswith("kubernetes:") and (verb := _PAST_TENSE.get(step.op.value)):
-                self._report(f"{verb} {step.type.rpartition(':')[2]}/{step.urn.rpartition('/')[2]}")
-
-
-@contextmanager
-def explained(run: Run | None = None) -> Iterator[None]:
-    """Turn Pulumi's failure, which quotes all that it printed, into the reasons for it."""
-    try:
-        yield
-    except auto.CommandError as error:
-        printed = str(error).partition("stderr:")[2].strip() or str(error)
-        if holder := re.search(r"/locks/\S*?([^/]+)/[^/]+\.json\S*: (created by .*)", printed):
-            raise WorldstackError(
-                f"Stack {holder[1]} is locked by another run, {holder[2]}. Wait for it to end. If it was killed, "
-                f"release its lock with `pulumi cancel --stack {holder[1]}`."
-            ) from None
-        raise WorldstackError("\n".join(run.errors if run else []) or printed) from None
+    def stack_outputs(self, stack_name: str) -> auto.OutputMap:
+        """The SDK reads the state a second time, to tell which are secret."""
+        shown = self._run_pulumi_cmd_sync(["stack", "output", "--json", "--show-secrets", f"--stack={stack_name}"])
+        return {name: auto.OutputValue(value, secret=True) for name, value in json.loads(shown.stdout).items()}
 
 
 @cache
@@ -119,12 +89,11 @@ def pulumi_command() -> Pulumi:
         raise WorldstackError("Pulumi is not installed: see https://www.pulumi.com/docs/install/") from None
 
 
-def workspace(project: Project, secrets_provider: str | None = None) -> auto.LocalWorkspace:
-    # Unless Pulumi.yaml names a virtualenv, the program runs on the Python, and so the worldstack, that runs this.
-    variables = {"PULUMI_PYTHON_CMD": sys.executable}
-    return auto.LocalWorkspace(
+def workspace(project: Project, secrets_provider: str | None = None) -> Workspace:
+    return Workspace(
         work_dir=str(project.root),
-        env_vars=variables,
+        # Unless Pulumi.yaml names a virtualenv, the program runs on the Python, and so the worldstack, that runs this.
+        env_vars={"PULUMI_PYTHON_CMD": sys.executable},
         secrets_provider=secrets_provider,
         pulumi_command=pulumi_command(),
     )
@@ -141,10 +110,32 @@ def open_stack(project: Project, name: str, *, create: bool = False, missing: st
             ) from None
 
 
-def up(stack: auto.Stack, report: Report, **options: Any) -> dict[str, str]:
+@contextmanager
+def variables(stack: auto.Stack, **added: str) -> Iterator[None]:
+    """For the switches that the Automation API has no argument for."""
+    usual = stack.workspace.env_vars
+    stack.workspace.env_vars = {**usual, **added}
+    try:
+        yield
+    finally:
+        stack.workspace.env_vars = usual
+
+
+def up(stack: auto.Stack, report: Report, *, refresh: bool = False) -> dict[str, str]:
     """Deploy, and return each instance's URL."""
     with explained(run := Run(report)):
-        return dict(stack.up(on_event=run.on_event, color="never", show_secrets=False, **options).outputs["urls"].value)
+        done = stack.up(_PARALLEL, on_event=run.on_event, color="never", show_secrets=False, refresh=refresh)
+    return dict(done.outputs["urls"].value)
+
+
+def destroy(stack: auto.Stack, report: Report) -> None:
+    with explained(run := Run(report)):
+        stack.destroy(_PARALLEL, on_event=run.on_event, color="never", show_secrets=False)
+
+
+def resources(stack: auto.Stack) -> list[dict[str, Any]]:
+    with explained():
+        return list((stack.export_stack().deployment or {}).get("resources") or [])
 
 
 def outputs(stack: auto.Stack) -> dict[str, Any]:

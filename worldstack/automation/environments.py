@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from worldstack.automation import engine, stacks
-from worldstack.automation.engine import Report
-from worldstack.automation.estate import Known, read_stacks
+from worldstack.automation.events import Report, explained
+from worldstack.automation.known import Known, borrowers_of, read_stack, read_stacks
 from worldstack.automation.registry import by_digest
 from worldstack.automation.workdir import project_with
 from worldstack.cluster.client import Cluster
@@ -110,7 +110,7 @@ class Environments:
             return
         if stack.latest:
             require_lawful("down", name, stack.latest.state)
-        if borrowers := _borrowers(name, known):
+        if borrowers := borrowers_of(self._project, name, known):
             raise WorldstackError(f"Environment {name} is pinned by {borrowers}. Remove those pins first.")
         self._remove(name, timeout)
 
@@ -120,16 +120,12 @@ class Environments:
         for stack in known:
             if not self._is_environment(stack.name) or not self._has_expired(stack, now):
                 continue
-            if borrowers := _borrowers(stack.name, known):
+            if borrowers := borrowers_of(self._project, stack.name, known):
                 yield Reaped(stack.name, f"expired, but pinned by {borrowers}")
             elif dry_run:
                 yield Reaped(stack.name, "would be removed")
             else:
-                try:
-                    self._remove(stack.name, timeout)
-                    yield Reaped(stack.name, "removed")
-                except WorldstackError as error:
-                    yield Reaped(stack.name, str(error), has_failed=True)
+                yield self._reap(stack, timeout)
 
     def plan(self, name: str) -> Plan:
         """As last deployed, for the commands that take a stack."""
@@ -150,9 +146,8 @@ class Environments:
     def _record(self, name: str, move: Move | None) -> Record:
         self._require_environment(name)
         with self._workdir(name, None) as scratch:
-            outputs = engine.outputs(engine.open_stack(scratch, name, missing=f"There is no environment {name}."))
-        record = Record.from_output(outputs.get("record") or (None if move else outputs.get("attempt")), name)
-        if not record:
+            stack = read_stack(scratch, name, missing=f"There is no environment {name}.")
+        if not (record := stack.record if move else stack.latest):
             raise WorldstackError(
                 f"Environment {name} has never been deployed with success. Deploy it again, or remove it."
             )
@@ -163,17 +158,18 @@ class Environments:
     def _admit(self, scratch: Project, name: str) -> Record | None:
         """Make the stack unless it exists, and return its record. To other jobs, counting and making are one."""
         workspace = engine.workspace(scratch, read_yaml(scratch.stack_file(name)).get("secretsprovider"))
-        with engine.explained(), mutex(Cluster(self._tier.context), lawful_name(f"worldstack-{self._project.name}")):
+        with explained(), mutex(Cluster(self._tier.context), lawful_name(f"worldstack-{self._project.name}")):
             existing = [each.name for each in workspace.list_stacks() if self._is_environment(each.name)]
             if name not in existing:
                 if len(existing) >= self._policy.cap:
                     raise WorldstackError(
-                        f"Tier {self._tier_name} allows {self._policy.cap} environments, and has {', '.join(existing)}. "
+                        f"Tier {self._tier_name} allows {self._policy.cap} environments, "
+                        f"and has {', '.join(existing)}. "
                         "Remove one with `worldstack env down`, or raise environments.cap."
                     )
                 workspace.create_stack(name)
                 return None
-        return Record.from_output(engine.outputs(engine.open_stack(scratch, name)).get("record"), name)
+        return read_stack(scratch, name).record
 
     def _images(self, sources: Sources) -> dict[str, Any]:
         """For each shard and built service, the commit's image if there is one, or else the base stack's."""
@@ -183,9 +179,7 @@ class Environments:
         for name in sources.world.sources:
             own = fill_image(sources, image_pattern(sources, name), name, sources.config.tag, problems)
             if not (image := by_digest(own)):
-                base = base or Record.from_output(
-                    engine.outputs(engine.open_stack(self._project, self._policy.base)).get("record"), self._policy.base
-                )
+                base = base or read_stack(self._project, self._policy.base).record
                 image = by_digest(base.images[name]) if base and name in base.images else None
                 self._report(f"{name}: there is no {own}, so it runs the image of stack {self._policy.base}")
             if not image:
@@ -207,6 +201,17 @@ class Environments:
         records = [each for each in (stack.record, stack.attempt) if each]
         return all(each.state == "ephemeral" and each.expires and each.expires < now for each in records)
 
+    def _reap(self, stack: Known, timeout: float) -> Reaped:
+        try:
+            # A push may have extended it while those before it were being removed.
+            with self._workdir(stack.name, None) as scratch:
+                if not self._has_expired(read_stack(scratch, stack.name, stack.last_update), datetime.now(UTC)):
+                    return Reaped(stack.name, "extended meanwhile")
+            self._remove(stack.name, timeout)
+        except WorldstackError as error:
+            return Reaped(stack.name, str(error), has_failed=True)
+        return Reaped(stack.name, "removed")
+
     def _deploy(self, name: str, config: Mapping[str, Any]) -> dict[str, str]:
         with self._workdir(name, present(**config)) as scratch:
             return engine.up(engine.open_stack(scratch, name), self._report)
@@ -214,11 +219,5 @@ class Environments:
     def _remove(self, name: str, timeout: float) -> None:
         with self._workdir(name, None) as scratch:
             stacks.destroy(scratch, name, self._report, timeout=timeout)
-            with engine.explained():
+            with explained():
                 engine.workspace(scratch).remove_stack(name)
-
-
-def _borrowers(name: str, known: list[Known]) -> str:
-    return ", ".join(
-        each.name for each in known if any(name in record.borrows for record in (each.record, each.attempt) if record)
-    )

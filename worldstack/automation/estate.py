@@ -1,42 +1,21 @@
 """Every stack of the project, put together from the backend and the clusters when it is asked for."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
 
-import pulumi
-from pulumi import automation as auto
-
-from worldstack.automation import engine
+from worldstack.automation.known import Known, read_stacks
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.pods import PodIndex
 from worldstack.cluster.readiness import WORKLOAD_KINDS, is_ready
 from worldstack.config.project import Project
-from worldstack.config.record import Record
 from worldstack.config.tiers import parse_tiers
 from worldstack.errors import WorldstackError, warn
 from worldstack.files import read_toml
 from worldstack.k8s.declaration import owner_of
 from worldstack.k8s.objects import OWNER_LABEL, Manifest
 from worldstack.k8s.values import parse_quantity
-
-
-@dataclass(frozen=True)
-class Known:
-    """What the backend holds of one stack."""
-
-    name: str
-    last_update: datetime | None
-    record: Record | None = None
-    attempt: Record | None = None
-
-    @property
-    def latest(self) -> Record | None:
-        """Its last success, or its last try if it has had none."""
-        return self.record or self.attempt
 
 
 @dataclass(frozen=True)
@@ -63,46 +42,12 @@ class _Live:
     """By owner label, each with its pods."""
 
 
-def read_stacks(project: Project) -> list[Known]:
-    """In one Pulumi run that reads them all, which is many times faster than a run for each."""
-    with engine.explained():
-        summaries = engine.workspace(project).list_stacks()
-    found: dict[str, dict[str, Any]] = {}
-
-    def read() -> None:
-        for each in summaries:
-            name = each.name if "/" in each.name else f"{pulumi.get_organization()}/{project.name}/{each.name}"
-            pulumi.StackReference(name).outputs.apply(lambda outputs, key=each.name: found.update({key: outputs}))  # type: ignore[misc]
-
-    if summaries:
-        # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
-        variables = (
-            {}
-            if "PULUMI_CONFIG_PASSPHRASE_FILE" in os.environ
-            else {"PULUMI_CONFIG_PASSPHRASE": os.environ.get("PULUMI_CONFIG_PASSPHRASE", "")}
-        )
-        options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=engine.pulumi_command())
-        with engine.explained():
-            auto.create_or_select_stack("reader", f"{project.name}-estate", read, opts=options).preview(parallel=64)
-    return [_known(each, found.get(each.name, {})) for each in summaries]
-
-
-def _known(summary: auto.StackSummary, outputs: dict[str, Any]) -> Known:
-    try:
-        record, attempt = (Record.from_output(outputs.get(key), summary.name) for key in ("record", "attempt"))
-    except WorldstackError as error:
-        warn(str(error))
-        record = attempt = None
-    return Known(summary.name, summary.last_update, record, attempt)
-
-
 def list_estate(project: Project) -> list[Entry]:
     """Standing stacks and environments alike, and any namespace of this project that has lost its stack."""
     stacks = read_stacks(project)
     tiers = parse_tiers(read_toml(project.tiers_file), project.shown(project.tiers_file)).values()
-    contexts = {each.latest.context for each in stacks if each.latest} | {
-        tier.context for tier in tiers if tier.environments
-    }
+    contexts = {each.latest.context for each in stacks if each.latest}
+    contexts |= {tier.context for tier in tiers if tier.environments}
     clusters = {context: _look(context) for context in sorted(contexts)}
     entries = [_entry(each, clusters[each.latest.context] if each.latest else None) for each in stacks]
     owners = {owner_of(project.name, each.name) for each in stacks}
@@ -137,7 +82,7 @@ def _look(context: str) -> _Live | None:
 def _entry(stack: Known, live: _Live | None) -> Entry:
     record = stack.latest
     if not record:
-        return Entry(stack.name, "not deployed")
+        return Entry(stack.name, "not deployed, or under another key")
     workloads = live.workloads.get(record.owner_label, []) if live else []
     running = [(workload, pods) for workload, pods in workloads if workload["spec"]["replicas"]]
     ready = sum(is_ready(workload, pods) for workload, pods in running)

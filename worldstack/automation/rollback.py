@@ -1,13 +1,15 @@
 """Going back to the images that were deployed before."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pulumi import automation as auto
 
-from worldstack.automation import engine
+from worldstack.automation import engine, stacks
+from worldstack.automation.events import Report
 from worldstack.config.plan import Plan, plan
+from worldstack.config.project import Project
 from worldstack.config.record import Record, Release, configured_images, seeded_images
 from worldstack.config.sources import sources_of
 from worldstack.errors import WorldstackError
@@ -59,9 +61,9 @@ def checkpoints_before(toolbox: Toolbox, rollback: Rollback) -> Iterator[Checkpo
             yield last_saves[-1]
 
 
-def roll_back(stack: auto.Stack, rollback: Rollback, report: Callable[[str], object]) -> None:
+def roll_back(project: Project, stack: auto.Stack, rollback: Rollback, report: Report) -> None:
     engine.edit_config(stack, rollback.edits, report)
-    engine.up(stack, report)
+    stacks.up(project, stack.name, report)
 
 
 def _edits(current: Plan, release: Release, wanted: Mapping[str, str]) -> dict[FieldPath, str | None]:

@@ -8,7 +8,8 @@ from typing import Any
 
 from worldstack.config.project import Project
 from worldstack.config.stack import STACK_KEY
-from worldstack.files import read_yaml, to_yaml
+from worldstack.files import read_yaml
+from worldstack.yaml_text import to_yaml
 
 
 @contextmanager

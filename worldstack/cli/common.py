@@ -57,7 +57,7 @@ def plan_of(stack: str, tag: str | None = None) -> Plan:
 
 def note(message: str) -> None:
     """Progress, warnings and errors go to stderr, so that stdout is only the result."""
-    print(message, file=sys.stderr, flush=True)
+    typer.echo(message, err=True)
 
 
 def print_json(value: Any) -> None:

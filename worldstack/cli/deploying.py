@@ -1,14 +1,25 @@
 """Pulumi's verbs, in the game's terms."""
 
-import sys
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from worldstack.cli.common import Format, FormatOption, Stack, Yes, confirm, note, print_json, print_urls, project
+from worldstack.cli.common import (
+    Format,
+    FormatOption,
+    Stack,
+    Yes,
+    confirm,
+    note,
+    plan_of,
+    print_json,
+    print_urls,
+    project,
+)
 from worldstack.cli.previews import as_markdown, as_text
+from worldstack.config.changes import Preview
 from worldstack.errors import WorldstackError
 
 commands = typer.Typer()
@@ -33,24 +44,24 @@ def preview(
     output: Annotated[PreviewFormat, typer.Option("--format")] = PreviewFormat.TEXT,
 ) -> None:
     """Say what `up` would do to the players. Exits 2 if it would be refused."""
-    project().existing_stack_file(stack)
-    from worldstack import automation
-
-    found = automation.preview(project(), stack)
+    try:
+        found = _previewed(stack)
+    except WorldstackError as error:  # So that a pull request's comment says it too.
+        found = Preview(stack, refusals=[str(error)])
     if output is PreviewFormat.JSON:
         print_json(asdict(found))
     else:
-        sys.stdout.write(as_markdown(found) if output is PreviewFormat.MARKDOWN else as_text(found))
+        typer.echo(as_markdown(found) if output is PreviewFormat.MARKDOWN else as_text(found), nl=False)
     raise typer.Exit(2 if found.refusals else 1 if fail_on and found.trips(fail_on.value) else 0)
 
 
 @commands.command()
 def up(stack: Stack, yes: Yes = False, output: FormatOption = Format.TEXT) -> None:
     """Show the preview, ask, deploy, and print the URLs."""
-    _confirm_preview(stack, yes, destroy=False)
+    found = _confirmed_preview(stack, yes, destroy=False)
     from worldstack import automation
 
-    print_urls(automation.up(project(), stack, note), output)
+    print_urls(automation.up(project(), stack, note, previewed=found), output)
 
 
 @commands.command()
@@ -60,17 +71,24 @@ def destroy(
     yes: Yes = False,
 ) -> None:
     """Show what would go, ask, and remove it."""
-    _confirm_preview(stack, yes, destroy=True)
+    _confirmed_preview(stack, yes, destroy=True)
     from worldstack import automation
 
     automation.destroy(project(), stack, note, ignore_protect=ignore_protect)
 
 
-def _confirm_preview(stack: str, yes: bool, destroy: bool) -> None:
+def _previewed(stack: str, destroy: bool = False) -> Preview:
     project().existing_stack_file(stack)
+    if not destroy:
+        plan_of(stack)  # A mistake in the files is told before the slow imports.
     from worldstack import automation
 
-    found = automation.preview(project(), stack, destroy=destroy)
+    return automation.preview(project(), stack, destroy=destroy)
+
+
+def _confirmed_preview(stack: str, yes: bool, destroy: bool) -> Preview:
+    found = _previewed(stack, destroy)
     if found.refusals:
         raise WorldstackError("\n".join(found.refusals))
     confirm(as_text(found).rstrip(), yes or not found.trips("change"))
+    return found

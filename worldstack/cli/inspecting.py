@@ -13,7 +13,7 @@ from worldstack.config.explain import explain as explain_plan
 from worldstack.config.export import export_folder
 from worldstack.config.record import seeded_images
 from worldstack.errors import counted, refuse, warn
-from worldstack.files import to_yaml
+from worldstack.yaml_text import to_yaml
 
 commands = typer.Typer()
 

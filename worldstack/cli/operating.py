@@ -100,14 +100,14 @@ def rollback(
     from worldstack.snapshots.restoring import withdrawn_on_failure
     from worldstack.snapshots.toolbox import open_toolbox
 
-    pulumi_stack = engine.open_stack(game.plan.sources.project, stack)
+    project = game.plan.sources.project
+    pulumi_stack = engine.open_stack(project, stack)
     steps = rollback.plan_rollback(pulumi_stack, game)
-    lines = [f"{name}: {now} -> {then}" for name, (now, then) in steps.images.items()] or [
-        "Only the stack config changes."
-    ]
+    lines = [f"{name}: {now} -> {then}" for name, (now, then) in steps.images.items()]
+    lines = lines or ["Only the stack config changes."]
     if not with_snapshots:
         confirm("\n".join(lines), yes)
-        return rollback.roll_back(pulumi_stack, steps, note)
+        return rollback.roll_back(project, pulumi_stack, steps, note)
     with open_toolbox(game) as toolbox:
         checkpoints = list(rollback.checkpoints_before(toolbox, steps))
         lines += (
@@ -118,4 +118,4 @@ def rollback(
         with withdrawn_on_failure(toolbox, game.instances):
             for checkpoint in checkpoints:
                 toolbox.request_restore(checkpoint, when_running=steps.images[checkpoint.instance][1])
-            return rollback.roll_back(pulumi_stack, steps, note)
+            return rollback.roll_back(project, pulumi_stack, steps, note)

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from textwrap import indent
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from worldstack.automation import Change, Preview
+import typer
+
+from worldstack.config.changes import Change, Preview
 
 COMMENT_LIMIT = 65536
 
@@ -20,14 +20,17 @@ _SIGNS = {
     "replace": "!",
     "update": "~",
 }
+_COLOURS = {"+": "green", "-": "red", "!": "yellow", "~": "cyan", "?": "magenta"}
 _VERBS = {"stop": "stop, keeping its data", "remove": "stop for good"}
 
 
-def as_text(preview: "Preview") -> str:
-    return "\n".join([f"Stack {preview.stack}: {_headline(preview)}", *_lines(preview)]) + "\n"
+def as_text(preview: Preview) -> str:
+    """In colours, which `typer.echo` drops unless it writes to a terminal."""
+    head = typer.style(f"Stack {preview.stack}: {_headline(preview)}", bold=True)
+    return "\n".join([head, *(typer.style(line, fg=_COLOURS[line[0]]) for line in _lines(preview))]) + "\n"
 
 
-def as_markdown(preview: "Preview") -> str:
+def as_markdown(preview: Preview) -> str:
     """The first line lets a workflow find its comment. What users wrote is inside a fence that it cannot close."""
     head = f"<!-- worldstack:{preview.stack} -->\n**`{preview.stack}`: {_headline(preview)}**\n"
     body = "\n".join(_lines(preview))
@@ -38,7 +41,7 @@ def as_markdown(preview: "Preview") -> str:
     return f"{head}\n```diff\n{body}\n```\n" if body else head
 
 
-def _headline(preview: "Preview") -> str:
+def _headline(preview: Preview) -> str:
     if preview.refusals:
         return "this would be refused"
     restarts = sum(
@@ -54,7 +57,7 @@ def _headline(preview: "Preview") -> str:
     return "; ".join(filter(parts.get, parts))
 
 
-def _lines(preview: "Preview") -> Iterator[str]:
+def _lines(preview: Preview) -> Iterator[str]:
     """The gravest first, so that a comment which is cut short still has them."""
     notes = (
         ("- Refused: ", preview.refusals),
@@ -67,7 +70,7 @@ def _lines(preview: "Preview") -> Iterator[str]:
     yield from map(_line, preview.changes)
 
 
-def _line(change: "Change") -> str:
+def _line(change: Change) -> str:
     names = ", ".join(change.names) if len(change.names) <= 4 else f"{change.names[0]} and {len(change.names) - 1} more"
     verb = change.effect if change.effect in ("start", "restart", "stop", "remove") else f"be {change.effect}d"
     line = f"{_SIGNS[change.effect]} {change.what} {names} will {_VERBS.get(verb, verb)}"

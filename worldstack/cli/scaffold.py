@@ -8,6 +8,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
 
+from worldstack.config.schemas import schemas
 from worldstack.errors import WorldstackError
 from worldstack.world import load_world
 
@@ -34,6 +35,7 @@ def write_project(folder: Path, world_file: Path, context: str | None, github: b
         "requirements": _requirements(),
     }
     files = _filled(_TEMPLATES / "project", Path(), values)
+    files |= {Path("stacks/schemas", name): text for name, text in schemas().items()}
     if github:
         files |= _filled(_TEMPLATES / "github", Path(os.path.relpath(repository / ".github", folder)), values)
     for path in map(Path, ("Pulumi.yaml", "__main__.py", "requirements.txt")):

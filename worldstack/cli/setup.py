@@ -17,6 +17,7 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.cli.scaffold import write_project
+from worldstack.config.schemas import schemas
 
 commands = typer.Typer()
 
@@ -49,7 +50,18 @@ def start(stack: Stack, output: FormatOption = Format.TEXT) -> None:
 @commands.command()
 def build(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     """Build the shards and load their images, for the next `pulumi up`."""
+    plan_of(stack)
     from worldstack.automation.build import build_images, buildable
 
     images = build_images(buildable(project(), stack), note)
     print_json(images) if output is Format.JSON else print_table(list(images.items()))
+
+
+@commands.command("schemas")
+def write_schemas() -> None:
+    """Write this version's JSON Schemas for world.toml, tiers and stack configs, so that editors complete them."""
+    found = project()
+    (folder := found.stacks_folder / "schemas").mkdir(exist_ok=True)
+    for name, text in schemas().items():
+        (folder / name).write_text(text, encoding="utf-8")
+        print(f"Wrote {found.shown(folder / name)}")

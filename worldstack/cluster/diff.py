@@ -11,13 +11,13 @@ from worldstack.cluster.client import ApiError, Cluster, in_parallel
 from worldstack.cluster.ownership import dry_run, rehearsal, require_ours
 from worldstack.config.plan import Plan
 from worldstack.errors import WorldstackError, redact
-from worldstack.files import to_yaml
 from worldstack.k8s.declaration import MANAGER, is_selected, seeded_paths
 from worldstack.k8s.objects import OWNER_LABEL, Manifest, key_of
 from worldstack.k8s.paths import FieldPath, children, matches, rebuilt, value_at, without
 from worldstack.k8s.pods import pod_spec_path
 from worldstack.k8s.values import parse_quantity
 from worldstack.validation import choose_from
+from worldstack.yaml_text import to_yaml
 
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation", "uid", "creationTimestamp")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # A copy of the object, a Secret's values included.
@@ -75,7 +75,7 @@ def compare(
     keys = set(map(key_of, plan.objects))
     strays = [
         each
-        for each in owned_objects(cluster, plan)
+        for each in owned_objects(cluster, plan.namespace, plan.owner)
         if key_of(each) not in keys and (not only or is_selected(each, [only]))
     ]
     if only and not declared and not strays:
@@ -104,8 +104,8 @@ def compare(
     return Comparison([each for each in differences if each.live != each.wanted], sorted(problems))
 
 
-def owned_objects(cluster: Cluster, plan: Plan) -> list[Manifest]:
-    """Whatever this stack has delivered to its namespace, of any kind, found without Pulumi's state."""
+def owned_objects(cluster: Cluster, namespace: str, owner: str) -> list[Manifest]:
+    """Whatever a stack has delivered to its namespace, of any kind, found without Pulumi's state."""
     versions = [
         "v1",
         *(group["preferredVersion"]["groupVersion"] for group in cluster.request("GET", "/apis")["groups"]),
@@ -123,7 +123,7 @@ def owned_objects(cluster: Cluster, plan: Plan) -> list[Manifest]:
 
     def members(version_and_kind: tuple[str, str]) -> list[Manifest]:
         with suppress(ApiError):  # What we may not list, we cannot have delivered.
-            return cluster.find(*version_and_kind, plan.namespace, f"{OWNER_LABEL}={plan.owner}")
+            return cluster.find(*version_and_kind, namespace, f"{OWNER_LABEL}={owner}")
         return []
 
     found = in_parallel(members, (kind for group in in_parallel(kinds, versions) for kind in group))

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from worldstack.config.plan import Plan
 from worldstack.errors import WorldstackError
-from worldstack.files import to_yaml
 from worldstack.k8s.objects import Manifest, has_placeholder
 from worldstack.k8s.paths import leaves, without
 from worldstack.k8s.secrets import secrets_needed
+from worldstack.yaml_text import to_yaml
 
 _INDEX = "README.md"
 

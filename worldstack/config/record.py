@@ -16,6 +16,9 @@ from worldstack.world import World
 
 VERSION = 1
 
+FOUNDATION_ONLY = "WORLDSTACK_FOUNDATION_ONLY"
+"""Set by `worldstack up`, to have a stack with no record deploy all but its instances, and write none."""
+
 
 class Loan(BaseModel):
     """On what terms another stack may use one of this stack's references."""

@@ -37,7 +37,9 @@ class EnvironmentPolicy(Model):
     base: str
     """The standing stack whose world.toml, secrets key and, where a commit has none, images they use."""
     ttl: Annotated[
-        timedelta, BeforeValidator(parse_duration), PlainSerializer(lambda ttl: f"{ttl.total_seconds():.0f}s")
+        timedelta,
+        BeforeValidator(parse_duration, json_schema_input_type=str),
+        PlainSerializer(lambda ttl: f"{ttl.total_seconds():.0f}s"),
     ] = Field("3d", validate_default=True)
     """How long one lives after its last push, as in `12h` or `3d`."""
     cap: Annotated[int, Field(ge=1)] = 10

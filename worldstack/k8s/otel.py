@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from worldstack.files import to_yaml
 from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, config_map, helper_service
 from worldstack.k8s.network import network_policies
 from worldstack.k8s.objects import Manifest, present
@@ -12,6 +11,7 @@ from worldstack.k8s.pods import container, environment, field_variable, go_memor
 from worldstack.k8s.values import Image, Value, matching
 from worldstack.k8s.workloads import Identity, Variables, Volumes
 from worldstack.names import digest
+from worldstack.yaml_text import to_yaml
 
 COLLECTOR_IMAGE = "ghcr.io/open-telemetry/opentelemetry-collector-releases/opentelemetry-collector-k8s:0.165.0"
 GRPC_PORT, HTTP_PORT, HEALTH_PORT = 4317, 4318, 13133

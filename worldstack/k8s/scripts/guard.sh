@@ -74,10 +74,29 @@ protect() {
   fi
 }
 
+is_listening() { grep -qs ':1F90 0*:0000 0A' /proc/net/tcp /proc/net/tcp6; } # On port 8080.
+
+# The engine makes its final save, closes its port, and then waits 10 s for event streams that never end, while no one can
+# play. So once we have seen the port close, and only then, it gets one more second.
+stop() {
+  local was_listening=
+  ! is_listening || was_listening=yes
+  kill -TERM "$engine"
+  if [ -n "$was_listening" ]; then
+    while is_listening; do sleep 0.05; done
+    { sleep 1 && kill -KILL "$engine"; } &
+  fi
+  wait "$engine" 2>/dev/null || true
+  exit 0
+}
+
 list_or_create
 look_at "$INSTANCE"
 request=$(requests "$INSTANCE" | awk -F, -v image="$IMAGE" '$4 == "" || $4 == image' | tail -n 1)
 if [ -n "$request" ]; then carry_out "$request" "$@"; else protect "$@"; fi
 prune "$INSTANCE" "$WORLDSTACK_KEEP"
 rm -f "$WORLD" "$WANTED"
-exec "$@"
+"$@" &
+engine=$!
+trap stop TERM INT
+wait "$engine"

@@ -55,6 +55,8 @@ class Preview:
     """Why `up` would stop, conflicts included. The changes may then be incomplete."""
     unchecked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    is_first: bool = False
+    """Whether the stack has no instance yet."""
 
     def trips(self, gate: Gate) -> bool:
         """Each gate is also tripped by what is worse."""
@@ -77,7 +79,7 @@ def changes_of(steps: Iterable[Step]) -> list[Change]:
     for step in steps:
         manifest = step.new or step.old
         assert manifest
-        labels, kind = manifest["metadata"].get("labels", {}), manifest["kind"]
+        kind, name, labels = manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("labels", {})
         roles = {"shard": INSTANCE_LABEL, "service": SERVICE_LABEL, "helper": HELPER_LABEL}
         role = next((role for role, label in roles.items() if label in labels), None)
         if role and kind in ("Deployment", "StatefulSet"):
@@ -86,14 +88,10 @@ def changes_of(steps: Iterable[Step]) -> list[Change]:
         elif kind == "PersistentVolumeClaim":
             size = ("spec", "resources", "requests", "storage")
             sizes = dict.fromkeys(value_at(each, size) for each in (step.old, step.new) if each)
-            groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),)), []).append(
-                manifest["metadata"]["name"]
-            )
-        elif role != "shard" or _effect(step) in (
-            "update",
-            "replace",
-        ):  # An instance's own objects come and go with it.
-            groups.setdefault((kind, "", _effect(step), ()), []).append(manifest["metadata"]["name"])
+            groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),)), []).append(name)
+        # An instance's own objects come and go with it.
+        elif role != "shard" or _effect(step) in ("update", "replace"):
+            groups.setdefault((kind, "", _effect(step), ()), []).append(name)
     order = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
     changes = [
         Change(what, tuple(sorted(names, key=lambda name: (len(name), name))), effect, reasons)

@@ -1,0 +1,68 @@
+"""Deploying many instances, against a bare Pulumi program with the same objects. No pod is started."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+
+from measuring import compare, cost, pools, row
+
+from support.platform import one_shard_project
+from support.projects import ScratchProject
+from support.sandbox import Sandbox, Stack
+
+_SIZES = tuple(map(int, os.environ.get("SIZES", "10 100 300 1000").split()))
+_LARGEST_FIRST_BASELINE = 300
+_UP = ("pulumi", "up", "--stack=bench", "--yes", "--skip-preview", "--non-interactive")
+_PREVIEW = ("pulumi", "preview", "--stack=bench", "--expect-no-changes", "--non-interactive")
+_BARE = """
+import json
+import pulumi
+import pulumi_kubernetes as k8s
+
+after = []
+for each in json.load(open("objects.json")):
+    api_version, kind = each.pop("apiVersion"), each.pop("kind")
+    name, opts = each["metadata"]["name"], pulumi.ResourceOptions(depends_on=after)
+    if kind == "Middleware":
+        k8s.apiextensions.CustomResource(name, api_version, kind, opts=opts, **each)
+        continue
+    group = api_version.partition("/")[0].partition(".")[0] if "/" in api_version else "core"
+    made = getattr(getattr(k8s, group).v1, kind)(name, opts=opts, **each)
+    after = [made] if kind == "Namespace" else after
+"""
+
+
+def deliver(sandbox: Sandbox, folder: Path) -> None:
+    for size in _SIZES:
+        _at_size(sandbox, folder, size)
+
+
+def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
+    own, other = (_stack(sandbox, folder, f"{name}{size}", size) for name in ("ours", "bare"))
+    other.project.write("objects.json", json.dumps(other.project.plan("bench").objects))
+    other.project.write("__main__.py", _BARE)
+    ours, bare = (partial(cost, sandbox, each.project.root, **each.env) for each in (own, other))
+
+    # The baseline goes first, on the emptier cluster.
+    is_timed = size <= _LARGEST_FIRST_BASELINE
+    first = bare(*_UP, PULUMI_SKIP_CHECKPOINTS=str(not is_timed).lower())
+    row(f"first `worldstack up`, {size:,}", ours("worldstack", "up", "bench", "--yes"), first if is_timed else None)
+    compare(f"`pulumi preview`, {size:,}", partial(ours, *_PREVIEW), partial(bare, *_PREVIEW))
+    compare(f"`pulumi up`, no change, {size:,}", partial(ours, *_UP), partial(bare, *_UP))
+    own.project.write("objects.yaml", own.worldstack("render"))
+    kubectl = ("kubectl", "diff", "--server-side", "--field-manager=worldstack", "--filename=objects.yaml")
+    compare(f"`diff`, {size:,}", partial(ours, "worldstack", "diff", "bench"), partial(ours, *kubectl), runs=1)
+    row(f"`worldstack preview`, {size:,}", ours("worldstack", "preview", "bench"))
+    own.configure(tag="v2")
+    row(f"`worldstack up`, new image, {size:,}", ours("worldstack", "up", "bench", "--yes"))
+    row(f"`worldstack destroy`, {size:,}", ours("worldstack", "destroy", "bench", "--yes"))
+    sandbox.kubectl("delete", "namespace", other.namespace)
+
+
+def _stack(sandbox: Sandbox, folder: Path, game: str, size: int) -> Stack:
+    one_shard_project(sandbox, project := ScratchProject(folder / game), game)
+    project.write("world.toml", f'organization = "studio"\nproject = "{game}"\n{pools(size)}')
+    project.add_tiers('[bench]\nextends = "base"\ndebug = false\nrouting.ingress_class = "unserved"')
+    names = [each.id for each in project.plan("bench", tier="bench", tag="v1").world.instances]
+    return Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1", stopped=names)

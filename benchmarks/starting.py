@@ -1,0 +1,66 @@
+"""From nothing to an answering game: on a laptop, and for a branch."""
+
+import json
+import shutil
+from pathlib import Path
+
+from measuring import compare, cost, row, timed
+
+from support import ROOT
+from support.players import Player
+from support.projects import ScratchProject
+from support.sandbox import Sandbox, free_ports
+from support.servers import registry_server
+from support.studios import Studio
+
+_ESTATE = 50
+
+
+def laptop(_: Sandbox, folder: Path) -> None:
+    sandbox, project = Sandbox(folder / "s", free_ports(3), with_crds=False), ScratchProject(folder / "project")
+    shutil.copytree(ROOT / "examples", project.root / "examples")
+    shutil.copy(ROOT / "stacks/Pulumi.local.yaml", project.root / "stacks")
+
+    def up() -> None:
+        sandbox.run(ROOT / "dev", "up", env={"WORLDSTACK_PROJECT": str(project.root)})
+        Player(f"http://localhost:{sandbox.web_port}/arena/game", "arena", "game", "example").join("ada")
+
+    try:
+        row("`./dev up`, from no cluster", timed(up))
+    finally:
+        sandbox.control("down")
+
+
+def environments(sandbox: Sandbox, folder: Path) -> None:
+    folder.mkdir()
+    with registry_server(folder / "registry") as registry:
+        studio = Studio(sandbox, folder, "branches", registry, tier="environments.cap = 100")
+        studio.push("game", studio.head)
+        numbers = iter(range(1, _ESTATE))
+
+        def up() -> None:
+            studio.job("env", "up", f"--pr={(number := next(numbers))}", "--owner=ci")
+            studio.player(f"pr-{number}").join("ada")
+
+        compare("`env up`, from a branch to an answering game", lambda: timed(up))
+    _copy_environment(studio, range(4, _ESTATE + 1))
+    assert sum(each["health"] in ("healthy", "asleep") for each in studio.estate().values()) == _ESTATE
+    compare(
+        f"`env list`, {_ESTATE} environments",
+        lambda: cost(sandbox, studio.project.root, "worldstack", "env", "list", **studio.env),
+    )
+    sandbox.kubectl("delete", "namespace", *(f"branches-{name}" for name in studio.namespaces()))
+
+
+def _copy_environment(studio: Studio, numbers: range) -> None:
+    """Two cores cannot run that many, so the rest are copies of one that is asleep: its state and its workloads."""
+    studio.job("env", "sleep", "--pr=1")
+    state = studio.run("pulumi", "stack", "export", "--stack=pr-1", "--show-secrets", stderr=-1)
+    resources = json.loads(state)["deployment"]["resources"]
+    objects = [each["inputs"] for each in resources if each["type"].endswith((":Namespace", ":Deployment"))]
+    for number in numbers:
+        name = f"pr-{number}"
+        studio.run("pulumi", "stack", "init", name)
+        studio.run("pulumi", "stack", "import", f"--stack={name}", input=state.replace("pr-1", name))
+        (studio.project.root / f"stacks/Pulumi.{name}.yaml").unlink()
+        studio.sandbox.apply(*json.loads(json.dumps(objects).replace("pr-1", name)))

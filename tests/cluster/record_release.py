@@ -1,0 +1,36 @@
+"""Stores what later releases must open. Run it once for each release: ./dev test tests/cluster/record_release.py"""
+
+import json
+import shutil
+
+from support import ROOT
+from support.platform import one_shard_project
+from support.players import Player
+from support.sandbox import Stack
+from support.surface import surface
+from worldstack import __version__
+
+
+def test_record(sandbox, project):
+    (folder := ROOT / "tests/releases" / __version__).mkdir(parents=True)
+    one_shard_project(sandbox, project, "stored")
+    project.add_tiers('[kept]\nextends = "base"\nrouting.port = 80')
+    pins = {"nats": "provision", "db": "provision", "otel": {"pulumi_secret": "collector"}}
+    stack = Stack(sandbox, project, "kept", "stored-kept", tier="kept", tag="v1", pins=pins)
+    stack.pulumi("config", "set", "--secret", "--path", "worldstack:secrets.collector", "127.0.0.1:4317")
+    stack.up()
+    Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game").join("ada")
+    stack.worldstack("restart", "--yes")
+
+    shutil.copytree(project.root, folder / "project", ignore=shutil.ignore_patterns("state", "__*__"))
+    shutil.copy(stack.worldstack("snapshot backup", "--to", project.root, stderr=-1).strip(), folder / "backup.zip")
+    state = json.loads(stack.pulumi("stack", "export"))
+    for resource in state["deployment"]["resources"]:
+        for path_on_this_machine in ("sourcePosition", "stackTrace"):
+            resource.pop(path_on_this_machine, None)
+    (folder / "state.json").write_text(json.dumps(state, separators=(",", ":")) + "\n")
+    login = ["-n", "platform", "exec", "box", "--", "nats", "--server", stack.outputs()["addresses"]["nats"]]
+    names = sandbox.kubectl(*login, "object", "ls", "studio_stored_checkpoints", "--names")
+    (folder / "checkpoints.txt").write_text("".join(sorted(names.splitlines(keepends=True))))
+    (folder / "names.txt").write_text("\n".join(sorted(surface())) + "\n")
+    assert stack.outputs()["record"]

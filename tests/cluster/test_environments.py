@@ -1,0 +1,127 @@
+"""An environment for each pull request. Every command runs in a fresh clone."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.sandbox import eventually
+from support.servers import registry_server, s3_server
+from support.studios import Studio
+
+BRANCH = "feat/`id`$(id)<b>ü"
+
+
+@pytest.fixture
+def new_studio(sandbox, game, tmp_path):
+    with registry_server(tmp_path / "registry") as registry:
+        yield lambda **options: Studio(sandbox, tmp_path, game, registry, **options)
+    labelled = sandbox.kubectl("get", "namespaces", "--output=name").split()
+    if left := [name for name in labelled if name.startswith(f"namespace/{game}-")]:
+        sandbox.kubectl("delete", *left, "--wait=false", "--ignore-not-found")
+
+
+def test_a_pull_requests_whole_life(new_studio):
+    studio = new_studio(world='[[shards]]\nid = "lobby"\n', stopped=["game", "lobby"])
+    studio.push("game", "main", program="lobby")
+    lobby = studio.push("lobby", "main", program="lobby")
+    studio.job("up", "staging", "--yes")
+    studio.run("git", "switch", "--quiet", "--create", BRANCH)
+    game, player = studio.push("game", studio.commit()), studio.player("pr-7")
+
+    def deploy(**options):
+        return studio.job("env", "up", "--pr=7", f"--branch={BRANCH}", "--owner=ada", branch=BRANCH, **options)
+
+    def move(verb, *flags, **options):
+        return studio.job("env", verb, "--pr=7", *flags, **options)
+
+    assert "docker login" in deploy(env={"DOCKER_CONFIG": "/nowhere"}, status=2)
+    assert f"{studio.game}.pr-7.test:{studio.sandbox.web_port}/studio/{studio.game}/game\n" in deploy()
+    assert studio.run("git", "status", "--porcelain", cwd=studio.clone) == ""
+    images = studio.kubectl("pr-7", "get", "deployments", "-ojsonpath={..containers[0].image}")
+    assert images.split() == [game, lobby]
+    player.join("ada")
+    first = studio.estate()
+    expected = {"owner": "ada", "branch": BRANCH, "state": "ephemeral", "health": "healthy", "cpu": 0.06, "memory": 192}
+    assert expected.items() < first["pr-7"].items()
+    assert first["staging"]["state"] == "standing"
+
+    move("sleep")
+    assert studio.kubectl("pr-7", "get", "pods", "--selector=!job-name", "--output=name") == ""
+    deploy()
+    player.expect("ada")
+    assert studio.estate()["pr-7"]["expires"] > first["pr-7"]["expires"]
+
+    move("freeze")
+    assert "is frozen, which allows thaw, not up" in deploy(status=2)
+    assert "not down" in move("down", "--yes", status=2)
+    move("thaw")
+    player.expect("ada")
+
+    move("promote")
+    assert game in studio.run("git", "diff", "stacks/Pulumi.staging.yaml", cwd=studio.clone)
+    assert "is promotion-pending" in move("extend", status=2)
+
+    move("down", "--yes")
+    assert studio.estate().keys() == studio.namespaces() == {"staging"}
+
+
+def test_five_jobs_at_once_stay_within_a_cap_of_three_on_a_shared_backend(new_studio, tmp_path):
+    with s3_server(tmp_path / "s3") as login:
+        url = f"s3://studio?endpoint={login['AWS_ENDPOINT_URL']}&disable_https=true&use_path_style=true"
+        studio = new_studio(tier="environments.cap = 3", backend=login | {"PULUMI_BACKEND_URL": url})
+        studio.push("game", studio.head)
+
+        def deploy(number):
+            try:
+                return studio.job("env", "up", f"--pr={number}", "--owner=ci")
+            except AssertionError as failure:
+                return str(failure)
+
+        with ThreadPoolExecutor(5) as jobs:
+            logs = {f"pr-{number}": log for number, log in enumerate(jobs.map(deploy, range(1, 6)), 1)}
+
+        admitted = {name for name, log in logs.items() if "allows 3 environments" not in log}
+        healthy = {name for name, each in studio.estate().items() if each["health"] == "healthy"}
+        assert len(admitted) == 3, logs
+        assert healthy == admitted == studio.namespaces(), logs
+        studio.player(min(admitted)).join("ada")
+
+
+def test_reaping_spares_what_stands_or_is_pinned_and_goes_on_past_a_broken_one(new_studio):
+    studio = new_studio(tier='environments.ttl = "1s"', pins={"db": "provision"}, stopped=["game"])
+    studio.push("game", "main")
+    studio.job("up", "staging", "--yes")
+    pins = {1: [], 2: ["--pin", "db={stack: staging}"], 3: []}
+    with ThreadPoolExecutor(3) as jobs:
+        list(jobs.map(lambda pr: studio.job("env", "up", f"--pr={pr}", "--owner=ci", *pins[pr]), pins))
+    studio.player("pr-2").join("ada")
+    query = ["exec", f"{studio.game}-db-0", "--", "psql", "-U", "postgres", studio.game, "-Atc", "table players"]
+    eventually(lambda: "ada" in studio.kubectl("staging", *query))
+
+    stuck = {"name": "stuck", "namespace": f"{studio.game}-pr-1", "finalizers": ["example.com/never"]}
+    studio.sandbox.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": stuck})
+    studio.project.configure("demo", tier="shared", pins={"otel": {"stack": "pr-3"}})
+    studio.commit()
+
+    def reap(*flags, **options):
+        results = json.loads(studio.job("env", "reap", "--format=json", *flags, stderr=-1, **options))
+        return {each["stack"]: each["outcome"] for each in results}
+
+    pinned = {"pr-3": "expired, but pinned by demo"}
+    assert reap("--dry-run") == {"pr-1": "would be removed", "pr-2": "would be removed"} | pinned
+    outcomes = reap("--timeout=45", status=2)
+    assert "example.com/never" in outcomes.pop("pr-1")
+    assert outcomes == {"pr-2": "removed"} | pinned
+    assert studio.namespaces() == {"staging", "pr-1", "pr-3"}
+    assert "ada" in studio.kubectl("staging", *query)
+
+    studio.job("env", "extend", "--pr=3", "--by=2h")
+    assert reap("--dry-run").keys() == {"pr-1"}
+    studio.kubectl("pr-1", "patch", "configmap/stuck", "--type=merge", '--patch={"metadata": {"finalizers": null}}')
+    eventually(lambda: "pr-1" not in studio.namespaces())
+    studio.run("pulumi", "stack", "rm", "--force", "--yes", "pr-3")
+    estate = studio.estate()
+    assert estate["pr-3"]["health"] == f"namespace {studio.game}-pr-3 has no stack"
+    assert estate["pr-1"]["health"] == f"namespace {studio.game}-pr-1 is missing"
+    assert reap() == {"pr-1": "removed"}

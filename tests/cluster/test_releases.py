@@ -1,0 +1,44 @@
+"""What each release stored, in tests/releases, opens in this one."""
+
+import json
+import shutil
+
+import pytest
+
+from support import RELEASES
+from support.players import Player
+
+
+@pytest.mark.xdist_group("stored")  # Every release's stack has one namespace.
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox, tmp_path, release):
+    shutil.copytree(release / "project", project := tmp_path / "project")
+
+    def run(*command, **options):
+        env = {"PULUMI_BACKEND_URL": f"file://{tmp_path}", "PULUMI_STACK": "kept"}
+        return sandbox.run(*command, cwd=project, env=env, stderr=-1, **options)
+
+    # The cluster as that release left it, apart from the volumes' content. The state is told that this is its cluster.
+    state = json.loads((release / "state.json").read_text())
+    identity = sandbox.kubectl("get", "namespace", "kube-system", "-ojsonpath={.metadata.uid}")
+    state["deployment"]["resources"][0]["outputs"]["cluster"]["cluster"] = identity
+    run("pulumi", "stack", "init", "kept")
+    run("pulumi", "stack", "import", input=json.dumps(state))
+    resources = json.loads(run("pulumi", "stack", "export", "--show-secrets"), object_hook=_revealed)
+    objects = [
+        each["inputs"] for each in resources["deployment"]["resources"] if each["type"].startswith("kubernetes:")
+    ]
+    sandbox.apply(*objects, flags=["--field-manager=worldstack"])
+
+    done = json.loads(run("pulumi", "preview", "--json"))["changeSummary"]
+    assert done.keys() <= {"same", "update", "create", "read"}
+    run("pulumi", "up", "--yes", "--skip-preview")
+    run("worldstack", "snapshot", "restore", "kept", "--from", release / "backup.zip", "--yes")
+    Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game").expect("ada")
+    query = ["stored-db-0", "--", "psql", "-U", "postgres", "stored", "-Atc", "select name from players"]
+    assert sandbox.kubectl("--namespace=stored-kept", "exec", *query) == "ada\n"
+    sandbox.kubectl("delete", "namespace", "stored-kept", f"--wait={release != RELEASES[-1]}")
+
+
+def _revealed(table):
+    return json.loads(table["plaintext"]) if "plaintext" in table else table

@@ -1,0 +1,45 @@
+"""What a sandbox holds before any game is deployed on it."""
+
+import json
+
+from support import ARENA
+from support.projects import ScratchProject
+from support.sandbox import eventually
+from worldstack import namespace_manifest
+from worldstack.k8s.nats import NATS_IMAGE
+from worldstack.k8s.options import TOOLS_IMAGE
+
+BASE_TIER = """
+[base]
+extends = "local"
+image = "test.local/{shard}:{tag}"
+routing = { host = "{project}.{stack}.test", port = PORT }
+references = { nats = "nats://nats.platform:4222", otel = "none" }
+snapshots.rate = 10
+"""
+
+
+def prepare(sandbox, scratch):
+    """Arena's images as test.local/NAME:v1 and :v2, and a NATS that someone else runs, in namespace `platform`."""
+    sandbox.apply(namespace_manifest("platform", {"pod-security.kubernetes.io/enforce": "baseline"}))
+    server = ["nats-server", "--jetstream", "--store_dir=/data", "--http_port=8222"]
+    sandbox.kubectl("--namespace=platform", "create", "deployment", "nats", f"--image={NATS_IMAGE}", "--", *server)
+    sandbox.kubectl("--namespace=platform", "expose", "deployment/nats", "--port=4222,8222")
+    box = ["--env=NATS_URL=nats://nats:4222", "--env=USER=tests", "--env=HOME=/tmp", "--", "sleep", "100000"]
+    eventually(lambda: sandbox.kubectl("--namespace=platform", "run", "box", f"--image={TOOLS_IMAGE}", *box))
+
+    project = ScratchProject(scratch)
+    project.configure("images", tier="local", world=str(ARENA / "world.toml"))
+    built = sandbox.run("worldstack", "build", "images", "--format=json", cwd=project.root, stderr=-1)
+    for name, image in json.loads(built).items():
+        for tag in ("v1", "v2"):
+            sandbox.ctr("images", "tag", "--force", image, f"test.local/{name}:{tag}")
+    sandbox.kubectl("--namespace=platform", "rollout", "status", "deployment/nats")
+
+
+def one_shard_project(sandbox, project, game, more=""):
+    """Make `project` that of a game of its own, with a tier `base` that uses the platform."""
+    project.write("world.toml", f'organization = "studio"\nproject = "{game}"\n[[shards]]\nid = "game"\n{more}')
+    settings = (project.root / "Pulumi.yaml").read_text()
+    project.write("Pulumi.yaml", settings.replace("name: worldstack", f"name: {game}"))
+    project.add_tiers(BASE_TIER.replace("PORT", str(sandbox.web_port)))

@@ -1,0 +1,59 @@
+"""Files as people save them, the limits on them, and the YAML that we write."""
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from worldstack import WorldstackError
+from worldstack.files import read_toml, read_yaml
+from worldstack.yaml_text import to_yaml
+
+
+def _doubling(line):
+    return "k0: &k0 {a: 1}\n" + "".join(f"k{n + 1}: &k{n + 1} {line.replace('*', f'*k{n}')}\n" for n in range(39))
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "problem"),
+    [
+        (read_yaml, "a: " + "[" * 400_000 + "]" * 400_000, "nesting depth"),
+        (read_yaml, "- " * 400_000, "nested more than 40 deep"),
+        (read_yaml, "a: &a [*a]", "more than 200,000 values"),
+        (read_yaml, _doubling("[*, *]"), "more than 200,000 values"),
+        (read_yaml, _doubling("{<<: [*, *]}"), "more than 200,000 values"),
+        (read_yaml, "#" * (1 << 21), "larger than 1 MiB"),
+        (read_toml, "a = " + "[" * 400_000 + "]" * 400_000, "nested"),
+        (read_toml, "a" + ".a" * 100 + " = 1", "nested more than 40 deep"),
+        (read_toml, "a" + ".a" * 400_000 + " = 1", "parts"),
+    ],
+    ids=range(9),
+)
+def test_a_file_past_the_limits_is_refused(tmp_path, read, text, problem):
+    (path := tmp_path / "file").write_text(text)
+    with pytest.raises(WorldstackError, match=problem):
+        read(path)
+
+
+def test_tiers_and_stack_configs_saved_on_windows_give_the_same_objects(project):
+    expected = project.plan(tier="staging", tag="1.10", shards={"game": {"env": {"MOTD": "grüß\ndich\n"}}}).objects
+    for path in (project.root / "Pulumi.yaml", *(project.root / "stacks").iterdir()):
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert project.plan().objects == expected
+
+
+def test_numbers_in_a_file_of_objects_are_rendered_as_numbers(project):
+    project.write("more.yaml", "{apiVersion: a/v1, kind: A, metadata: {name: a}, spec: {count: 0x10, share: 1.50}}")
+    assert "  count: 16\n  share: 1.5\n" in to_yaml(project.plan(tier="local", objects=["more.yaml"]).objects)
+
+
+_numbers = st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+_scalars = st.none() | st.booleans() | _numbers | st.text() | st.text("01.ex:y\n ")
+_values = st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=10)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(st.text(), _values))
+def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path_factory, document):
+    (path := tmp_path_factory.getbasetemp() / "written.yaml").write_text(text := to_yaml([document]))
+    assert yaml.safe_load(text) == read_yaml(path) == document

@@ -1,0 +1,55 @@
+import pytest
+
+from support.objects import by_key
+from worldstack.cli.previews import COMMENT_LIMIT, as_markdown
+from worldstack.config.changes import Change, Preview, Step, changes_of
+
+STAGING = {"tier": "staging", "tag": "1", "pins": {"db": "provision"}}
+
+
+@pytest.fixture
+def preview(project):
+    def preview(before, after):
+        old, new = (by_key(project.plan(**STAGING | before | changes).objects) for changes in ({}, after))
+        steps = [Step(old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
+        return Preview("test", changes_of(steps))
+
+    return preview
+
+
+def test_a_changed_pool_of_100_is_one_line(preview):
+    pool = {"pool_size": 100}
+    found = preview({"shards": {"game": pool}}, {"shards": {"game": pool | {"image": "game:2"}}})
+    assert as_markdown(found) == (
+        "<!-- worldstack:test -->\n**`test`: the players of 100 instances would be disconnected**\n\n```diff\n"
+        "! shard game and 99 more will restart: image registry.example.com/arena/game:1 -> game:2\n```\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("after", "change", "gates"),
+    [
+        ({"shards": {"game": {"pool_size": 3}}}, Change("shard", ("game-3",), "start"), 1),
+        (
+            {"provisioned": {"db": {"storage_size": "20Gi"}}},
+            Change("volume", ("data-arena-db-0",), "update", ("10Gi -> 20Gi",)),
+            1,
+        ),
+        ({"stopped": ["lobby"]}, Change("shard", ("lobby",), "stop"), 2),
+        ({"instances": {"game-2": {"env": {"A": "b"}}}}, Change("shard", ("game-2",), "restart", ("variable A",)), 2),
+        ({"shards": {"game": {"pool_size": 1}}}, Change("shard", ("game-2",), "remove"), 3),
+        ({"pins": {}}, Change("volume", ("data-arena-db-0",), "delete", ("10Gi",)), 3),
+    ],
+)
+def test_each_gate_trips_on_what_it_names_or_worse(preview, after, change, gates):
+    found = preview({}, after)
+    assert change in found.changes
+    assert [found.trips(gate) for gate in ("change", "restart", "data-loss")] == [True] * gates + [False] * (3 - gates)
+
+
+@pytest.mark.parametrize("text", ["```\n@everyone <img src=x>\n```", "````" * 30_000, "é" * 70_000], ids=len)
+def test_a_comment_fits_and_users_text_cannot_leave_its_fence(text):
+    comment = as_markdown(Preview("test", refusals=[text]))
+    assert len(comment.encode()) <= COMMENT_LIMIT
+    assert comment.count("```") == 2
+    assert comment.endswith("\n```\n")

@@ -1,0 +1,81 @@
+"""What the backend knows of the project's stacks."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import pulumi
+from pulumi import automation as auto
+
+from worldstack.automation import engine
+from worldstack.automation.events import explained
+from worldstack.config.project import Project
+from worldstack.config.record import Record
+from worldstack.config.references import KINDS
+from worldstack.config.sources import stack_documents
+from worldstack.errors import WorldstackError, warn
+from worldstack.k8s.paths import value_at
+
+
+@dataclass(frozen=True)
+class Known:
+    name: str
+    last_update: datetime | None
+    record: Record | None = None
+    attempt: Record | None = None
+
+    @property
+    def latest(self) -> Record | None:
+        """Its last success, or its last try if it has had none."""
+        return self.record or self.attempt
+
+
+def read_stack(project: Project, name: str, last_update: datetime | None = None, missing: str = "") -> Known:
+    return _known(name, last_update, engine.outputs(engine.open_stack(project, name, missing=missing)))
+
+
+def read_stacks(project: Project) -> list[Known]:
+    """In one Pulumi run that reads them all, which is many times faster than a run for each."""
+    with explained():
+        updated = {each.name: each.last_update for each in engine.workspace(project).list_stacks()}
+    found: dict[str, dict[str, Any]] = {}
+
+    def read() -> None:
+        for name in updated:
+            full_name = name if "/" in name else f"{pulumi.get_organization()}/{project.name}/{name}"
+            pulumi.StackReference(full_name).outputs.apply(partial(found.setdefault, name))
+
+    if updated:
+        # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
+        has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
+        variables = {} if has_passphrase else {"PULUMI_CONFIG_PASSPHRASE": ""}
+        options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=engine.pulumi_command())
+        with explained():
+            auto.create_or_select_stack("reader", f"{project.name}-estate", read, opts=options).preview(parallel=64)
+    stacks = []
+    for name, time in updated.items():
+        try:
+            stacks.append(_known(name, time, found.get(name) or {}))
+        except WorldstackError as error:
+            warn(str(error))
+            stacks.append(Known(name, None))
+    return stacks
+
+
+def borrowers_of(project: Project, lender: str, stacks: list[Known]) -> str:
+    """The stacks that pin it, by their records or, since those may be under another key, by their files."""
+    names = {each.name for each in stacks for one in (each.record, each.attempt) if one and lender in one.borrows}
+    for name in project.stack_names:
+        with suppress(WorldstackError):  # A file that cannot be read must not keep every environment alive.
+            document = stack_documents(project, name)[0]
+            if any(value_at(document, ("pins", kind, "stack")) == lender for kind in KINDS):
+                names.add(name)
+    return ", ".join(sorted(names))
+
+
+def _known(name: str, last_update: datetime | None, outputs: dict[str, Any]) -> Known:
+    record, attempt = (Record.from_output(outputs.get(key), name) for key in ("record", "attempt"))
+    return Known(name, last_update, record, attempt)
