@@ -45,6 +45,7 @@ await() { until "$@" >/dev/null 2>&1; do sleep .2; done; }
 containers() { ctr --address containerd.sock --namespace k8s.io "$@"; }
 
 # Local volumes honour fsGroup, which the built-in hostPath provisioner does not.
+# shellcheck disable=SC2329
 provision_volumes() {
   while true; do # The API server ends a watch after a while.
     kubectl get pvc --all-namespaces --watch --no-headers \

@@ -77,10 +77,11 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        document = tomli.loads(read_text(path))
+        document = tomli.loads(text)
     except (ValueError, RecursionError) as error:
-        raise WorldstackError(f"{path}: is not valid TOML: {error}.") from None
+        raise WorldstackError(f"{path}: is not valid TOML: {error}.{_likely_cause(text)}") from None
     _check_size(document, path)
     return document
 
@@ -92,7 +93,9 @@ def read_yaml_documents(path: Path) -> list[Any]:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise WorldstackError(f"{path}: is not valid YAML: {error.problem}{line}.") from None
+        raise WorldstackError(
+            f"{path}: is not valid YAML: {error.problem}{line}.{_likely_cause(text, indents=True)}"
+        ) from None
     except (yaml.YAMLError, ValueError) as error:
         raise WorldstackError(f"{path}: is not valid YAML: {str(error).splitlines()[0]}.") from None
     _check_size(documents, path)
@@ -106,6 +109,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
         case [dict() as document]:
             return document
     raise WorldstackError(f"{path}: must hold one YAML mapping.")
+
+
+def _likely_cause(text: str, indents: bool = False) -> str:
+    """The characters that an editor or a web page puts in, and that look like the right ones."""
+    suspects = {"a no-break space": "\u00a0", "a curly quote": "[\u2018\u2019\u201c\u201d]"}
+    for name, pattern in (suspects | ({"a tab in its indent": "(?m)^ *\t"} if indents else {})).items():
+        if found := re.search(pattern, text):
+            return f" Line {len(text[: found.end()].splitlines())} has {name}."
+    return ""
 
 
 def _check_events(text: str, path: Path) -> None:

@@ -24,10 +24,8 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
     state["deployment"]["resources"][0]["outputs"]["cluster"]["cluster"] = identity
     run("pulumi", "stack", "init", "kept")
     run("pulumi", "stack", "import", input=json.dumps(state))
-    resources = json.loads(run("pulumi", "stack", "export", "--show-secrets"), object_hook=_revealed)
-    objects = [
-        each["inputs"] for each in resources["deployment"]["resources"] if each["type"].startswith("kubernetes:")
-    ]
+    shown = json.loads(run("pulumi", "stack", "export", "--show-secrets"), object_hook=_revealed)["deployment"]
+    objects = [each["inputs"] for each in shown["resources"] if each["type"].startswith("kubernetes:")]
     sandbox.apply(*objects, flags=["--field-manager=worldstack"])
 
     done = json.loads(run("pulumi", "preview", "--json"))["changeSummary"]

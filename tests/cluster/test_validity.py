@@ -21,11 +21,8 @@ def test_any_accepted_world_passes_the_api_servers_strict_validation(sandbox, ga
         except WorldstackError:
             assume(False)
         images = {shard.id: "game:1" for shard in world.shards}
-        routing = {"host": "play.example"}
-        options = ManifestOptions(
-            namespace=game, images=images, nats_url="nats://nats", auth_mode="dev", routing=routing
-        )
-        objects = manifests(world, options)
+        options = {"nats_url": "nats://nats", "auth_mode": "dev", "routing": {"host": "play.example"}}
+        objects = manifests(world, ManifestOptions(namespace=game, images=images, **options))
         flags = ["--dry-run=server", "--validate=strict", "--warnings-as-errors"]
         assert len(sandbox.apply(*objects, flags=flags).splitlines()) == len(objects)
 

@@ -42,14 +42,12 @@ def test_another_version_than_the_projects_stops(project, run):
     assert "binds this project to worldstack 0.0.1" in run("render", "test", status=2).err
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [["--help"], ["render", "test"], ["diff", "missing"], ["start", "missing"], ["up", "bad"], ["preview", "bad"]],
-)
+@pytest.mark.parametrize("arguments", ["--help", "render test", "diff missing", "start bad", "up bad", "preview bad"])
 def test_help_render_and_config_errors_import_neither_pulumi_nor_the_cluster_client(project, arguments):
     project.configure("test", tier="local")
     project.configure("bad", tier="staging")
-    command = [sys.executable, "-X", "importtime", "-c", "from worldstack.cli.app import main; main()", *arguments]
+    command = [sys.executable, "-X", "importtime", "-c", "from worldstack.cli.app import main; main()"]
+    command += arguments.split()
     imports = subprocess.run(command, cwd=project.root, capture_output=True, text=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "worldstack.cli.app" in modules

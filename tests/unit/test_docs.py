@@ -77,9 +77,9 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_and_flag_that_a_page_names_exists(page):
-    for line in re.findall(
-        r"(?:`|^)worldstack ([a-z-][^`#|>\n]*)(?=`|#|>|\n```|\nworldstack)", page.read_text(), re.MULTILINE
-    ):
+    text = page.read_text()
+    scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    for line in re.findall(r"`worldstack ([^`]+)`", text) + re.findall(r"(?m)^worldstack ([^#>\n]+)", scripts):
         command, words = get_command(app), shlex.split(line.replace("[", "").replace("]", ""))
         while words and hasattr(command, "commands") and not words[0].startswith("-"):
             command = command.commands[words.pop(0)]

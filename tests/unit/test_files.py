@@ -35,6 +35,20 @@ def test_a_file_past_the_limits_is_refused(tmp_path, read, text, problem):
         read(path)
 
 
+@pytest.mark.parametrize(
+    ("read", "text", "cause"),
+    [
+        (read_toml, 'a = 1\nb =\u00a0"c"', "Line 2 has a no-break space."),
+        (read_toml, "a = \u201cb\u201d", "Line 1 has a curly quote."),
+        (read_yaml, "a:\n\tb: c", "Line 2 has a tab in its indent."),
+    ],
+)
+def test_a_character_that_looks_like_another_is_named(tmp_path, read, text, cause):
+    (path := tmp_path / "file").write_text(text)
+    with pytest.raises(WorldstackError, match=cause):
+        read(path)
+
+
 def test_tiers_and_stack_configs_saved_on_windows_give_the_same_objects(project):
     expected = project.plan(tier="staging", tag="1.10", shards={"game": {"env": {"MOTD": "grüß\ndich\n"}}}).objects
     for path in (project.root / "Pulumi.yaml", *(project.root / "stacks").iterdir()):

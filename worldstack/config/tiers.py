@@ -33,14 +33,17 @@ def _names_the_archive(command: list[str]) -> list[str]:
     return command
 
 
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(parse_duration, json_schema_input_type=str),
+    PlainSerializer(lambda length: f"{length.total_seconds():.0f}s"),
+]
+
+
 class EnvironmentPolicy(Model):
     base: str
     """The standing stack whose world.toml, secrets key and, where a commit has none, images they use."""
-    ttl: Annotated[
-        timedelta,
-        BeforeValidator(parse_duration, json_schema_input_type=str),
-        PlainSerializer(lambda ttl: f"{ttl.total_seconds():.0f}s"),
-    ] = Field("3d", validate_default=True)
+    ttl: Duration = Field("3d", validate_default=True)
     """How long one lives after its last push, as in `12h` or `3d`."""
     cap: Annotated[int, Field(ge=1)] = 10
     """How many may exist."""
