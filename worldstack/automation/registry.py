@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from oras.container import Container
@@ -38,9 +39,9 @@ def by_digest(image: str) -> str | None:
         headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
         reply = registry.session.head(url, headers=headers, timeout=30)
         if reply.status_code == 401:
-            reply = registry.session.head(
-                url, headers=registry.auth.authenticate_request(reply, headers)[0], timeout=30
-            )
+            with suppress(AttributeError):  # How oras says that it has no login.
+                headers = registry.auth.authenticate_request(reply, headers)[0]
+            reply = registry.session.head(url, headers=headers, timeout=30)
     except RequestException as error:
         raise WorldstackError(f"Cannot ask {host} for {image}: {error}") from None
     if reply.status_code == 404:
