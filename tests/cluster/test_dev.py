@@ -6,6 +6,7 @@ import tempfile
 import pytest
 
 from support import ROOT
+from support.docs import examples
 from support.players import Player
 from support.sandbox import Sandbox, eventually, free_ports
 
@@ -31,7 +32,10 @@ def test_dev_up_survives_being_killed_and_keeps_the_world_through_down(laptop, s
     url = f"http://localhost:{laptop.web_port}/example/arena/game"
     assert url + "\n" in laptop.run(dev, "up")
     player = Player(url, "arena", "game", "example")
-    player.join("ada")
+    (tour,) = examples("sh", having="./dev env")
+    player.expect()
+    laptop.run("bash", "-ec", tour.replace("./dev", str(dev)).replace("18080", str(laptop.web_port)), cwd=project.root)
+    player.expect("ada")
 
     laptop.run(dev, "down")
     with pytest.raises(ConnectionRefusedError):

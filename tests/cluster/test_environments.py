@@ -1,10 +1,12 @@
 """An environment for each pull request. Every command runs in a fresh clone."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.docs import examples
 from support.sandbox import eventually
 from support.servers import registry_server, s3_server
 from support.studios import Studio
@@ -125,3 +127,11 @@ def test_reaping_spares_what_stands_or_is_pinned_and_goes_on_past_a_broken_one(n
     assert estate["pr-3"]["health"] == f"namespace {studio.game}-pr-3 has no stack"
     assert estate["pr-1"]["health"] == f"namespace {studio.game}-pr-1 is missing"
     assert reap() == {"pr-1": "removed"}
+
+
+def test_the_manuals_python_example_runs(new_studio):
+    studio = new_studio(stopped=["game"])
+    studio.push("game", "main")
+    (example,) = examples("python", having="Environments(")
+    assert f"Deployment/{studio.game}-game-shard is ready" in studio.run(sys.executable, "-c", example)
+    assert studio.namespaces() == {"staging"}

@@ -14,7 +14,7 @@ from worldstack.config.record import FOUNDATION_ONLY, Record
 from worldstack.errors import WorldstackError, redact
 from worldstack.k8s.objects import INSTANCE_LABEL
 
-_HOLD_NO_DATA = ("shard", "CronJob", "Service", "Ingress", "HTTPRoute")
+_HOLD_NO_DATA = ("shard", "service", "CronJob", "Service", "Ingress", "HTTPRoute")
 
 
 def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
