@@ -1,6 +1,7 @@
 """The Pulumi program: check that a stack's plan can be delivered, deliver it, and record that."""
 
 import asyncio
+import gc
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,7 @@ from worldstack.errors import WorldstackError, refuse, show_warnings, warn
 
 async def program() -> dict[str, Any]:
     """Deploy the current stack. Pass this to `pulumi.run`."""
+    gc.set_threshold(100_000)  # A large plan is millions of small objects, few of them garbage.
     loop = asyncio.get_running_loop()
     show_warnings(lambda message: loop.call_soon_threadsafe(pulumi.log.warn, message))
     with plain_errors():

@@ -23,8 +23,10 @@ def new_studio(sandbox, game, tmp_path):
         sandbox.kubectl("delete", *left, "--wait=false", "--ignore-not-found")
 
 
-def test_a_pull_requests_whole_life(new_studio):
-    studio = new_studio(world='[[shards]]\nid = "lobby"\n', stopped=["game", "lobby"])
+def test_a_pull_requests_whole_life(new_studio, tmp_path):
+    (tmp_path / "motd.yaml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: motd}}")
+    world, tier = '[[shards]]\nid = "lobby"\n', 'objects = ["../motd.yaml"]'
+    studio = new_studio(world=world, tier=tier, stopped=["game", "lobby"])
     studio.push("game", "main", program="lobby")
     lobby = studio.push("lobby", "main", program="lobby")
     studio.job("up", "staging", "--yes")
@@ -61,7 +63,8 @@ def test_a_pull_requests_whole_life(new_studio):
     player.expect("ada")
 
     move("promote")
-    assert game in studio.run("git", "diff", "stacks/Pulumi.staging.yaml", cwd=studio.clone)
+    edits = studio.run("git", "diff", "stacks/Pulumi.staging.yaml", cwd=studio.clone)
+    assert (game in edits, lobby in edits) == (True, False)
     assert "is promotion-pending" in move("extend", status=2)
 
     move("down", "--yes")
@@ -135,3 +138,18 @@ def test_the_manuals_python_example_runs(new_studio):
     (example,) = examples("python", having="Environments(")
     assert f"Deployment/{studio.game}-game-shard is ready" in studio.run(sys.executable, "-c", example)
     assert studio.namespaces() == {"staging"}
+
+
+def test_a_failed_push_is_not_undone_and_a_failed_thaw_is_no_trap(new_studio):
+    studio = new_studio()
+    studio.push("game", studio.head)
+    deploy = ["env", "up", "--pr=1", "--owner=ci", "--pin=nats=nats://nats.platform:4222"]
+    studio.job(*deploy)
+    studio.push("game", studio.commit(), program="scores")  # Which is no shard, and does not start as one.
+    studio.job(*deploy, status=2)
+
+    assert "last deploy of environment pr-1 failed" in studio.job("env", "extend", "--pr=1", status=2)
+    studio.job("env", "freeze", "--pr=1")
+    studio.job("env", "thaw", "--pr=1", status=2)
+    studio.job("env", "down", "--pr=1", "--yes")
+    assert not studio.namespaces()

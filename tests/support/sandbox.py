@@ -39,7 +39,8 @@ class Sandbox:
     def __init__(self, folder, ports, with_crds=True):
         self.folder, (_, self.web_port, self.tls_port) = Path(folder), ports
         self.has_crds = with_crds and (SHARED / "crds").is_dir()
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
+        left_out = ("PULUMI_", "PYTHONDONTWRITEBYTECODE")  # An installed package has its bytecode.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(left_out)}
         self.env = inherited | {
             **dict(zip(("API_PORT", "WEB_PORT", "TLS_PORT"), map(str, ports), strict=True)),
             "CRDS": str(SHARED / "crds") if self.has_crds else "",

@@ -17,10 +17,11 @@ class Studio:
     def __init__(self, sandbox, folder, game, registry, *, world="", tier="", backend=None, **staging):
         self.sandbox, self.folder, self.game, self.registry = sandbox, folder, game, registry
         (folder / "state").mkdir()
-        self.env = {"PULUMI_BACKEND_URL": f"file://{folder}/state", "DOCKER_CONFIG": str(folder / "registry")}
-        self.env |= backend or {}
+        self.env = {"DOCKER_CONFIG": str(folder / "registry")} | (backend or {})
         self.project = project = ScratchProject(folder / "origin")
         one_shard_project(sandbox, project, game, world)
+        with (project.root / "Pulumi.yaml").open("a") as settings:
+            settings.write("backend: {url: 'file://../state'}\n")
         tiers = (project.root / "stacks/tiers.toml").read_text()
         project.write("stacks/tiers.toml", re.sub(r"(?m)^environments = .*", "", tiers))
         project.add_tiers(

@@ -5,6 +5,7 @@ from worldstack.cli.previews import COMMENT_LIMIT, as_markdown
 from worldstack.config.changes import Change, Preview, Step, changes_of
 
 STAGING = {"tier": "staging", "tag": "1", "pins": {"db": "provision"}}
+SHARDS = ("arena-game-shard", "arena-lobby-shard", "arena-game-2-shard")
 
 
 @pytest.fixture
@@ -35,6 +36,12 @@ def test_a_changed_pool_of_100_is_one_line(preview):
             Change("volume", ("data-arena-db-0",), "update", ("10Gi -> 20Gi",)),
             1,
         ),
+        ({"host": "play.example.com"}, Change("Ingress", SHARDS, "update", ("other URLs",)), 2),
+        (
+            {"shards": {"*": {"eviction": "block"}}},
+            Change("PodDisruptionBudget", SHARDS, "create"),
+            2,
+        ),
         ({"stopped": ["lobby"]}, Change("shard", ("lobby",), "stop"), 2),
         ({"instances": {"game-2": {"env": {"A": "b"}}}}, Change("shard", ("game-2",), "restart", ("variable A",)), 2),
         ({"shards": {"game": {"pool_size": 1}}}, Change("shard", ("game-2",), "remove"), 3),
@@ -53,3 +60,11 @@ def test_a_comment_fits_and_users_text_cannot_leave_its_fence(text):
     assert len(comment.encode()) <= COMMENT_LIMIT
     assert comment.count("```") == 2
     assert comment.endswith("\n```\n")
+
+
+def test_variables_in_another_order_restart_nothing_and_a_list_in_another_order_is_a_restart(preview):
+    def game(**settings):
+        return {"shards": {"game": settings}}
+
+    assert preview(game(env={"A": "1", "B": "2"}), game(env={"B": "2", "A": "1"})).changes == []
+    assert preview(game(pull_secrets=["a", "b"]), game(pull_secrets=["b", "a"])).trips("restart")

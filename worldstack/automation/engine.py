@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -53,8 +53,9 @@ def _on_stop(pass_on: Callable[[], None]) -> Iterator[list[int]]:
 
     def handle(number: int, _: object) -> None:
         received.append(number)
-        print("Stopping once the steps under way are done. Again to stop at once.", file=sys.stderr)
         pass_on()
+        with suppress(OSError):  # The terminal may be what has gone.
+            print("Stopping once the steps under way are done. Again to stop at once.", file=sys.stderr)
 
     is_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, handle) for number in _STOP_SIGNALS if is_main}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from worldstack.automation import engine, stacks
@@ -47,7 +48,7 @@ class Environments:
         self._project, self._report, self._tier_name = project, report, hosts[0]
         self._tier: Tier = tiers[hosts[0]]
         assert self._tier.environments
-        self._policy = self._tier.environments
+        self._policy, self._cluster = self._tier.environments, Cluster(self._tier.context)
 
     def up(
         self, name: str, *, tag: str, owner: str, branch: str | None = None, pins: Mapping[str, Any] | None = None
@@ -64,72 +65,79 @@ class Environments:
         sources = sources_of(self._project, name, config | {"tag": tag}, [])
         plan(sources)
         config |= {"world": sources.world.model_dump(mode="json", exclude_defaults=True), **self._images(sources)}
-        with self._workdir(name, None) as scratch:
-            record = self._admit(scratch, name)
-        if record:
-            require_lawful("up", name, record.state)
-            config = present(pins=record.config.get("pins")) | config
-        return self._deploy(name, config | {"state": "ephemeral", "expires": self._expiry(record)})
+        with self._alone(name):
+            known = self._admit(name)
+            if record := known.record:
+                require_lawful("up", name, known.state)
+                config = present(pins=record.config.get("pins")) | config
+            return self._deploy(name, config | {"state": "ephemeral", "expires": self._expiry(record)})
 
     def extend(self, name: str, by: timedelta | None = None) -> datetime:
         """Move the expiry to `by` from now, or the tier's ttl. It never moves closer."""
-        record = self._record(name, "extend")
-        expires = self._expiry(record, by)
-        self._deploy(name, record.config | {"expires": expires})
+        with self._moving(name, "extend") as record:
+            self._deploy(name, record.config | {"expires": (expires := self._expiry(record, by))})
         return datetime.fromisoformat(expires)
 
     def sleep(self, name: str) -> None:
         """No pods, the same data and state. The next `up` wakes it."""
-        self._deploy(name, self._record(name, "sleep").config | {"asleep": True})
+        with self._moving(name, "sleep") as record:
+            self._deploy(name, record.config | {"asleep": True})
 
     def freeze(self, name: str) -> None:
         """No pods, no deploys and no expiry, until `thaw`."""
-        self._deploy(name, self._record(name, "freeze").config | {"state": "frozen", "expires": None})
+        with self._moving(name, "freeze") as record:
+            self._deploy(name, record.config | {"state": "frozen", "expires": None})
 
     def thaw(self, name: str) -> dict[str, str]:
-        config = self._record(name, "thaw").config
-        return self._deploy(name, config | {"state": "ephemeral", "asleep": False, "expires": self._expiry(None)})
+        with self._moving(name, "thaw") as record:
+            awake = {"state": "ephemeral", "asleep": False, "expires": self._expiry(None)}
+            return self._deploy(name, record.config | awake)
 
     def promote(self, name: str, to: str | None = None) -> str:
-        """Write the environment's digests into a standing stack's config, for review, and return that file's name."""
-        record, target = self._record(name, "promote"), load_sources(self._project, to or self._policy.base)
-        edits: dict[FieldPath, str | None] = {}
-        for table, members in (("shards", target.world.shards), ("services", target.world.services)):
-            images = record.config.get(table, {})
-            edits |= {(table, each.id, "image"): images[each.id]["image"] for each in members if each.id in images}
-        engine.edit_config(engine.open_stack(self._project, target.name), edits, self._report)
-        self._deploy(name, record.config | {"state": "promotion-pending", "expires": None})
+        """Write the branch's own digests into a standing stack's config, for review, and return that file's name."""
+        target = load_sources(self._project, to or self._policy.base)
+        with self._moving(name, "promote") as record:
+            edits: dict[FieldPath, str | None] = {
+                (table, each.id, "image"): record.config[table][each.id]["image"]
+                for table, members in (("shards", target.world.shards), ("services", target.world.services))
+                for each in members
+                if each.id in record.config.get(table, {}) and each.id not in record.config.get("inherited", [])
+            }
+            if not edits:
+                raise WorldstackError(
+                    f"Environment {name} runs no image of its own that stack {target.name} could use."
+                )
+            engine.edit_config(engine.open_stack(self._project, target.name), edits, self._report)
+            self._deploy(name, record.config | {"state": "promotion-pending", "expires": None})
         return target.config_file
 
     def down(self, name: str, timeout: float = 300) -> None:
         """Remove the environment, stack and namespace both. One that does not exist is as good as removed."""
-        self._require_environment(name)
-        known = read_stacks(self._project)
-        if not (stack := next((each for each in known if each.name == name), None)):
-            self._report(f"There is no environment {name}.")
-            return
-        if stack.latest:
-            require_lawful("down", name, stack.latest.state)
-        if borrowers := borrowers_of(self._project, name, known):
-            raise WorldstackError(f"Environment {name} is pinned by {borrowers}. Remove those pins first.")
-        self._remove(name, timeout)
+        with self._alone(name):
+            known = read_stacks(self._project)
+            if not (stack := next((each for each in known if each.name == name), None)):
+                self._report(f"There is no environment {name}.")
+                return
+            require_lawful("down", name, stack.state)
+            if borrowers := borrowers_of(self._project, name, known):
+                raise WorldstackError(f"Environment {name} is pinned by {borrowers}. Remove those pins first.")
+            self._remove(name, timeout)
 
     def reap(self, *, dry_run: bool = False, timeout: float = 300) -> Iterator[Reaped]:
         """Remove each expired environment. A failure is in the result, and does not stop the rest."""
-        known, now = read_stacks(self._project), datetime.now(UTC)
-        for stack in known:
-            if not self._is_environment(stack.name) or not self._has_expired(stack, now):
-                continue
-            if borrowers := borrowers_of(self._project, stack.name, known):
-                yield Reaped(stack.name, f"expired, but pinned by {borrowers}")
-            elif dry_run:
-                yield Reaped(stack.name, "would be removed")
+        known = read_stacks(self._project)
+        for name in self._expired(known):
+            if borrowers := borrowers_of(self._project, name, known):
+                yield Reaped(name, f"expired, but pinned by {borrowers}")
             else:
-                yield self._reap(stack, timeout)
+                yield Reaped(name, "would be removed") if dry_run else self._reap(name, timeout)
 
     def plan(self, name: str) -> Plan:
         """As last deployed, for the commands that take a stack."""
-        return plan(sources_of(self._project, name, self._record(name, None).config, []))
+        self._require_environment(name)
+        if not (record := self._read(name).latest):
+            raise WorldstackError(f"Environment {name} has never been deployed. Deploy it, or remove it.")
+        return plan(sources_of(self._project, name, record.config, []))
 
     def _is_environment(self, name: str) -> bool:
         return is_environment(name) and name not in self._project.stack_names
@@ -143,22 +151,34 @@ class Environments:
         with project_with(self._project, name, config, keyed_like=self._policy.base) as scratch:
             yield scratch
 
-    def _record(self, name: str, move: Move | None) -> Record:
+    @contextmanager
+    def _alone(self, name: str) -> Iterator[None]:
+        """Pulumi's lock covers one run, and a move is a read and then one or more runs."""
         self._require_environment(name)
-        with self._workdir(name, None) as scratch:
-            stack = read_stack(scratch, name, missing=f"There is no environment {name}.")
-        if not (record := stack.record if move else stack.latest):
-            raise WorldstackError(
-                f"Environment {name} has never been deployed with success. Deploy it again, or remove it."
-            )
-        if move:
-            require_lawful(move, name, record.state)
-        return record
+        waiting = partial(self._report, f"Waiting for another job on environment {name}")
+        with mutex(self._cluster, lawful_name(f"worldstack-{self._project.name}-{name}"), waiting):
+            yield
 
-    def _admit(self, scratch: Project, name: str) -> Record | None:
-        """Make the stack unless it exists, and return its record. To other jobs, counting and making are one."""
-        workspace = engine.workspace(scratch, read_yaml(scratch.stack_file(name)).get("secretsprovider"))
-        with explained(), mutex(Cluster(self._tier.context), lawful_name(f"worldstack-{self._project.name}")):
+    @contextmanager
+    def _moving(self, name: str, move: Move) -> Iterator[Record]:
+        """Gives the last try, since to deploy an older success would remove whatever that try has added."""
+        with self._alone(name):
+            known = self._read(name)
+            good, tried = known.record, known.attempt
+            require_lawful(move, name, good.state if good and move == "thaw" else known.state)
+            if not tried or (move in ("extend", "promote") and not (good and _is_alike(good, tried))):
+                raise WorldstackError(f"The last deploy of environment {name} failed. Deploy it again, or remove it.")
+            yield tried
+
+    def _read(self, name: str) -> Known:
+        with self._workdir(name, None) as scratch:
+            return read_stack(scratch, name, missing=f"There is no environment {name}.")
+
+    def _admit(self, name: str) -> Known:
+        """Make the stack unless it exists. To other jobs, counting and making are one."""
+        counting = mutex(self._cluster, lawful_name(f"worldstack-{self._project.name}"))
+        with self._workdir(name, None) as scratch, explained(), counting:
+            workspace = engine.workspace(scratch, read_yaml(scratch.stack_file(name)).get("secretsprovider"))
             existing = [each.name for each in workspace.list_stacks() if self._is_environment(each.name)]
             if name not in existing:
                 if len(existing) >= self._policy.cap:
@@ -168,8 +188,8 @@ class Environments:
                         "Remove one with `worldstack env down`, or raise environments.cap."
                     )
                 workspace.create_stack(name)
-                return None
-        return read_stack(scratch, name).record
+                return Known(name, None)
+        return self._read(name)
 
     def _images(self, sources: Sources) -> dict[str, Any]:
         """For each shard and built service, the commit's image if there is one, or else the base stack's."""
@@ -181,6 +201,7 @@ class Environments:
             if not (image := by_digest(own)):
                 base = base or read_stack(self._project, self._policy.base).record
                 image = by_digest(base.images[name]) if base and name in base.images else None
+                tables["inherited"] = [*tables.get("inherited", []), name]
                 self._report(f"{name}: there is no {own}, so it runs the image of stack {self._policy.base}")
             if not image:
                 problems.append(
@@ -194,23 +215,28 @@ class Environments:
         wanted = datetime.now(UTC).replace(microsecond=0) + (by or self._policy.ttl)
         return max(wanted, record.expires if record and record.expires else wanted).isoformat()
 
-    def _has_expired(self, stack: Known, now: datetime) -> bool:
-        if not stack.latest:  # Refused or killed before it deployed anything.
-            return bool(stack.last_update and stack.last_update.replace(tzinfo=UTC) + self._policy.ttl < now)
-        # A push extends the expiry even when its deploy fails.
-        records = [each for each in (stack.record, stack.attempt) if each]
-        return all(each.state == "ephemeral" and each.expires and each.expires < now for each in records)
+    def _expired(self, known: list[Known]) -> list[str]:
+        now = datetime.now(UTC)
 
-    def _reap(self, stack: Known, timeout: float) -> Reaped:
+        def has_expired(stack: Known) -> bool:
+            if not stack.latest:  # Refused or killed before it deployed anything.
+                return bool(stack.last_update and stack.last_update.replace(tzinfo=UTC) + self._policy.ttl < now)
+            # A push extends the expiry even when its deploy fails.
+            records = [each for each in (stack.record, stack.attempt) if each]
+            return all(each.state == "ephemeral" and each.expires and each.expires < now for each in records)
+
+        return [each.name for each in known if self._is_environment(each.name) and has_expired(each)]
+
+    def _reap(self, name: str, timeout: float) -> Reaped:
         try:
-            # A push may have extended it while those before it were being removed.
-            with self._workdir(stack.name, None) as scratch:
-                if not self._has_expired(read_stack(scratch, stack.name, stack.last_update), datetime.now(UTC)):
-                    return Reaped(stack.name, "extended meanwhile")
-            self._remove(stack.name, timeout)
+            with self._alone(name):
+                known = read_stacks(self._project)  # Those before it may have taken minutes.
+                if name not in self._expired(known) or borrowers_of(self._project, name, known):
+                    return Reaped(name, "changed meanwhile")
+                self._remove(name, timeout)
         except WorldstackError as error:
-            return Reaped(stack.name, str(error), has_failed=True)
-        return Reaped(stack.name, "removed")
+            return Reaped(name, str(error), has_failed=True)
+        return Reaped(name, "removed")
 
     def _deploy(self, name: str, config: Mapping[str, Any]) -> dict[str, str]:
         with self._workdir(name, present(**config)) as scratch:
@@ -221,3 +247,7 @@ class Environments:
             stacks.destroy(scratch, name, self._report, timeout=timeout)
             with explained():
                 engine.workspace(scratch).remove_stack(name)
+
+
+def _is_alike(one: Record, other: Record) -> bool:
+    return (one.world, one.images, one.state) == (other.world, other.images, other.state)

@@ -1,6 +1,7 @@
 """What the backend knows of the project's stacks."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +13,8 @@ from pulumi import automation as auto
 
 from worldstack.automation import engine
 from worldstack.automation.events import explained
+from worldstack.automation.workdir import backend_url
+from worldstack.config.lifecycle import State
 from worldstack.config.project import Project
 from worldstack.config.record import Record
 from worldstack.config.references import KINDS
@@ -32,29 +35,28 @@ class Known:
         """Its last success, or its last try if it has had none."""
         return self.record or self.attempt
 
+    @property
+    def state(self) -> State | None:
+        """A thaw that failed ends the freeze too, or nothing could mend or remove the environment."""
+        if self.record and self.record.state != "frozen":
+            return self.record.state
+        return self.attempt.state if self.attempt else None
 
-def read_stack(project: Project, name: str, last_update: datetime | None = None, missing: str = "") -> Known:
-    return _known(name, last_update, engine.outputs(engine.open_stack(project, name, missing=missing)))
+
+def read_stack(project: Project, name: str, missing: str = "") -> Known:
+    return _known(name, None, engine.outputs(engine.open_stack(project, name, missing=missing)))
 
 
 def read_stacks(project: Project) -> list[Known]:
     """In one Pulumi run that reads them all, which is many times faster than a run for each."""
-    with explained():
-        updated = {each.name: each.last_update for each in engine.workspace(project).list_stacks()}
-    found: dict[str, dict[str, Any]] = {}
-
-    def read() -> None:
-        for name in updated:
-            full_name = name if "/" in name else f"{pulumi.get_organization()}/{project.name}/{name}"
-            pulumi.StackReference(full_name).outputs.apply(partial(found.setdefault, name))
-
-    if updated:
-        # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
-        has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
-        variables = {} if has_passphrase else {"PULUMI_CONFIG_PASSPHRASE": ""}
-        options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=engine.pulumi_command())
-        with explained():
-            auto.create_or_select_stack("reader", f"{project.name}-estate", read, opts=options).preview(parallel=64)
+    updated, found = _last_updates(project), None
+    while found is None:
+        try:
+            found = _all_outputs(project, updated) if updated else {}
+        except WorldstackError:
+            listed, updated = updated, _last_updates(project)
+            if listed.keys() <= updated.keys():  # Otherwise another job has removed one meanwhile.
+                raise
     stacks = []
     for name, time in updated.items():
         try:
@@ -74,6 +76,30 @@ def borrowers_of(project: Project, lender: str, stacks: list[Known]) -> str:
             if any(value_at(document, ("pins", kind, "stack")) == lender for kind in KINDS):
                 names.add(name)
     return ", ".join(sorted(names))
+
+
+def _last_updates(project: Project) -> dict[str, datetime | None]:
+    with explained():
+        return {each.name: each.last_update for each in engine.workspace(project).list_stacks()}
+
+
+def _all_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+
+    def read() -> None:
+        for name in names:
+            full_name = name if "/" in name else f"{pulumi.get_organization()}/{project.name}/{name}"
+            pulumi.StackReference(full_name).outputs.apply(partial(found.setdefault, name))
+
+    # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
+    has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
+    variables = {} if has_passphrase else {"PULUMI_CONFIG_PASSPHRASE": ""}
+    if url := os.environ.get("PULUMI_BACKEND_URL") or backend_url(project):
+        variables["PULUMI_BACKEND_URL"] = url
+    options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=engine.pulumi_command())
+    with explained():
+        auto.create_or_select_stack("reader", f"{project.name}-estate", read, opts=options).preview(parallel=64)
+    return found
 
 
 def _known(name: str, last_update: datetime | None, outputs: dict[str, Any]) -> Known:

@@ -24,7 +24,12 @@ def by_digest(image: str) -> str | None:
     if "@" in image:
         return image
     container = Container(image)
-    host = "registry-1.docker.io" if container.registry == "docker.io" else container.registry
+    host = login = container.registry
+    if host == "docker.io":
+        host, container.registry = (
+            "registry-1.docker.io",
+            "https://index.docker.io/v1/",
+        )  # Its API, and its login's key.
     is_local = bool(re.fullmatch(r"(localhost|127\.0\.0\.1)(:\d+)?", host))  # Docker too speaks plain HTTP to these.
     url = f"{'http' if is_local else 'https'}://{host}/v2/{container.api_prefix}/manifests/{container.tag}"
     config = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
@@ -49,6 +54,6 @@ def by_digest(image: str) -> str | None:
     # Any other refusal must not pass for "no such image", or the old one would be deployed without a word.
     if not reply.ok or not (digest := reply.headers.get("Docker-Content-Digest")):
         raise WorldstackError(
-            f"{host} answered {reply.status_code} for {image}. If it needs a login, run `docker login {host}`."
+            f"{host} answered {reply.status_code} for {image}. If it needs a login, run `docker login {login}`."
         )
     return f"{image.removesuffix(f':{container.tag}')}@{digest}"

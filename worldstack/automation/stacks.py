@@ -35,7 +35,7 @@ def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
     others = [each for each in warnings if each not in unchecked and not each.startswith(CONSENTED)]
     labels = (each.old.inputs["metadata"].get("labels", ()) for each in run.steps if each.old and each.old.inputs)
     is_first = not refusals and not any(INSTANCE_LABEL in each for each in labels)
-    return Preview(stack, changes_of(_steps(run)), losses, refusals, unchecked, others, is_first)
+    return Preview(stack, changes_of(list(_steps(run))), losses, refusals, unchecked, others, is_first)
 
 
 def up(project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None) -> dict[str, str]:

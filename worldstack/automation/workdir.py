@@ -9,6 +9,8 @@ from typing import Any
 from worldstack.config.project import Project
 from worldstack.config.stack import STACK_KEY
 from worldstack.files import read_yaml
+from worldstack.k8s.objects import present
+from worldstack.k8s.paths import value_at
 from worldstack.yaml_text import to_yaml
 
 
@@ -16,22 +18,30 @@ from worldstack.yaml_text import to_yaml
 def project_with(
     project: Project, stack: str, config: Mapping[str, Any] | None, keyed_like: str | None = None
 ) -> Iterator[Project]:
-    """Links to everything in `project`, so paths resolve as there, and parallel jobs share no file that Pulumi writes.
+    """It runs `project`'s program in `project`'s folder, but parallel jobs share no file that Pulumi writes.
 
     `keyed_like` is a stack whose passphrase salt to share, which lets one derived key open them all.
     """
     with tempfile.TemporaryDirectory(prefix="worldstack-") as folder:
-        root = Path(folder).resolve()
-        settings = read_yaml(project.root / "Pulumi.yaml")
-        # Without its virtualenv it runs on this Python, whose version was checked against requirements.txt.
-        (root / "Pulumi.yaml").write_text(to_yaml([settings | {"runtime": "python", "stackConfigDir": ".stacks"}]))
-        (stacks := root / ".stacks").mkdir()
-        (stacks / "tiers.toml").symlink_to(project.tiers_file)
-        for path in project.root.iterdir():
-            if not (root / path.name).exists() and path.suffix != ".lock":
-                (root / path.name).symlink_to(path)
-        scratch = Project(root, project.name, stacks)
+        root, settings = Path(folder).resolve(), read_yaml(project.root / "Pulumi.yaml")
+        settings |= {
+            # Without its virtualenv it runs on this Python, whose version was checked against requirements.txt.
+            "runtime": "python",
+            "main": str(project.root / settings.get("main", "")),
+            "stackConfigDir": ".",
+            "backend": present(url=backend_url(project)),
+        }
+        (root / "Pulumi.yaml").write_text(to_yaml([present(**settings)]))
+        scratch = Project(root, project.name, root)
         model = read_yaml(project.stack_file(keyed_like)) if keyed_like in project.stack_names else {}
         keys = {key: model[key] for key in ("encryptionsalt", "secretsprovider", "encryptedkey") if key in model}
         scratch.stack_file(stack).write_text(to_yaml([keys | {"config": {STACK_KEY: config} if config else {}}]))
         yield scratch
+
+
+def backend_url(project: Project) -> str | None:
+    """The one that Pulumi.yaml names, if any, in a form that holds from every folder."""
+    url: str | None = value_at(read_yaml(project.root / "Pulumi.yaml"), ("backend", "url"))
+    if url and url.startswith("file://"):
+        return f"file://{project.root / Path(url.removeprefix('file://')).expanduser()}"
+    return url

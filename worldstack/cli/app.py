@@ -1,5 +1,6 @@
 """The `worldstack` command. Pulumi and the cluster client are imported only by the commands that use them."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -46,6 +47,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # A large plan is millions of small objects, none of them garbage.
     try:
         app()
     except WorldstackError as error:

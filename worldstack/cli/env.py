@@ -117,8 +117,8 @@ def promote(
     to: Annotated[str | None, typer.Option(help="A standing stack. The default is the tier's base.")] = None,
     tier: Tier = None,
 ) -> None:
-    """Write the environment's images, by digest, into a standing stack's config. That stack is not deployed."""
-    note(f"Review and commit {environments(tier).promote(slug(branch, pr), to)}.")
+    """Write the branch's own images, by digest, into a standing stack's config. That stack is not deployed."""
+    note(f"Review and commit {environments(tier).promote(slug(branch, pr), to)}. These images override its tag.")
 
 
 @commands.command()

@@ -50,7 +50,9 @@ def _headline(preview: Preview) -> str:
     parts = {
         "data would be lost": preview.trips("data-loss"),
         f"the players of {restarts} instance{'s' * (restarts != 1)} would be disconnected": restarts,
-        "no player would be disconnected": preview.changes and not restarts and not preview.trips("data-loss"),
+        "URLs would change": preview.moves_urls,
+        "no player would be disconnected": preview.changes
+        and not (restarts or preview.moves_urls or preview.trips("data-loss")),
         "no changes": not preview.trips("change"),
         "not everything could be checked": preview.unchecked,
     }

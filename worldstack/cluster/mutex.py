@@ -1,19 +1,22 @@
 """A lock between processes on any machine, held as a Lease, which the API server lets only one of them create."""
 
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from worldstack.cluster.client import ApiError, Cluster
+from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import Manifest
 
-_SECONDS = 120
-"""After watching one holder for this long, we take it to be dead. Our own clock alone measures that."""
+_SECONDS = 60
+"""A holder that we have not seen renew for this long is taken to be dead. Our own clock alone measures that."""
 
 
 @contextmanager
-def mutex(cluster: Cluster, name: str) -> Iterator[None]:
+def mutex(cluster: Cluster, name: str, on_wait: Callable[[], object] = str) -> Iterator[None]:
     lease = {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
@@ -22,14 +25,24 @@ def mutex(cluster: Cluster, name: str) -> Iterator[None]:
     first_seen: dict[str, float] = {}
     while not (held := _take(cluster, lease)):
         if other := cluster.get(lease):
-            since = first_seen.setdefault(other["metadata"]["uid"], time.monotonic())
+            if not first_seen:
+                on_wait()
+            since = first_seen.setdefault(other["metadata"]["resourceVersion"], time.monotonic())
             if time.monotonic() - since > _SECONDS:
                 _release(cluster, other)
         time.sleep(0.25)
+    threading.Thread(target=_renew, args=(cluster, held, done := threading.Event()), daemon=True).start()
     try:
         yield
     finally:
+        done.set()
         _release(cluster, held)
+
+
+def _renew(cluster: Cluster, held: Manifest, done: threading.Event) -> None:
+    while not done.wait(_SECONDS / 6):
+        with suppress(WorldstackError):
+            cluster.merge(held, {"spec": {"renewTime": datetime.now(UTC).isoformat(timespec="microseconds")}})
 
 
 def _take(cluster: Cluster, lease: Manifest) -> Manifest | None:

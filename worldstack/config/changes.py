@@ -1,6 +1,6 @@
 """What Pulumi's steps mean for the game."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,6 +17,7 @@ from worldstack.k8s.paths import FieldPath, leaves, value_at
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete"]
 Gate = Literal["restart", "data-loss", "change"]
 
+_ROUTES = ("Ingress", "HTTPRoute")
 _REFERENCES = {
     "NATS_URL": "NATS",
     "DB_DSN": "the database",
@@ -33,6 +34,18 @@ class Step:
     old: Manifest | None
     new: Manifest | None
     is_replaced: bool = False
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.new or self.old or {}
+
+    @property
+    def kind(self) -> str:
+        return str(self.manifest["kind"])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.manifest["metadata"].get("labels", {}))
 
 
 @dataclass(frozen=True)
@@ -58,11 +71,16 @@ class Preview:
     is_first: bool = False
     """Whether the stack has no instance yet."""
 
+    @property
+    def moves_urls(self) -> bool:
+        """Whether a route of an instance that stays would go, or lead elsewhere."""
+        return any(each.what in _ROUTES and (each.reasons or each.effect == "delete") for each in self.changes)
+
     def trips(self, gate: Gate) -> bool:
         """Each gate is also tripped by what is worse."""
         effects = {(each.what, each.effect) for each in self.changes}
         loses_data = bool(self.losses or effects & {("shard", "remove"), ("volume", "delete"), ("volume", "replace")})
-        disturbs = any(
+        disturbs = self.moves_urls or any(
             what in ("shard", "service", "helper") and effect in ("restart", "stop", "remove")
             for what, effect in effects
         )
@@ -73,13 +91,14 @@ class Preview:
         }[gate]
 
 
-def changes_of(steps: Iterable[Step]) -> list[Change]:
+def changes_of(steps: Sequence[Step]) -> list[Change]:
     """Workloads first, with the instances of a pool that change alike as one change."""
     groups: dict[tuple[str, str, Effect, tuple[str, ...]], list[str]] = {}
+    come_or_go = {
+        each.labels.get(INSTANCE_LABEL) for each in steps if each.kind == "Deployment" and not (each.old and each.new)
+    }
     for step in steps:
-        manifest = step.new or step.old
-        assert manifest
-        kind, name, labels = manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("labels", {})
+        kind, name, labels = step.kind, step.manifest["metadata"]["name"], step.labels
         roles = {"shard": INSTANCE_LABEL, "service": SERVICE_LABEL, "helper": HELPER_LABEL}
         role = next((role for role, label in roles.items() if label in labels), None)
         if role and kind in ("Deployment", "StatefulSet"):
@@ -89,9 +108,9 @@ def changes_of(steps: Iterable[Step]) -> list[Change]:
             size = ("spec", "resources", "requests", "storage")
             sizes = dict.fromkeys(value_at(each, size) for each in (step.old, step.new) if each)
             groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),)), []).append(name)
-        # An instance's own objects come and go with it.
-        elif role != "shard" or _effect(step) in ("update", "replace"):
-            groups.setdefault((kind, "", _effect(step), ()), []).append(name)
+        elif role != "shard" or labels[INSTANCE_LABEL] not in come_or_go:  # Those go without saying.
+            is_moved = kind in _ROUTES and step.old and step.new and step.old.get("spec") != step.new.get("spec")
+            groups.setdefault((kind, "", _effect(step), ("other URLs",) if is_moved else ()), []).append(name)
     order = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
     changes = [
         Change(what, tuple(sorted(names, key=lambda name: (len(name), name))), effect, reasons)
@@ -119,6 +138,8 @@ def _workload_effect(step: Step) -> tuple[Effect, tuple[str, ...]]:
 def _reasons(old: Manifest, new: Manifest) -> Iterator[str]:
     """Images are shown. Of anything else only the name is, since users' values may be sensitive."""
     before, after = dict(leaves(old)), dict(leaves(new))
+    if before == after and old != new:
+        yield "the order of a list"
     for path in before | after:
         # A seeded image that leaves the declaration stays as it is.
         if before.get(path) != after.get(path) and (path[-1] != "image" or path in after):

@@ -33,8 +33,9 @@ def is_environment(stack: str) -> bool:
     return bool(re.fullmatch(r"pr-\d+|br-([a-z0-9]+-)*[0-9a-f]{8}", stack))
 
 
-def require_lawful(move: Move, stack: str, state: State) -> None:
-    if move not in _LAWFUL[state]:
+def require_lawful(move: Move, stack: str, state: State | None) -> None:
+    """One that was never deployed has no state."""
+    if state and move not in _LAWFUL[state]:
         raise WorldstackError(
             f"Environment {stack} is {state}, which allows {', '.join(_LAWFUL[state]) or 'nothing'}, not {move}."
         )

@@ -52,6 +52,8 @@ class StackConfig(Settings):
     """Set by `worldstack env`. A frozen stack runs no pod, and an ephemeral one needs no consent to lose a world."""
     branch: str | None = None
     """Set by `worldstack env`."""
+    inherited: list[str] = Field(default_factory=list)
+    """The shards and services of an environment that run the base stack's image, which `env promote` leaves out."""
     asleep: bool = False
     """Run no pod at all, and keep the data."""
 

@@ -94,11 +94,9 @@ def without_seeds(manifest: Manifest) -> Manifest:
 
 def prune(value: Any, meaningful: Iterable[str] = MEANINGFUL_EMPTIES, path: FieldPath = ()) -> Any:
     """A copy without nulls, `{}` and `[]`, which would make us own fields that we say nothing about."""
-    if not isinstance(value, dict | list):
-        return value
     kept = {}
     for step, child in children(value).items():
-        if isinstance(child, dict | list):
+        if isinstance(child, (dict, list)):
             pruned = prune(child, meaningful, (*path, step))
             if pruned or matches((*path, step), meaningful):
                 kept[step] = pruned

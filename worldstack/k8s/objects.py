@@ -19,6 +19,8 @@ SEEDS_ANNOTATION = "worldstack.dev/seeded-fields"
 REVISION_ANNOTATION = "worldstack.dev/revision-of-"
 """Followed by a variable's name, on a pod: changes when that variable's Secret does, which restarts the pod."""
 
+_ABSENT: tuple[object, ...] = (None, "", [], {})
+
 
 def metadata(
     name: str, namespace: str, labels: Mapping[str, str] | None = None, annotations: Mapping[str, str] | None = None
@@ -28,7 +30,7 @@ def metadata(
 
 def present(**fields: Any) -> Manifest:
     """The optional fields that have a value."""
-    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+    return {name: value for name, value in fields.items() if value not in _ABSENT}
 
 
 def key_of(manifest: Mapping[str, Any]) -> str:

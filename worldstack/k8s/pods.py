@@ -64,7 +64,7 @@ def environment(variables: Mapping[str, str | SecretRef]) -> list[Manifest]:
         {"name": name, "valueFrom": {"secretKeyRef": {"name": value.name, "key": value.key}}}
         if isinstance(value, SecretRef)
         else present(name=name, value=literal(value))
-        for name, value in variables.items()
+        for name, value in sorted(variables.items())  # Or a file's lines in another order would restart the pod.
     ]
 
 

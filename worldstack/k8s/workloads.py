@@ -119,7 +119,7 @@ class Volumes:
         return self
 
     def add_secrets(self, mounts: Mapping[str, str]) -> "Volumes":
-        for path, secret in mounts.items():
+        for path, secret in sorted(mounts.items()):
             self.add(f"secret-{digest(path)}", path, secret={"secretName": secret})
         return self
 
