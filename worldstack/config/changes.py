@@ -129,7 +129,7 @@ def _workload_effect(step: Step) -> tuple[Effect, tuple[str, ...]]:
         return "remove", ()
     if not step.old or ran != runs:
         return ("start" if runs else "stop" if ran else "create"), ()
-    reasons = tuple(dict.fromkeys(_reasons(step.old["spec"]["template"], step.new["spec"]["template"])))
+    reasons = tuple(sorted(set(_reasons(step.old["spec"]["template"], step.new["spec"]["template"]))))
     if runs and (reasons or step.is_replaced):
         return "restart", reasons or ("replaced",)
     return "update", reasons
