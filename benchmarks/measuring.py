@@ -1,9 +1,7 @@
 """Timing commands, and printing rows."""
 
-import os
 import statistics
-import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +10,15 @@ from pathlib import Path
 from support.sandbox import Sandbox
 
 SIZES = (10, 100, 1000)
+
+# A process of its own, since a child's peak memory starts from its parent's.
+_METER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print("", time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
@@ -25,14 +32,8 @@ class Cost:
 
 
 def cost(sandbox: Sandbox, folder: Path, *command: object, **env: str) -> Cost:
-    with tempfile.TemporaryFile("w+") as log:
-        began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, env=sandbox.env | env, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        spent = Cost(time.perf_counter() - began, usage.ru_maxrss / 1000)
-        log.seek(0)
-        assert status == 0, log.read()[-4000:]
-    return spent
+    printed = sandbox.run(sys.executable, "-c", _METER, *command, cwd=folder, env=env)
+    return Cost(*map(float, printed.split()[-2:]))
 
 
 def timed(work: Callable[[], object]) -> Cost:

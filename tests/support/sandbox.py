@@ -61,7 +61,7 @@ class Sandbox:
             stdout=subprocess.PIPE,
             stderr=options.pop("stderr", subprocess.STDOUT),
             text=True,
-            timeout=900,
+            timeout=1800,
             **options,
         )
         is_expected = done.returncode != 0 if status is None else done.returncode == status
