@@ -19,7 +19,6 @@ _PROBE = {"tcpSocket": {"port": 8080}, "periodSeconds": 5}
 _SHARD = {"name": "shard", "startupProbe": _PROBE | {"failureThreshold": 60}, "readinessProbe": _PROBE}
 _LIKE_THE_CHART = [
     {"target": "Deployment/*-shard", "merge": {"spec": {"template": {"spec": {"containers": [_SHARD]}}}}},
-    {"target": "Service/*-shard", "remove": ["spec.publishNotReadyAddresses"]},
 ]
 
 

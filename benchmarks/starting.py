@@ -58,9 +58,8 @@ def _copy_environment(studio: Studio, numbers: range) -> None:
     state = studio.run("pulumi", "stack", "export", "--stack=pr-1", "--show-secrets", stderr=-1)
     resources = json.loads(state)["deployment"]["resources"]
     objects = [each["inputs"] for each in resources if each["type"].endswith((":Namespace", ":Deployment"))]
+    saved = studio.folder / "state/.pulumi/stacks/branches/pr-1.json"
     for number in numbers:
         name = f"pr-{number}"
-        studio.run("pulumi", "stack", "init", name)
-        studio.run("pulumi", "stack", "import", f"--stack={name}", input=state.replace("pr-1", name))
-        (studio.project.root / f"stacks/Pulumi.{name}.yaml").unlink()
+        saved.with_stem(name).write_text(saved.read_text().replace("pr-1", name))
         studio.sandbox.apply(*json.loads(json.dumps(objects).replace("pr-1", name)))

@@ -14,7 +14,7 @@ from pulumi import automation as auto
 from worldstack.automation import engine
 from worldstack.automation.events import explained
 from worldstack.automation.workdir import backend_url
-from worldstack.config.lifecycle import State
+from worldstack.config.lifecycle import State, is_environment
 from worldstack.config.project import Project
 from worldstack.config.record import Record
 from worldstack.config.references import KINDS
@@ -86,10 +86,14 @@ def _last_updates(project: Project) -> dict[str, datetime | None]:
 def _all_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
 
-    def read() -> None:
-        for name in names:
-            full_name = name if "/" in name else f"{pulumi.get_organization()}/{project.name}/{name}"
-            pulumi.StackReference(full_name).outputs.apply(partial(found.setdefault, name))
+    def read(name: str) -> pulumi.Output[Any]:
+        full_name = name if "/" in name else f"{pulumi.get_organization()}/{project.name}/{name}"
+        return pulumi.StackReference(full_name).outputs.apply(partial(found.setdefault, name))
+
+    def program() -> None:
+        # Environments share a key. Pulumi keeps it once derived, but reads that start together each derive it anew.
+        first, *others = sorted(names, key=is_environment, reverse=True)
+        read(first).apply(lambda _: list(map(read, others)))
 
     # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
     has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
@@ -98,7 +102,7 @@ def _all_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, 
         variables["PULUMI_BACKEND_URL"] = url
     options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=engine.pulumi_command())
     with explained():
-        auto.create_or_select_stack("reader", f"{project.name}-estate", read, opts=options).preview(parallel=64)
+        auto.create_or_select_stack("reader", f"{project.name}-estate", program, opts=options).preview(parallel=64)
     return found
 
 
