@@ -72,18 +72,19 @@ class Component(pulumi.ComponentResource):
                 for each in declared
                 if each["kind"] not in (*_BEFORE_WORKLOADS, *WORKLOAD_KINDS)
             ]
-            passed = pulumi.Output.from_input(first)
+            passed, resources = pulumi.Output.from_input(first), [*first, *rest]
             for wave in waves(each for each in declared if each["kind"] in WORKLOAD_KINDS):
-                passed = self._once_running(wave, [self._register(each, passed) for each in wave], first)
-        self.ready = then(self._once_running([], [*first, *rest], passed), lambda _: self)
+                resources += (registered := [self._register(each, passed) for each in wave])
+                passed = self._once_running(wave, registered, first)
+        delivered = self._once_running([], resources, passed)
+        self.ready = then([delivered, *(each.urn for each in resources)], lambda _: self)
 
     def _once_running(self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any) -> pulumi.Output[Any]:
         """`value`, once the resources are delivered and the workloads among them run."""
         if pulumi.runtime.is_dry_run():
             return pulumi.Output.from_input(value)
-        identities = self._inputs.filled(list(map(_identity, workloads)))
-        waited = then([identities, *(resource.metadata for resource in resources)], self._wait)
-        return pulumi.Output.unsecret(waited).apply(lambda _: pulumi.Output.from_input(value))
+        # Not an `apply` on the resources, or the state would list all of one wave under each instance of the next.
+        return then(self._wait(workloads, resources), lambda _: pulumi.Output.from_input(value))
 
     def _once_ready(self, value: pulumi.Input[T]) -> pulumi.Output[T]:
         return self.ready.apply(lambda _: pulumi.Output.from_input(value))
@@ -121,17 +122,21 @@ class Component(pulumi.ComponentResource):
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
 
-    async def _wait(self, delivered: Sequence[Any]) -> None:
-        workloads, *metadata = delivered
+    async def _wait(self, workloads: Sequence[Manifest], resources: Sequence[Any]) -> object:
+        metadata = await asyncio.gather(*(resource.metadata.future() for resource in resources))
+        if None in metadata:  # Pulumi skipped one, as it does with --target.
+            return pulumi.UNKNOWN
         # Under Pulumi's mocks nothing has a UID, and there is no cluster to ask.
         if workloads and self._delivery.timeout is not None and all("uid" in each for each in metadata):
             cluster = await self._cluster.future()
+            identities = await pulumi.Output.from_input(self._inputs.filled(list(map(_identity, workloads)))).future()
             assert cluster
-            watch, loop = Watch(cluster, workloads, self._delivery.timeout), asyncio.get_running_loop()
+            watch, loop = Watch(cluster, identities or [], self._delivery.timeout), asyncio.get_running_loop()
             while pause := await off_the_loop(
                 watch.look, lambda key: loop.call_soon_threadsafe(pulumi.log.info, f"{key} is ready")
             ):
                 await asyncio.sleep(pause)
+        return None
 
 
 class Objects(Component):
