@@ -13,7 +13,6 @@ from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster,
 from worldstack.cluster.client import Cluster, UnreachableError
 from worldstack.cluster.writers import nats_identity, running_instances, second_writers
 from worldstack.components.composition import compose
-from worldstack.components.inputs import then
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect, refuse_force
 from worldstack.components.references import resolve_pending
@@ -51,10 +50,11 @@ async def program() -> dict[str, Any]:
         pulumi.export("attempt", pulumi.Output.secret(record.to_output()))
         foundation_only = FOUNDATION_ONLY in os.environ and not previous.record
         composed = compose(stack, cluster, addresses, foundation_only)
+    # Awaited, since Pulumi saves what was exported before the program failed, but nothing if an export itself fails.
+    is_complete = await composed.ready.future() is not None and not foundation_only
     outputs: dict[str, Any] = {"urls": composed.urls, "addresses": pulumi.Output.secret(composed.addresses)}
-    if not foundation_only:
-        # Once all is ready, so that a failed run leaves the last. Secret, to keep the config out of CI logs.
-        outputs["record"] = pulumi.Output.secret(then(composed.ready, lambda _: record.to_output()))
+    if is_complete:
+        outputs["record"] = pulumi.Output.secret(record.to_output())  # Secret, to keep the config out of CI logs.
     return outputs
 
 

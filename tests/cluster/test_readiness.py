@@ -15,7 +15,8 @@ def test_a_crashing_shard_fails_the_run_with_its_last_words_and_leaves_the_recor
         assert "keeps exiting (status 2)" in log
         assert 'parsing "***": invalid syntax' in log
         assert "hunter2" not in log
-    assert stack.outputs()["record"] == record
+    outputs = stack.outputs()
+    assert (outputs["record"], outputs["attempt"]["images"]) == (record, {"game": "test.local/game:v2"})
     assert record["images"] == {"game": "test.local/game:v1"}
 
     stack.configure(tag="v2")
@@ -28,7 +29,7 @@ def test_an_unpullable_image_fails_the_run(stack):
     log = stack.up(status=None)
     assert "cannot pull" in log
     assert "test.local/game:missing" in log
-    assert "record" not in stack.outputs()
+    assert stack.outputs().keys() == {"attempt", "cluster"}
 
 
 def test_a_refusal_leaves_the_outputs_as_they_were(stack):

@@ -30,6 +30,7 @@ class Studio:
         )
         project.configure("staging", tier="shared", tag="main", **staging)
         self.run("pulumi", "stack", "init", "staging")
+        project.write(".gitignore", "__pycache__/\n")
         self.run("git", "init", "--quiet", "--initial-branch=main")
         self.head = self.commit()
 

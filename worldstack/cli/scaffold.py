@@ -56,7 +56,7 @@ def write_project(folder: Path, world_file: Path, context: str | None, github: b
     return [
         *lines,
         "",
-        f'The local tier uses the context "{context}". Pulumi will install into .venv, which belongs in .gitignore.',
+        f'The local tier uses the context "{context}". Add .venv and __pycache__ to .gitignore.',
         "To run the game, with Pulumi's state in a local file:",
         "  pulumi login --local && export PULUMI_CONFIG_PASSPHRASE=",
         "  worldstack start local",
