@@ -11,6 +11,7 @@ from support.faults import checkpoints, delete_pod, run_checkpoint_job
 from support.objects import container
 from support.sandbox import eventually
 from support.servers import s3_server
+from worldstack.k8s.options import TOOLS_IMAGE
 
 NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 
@@ -59,9 +60,9 @@ def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(
         printf '#!/bin/sh\nhead -c $CONTENT_LENGTH >/tmp/page\necho\n' >cgi-bin/page && chmod +x cgi-bin/page
         httpd -p 9000 && echo listening && sleep 100000"""
     stack.sandbox.kubectl(
-        "-n", "platform", "run", game, "--image=sandbox.local/busybox:1", "--command", "--", "sh", "-c", answer
+        "-n", "platform", "run", game, f"--image={TOOLS_IMAGE}", "--command", "--", "sh", "-ec", answer
     )
-    eventually(lambda: stack.sandbox.kubectl("-n", "platform", "logs", game))
+    eventually(lambda: stack.sandbox.kubectl("-n", "platform", "logs", game) == "listening\n")
     pager = stack.sandbox.kubectl("-n", "platform", "get", "pod", game, "-ojsonpath={.status.podIP}")
     stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK=http://{pager}:9000/cgi-bin/page")
     before = max(each["tick"] for each in checkpoints(stack))

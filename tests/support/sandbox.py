@@ -66,7 +66,8 @@ class Sandbox:
         )
         is_expected = done.returncode != 0 if status is None else done.returncode == status
         assert is_expected, done.stdout + (done.stderr or "")
-        assert "Traceback (most recent call last)" not in done.stdout, done.stdout
+        # After a failed step, Pulumi's SDK may print its own as the engine shuts it down.
+        assert "Traceback (most recent call last)" not in done.stdout or " errored\n" in done.stdout, done.stdout
         return done.stdout
 
     def control(self, verb):

@@ -97,6 +97,6 @@ def _requirements() -> str:
     lines = [f"worldstack=={installed.version}", f"pulumi-kubernetes=={distribution('pulumi-kubernetes').version}"]
     if origin := json.loads(installed.read_text("direct_url.json") or "{}"):
         vcs = origin.get("vcs_info")
-        url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
-        lines.insert(0, f"worldstack @ {url}")
+        # Older pips refuse a name before git+file:.
+        lines.insert(0, f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else f"worldstack @ {origin['url']}")
     return "\n".join(lines)

@@ -50,7 +50,7 @@ insist() {
 }
 
 live_bucket() { echo "${WORLDSTACK_BUCKETS}_$1_snapshot"; }
-get() { rm -f "$3" && insist 60 object get "$1" "$2" --output "$3" --force --no-progress; } # Checks the digest.
+get() { rm -f "$3" && insist "${4:-60}" object get "$1" "$2" --output "$3" --force --no-progress; } # Checks the digest.
 put() { insist 60 object put "$1" "$3" --name "$2" --force --no-progress; }
 
 forget() {
@@ -108,11 +108,20 @@ read_header() {
 # shellcheck disable=SC2034
 look_at() {
   tick=0 saved_at=0
-  if get "$(live_bucket "$1")" snapshot "$WORLD"; then
+  if get "$(live_bucket "$1")" snapshot "$WORLD" "${2:-}"; then
     if ! read_header "$WORLD"; then state=foreign; elif [ "$tick" = 0 ]; then state=wiped; else state=good; fi
   else
     case $? in 1) state=absent ;; *) state=unreadable ;; esac
   fi
+}
+
+# The same for an instance that may be saving, which makes a read fail or hang. So it is tried more often, briefly at first.
+look_at_running() {
+  local seconds
+  for seconds in 10 20 60; do
+    look_at "$1" "$seconds"
+    [ "$state" = unreadable ] || break
+  done
 }
 
 # write INSTANCE KIND FILE TICK TIME WRITER RUNNER

@@ -21,15 +21,16 @@ command=$1
 shift
 case $command in
   names) if list; then cat "$NAMES"; fi ;;
-  inspect) for instance; do look_at "$instance" && echo "$instance $state $tick $saved_at"; done ;;
+  inspect) for instance; do look_at_running "$instance" && echo "$instance $state $tick $saved_at"; done ;;
   export) # INSTANCE: the world that it would start from, or nothing if that is an empty one.
     list || true
-    look_at "$1"
+    look_at_running "$1"
     good=$(last_good "$1")
     case $state in
       good) cat "$WORLD" ;;
       wiped | absent) [ -z "$good" ] || { get "$KEEP" "$good" "$WORLD" && cat "$WORLD"; } || die "cannot read $good: $reply" ;;
-      *) die "the snapshot of $1 is $state" ;;
+      foreign) die "the bucket of $1 holds something that is no snapshot" ;;
+      *) die "the snapshot of $1 is $state: $reply" ;;
     esac
     ;;
   import) # INSTANCE SHA256 WRITER, with the world on standard input.

@@ -26,7 +26,7 @@ watch() {
   local good age
   good=$(last_good "$1")
   [ -z "$(requests "$1")" ] || trouble "$1: a restore or reset was asked for, and will happen at its next start"
-  look_at "$1"
+  look_at_running "$1"
   case $state in
     good) ;;
     wiped | absent) if [ -n "$good" ]; then
