@@ -24,7 +24,7 @@ if [ -d /worldstack/bin ]; then
 else
   BUSYBOX=busybox NATS=nats
 fi
-for applet in awk base64 cat cmp date grep od rm sha256sum sleep sort tail timeout tr wc wget; do
+for applet in awk base64 cat cmp date grep od rm sha256sum sleep sort tail timeout tr wc; do
   eval "$applet() { $BUSYBOX $applet \"\$@\"; }"
 done
 

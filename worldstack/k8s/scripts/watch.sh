@@ -15,7 +15,7 @@ report() {
   cat "$TROUBLES" >&2
   text=$(awk 'NR <= 20 { printf "\\n%s", $0 } END { if (NR > 20) printf "\\nand %d more", NR - 20 }' "$TROUBLES")
   [ -z "${WORLDSTACK_WEBHOOK:-}" ] ||
-    wget -q -T 20 -O /dev/null --header "Content-Type: application/json" \
+    timeout 20 busybox wget -q -O /dev/null --header "Content-Type: application/json" \
       --post-data "{\"text\": \"Worlds of $WORLDSTACK_BUCKETS in $POD_NAMESPACE need attention:$text\"}" "$WORLDSTACK_WEBHOOK" 2>/dev/null ||
     say "the webhook failed"
   exit 1
