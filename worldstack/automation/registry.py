@@ -26,10 +26,8 @@ def by_digest(image: str) -> str | None:
     container = Container(image)
     host = login = container.registry
     if host == "docker.io":
-        host, container.registry = (
-            "registry-1.docker.io",
-            "https://index.docker.io/v1/",
-        )  # Its API, and its login's key.
+        host = "registry-1.docker.io"
+        container.registry = "https://index.docker.io/v1/"  # The key under which Docker keeps this login.
     is_local = bool(re.fullmatch(r"(localhost|127\.0\.0\.1)(:\d+)?", host))  # Docker too speaks plain HTTP to these.
     url = f"{'http' if is_local else 'https'}://{host}/v2/{container.api_prefix}/manifests/{container.tag}"
     config = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"

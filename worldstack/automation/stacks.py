@@ -7,14 +7,14 @@ from worldstack.automation.events import Report, Run, explained
 from worldstack.cluster.checks import fingerprint, is_same_cluster
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.namespaces import remove_namespace
-from worldstack.config.changes import Preview, Step, changes_of
+from worldstack.config.changes import ROUTE_KINDS, Preview, Step, changes_of
 from worldstack.config.losses import CONSENTED
 from worldstack.config.project import Project
 from worldstack.config.record import FOUNDATION_ONLY, Record
 from worldstack.errors import WorldstackError, redact
 from worldstack.k8s.objects import INSTANCE_LABEL
 
-_HOLD_NO_DATA = ("shard", "service", "CronJob", "Service", "Ingress", "HTTPRoute")
+_HOLD_NO_DATA = ("shard", "service", "CronJob", "Service", *ROUTE_KINDS)
 
 
 def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:

@@ -17,7 +17,7 @@ from worldstack.k8s.paths import FieldPath, leaves, value_at
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete"]
 Gate = Literal["restart", "data-loss", "change"]
 
-_ROUTES = ("Ingress", "HTTPRoute")
+ROUTE_KINDS = ("Ingress", "HTTPRoute")
 _REFERENCES = {
     "NATS_URL": "NATS",
     "DB_DSN": "the database",
@@ -74,7 +74,7 @@ class Preview:
     @property
     def moves_urls(self) -> bool:
         """Whether a route of an instance that stays would go, or lead elsewhere."""
-        return any(each.what in _ROUTES and (each.reasons or each.effect == "delete") for each in self.changes)
+        return any(each.what in ROUTE_KINDS and (each.reasons or each.effect == "delete") for each in self.changes)
 
     def trips(self, gate: Gate) -> bool:
         """Each gate is also tripped by what is worse."""
@@ -109,7 +109,7 @@ def changes_of(steps: Sequence[Step]) -> list[Change]:
             sizes = dict.fromkeys(value_at(each, size) for each in (step.old, step.new) if each)
             groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),)), []).append(name)
         elif role != "shard" or labels[INSTANCE_LABEL] not in come_or_go:  # Those go without saying.
-            is_moved = kind in _ROUTES and step.old and step.new and step.old.get("spec") != step.new.get("spec")
+            is_moved = kind in ROUTE_KINDS and step.old and step.new and step.old.get("spec") != step.new.get("spec")
             groups.setdefault((kind, "", _effect(step), ("other URLs",) if is_moved else ()), []).append(name)
     order = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
     changes = [
