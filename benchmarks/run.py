@@ -21,7 +21,7 @@ def main(names: list[str]) -> None:
         sys.exit(f"Choose from: {', '.join(BENCHMARKS)}.")
     print("| Work | worldstack | Baseline | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory(prefix="worldstack-") as scratch:
-        sandbox = Sandbox(Path(scratch, "sandbox"), free_ports(3), with_crds=False)
+        sandbox = Sandbox(Path(scratch, "sandbox"), free_ports(3), with_crds=False, timeout=None)
         try:
             for name in filter((names or BENCHMARKS).__contains__, BENCHMARKS):
                 if BENCHMARKS[name] not in WITHOUT_A_CLUSTER and not sandbox.folder.exists():

@@ -8,6 +8,7 @@ import pytest
 from support.platform import one_shard_project, prepare
 from support.players import Player
 from support.sandbox import Sandbox, Stack
+from support.vault import vault_server
 
 _numbers = itertools.count()
 
@@ -26,6 +27,21 @@ def sandbox(tmp_path_factory):
     return sandbox
 
 
+@pytest.fixture(scope="session")
+def vault(sandbox):
+    """A secrets provider. A passphrase would cost every Pulumi command a second of CPU."""
+    with vault_server() as variables:
+        sandbox.env |= variables
+        yield "hashivault://tests"
+
+
+@pytest.fixture(autouse=True)
+def turn(request, sandbox):
+    with (sandbox.folder / "turn.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield
+
+
 @pytest.fixture
 def game(worker_id):
     """A project name that no other test has, so that neither namespaces nor buckets are shared."""
@@ -33,14 +49,14 @@ def game(worker_id):
 
 
 @pytest.fixture
-def new_stack(sandbox, project, game):
+def new_stack(request, sandbox, project, game, vault):
     """Makes stacks of a one-shard game. `tier` is TOML to lay over a tier that borrows the platform's NATS."""
     one_shard_project(sandbox, project, game)
     stacks = []
 
     def make(name="test", tier="", **config):
         project.add_tiers(f'[{name}-tier]\nextends = "base"\n{tier}')
-        stack = Stack(sandbox, project, name, f"{game}-{name}", tier=f"{name}-tier", tag="v1", **config)
+        stack = Stack(sandbox, project, name, f"{game}-{name}", vault, tier=f"{name}-tier", tag="v1", **config)
         stack.shard = f"deployment/{game}-game-shard"
         stack.player = lambda instance="game": Player(
             f"http://{game}.{name}.test:{sandbox.web_port}/{game}/{instance}", game, instance
@@ -48,8 +64,11 @@ def new_stack(sandbox, project, game):
         stacks.append(stack)
         return stack
 
+    failures = request.session.testsfailed
     yield make
     for stack in stacks:
+        if request.session.testsfailed > failures:
+            print(stack.last_words())
         sandbox.kubectl("delete", "namespace", stack.namespace, "--wait=false", "--ignore-not-found")
 
 

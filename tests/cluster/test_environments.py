@@ -3,6 +3,7 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -15,9 +16,9 @@ BRANCH = "feat/`id`$(id)<b>ü"
 
 
 @pytest.fixture
-def new_studio(sandbox, game, tmp_path):
+def new_studio(sandbox, game, vault, tmp_path):
     with registry_server(tmp_path / "registry") as registry:
-        yield lambda **options: Studio(sandbox, tmp_path, game, registry, **options)
+        yield partial(Studio, sandbox, tmp_path, game, registry, secrets=vault)
     labelled = sandbox.kubectl("get", "namespaces", "--output=name").split()
     if left := [name for name in labelled if name.startswith(f"namespace/{game}-")]:
         sandbox.kubectl("delete", *left, "--wait=false", "--ignore-not-found")
@@ -74,7 +75,8 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
 def test_five_jobs_at_once_stay_within_a_cap_of_three_on_a_shared_backend(new_studio, tmp_path):
     with s3_server(tmp_path / "s3") as login:
         url = f"s3://studio?endpoint={login['AWS_ENDPOINT_URL']}&disable_https=true&use_path_style=true"
-        studio = new_studio(tier="environments.cap = 3", backend=login | {"PULUMI_BACKEND_URL": url})
+        backend = login | {"PULUMI_BACKEND_URL": url}
+        studio = new_studio(tier="environments.cap = 3", backend=backend, secrets="passphrase")
         studio.push("game", studio.head)
 
         def deploy(number):

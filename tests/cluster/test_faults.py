@@ -1,10 +1,12 @@
 """Faults on real pods, each ending with the players counted. A wipe is first shown to be real, without the guard."""
 
+import base64
 import json
+from functools import partial
 
 import pytest
 
-from support.faults import delete_pod, stored_bytes, variable_set
+from support.faults import delete_pod, variable_set
 from support.players import read_frame
 from support.sandbox import eventually
 
@@ -58,6 +60,7 @@ def test_a_shard_does_not_start_while_its_guard_cannot_read_nats(new_stack):
     assert "panic" not in log
 
 
+@pytest.mark.alone  # The engine gives a save 2 s and a load 5 s, which 50 MB miss on cores that are busy.
 def test_a_large_world_survives_losing_nats_alone_and_together_with_it(new_stack, game):
     stack = new_stack(tier="snapshots.rate = 1", pins={"nats": "provision"})
     stack.up()
@@ -66,7 +69,9 @@ def test_a_large_world_survives_losing_nats_alone_and_together_with_it(new_stack
     # NATS is killed outright while one 50 MB save follows another.
     player.join("ada")
     player.send("build", "50000000")
-    eventually(lambda: stored_bytes(stack, nats) > 60_000_000)  # A whole snapshot, and part of the next.
+    url = base64.b64decode(stack.get("secret", f"{game}-nats")["data"]["url"]).decode()
+    saved = partial(stack.sandbox.nats, f"--server={url}", "object", "info", f"studio_{game}_game_snapshot", "snapshot")
+    eventually(lambda: " MiB" in saved())
     stack.sandbox.kill(stack.pods()[f"{game}-nats"])
     eventually(lambda: stack.get("pod", nats)["status"]["containerStatuses"][0]["restartCount"])
     stack.sandbox.kill(stack.pods()["game"])
@@ -106,11 +111,19 @@ def test_the_final_save_lands_when_nats_stops_too_and_on_eviction(new_stack, gam
     player.expect("ada", "grace")
 
 
-def test_a_world_whose_bucket_was_deleted_comes_back_by_itself(stack, game):
+def test_a_boot_clears_away_failed_saves_and_brings_back_a_deleted_bucket(stack, game):
     stack.up()
     stack.player().join("ada")
+    bucket = f"studio_{game}_game_snapshot"
+    for save in ("killed", "late"):
+        stack.sandbox.nats("request", f"$O.{bucket}.C.failed-{save}", "a chunk")
+    subjects = partial(stack.sandbox.nats, "stream", "subjects", f"OBJ_{bucket}", "--json")
+    assert subjects().count("failed-") == 2
     delete_pod(stack)
     stack.player().expect("ada")
-    stack.sandbox.nats("object", "rm", f"studio_{game}_game_snapshot", "--force")
+    assert "failed-" not in subjects()
+    assert "putting its last checkpoint back" not in stack.kubectl("logs", stack.shard, "--container=shard")
+
+    stack.sandbox.nats("object", "rm", bucket, "--force")
     delete_pod(stack)
     stack.player().expect("ada")

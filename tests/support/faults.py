@@ -10,12 +10,6 @@ def delete_pod(stack, instance="game"):
     stack.kubectl("delete", "pod", f"--selector=worldstack.dev/instance={instance}")
 
 
-def stored_bytes(stack, nats_pod):
-    return json.loads(
-        stack.kubectl("get", "--raw", f"/api/v1/namespaces/{stack.namespace}/pods/{nats_pod}:8222/proxy/jsz")
-    )["bytes"]
-
-
 def checkpoints(stack):
     return json.loads(stack.worldstack("snapshot list", "--format=json"))
 

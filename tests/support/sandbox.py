@@ -36,8 +36,8 @@ def eventually(check):
 
 
 class Sandbox:
-    def __init__(self, folder, ports, with_crds=True):
-        self.folder, (_, self.web_port, self.tls_port) = Path(folder), ports
+    def __init__(self, folder, ports, with_crds=True, timeout=900):
+        self.folder, (_, self.web_port, self.tls_port), self.timeout = Path(folder), ports, timeout
         self.has_crds = with_crds and (SHARED / "crds").is_dir()
         left_out = ("PULUMI_", "PYTHONDONTWRITEBYTECODE")  # An installed package has its bytecode.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(left_out)}
@@ -61,13 +61,14 @@ class Sandbox:
             stdout=subprocess.PIPE,
             stderr=options.pop("stderr", subprocess.STDOUT),
             text=True,
-            timeout=1800,
+            timeout=self.timeout,
             **options,
         )
         is_expected = done.returncode != 0 if status is None else done.returncode == status
         assert is_expected, done.stdout + (done.stderr or "")
         # After a failed step, Pulumi's SDK may print its own as the engine shuts it down.
-        assert "Traceback (most recent call last)" not in done.stdout or " errored\n" in done.stdout, done.stdout
+        is_the_sdks = " errored\n" in done.stdout and f'File "{ROOT}/' not in done.stdout
+        assert "Traceback (most recent call last)" not in done.stdout or is_the_sdks, done.stdout
         return done.stdout
 
     def control(self, verb):
@@ -119,12 +120,12 @@ class Sandbox:
 class Stack:
     """One stack of a scratch project, used as a person would use it."""
 
-    def __init__(self, sandbox, project: ScratchProject, name, namespace, **config):
+    def __init__(self, sandbox, project: ScratchProject, name, namespace, secrets="passphrase", **config):
         self.sandbox, self.project, self.name, self.namespace, self.base = sandbox, project, name, namespace, config
         (state := project.root / "state").mkdir(exist_ok=True)
         self.env = {"PULUMI_BACKEND_URL": f"file://{state}"}
         self.configure()
-        self.run("pulumi", "stack", "init", name)
+        self.run("pulumi", "stack", "init", name, f"--secrets-provider={secrets}")
 
     def configure(self, **changes):
         self.project.configure(self.name, **(self.base | changes))
@@ -164,6 +165,11 @@ class Stack:
             for kind in kinds
             if (name := pod["metadata"].get("labels", {}).get(f"worldstack.dev/{kind}"))
         }
+
+    def last_words(self):
+        """For a test that has failed: the pods, what happened to them, and the end of each container's log."""
+        logs = sorted(self.sandbox.folder.glob(f"varlog/pods/{self.namespace}_*/*/*.log"))
+        return self.kubectl("get", "pods,events") + self.sandbox.run("tail", "--lines=20", os.devnull, *logs)
 
     def pod_uids(self):
         return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}

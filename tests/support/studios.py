@@ -14,7 +14,9 @@ from support.servers import REGISTRY_LOGIN
 class Studio:
     """Stack `staging` is in the repository. Environments have a tier of their own, which `tier` adds to."""
 
-    def __init__(self, sandbox, folder, game, registry, *, world="", tier="", backend=None, **staging):
+    def __init__(
+        self, sandbox, folder, game, registry, *, world="", tier="", backend=None, secrets="passphrase", **staging
+    ):
         self.sandbox, self.folder, self.game, self.registry = sandbox, folder, game, registry
         (folder / "state").mkdir()
         self.env = {"DOCKER_CONFIG": str(folder / "registry")} | (backend or {})
@@ -29,7 +31,7 @@ class Studio:
             f'[previews]\nextends = "shared"\nreferences.nats = "provision"\nenvironments.base = "staging"\n{tier}'
         )
         project.configure("staging", tier="shared", tag="main", **staging)
-        self.run("pulumi", "stack", "init", "staging")
+        self.run("pulumi", "stack", "init", "staging", f"--secrets-provider={secrets}")
         project.write(".gitignore", "__pycache__/\n")
         self.run("git", "init", "--quiet", "--initial-branch=main")
         self.head = self.commit()
