@@ -27,6 +27,21 @@ install() {
   cmp -s "$WORLD" "$WANTED" || die "$LIVE does not hold what was just written to it"
 }
 
+# A save that times out or is killed leaves its chunks for ever, until NATS has no room for the next. Each save's chunks
+# have a subject of their own. While a world runs, a failed save cannot be told from one that is under way.
+sweep() {
+  local subjects current subject
+  ask 10 stream subjects "OBJ_$LIVE" "\$O.$LIVE.C.>" --json || return 0
+  subjects=$(echo "$reply" | awk -F'"' 'NF > 1 { print $2 }')
+  [ "$(echo "$subjects" | wc -l)" -gt 1 ] || return 0
+  ask 10 stream get "OBJ_$LIVE" --last-for "$(entry_subject "$LIVE" snapshot)" || return 0
+  current=\$O.$LIVE.C.$(echo "$reply" | awk -F'"nuid":"' 'NF > 1 { sub(/".*/, "", $2); print $2 }')
+  echo "$subjects" | grep -xF "$current" >/dev/null || return 0
+  for subject in $(echo "$subjects" | grep -vxF "$current"); do
+    ask 10 stream purge "OBJ_$LIVE" --force --subject "$subject" || say "cannot remove a failed save: $reply"
+  done
+}
+
 # Every step may be repeated: the request goes only when all are done.
 carry_out() {
   local request=$1 kind
@@ -92,6 +107,7 @@ stop() {
 
 list_or_create
 look_at "$INSTANCE"
+case $state in good | wiped) sweep ;; esac
 request=$(requests "$INSTANCE" | awk -F, -v image="$IMAGE" '$4 == "" || $4 == image' | tail -n 1)
 if [ -n "$request" ]; then carry_out "$request" "$@"; else protect "$@"; fi
 prune "$INSTANCE" "$WORLDSTACK_KEEP"

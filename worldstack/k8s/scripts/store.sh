@@ -50,13 +50,14 @@ insist() {
 }
 
 live_bucket() { echo "${WORLDSTACK_BUCKETS}_$1_snapshot"; }
+entry_subject() { echo "\$O.$1.M.$(printf %s "$2" | base64 | tr -d '\n' | tr '+/' '-_')"; }
 get() { rm -f "$3" && insist "${4:-60}" object get "$1" "$2" --output "$3" --force --no-progress; } # Checks the digest.
 put() { insist 60 object put "$1" "$3" --name "$2" --force --no-progress; }
 
 forget() {
   insist 10 object del "$KEEP" "$1" --force || [ $? = 1 ] || return 2
   # A deleted object leaves a marker for ever, which every listing would have to read.
-  ask 10 stream purge "OBJ_$KEEP" --force --subject "\$O.$KEEP.M.$(printf %s "$1" | base64 | tr -d '\n' | tr '+/' '-_')" || true
+  ask 10 stream purge "OBJ_$KEEP" --force --subject "$(entry_subject "$KEEP" "$1")" || true
   grep -vxF "$1" "$NAMES" >"$NAMES.new" || true
   cat "$NAMES.new" >"$NAMES"
 }
