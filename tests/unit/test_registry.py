@@ -6,6 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from requests.adapters import HTTPAdapter
 
 from worldstack import WorldstackError
 from worldstack.automation.registry import by_digest
@@ -61,3 +62,17 @@ def test_dockers_login_is_used_wherever_it_is_kept(host, tmp_path, monkeypatch, 
     (tmp_path / "config.json").write_text(json.dumps({kept_in: settings[kept_in]}))
     assert by_digest(f"{host}/private/game:v1") == f"{host}/private/game@{DIGEST}"
     assert by_digest(f"{host}/private/game:v2") is None
+
+
+def test_docker_hub_is_asked_at_its_own_host_with_the_login_that_docker_keeps_under_another(
+    host, tmp_path, monkeypatch
+):
+    def send_to_the_mock(adapter, request, **options):
+        request.url = request.url.replace("https://registry-1.docker.io/", f"http://{host}/")
+        assert request.url.startswith(f"http://{host}/")
+        return send(adapter, request, **options | {"proxies": None})
+
+    send = HTTPAdapter.send
+    monkeypatch.setattr(HTTPAdapter, "send", send_to_the_mock)
+    (tmp_path / "config.json").write_text(json.dumps({"auths": {"https://index.docker.io/v1/": {"auth": LOGIN}}}))
+    assert by_digest("docker.io/studio/game:v1") == f"docker.io/studio/game@{DIGEST}"
