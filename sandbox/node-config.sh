@@ -71,6 +71,8 @@ resolvConf: ""
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%"}
 END
+  # Without a default certificate, Traefik makes an RSA key whenever any route or endpoint changes.
+  echo 'tls: {stores: {default: {defaultCertificate: {certFile: tls.crt, keyFile: tls.key}}}}' >traefik-tls.yaml
   cat >Corefile <<END
 .:53 {
   bind $NODE_IP

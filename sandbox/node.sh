@@ -13,7 +13,8 @@ isolate() {
   hostname node
   mount --make-rprivate /
   ip link set lo up
-  ip link add cni0 type bridge
+  # Left to itself a bridge takes the lowest address of its ports, so a pod that comes or goes cuts the others off.
+  ip link add cni0 address 02:00:00:00:00:01 type bridge
   ip addr add $NODE_IP/24 dev cni0
   ip link set cni0 up
   ip route add default dev cni0
@@ -82,7 +83,7 @@ start_node() {
     --cluster-cidr=10.200.0.0/24 --oom-score-adj=0
   start coredns -conf Corefile
   start traefik --entrypoints.web.address=127.0.0.1:80 --entrypoints.tls.address=127.0.0.1:443 \
-    --global.checknewversion=false --providers.providersThrottleDuration=100ms \
+    --global.checknewversion=false --providers.providersThrottleDuration=100ms --providers.file.filename=traefik-tls.yaml \
     --providers.kubernetescrd ${CRDS:+--providers.kubernetesgateway} \
     --providers.kubernetesingress.allowEmptyServices --providers.kubernetesingress.strictPrefixMatching \
     --providers.kubernetesingress.ingressendpoint.ip=127.0.0.1
