@@ -22,8 +22,10 @@ def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
     pulumi_stack = engine.open_stack(project, stack)
     warnings: dict[str, None] = {}
     run, refusals = Run(lambda _: None, lambda message: warnings.setdefault(redact(message))), []
+    # A preview saves nothing, but would still serialise the whole state at every step.
+    switches = {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_OPTION_IGNORE_PROTECT": str(destroy).lower()}
     try:
-        with explained(run), engine.variables(pulumi_stack, PULUMI_OPTION_IGNORE_PROTECT=str(destroy).lower()):
+        with explained(run), engine.variables(pulumi_stack, **switches):
             if destroy:
                 pulumi_stack.preview_destroy(on_event=run.on_event, color="never")
             else:
