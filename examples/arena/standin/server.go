@@ -3,6 +3,7 @@ package standin
 import (
 	"encoding/binary"
 	"encoding/json"
+	"io"
 	"net"
 	"net/http"
 	"strconv"
@@ -86,6 +87,8 @@ func (s *server) sendCommand(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *server) streamEvents(w http.ResponseWriter, r *http.Request) {
+	// The request first, as the engine does. A Go proxy cuts a reply that begins while it is still sending the request.
+	_, _ = io.Copy(io.Discard, r.Body)
 	events := make(chan event, 64)
 	s.streams.Store(events, nil)
 	defer s.streams.Delete(events)
