@@ -279,7 +279,7 @@ def parse_world(document: Mapping[str, Any], source: str) -> World:
         World,
         {key: value for key, value in document.items() if key not in _OBSOLETE_TABLES},
         problems,
-        on_unknown=lambda key: warn(f"{source}: {key}"),
+        on_unknown=lambda key: warn(f"{source}: {key} It is ignored."),
         stand_ins={"organization": "x", "project": "x"},
     )
     refuse(source, [*problems, *(_clashes(world) if world else ())])

@@ -24,10 +24,11 @@ def test_a_preview_says_what_a_change_does_to_the_players(new_stack, game):
         assert reason in text
     assert "hunter2" not in text + stack.worldstack("preview", "--format=json")
 
-    stack.configure(shards={})
+    stack.configure(shards={"game": {"poolsize": 2}})
     comment = stack.worldstack("preview", "--format=markdown", "--fail-on=data-loss", status=1)
     assert comment.startswith("<!-- worldstack:test -->\n")
     assert "- shard game-2 will stop for good\n" in comment
+    assert comment.count('Did you mean "pool_size"? It is ignored.') == 1
     assert "not everything could be checked" in stack.worldstack("preview", env={"KUBECONFIG": "/nowhere"})
 
     stack.configure()

@@ -1,5 +1,6 @@
 """Pulumi's verbs, in the game's terms."""
 
+import warnings
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
@@ -20,7 +21,7 @@ from worldstack.cli.common import (
 )
 from worldstack.cli.previews import as_markdown, as_text
 from worldstack.config.changes import Preview
-from worldstack.errors import WorldstackError
+from worldstack.errors import WorldstackError, WorldstackWarning
 
 commands = typer.Typer()
 
@@ -80,7 +81,8 @@ def destroy(
 def _previewed(stack: str, destroy: bool = False) -> Preview:
     project().existing_stack_file(stack)
     if not destroy:
-        plan_of(stack)  # A mistake in the files is told before the slow imports.
+        with warnings.catch_warnings(action="ignore", category=WorldstackWarning):  # The preview will have them.
+            plan_of(stack)  # A mistake in the files is told before the slow imports.
     from worldstack import automation
 
     return automation.preview(project(), stack, destroy=destroy)

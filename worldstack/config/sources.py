@@ -73,7 +73,7 @@ def sources_of(project: Project, name: str, document: Any, secret_keys: list[str
         problems += near_misses
     else:
         for near_miss in near_misses:
-            warn(f"{config_file}: {near_miss}")
+            warn(f"{config_file}: {near_miss} It is ignored.")
 
     if isinstance(config.world, str) and not (project.root / config.world).is_file():
         refuse(

@@ -45,7 +45,8 @@ def choose(checkpoints: Sequence[Checkpoint], instance: str, to: int | datetime)
     if not fitting:
         wanted = f"number {to}" if isinstance(to, int) else f"from {to:%Y-%m-%d %H:%M:%S %Z} or before"
         raise WorldstackError(
-            f"{instance} has no checkpoint {wanted} that holds a world. `worldstack snapshot list` shows them."
+            f"{instance} has no checkpoint {wanted} that holds a world. In `worldstack snapshot list`, "
+            "those that do have a size. `worldstack restart` takes one now."
         )
     return fitting[-1]
 
