@@ -48,7 +48,7 @@ def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
     is_timed = size <= _LARGEST_FIRST_BASELINE
     first = bare(*_UP, PULUMI_SKIP_CHECKPOINTS=str(not is_timed).lower())
     row(f"first `worldstack up`, {size:,}", ours("worldstack", "up", "bench", "--yes"), first if is_timed else None)
-    runs = 3 if size <= 100 else 1  # A run of minutes varies little.
+    runs = 3 if size <= 100 else 1  # Each larger run takes minutes.
     compare(f"`pulumi preview`, {size:,}", partial(ours, *_PREVIEW), partial(bare, *_PREVIEW), runs)
     compare(f"`pulumi up`, no change, {size:,}", partial(ours, *_UP), partial(bare, *_UP), runs)
     own.project.write("objects.yaml", own.worldstack("render"))

@@ -183,7 +183,8 @@ def test_a_bad_tier_is_refused(project, tier, problem):
 
 def test_foreign_keys_pass_and_near_misses_warn(project):
     project.plan(**STAGING, team="play", budget={"monthly": 10}, name="x", description="y", slack="#z")
-    with pytest.warns(WorldstackWarning, match='shards.game.poolSize: is not a setting.*"pool_size". It is ignored'):
+    advice = r'shards.game.poolSize: is not a setting. Did you mean "pool_size"\? It is ignored'
+    with pytest.warns(WorldstackWarning, match=advice):
         project.plan(**STAGING, shards={"game": {"poolSize": 3}})
 
 
