@@ -6,9 +6,10 @@ from functools import partial
 
 import pytest
 
-from support.faults import delete_pod, variable_set
+from support.faults import checkpoints, delete_pod, variable_set
 from support.players import read_frame
 from support.sandbox import eventually
+from support.snapshots import snapshot
 
 UNGUARDED = "snapshots.guard = false"
 NO_AUTH = {"auth": "http://127.0.0.1:1"}
@@ -127,3 +128,35 @@ def test_a_boot_clears_away_failed_saves_and_brings_back_a_deleted_bucket(stack,
     stack.sandbox.nats("object", "rm", bucket, "--force")
     delete_pod(stack)
     stack.player().expect("ada")
+
+
+def test_a_wiped_world_comes_back_from_its_newest_checkpoint_past_the_tenth(stack):
+    stack.up()
+    names = [f"player-{number}" for number in range(13)]
+    for name in names:
+        stack.player().join(name)
+        delete_pod(stack)
+    with variable_set(stack, "STANDIN_RESTORE_DELAY=1h"):
+        eventually(lambda: "restoring slowly" in stack.kubectl("logs", stack.shard, "--container=shard"))
+    stack.player().expect(*names)
+    numbers = [each["number"] for each in checkpoints(stack)]
+    assert numbers == sorted(set(numbers))
+
+
+def test_checkpoints_with_repeated_numbers_are_read_in_the_order_of_writing(stack, game):
+    """As 0.1.0 left them. The last is the world's only good copy, though its number and tick are not the highest."""
+    stored = [(9, 900, "stale"), (10, 1000, "staler"), (9, 1100, "rewound"), (9, 70, "ada")]
+    stack.sandbox.nats("object", "add", bucket := f"studio_{game}_checkpoints")
+    for second, (number, tick, player) in enumerate(stored, 1):
+        world = snapshot(tick, second, player)
+        name = f"game,{number:08},{tick:012},{second},{len(world)},boot,test.local/game:v1,test.local/game:v1"
+        stack.sandbox.put_object(bucket, name, world)
+    stack.up()
+    stack.player().expect("ada")
+    delete_pod(stack)
+    stack.player().expect("ada")
+
+    assert [each["number"] for each in checkpoints(stack)] == [9, 10, 9, 9, 11]
+    assert "3 checkpoints numbered 9" in stack.worldstack("snapshot restore", "game", "--to=9", "--yes", status=2)
+    stack.worldstack("snapshot restore", "game", "--to=1970-01-01T00:00:03Z", "--yes")
+    stack.player().expect("rewound")

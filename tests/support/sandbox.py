@@ -1,5 +1,6 @@
 """The tests' own sandbox, and stacks on it. It shares nothing with `./dev up` but the toolchain."""
 
+import base64
 import json
 import os
 import socket
@@ -108,6 +109,10 @@ class Sandbox:
 
     def nats(self, *arguments, **options):
         return self.nats_shell('nats "$@"', *arguments, **options)
+
+    def put_object(self, bucket, name, content):
+        script = 'base64 -d | nats object put "$1" --name "$2" --force'
+        self.nats_shell(script, bucket, name, input=base64.b64encode(content).decode())
 
     def kill_midway(self, *command, at, env=None, **options):
         """Kill a command and its children as soon as it prints `at`."""

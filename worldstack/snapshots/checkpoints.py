@@ -48,7 +48,18 @@ def choose(checkpoints: Sequence[Checkpoint], instance: str, to: int | datetime)
             f"{instance} has no checkpoint {wanted} that holds a world. In `worldstack snapshot list`, "
             "those that do have a size. `worldstack restart` takes one now."
         )
+    if isinstance(to, int) and len(fitting) > 1:
+        times = ", ".join(f"{each.time:%Y-%m-%dT%H:%M:%SZ}" for each in fitting)
+        raise WorldstackError(f"{instance} has {len(fitting)} checkpoints numbered {to}. Give the time of one: {times}")
     return fitting[-1]
+
+
+def target_of(checkpoint: Checkpoint, checkpoints: Sequence[Checkpoint]) -> str:
+    """What `--to` takes to choose this one. Release 0.1.0 could give one number to several."""
+    namesakes = [
+        each for each in checkpoints if (each.instance, each.number) == (checkpoint.instance, checkpoint.number)
+    ]
+    return str(checkpoint.number) if len(namesakes) == 1 else f"{checkpoint.time:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def parse_target(text: str) -> int | datetime:

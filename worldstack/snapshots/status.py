@@ -7,7 +7,7 @@ from worldstack.cluster import pods
 from worldstack.cluster.readiness import describe_fault, is_ready, obstacle
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import Manifest
-from worldstack.snapshots.checkpoints import Checkpoint
+from worldstack.snapshots.checkpoints import Checkpoint, target_of
 from worldstack.snapshots.deployed import Deployed
 from worldstack.snapshots.toolbox import Saved, checkpoint_job, open_toolbox
 
@@ -94,7 +94,7 @@ def _snapshot_trouble(game: Deployed, name: str, saved: Saved, own: list[Checkpo
     for each in own:
         since_purpose = [each] if each.kind in ("new", "reset", "restored") else [*since_purpose, each]
     best = max((each for each in since_purpose if each.size), key=lambda each: each.tick, default=None)
-    restore = f"worldstack snapshot restore {game.name} {name} --to {best.number if best else 'CHECKPOINT'}"
+    restore = f"worldstack snapshot restore {game.name} {name} --to {target_of(best, own) if best else 'CHECKPOINT'}"
     if saved.state in ("foreign", "unreadable"):
         flag = " --discard-unreadable" if saved.state == "unreadable" else ""
         return Trouble(name, f"has a snapshot that is {saved.state}.", restore + flag)

@@ -24,7 +24,7 @@ if [ -d /worldstack/bin ]; then
 else
   BUSYBOX=busybox NATS=nats
 fi
-for applet in awk base64 cat cmp date grep od rm sha256sum sleep sort tail timeout tr wc; do
+for applet in awk base64 cat cmp date grep od rm sha256sum sleep sort tac tail timeout tr wc; do
   eval "$applet() { $BUSYBOX $applet \"\$@\"; }"
 done
 
@@ -62,11 +62,15 @@ forget() {
   cat "$NAMES.new" >"$NAMES"
 }
 
-# Fill $NAMES. Status 1 means that the bucket is not there yet.
+# Fill $NAMES, each instance's from oldest to newest. Status 1 means that the bucket is not there yet.
+# With busybox 1.35, release 0.1.0 gave the number 9 to everything after number 10. NATS lists in the order of writing.
 list() {
   : >"$NAMES"
   insist 10 object ls "$KEEP" --names || case $? in 1) return 1 ;; *) die "cannot read NATS: $reply" ;; esac
-  echo "$reply" | { grep , || true; } | sort >"$NAMES"
+  echo "$reply" | awk -F, 'NF > 1 {
+    if ($2 == "00000010") has_tenth[$1] = 1
+    printf "%s,%s,%08d %s\n", $1, ($2 == "00000009" && has_tenth[$1] ? "00000010" : $2), NR, $0
+  }' | sort | awk '{ print $2 }' >"$NAMES"
 }
 
 list_or_create() {
@@ -78,6 +82,9 @@ list_or_create() {
   local refusal=$reply
   list || die "cannot create bucket $KEEP: $refusal" # Another instance may have been first, which is as good.
 }
+
+# Some awks read a number with a leading zero as octal.
+DECIMAL='function decimal(text) { sub(/^0+/, "", text); return text + 0 }'
 
 field() { echo "$1" | awk -F, "{ print \$$2 }"; }
 entries() { awk -F, -v instance="$1" '$1 "" == instance "" && $2 != "request"' "$NAMES"; }
@@ -129,7 +136,7 @@ look_at_running() {
 # shellcheck disable=SC2034
 write() {
   local name sequence count=$WORLDSTACK_KEEP
-  sequence=$(entries "$1" | awk -F, '{ last = $2 } END { printf "%08d", last + 1 }')
+  sequence=$(entries "$1" | awk -F, "$DECIMAL"' decimal($2) > last { last = decimal($2) } END { printf "%08d", last + 1 }')
   name=$(printf '%s,%s,%012d,%s,%d,%s,%s,%s' "$1" "$sequence" "$4" "$5" "$(wc -c <"$3")" "$2" "$6" "$7")
   until ask 60 object put "$KEEP" "$3" --name "$name" --force --no-progress; do
     case $reply in
@@ -163,14 +170,17 @@ keep() {
 
 # How $tick stands to a checkpoint's: earlier, same or later.
 compare() {
-  echo "$1" | awk -F, -v tick="$tick" '{ gap = NF ? tick - $3 : 1; print (gap > 0 ? "later" : (gap < 0 ? "earlier" : "same")) }'
+  echo "$1" | awk -F, -v tick="$tick" "$DECIMAL"' {
+    gap = NF ? tick - decimal($3) : 1
+    print (gap > 0 ? "later" : (gap < 0 ? "earlier" : "same"))
+  }'
 }
 
 # prune INSTANCE COUNT: leave the newest COUNT of each kind, so that a crash loop's boots push out only each other.
 # The last copy from before the tick was set back stays as long as the entry that says so.
 prune() {
   local name
-  for name in $(entries "$1" | sort -r | awk -F, -v count="$2" '{
+  for name in $(entries "$1" | tac | awk -F, -v count="$2" '{
     is_kept = ++seen[$6] <= count
     if ($5 > 0 && is_before_a_break) { is_before_a_break = 0; next }
     if (!is_kept) print
