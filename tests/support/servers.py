@@ -4,10 +4,16 @@ import base64
 import json
 import os
 import subprocess
-from contextlib import contextmanager
-from socket import create_connection
+import time
+from contextlib import contextmanager, suppress
+from http.server import ThreadingHTTPServer
+from socket import SHUT_WR, create_connection
+from socketserver import BaseRequestHandler
+from threading import Thread
+from urllib.parse import urlsplit
 
 import boto3
+import yaml
 from botocore.exceptions import BotoCoreError, ClientError
 
 from support.sandbox import eventually, free_ports
@@ -68,3 +74,40 @@ def registry_server(folder):
     with _running(["docker-registry", "serve", "registry.yml"], folder, {}):
         eventually(lambda: create_connection(("127.0.0.1", port))).close()
         yield host
+
+
+@contextmanager
+def slow_link(sandbox, folder, bytes_per_second=2_000_000):
+    """Gives the variables with which a client reaches the sandbox's API over a slow link."""
+    config = yaml.safe_load((sandbox.folder / "kubeconfig").read_text())
+    cluster = config["clusters"][0]["cluster"]
+    api = ("127.0.0.1", urlsplit(cluster["server"]).port)
+
+    def carry(source, target):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                time.sleep(len(data) / bytes_per_second)
+                target.sendall(data)
+            target.shutdown(SHUT_WR)
+
+    class Link(BaseRequestHandler):
+        def handle(self):
+            with create_connection(api) as server:
+                Thread(target=carry, args=(self.request, server), daemon=True).start()
+                carry(server, self.request)
+
+    with serving(Link) as port:
+        cluster["server"] = f"https://127.0.0.1:{port}"
+        (path := folder / "slow-kubeconfig").write_text(json.dumps(config))
+        yield {"KUBECONFIG": str(path)}
+
+
+@contextmanager
+def serving(handler):
+    """Serves in a thread, and gives the port."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()

@@ -2,8 +2,9 @@
 
 import json
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
+
+from support.servers import serving
 
 
 class _Transit(BaseHTTPRequestHandler):
@@ -20,7 +21,5 @@ class _Transit(BaseHTTPRequestHandler):
 @contextmanager
 def vault_server():
     """Gives the variables that a client needs."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Transit) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        yield {"VAULT_SERVER_URL": f"http://127.0.0.1:{server.server_port}", "VAULT_SERVER_TOKEN": "tests"}
-        server.shutdown()
+    with serving(_Transit) as port:
+        yield {"VAULT_SERVER_URL": f"http://127.0.0.1:{port}", "VAULT_SERVER_TOKEN": "tests"}

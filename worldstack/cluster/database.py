@@ -2,6 +2,7 @@
 
 import base64
 import io
+import posixpath
 from typing import IO
 
 from worldstack.cluster.client import Cluster
@@ -39,4 +40,5 @@ def restore(cluster: Cluster, pod: Manifest, database: str, source: IO[bytes], k
     """All or nothing, after leaving a dump of what it replaces at `keep_at` in the pod."""
     login = [f"--username={USER}", f"--dbname={database}"]
     execute(cluster, pod, ["pg_dump", *login, "--format=custom", f"--file={keep_at}"])
-    execute(cluster, pod, ["pg_restore", *login, "--clean", "--if-exists", "--single-transaction"], source)
+    command = ["pg_restore", *login, "--clean", "--if-exists", "--single-transaction"]
+    execute(cluster, pod, command, source, folder=posixpath.dirname(keep_at))

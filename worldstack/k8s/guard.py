@@ -12,6 +12,7 @@ from worldstack.names import lawful_name
 from worldstack.world import World
 
 SCRIPTS = "/worldstack/scripts"
+SCRATCH = "/worldstack/scratch"
 _TOOLS = "/worldstack/bin"
 _JOB_RESOURCES = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}
 
@@ -112,7 +113,7 @@ def _job_pod(world: World, labels: dict[str, str], instances: list[str], options
 def _add_scripts(volumes: Volumes, world: World) -> Volumes:
     # From a ConfigMap, so that a newer worldstack changes the scripts without restarting every world.
     volumes.add("guard-scripts", SCRIPTS, configMap={"name": checkpoints_name(world.project)})
-    return volumes.add("guard-scratch", "/worldstack/scratch", emptyDir={})
+    return volumes.add("guard-scratch", SCRATCH, emptyDir={})
 
 
 @cache

@@ -14,11 +14,12 @@ from typing import IO
 from pydantic import BaseModel, ValidationError
 
 from worldstack.cluster import database
+from worldstack.cluster.execute import checksum
 from worldstack.errors import WorldstackError, refuse
 from worldstack.snapshots import places
 from worldstack.snapshots.deployed import Report
 from worldstack.snapshots.restoring import replacing
-from worldstack.snapshots.toolbox import Toolbox, checksum
+from worldstack.snapshots.toolbox import Toolbox
 
 VERSION = 1
 
@@ -87,6 +88,8 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
                 index.database = _add(archive, _DATABASE, content, server.image)
             report("Backed up the database")
         archive.writestr(_INDEX, index.model_dump_json(indent=2))
+        archive.close()
+        _verified_index(path, name)
     refuse(where := f"{place.rstrip('/')}/{name}", left_out)
     return where
 

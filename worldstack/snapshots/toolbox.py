@@ -1,17 +1,15 @@
 """Reaching a game's NATS as its shards do: from a pod beside them, with their address and credentials."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from io import BufferedIOBase
-from typing import IO, cast
+from typing import IO
 
-from worldstack.cluster.execute import execute
+from worldstack.cluster.execute import checksum, execute
 from worldstack.cluster.scratch import scratch_pod
 from worldstack.errors import WorldstackError
-from worldstack.k8s.guard import SCRIPTS, checkpoints_name
+from worldstack.k8s.guard import SCRATCH, SCRIPTS, checkpoints_name
 from worldstack.k8s.objects import Manifest
 from worldstack.snapshots.checkpoints import Checkpoint
 from worldstack.snapshots.deployed import Deployed
@@ -35,7 +33,8 @@ class Toolbox:
     pod: Manifest
 
     def _run(self, *arguments: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
-        return execute(self.game.cluster, self.pod, ["/bin/sh", f"{SCRIPTS}/tool.sh", *arguments], stdin, stdout)
+        command = ["/bin/sh", f"{SCRIPTS}/tool.sh", *arguments]
+        return execute(self.game.cluster, self.pod, command, stdin, stdout, SCRATCH)
 
     def checkpoints(self) -> list[Checkpoint]:
         """Each instance's from oldest to newest."""
@@ -67,14 +66,6 @@ class Toolbox:
 
     def withdraw(self, instances: Sequence[str]) -> None:
         self._run("withdraw", *instances)
-
-
-def checksum(content: IO[bytes]) -> str:
-    """Of a whole file, which is left at its start."""
-    content.seek(0)
-    found = hashlib.file_digest(cast(BufferedIOBase, content), "sha256").hexdigest()
-    content.seek(0)
-    return found
 
 
 def checkpoint_job(game: Deployed) -> Manifest | None:

@@ -1,0 +1,34 @@
+"""A copy of a world or a database is whole where it arrives, or is refused."""
+
+import os
+import zipfile
+
+from support.servers import slow_link
+from support.snapshots import snapshot
+
+
+def test_backups_restores_and_forks_arrive_whole_over_a_slow_link(new_stack, game, tmp_path):
+    """The worlds are stopped, so that their bytes stay as they were written here."""
+    source = new_stack("source", pins={"db": "provision"}, stopped=["game"])
+    copy = new_stack("copy", pins={"nats": "provision"}, stopped=["game"])
+    source.up()
+    copy.up()
+    world = snapshot(7, 1, os.urandom(10_000_000).hex())
+    source.sandbox.nats("object", "add", bucket := f"studio_{game}_game_snapshot")
+    source.sandbox.put_object(bucket, "snapshot", world)
+
+    def psql(query):
+        return source.kubectl("exec", f"{game}-db-0", "--", "psql", "-U", "postgres", game, "-Atc", query)
+
+    psql("create table noise as select sha512(n::text::bytea) from generate_series(1, 200000) n")
+    with slow_link(source.sandbox, tmp_path) as slow:
+        backup = source.worldstack("snapshot backup", "--to", tmp_path, env=slow, stderr=-1).strip()
+        assert zipfile.ZipFile(backup).read("worlds/game") == world
+        psql("truncate noise")
+        source.worldstack("snapshot restore", "--from", backup, "--yes", env=slow)
+        assert psql("select count(*) from noise") == "200000\n"
+        copy.worldstack("snapshot fork", "--from=source", "--yes", env=slow)
+
+    copy.configure(stopped=[])
+    copy.up()
+    copy.player().expect(world[-20_000_002:-2].decode())
