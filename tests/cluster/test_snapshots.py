@@ -145,13 +145,15 @@ def test_a_hundred_worlds_are_backed_up(new_stack, game, tmp_path):
     save = r"""
         for bucket; do
             nats object add "$bucket"
-            printf "\010\007\022\002\010\001$bucket" | nats object put "$bucket" --name snapshot --force
+            length=$(printf %o ${#bucket})
+            printf "\010\007\022\002\010\001\032\\$length$bucket\040\001" |
+                nats object put "$bucket" --name snapshot --force
         done"""
     stack.sandbox.nats_shell(save, *(f"studio_{game}_{name}_snapshot" for name in names))
 
     backup = zipfile.ZipFile(stack.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip())
 
-    assert all(backup.read(f"worlds/{name}").endswith(f"_{name}_snapshot".encode()) for name in names)
+    assert all(backup.read(f"worlds/{name}")[:-2].endswith(f"_{name}_snapshot".encode()) for name in names)
 
 
 def test_a_rollback_edits_the_config_and_can_take_the_world_back_too(stack):

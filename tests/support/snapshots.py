@@ -1,4 +1,8 @@
-"""Snapshots as the stand-in saves them, written without it."""
+"""Snapshots as the stand-in saves them, and backups of them, written without either."""
+
+import hashlib
+import json
+import zipfile
 
 
 def snapshot(tick, time, *players):
@@ -17,3 +21,13 @@ def _number(field, value):
 
 def _bytes(field, value):
     return _varint(field << 3 | 2) + _varint(len(value)) + value
+
+
+def write_backup(path, world, checksum=None, **changes):
+    """Version 1 of the format, written without the code under test, so that later releases must still open it."""
+    member = {"file": "worlds/game", "sha256": checksum or hashlib.sha256(world).hexdigest(), "size": len(world)}
+    index = {"version": 1, "created": "2026-01-01T00:00:00Z", "stack": "s", "organization": "o", "project": "p"}
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("worlds/game", world)
+        archive.writestr("index.json", json.dumps(index | {"worlds": {"game": member}, "database": None} | changes))
+    return str(path)

@@ -1,47 +1,34 @@
-import hashlib
-import json
-import zipfile
-
 import pytest
 
+from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
 from worldstack.snapshots.backups import open_backup
 from worldstack.snapshots.checkpoints import parse_target
 from worldstack.snapshots.places import writing
 
-WORLD = b"\x08\x07\x12\x02\x08\x01"
-
-
-def write_backup(path, content=WORLD, **changes):
-    """Version 1 of the format, written without the code under test, so that later releases must still open it."""
-    member = {"file": "worlds/game", "sha256": hashlib.sha256(WORLD).hexdigest(), "size": len(WORLD), "image": "game:1"}
-    index = {"version": 1, "created": "2026-01-01T00:00:00Z", "stack": "s", "organization": "o", "project": "p"}
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("worlds/game", content)
-        archive.writestr("index.json", json.dumps(index | {"worlds": {"game": member}, "database": None} | changes))
-    return str(path)
+WORLD = snapshot(7, 1, "ada")
 
 
 def test_a_version_1_backup_opens(tmp_path):
-    with open_backup(write_backup(tmp_path / "b.zip")) as backup:
+    with open_backup(write_backup(tmp_path / "b.zip", WORLD)) as backup:
         assert backup.archive.read(backup.index.worlds["game"].file) == WORLD
 
 
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [
-        ({"content": b"other"}, "does not match its checksum"),
+        ({"checksum": "0" * 64}, "does not match its checksum"),
         ({"version": 2, "worlds": 0}, "newer worldstack"),
         ({"worlds": 0}, "index"),
     ],
 )
 def test_a_backup_that_cannot_be_trusted_is_refused(tmp_path, changes, problem):
-    with pytest.raises(WorldstackError, match=problem), open_backup(write_backup(tmp_path / "b.zip", **changes)):
+    with pytest.raises(WorldstackError, match=problem), open_backup(write_backup(tmp_path / "b.zip", WORLD, **changes)):
         pass
 
 
 def test_a_backup_cut_short_anywhere_is_refused(tmp_path):
-    write_backup(path := tmp_path / "b.zip")
+    write_backup(path := tmp_path / "b.zip", WORLD)
     whole = path.read_bytes()
     for length in range(len(whole)):
         path.write_bytes(whole[:length])

@@ -91,11 +91,11 @@ entries() { awk -F, -v instance="$1" '$1 "" == instance "" && $2 != "request"' "
 requests() { awk -F, -v instance="$1" '$1 "" == instance "" && $2 == "request"' "$NAMES"; }
 last_good() { entries "$1" | awk -F, '$6 == "new" || $6 == "reset" { good = "" } $5 > 0 { good = $0 } END { print good }'; }
 
-# Set $tick and $saved_at from a snapshot. It is protobuf: field 1 the tick, left out when 0, then field 2 the time.
-# Status 1 means that the file is not a snapshot.
+# Set $tick, $saved_at and $least_size from a snapshot. It is protobuf: field 1 the tick, left out when 0, field 2 the
+# time, field 3 the world, and field 4 the version, in at least two bytes. Status 1 means that the file is not a snapshot.
 read_header() {
   local header
-  header=$(od -An -v -tu1 -N32 "$1" | awk '
+  header=$(od -An -v -tu1 -N48 "$1" | awk '
     function number(  value, scale, byte) {
       scale = 1
       do { byte = bytes[at++]; value += byte % 128 * scale; scale *= 128 } while (byte >= 128)
@@ -106,10 +106,24 @@ read_header() {
       at = 0
       if (bytes[at] == 8) { at++; tick = number() }
       if (bytes[at] != 18 || bytes[at + 2] != 8) exit 1
+      world = at + 2 + bytes[at + 1]
       at += 3
-      printf "%.0f %.0f", tick, number()
+      time = number()
+      at = world + 1
+      size = number()
+      printf "%.0f %.0f %.0f", tick, time, at + size + 2
     }') || return 1
-  tick=${header% *} saved_at=${header#* }
+  # shellcheck disable=SC2086
+  set -- $header
+  tick=$1 saved_at=$2 least_size=$3
+}
+
+# require_whole FILE WHAT
+require_whole() {
+  local size
+  read_header "$1" || die "$2 is not a World Engine snapshot"
+  size=$(wc -c <"$1")
+  [ "$size" -ge "$least_size" ] || die "$2 is cut short: it has $size of at least $least_size bytes"
 }
 
 # Fetch an instance's snapshot into $WORLD, and set $state to good, wiped, absent, foreign or unreadable.

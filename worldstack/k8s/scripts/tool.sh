@@ -27,21 +27,26 @@ case $command in
     look_at_running "$1"
     good=$(last_good "$1")
     case $state in
-      good) cat "$WORLD" ;;
-      wiped | absent) [ -z "$good" ] || { get "$KEEP" "$good" "$WORLD" && cat "$WORLD"; } || die "cannot read $good: $reply" ;;
+      good) ;;
+      wiped | absent)
+        [ -n "$good" ] || exit 0
+        get "$KEEP" "$good" "$WORLD" || die "cannot read $good: $reply"
+        ;;
       foreign) die "the bucket of $1 holds something that is no snapshot" ;;
       *) die "the snapshot of $1 is $state: $reply" ;;
     esac
+    require_whole "$WORLD" "the snapshot of $1"
+    cat "$WORLD"
     ;;
   import) # INSTANCE SHA256 WRITER, with the world on standard input.
     cat >"$WORLD"
     [ "$(sha256sum <"$WORLD")" = "$2  -" ] || die "the world of $1 was damaged on its way into the cluster"
-    read_header "$WORLD" || die "what was given for $1 is no snapshot"
+    require_whole "$WORLD" "the world to restore to $1"
     request "$1" restored "" "$3"
     ;;
   restore) # INSTANCE CHECKPOINT FOR-IMAGE
     get "$KEEP" "$2" "$WORLD" || die "cannot read checkpoint $2: $reply"
-    read_header "$WORLD" || die "checkpoint $2 is no snapshot"
+    require_whole "$WORLD" "checkpoint $2"
     request "$1" restored "$3" "$(field "$2" 7)"
     ;;
   withdraw) if list; then for instance; do withdraw "$instance"; done; fi ;;
