@@ -50,3 +50,11 @@ def test_a_snapshot_that_is_not_whole_is_neither_restored_nor_backed_up(stack, g
     stack.kubectl("wait", "--for=delete", "pod", "--selector=worldstack.dev/instance=game")
     stack.sandbox.put_object(f"studio_{game}_game_snapshot", "snapshot", whole[:500])
     assert "is cut short" in stack.worldstack("snapshot backup", "--to", tmp_path / "backups", status=2)
+    assert not list((tmp_path / "backups").iterdir())
+
+
+def test_a_stack_that_has_saved_nothing_gives_no_backup(new_stack, tmp_path):
+    stack = new_stack(stopped=["game"])
+    stack.up()
+    assert "No backup was written" in stack.worldstack("snapshot backup", "--to", tmp_path / "backups", status=2)
+    assert not list((tmp_path / "backups").iterdir())

@@ -45,3 +45,12 @@ def test_an_ambiguous_time_is_refused(text, problem):
 def test_an_unknown_scheme_is_not_taken_for_a_folder():
     with pytest.raises(WorldstackError, match="must be a path, or s3://"), writing("gs://bucket/worlds", "b.zip"):
         pass
+
+
+@pytest.mark.parametrize("changes", [{}, {"worlds": {}}])
+def test_a_backup_that_holds_nothing_is_refused(tmp_path, changes):
+    with (
+        pytest.raises(WorldstackError, match="holds no world"),
+        open_backup(write_backup(tmp_path / "b", b"", **changes)),
+    ):
+        pass

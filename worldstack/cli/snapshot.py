@@ -107,6 +107,8 @@ def restore(
         with_database = bool(instance in _ALL and index.database)
         if with_database and not game.plan.helpers.db:
             warn(f"The backup's database is not restored, as stack {stack} provisions none.")
+        if empty := [name for name in names if not index.worlds[name].size]:
+            warn(f"The backup has no saved world for {', '.join(empty)}, which would start empty.")
         what = ", ".join(names) + (" and the database" if with_database and game.plan.helpers.db else "")
         origin = f"{index.organization}/{index.project}, stack {index.stack}, at {index.created:%Y-%m-%d %H:%M:%S} UTC"
         confirm(f"This replaces {what} in stack {stack} with the backup of {origin}.\n{_KEPT}", yes)

@@ -46,6 +46,10 @@ class Index(_Versioned):
     worlds: dict[str, Member]
     database: Member | None = None
 
+    @property
+    def has_a_world(self) -> bool:
+        return any(member.size for member in self.worlds.values())
+
 
 @dataclass(frozen=True)
 class Backup:
@@ -62,7 +66,7 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
     index = Index(
         version=VERSION, created=now, stack=game.name, organization=world.organization, project=world.project, worlds={}
     )
-    left_out: list[str] = []
+    problems: list[str] = []
     name = f"{world.project}-{game.name}-{now:%Y%m%dT%H%M%SZ}.zip"
     with (
         places.writing(place, name) as path,
@@ -73,10 +77,10 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
                 try:
                     toolbox.export(instance, content)
                 except WorldstackError as error:  # One damaged world must not cost the others their backup.
-                    left_out.append(f"{instance} is not in it. {error}")
+                    problems.append(f"{instance} is not in it. {error}")
                     continue
                 index.worlds[instance] = _add(archive, f"worlds/{instance}", content, game.image(instance))
-            report(f"Backed up {instance}")
+            report(f"Backed up {instance}" if index.worlds[instance].size else f"{instance} has no saved world")
         if server and with_database:
             with tempfile.TemporaryFile() as content:
                 database.dump(
@@ -87,10 +91,16 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
                 )
                 index.database = _add(archive, _DATABASE, content, server.image)
             report("Backed up the database")
+        if not index.has_a_world:
+            problems.append(
+                f"No world of stack {game.name} is in it. `worldstack status {game.name}` shows their saves."
+            )
+        if not index.has_a_world and not index.database:
+            refuse("No backup was written", problems)
         archive.writestr(_INDEX, index.model_dump_json(indent=2))
         archive.close()
         _verified_index(path, name)
-    refuse(where := f"{place.rstrip('/')}/{name}", left_out)
+    refuse(where := f"{place.rstrip('/')}/{name}", problems)
     return where
 
 
@@ -98,6 +108,8 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
 def open_backup(place: str) -> Iterator[Backup]:
     with places.reading(place) as path:
         index = _verified_index(path, place)
+        if not index.has_a_world and not index.database:
+            raise WorldstackError(f"{place}: holds no world. To start afresh, use `worldstack snapshot reset`.")
         with zipfile.ZipFile(path) as archive:
             yield Backup(index, archive)
 
