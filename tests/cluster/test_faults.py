@@ -79,9 +79,6 @@ def test_a_large_world_survives_losing_nats_alone_and_together_with_it(new_stack
     player.expect("ada")
     assert [len(terrain) for terrain in player.values("terrain")] == [50_000_000]
 
-    # No read could finish between saves that never pause.
-    stack.kubectl("set", "env", stack.shard, "--containers=shard", "CARDINAL_SNAPSHOT_RATE=1000000")
-    stack.kubectl("rollout", "status", stack.shard)
     backup = stack.worldstack("snapshot backup", "--to", stack.project.root, stderr=-1).strip()
     stack.worldstack("snapshot reset", "--yes")
     player.expect()

@@ -35,7 +35,7 @@ sweep() {
   subjects=$(echo "$reply" | awk -F'"' 'NF > 1 { print $2 }')
   [ "$(echo "$subjects" | wc -l)" -gt 1 ] || return 0
   ask 10 stream get "OBJ_$LIVE" --last-for "$(entry_subject "$LIVE" snapshot)" || return 0
-  current=\$O.$LIVE.C.$(echo "$reply" | awk -F'"nuid":"' 'NF > 1 { sub(/".*/, "", $2); print $2 }')
+  current=\$O.$LIVE.C.$(echo "$reply" | json_value nuid)
   echo "$subjects" | grep -xF "$current" >/dev/null || return 0
   for subject in $(echo "$subjects" | grep -vxF "$current"); do
     ask 10 stream purge "OBJ_$LIVE" --force --subject "$subject" || say "cannot remove a failed save: $reply"

@@ -51,7 +51,7 @@ insist() {
 
 live_bucket() { echo "${WORLDSTACK_BUCKETS}_$1_snapshot"; }
 entry_subject() { echo "\$O.$1.M.$(printf %s "$2" | base64 | tr -d '\n' | tr '+/' '-_')"; }
-get() { rm -f "$3" && insist "${4:-60}" object get "$1" "$2" --output "$3" --force --no-progress; } # Checks the digest.
+get() { rm -f "$3" && insist 60 object get "$1" "$2" --output "$3" --force --no-progress; } # Checks the digest.
 put() { insist 60 object put "$1" "$3" --name "$2" --force --no-progress; }
 
 forget() {
@@ -127,23 +127,46 @@ require_whole() {
 }
 
 # Fetch an instance's snapshot into $WORLD, and set $state to good, wiped, absent, foreign or unreadable.
+# look_at INSTANCE [READER]
 # shellcheck disable=SC2034
 look_at() {
   tick=0 saved_at=0
-  if get "$(live_bucket "$1")" snapshot "$WORLD" "${2:-}"; then
+  if "${2:-get}" "$(live_bucket "$1")" snapshot "$WORLD"; then
     if ! read_header "$WORLD"; then state=foreign; elif [ "$tick" = 0 ]; then state=wiped; else state=good; fi
   else
     case $? in 1) state=absent ;; *) state=unreadable ;; esac
   fi
 }
 
-# The same for an instance that may be saving, which makes a read fail or hang. So it is tried more often, briefly at first.
-look_at_running() {
-  local seconds
-  for seconds in 10 20 60; do
-    look_at "$1" "$seconds"
-    [ "$state" = unreadable ] || break
-  done
+# The same for an instance that may be saving. Each save ends any read of the one before it.
+look_at_running() { look_at "$1" get_while_saving; }
+
+get_while_saving() {
+  ask 10 object get "$1" "$2" --output "$3" --force --no-progress && return
+  case $reply in *"not found"*) ;; *) for _ in 1 2 3; do ! capture_save "$@" || return 0; done ;; esac
+  get "$@"
+}
+
+# Put a save together from its chunks as the engine sends them, which no later save can disturb.
+capture_save() {
+  local messages=$SCRATCH/messages entry subject digest file
+  subject=$(entry_subject "$1" "$2")
+  ask 10 stream get "OBJ_$1" --last-for "$subject" || return
+  rm -rf "$messages"
+  # Enough for the rest of the save that is under way, and all of the next.
+  ask 15 subscribe "\$O.$1.>" --dump "$messages" --count $((2 * $(echo "$reply" | json_value chunks) + 8)) || true
+  file=$(cd "$messages" && grep -slF "\"$subject\"" -- * | sort -n | tail -n 1) || return
+  entry=$(json_value Data <"$messages/$file" | base64 -d)
+  for file in $(cd "$messages" && grep -lF ".C.$(echo "$entry" | json_value nuid)\"" -- * | sort -n); do
+    json_value Data <"$messages/$file" | base64 -d
+  done >"$3"
+  rm -rf "$messages"
+  digest=$(echo "$entry" | json_value digest | awk '{ print substr($0, 9) }' | tr -- -_ +/ | base64 -d | od -An -v -tx1)
+  [ "$(sha256sum <"$3")" = "$(echo "$digest" | tr -d ' \n')  -" ]
+}
+
+json_value() {
+  awk -v key="\"$1\":" '(at = index($0, key)) { split(substr($0, at + length(key)), parts, ","); print parts[1] }' | tr -d '"}'
 }
 
 # write INSTANCE KIND FILE TICK TIME WRITER RUNNER
