@@ -78,7 +78,7 @@ def test_handing_over_the_fields_of_live_objects_resets_nothing(stack, game):
 
     stack.configure(shards=SEEDED, services={"tool": settings | {"seed": ["replicas"]}})
     stack.pulumi("up", "--yes")
-    assert stack.pod_uids()["tool"] == before["tool"]
+    assert stack.pod_uids() == before
     assert (container(stack.get(stack.shard))["image"], stack.get(tool)["spec"]["replicas"]) == (
         "test.local/game:v1",
         2,

@@ -11,7 +11,7 @@ from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, Unrea
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.declaration import MANAGER, seeded_paths, without_seeds
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, encode_secret, has_placeholder, key_of
-from worldstack.k8s.paths import leaves, parse_path, value_at, with_value
+from worldstack.k8s.paths import leaves, parse_path, value_at, with_value, without
 
 _DELETION_SECONDS = 180
 
@@ -90,10 +90,12 @@ def after_apply(cluster: Cluster, manifest: Manifest) -> None:
 
 def seeded_for_dry_run(manifest: Manifest, live: Manifest | None) -> Manifest:
     """A dry run can neither seed a field nor hand one over, so it declares those that would otherwise be missing."""
-    payload = without_seeds(manifest) if live else manifest
-    for path in map(parse_path, seeded_paths(manifest)):
-        if live and managers.we_own(live, path):
-            payload = with_value(payload, path, value_at(live, path))
+    if not live:
+        return manifest
+    payload = manifest
+    for text in seeded_paths(manifest):
+        is_ours = managers.we_own(live, path := parse_path(text))
+        payload = with_value(payload, path, value_at(live, path)) if is_ours else without(payload, [text])
     return payload
 
 

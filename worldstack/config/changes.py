@@ -151,7 +151,7 @@ def _reason(path: FieldPath, old: object, new: object) -> str | None:
         case ("spec", "containers" | "initContainers", _, "image"):
             return f"image {old or 'none'} -> {new}"
         case ("spec", "containers", _, "env", "WORLDSTACK_IMAGE", *_):
-            return "image handed over" if new is None and path[-1] == "value" else None
+            return None  # It changes with the image, or is handed over with it.
         case ("spec", "containers", _, "env", name, *_):
             return f"reference to {_REFERENCES[name]}" if name in _REFERENCES else f"variable {name}"
         case ("metadata", "annotations", name) if name.startswith(REVISION_ANNOTATION):

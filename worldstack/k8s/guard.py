@@ -7,7 +7,7 @@ from importlib.resources import files
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
 from worldstack.k8s.options import ManifestOptions
 from worldstack.k8s.pods import container, environment, field_variable, literal, pod_template
-from worldstack.k8s.workloads import Variables, Volumes, game_labels, nats_variables
+from worldstack.k8s.workloads import Variables, Volumes, game_labels, instance_settings, nats_variables
 from worldstack.names import lawful_name
 from worldstack.world import World
 
@@ -58,11 +58,12 @@ def guard_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     name = checkpoints_name(world.project)
     labels = options.pods.labels | game_labels(world, "checkpoints", "checkpoints")
     running = [instance.id for instance in world.instances if instance.id not in options.stopped]
+    seeded = [name for name, settings in instance_settings(world, options).items() if "image" in settings.seed]
     scripts = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": metadata(name, options.namespace, {PROJECT_LABEL: world.project}),
-        "data": dict(_scripts()),
+        "data": _scripts() | present(seeded="\n".join(seeded)),
     }
     cron_job = {
         "apiVersion": "batch/v1",

@@ -6,6 +6,7 @@ from worldstack.k8s.options import ManifestOptions, ShardOptions, Snapshots
 from worldstack.k8s.pods import container, environment, never_beside, pod_template, revisions
 from worldstack.k8s.routing import SHARD_PORT, routes, service_annotations
 from worldstack.k8s.workloads import (
+    IMAGE_VARIABLE,
     Identity,
     Variables,
     Volumes,
@@ -116,9 +117,8 @@ def _variables(world: World, instance: Instance, settings: ShardOptions, options
 def _guard_variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:
     if not guard.is_guarded(options):
         return {}
-    # Checkpoints name the image that saved them. A pod cannot ask for its own, and a seeded one is not ours to know.
-    image = present(WORLDSTACK_IMAGE=None if "image" in settings.seed else settings.image)
-    return guard.guard_variables(world, options) | image
+    # Checkpoints name the image that saved them, and a pod cannot ask for its own.
+    return guard.guard_variables(world, options) | present(**{IMAGE_VARIABLE: settings.image})
 
 
 def _snapshot_variables(snapshots: Snapshots) -> Variables:

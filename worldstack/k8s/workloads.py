@@ -1,6 +1,6 @@
 """What shards and services share: their settings, their variables and the Deployment around them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from worldstack.world import Service, Shard, World
 
 Variables = dict[str, str | SecretRef]
 
+IMAGE_VARIABLE = "WORLDSTACK_IMAGE"
 SETTLE_SECONDS = 2
 """How long a pod must stay ready to count. A shard opens its port before it restores, and may still exit after that."""
 
@@ -143,12 +144,13 @@ def deployment(
     strategy: Manifest,
 ) -> list[Manifest]:
     """The Deployment, and the budget that guards it if its eviction is blocked."""
-    seed_paths = {
-        "image": f"spec.template.spec.containers[{template['spec']['containers'][0]['name']}].image",
-        "replicas": "spec.replicas",
-    }
-    seeds: Sequence[str] = settings.seed
-    seeded = {SEEDS_ANNOTATION: ",".join(path for field, path in seed_paths.items() if field in seeds)} if seeds else {}
+    main = template["spec"]["containers"][0]
+    path = f"spec.template.spec.containers[{main['name']}]"
+    # The variable is handed over with the image, since to remove it would restart the pod.
+    copies = [f"{path}.env[{IMAGE_VARIABLE}]" for each in main["env"] if each["name"] == IMAGE_VARIABLE]
+    seed_paths = {"image": [f"{path}.image", *copies], "replicas": ["spec.replicas"]}
+    seeds = [each for field, paths in seed_paths.items() if field in settings.seed for each in paths]
+    seeded = {SEEDS_ANNOTATION: ",".join(seeds)} if seeds else {}
     workload = {
         "apiVersion": "apps/v1",
         "kind": "Deployment",

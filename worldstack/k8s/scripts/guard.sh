@@ -11,6 +11,8 @@ trap 'exit 1' TERM INT
 
 INSTANCE=$CARDINAL_SHARD_ID
 IMAGE=${WORLDSTACK_IMAGE:-}
+# Another writer may have changed a seeded image, and not the variable.
+! grep -qsxF "$INSTANCE" /worldstack/scripts/seeded || IMAGE=
 LIVE=$(live_bucket "$INSTANCE")
 WANTED=$SCRATCH/wanted
 NO_ROOM="cannot keep a copy of $INSTANCE, so it will not start. If $KEEP is full, give it more room"
