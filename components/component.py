@@ -14,12 +14,12 @@ from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, Watch
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
 from worldstack.components.providers import PROVIDER_VERSION, cluster_of, refuse_force
-from worldstack.components.reporting import off_the_loop, plain_errors
+from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds
 from worldstack.k8s.objects import Manifest, key_of, pending_secret
 from worldstack.k8s.waves import waves
-from worldstack.names import digest, lawful_name
+from worldstack.names import digest, dns_label
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Component(pulumi.ComponentResource):
         """A renamed component is a create and then a delete. With another owner, the create is refused."""
         stack = owner_of(pulumi.get_project(), pulumi.get_stack())
         # Through the future, to shed the URN's dependency on us, which our children cannot have.
-        return self._inputs.add("owner", then(self.urn.future(), lambda urn: lawful_name(f"{stack}.{digest(urn)}")))
+        return self._inputs.add("owner", then(self.urn.future(), lambda urn: dns_label(f"{stack}.{digest(urn)}")))
 
     def _secret(self, name: str, namespace: str, values: Mapping[str, pulumi.Input[str]]) -> Manifest:
         for key, value in values.items():
@@ -112,7 +112,7 @@ class Component(pulumi.ComponentResource):
         properties = self._inputs.filled_object(without_seeds(manifest))
         if "spec" in properties and seeded_paths(manifest) and pulumi.runtime.is_dry_run():
             place = [self._cluster, self._inputs.filled(_identity(manifest))]
-            live = then(place, lambda known: off_the_loop(_if_readable, *known))
+            live = then(place, lambda known: in_thread(_if_readable, *known))
             properties["spec"] = then(
                 live, lambda it: self._inputs.filled_object(seeded_for_dry_run(manifest, it))["spec"]
             )
@@ -132,7 +132,7 @@ class Component(pulumi.ComponentResource):
             identities = await pulumi.Output.from_input(self._inputs.filled(list(map(_identity, workloads)))).future()
             assert cluster
             watch, loop = Watch(cluster, identities or [], self._delivery.timeout), asyncio.get_running_loop()
-            while pause := await off_the_loop(
+            while pause := await in_thread(
                 watch.look, lambda key: loop.call_soon_threadsafe(pulumi.log.info, f"{key} is ready")
             ):
                 await asyncio.sleep(pause)

@@ -13,12 +13,12 @@ from worldstack.components.game import Game
 from worldstack.components.helpers import Nats, OtelCollector, Postgres
 from worldstack.components.inputs import Inputs, revision_of, then
 from worldstack.components.providers import stack_provider
-from worldstack.components.reporting import off_the_loop, plain_errors
-from worldstack.config.plan import Plan, references_secret_name, revision_placeholder
-from worldstack.config.references import Kind
+from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import refuse, warn
+from worldstack.inputs.references import Kind
 from worldstack.k8s.helpers import HelperPlace
 from worldstack.k8s.objects import INSTANCE_LABEL, Manifest
+from worldstack.planning.plan import Plan, references_secret_name, revision_placeholder
 from worldstack.validation import given
 
 H = TypeVar("H", Nats, Postgres, OtelCollector)
@@ -99,9 +99,9 @@ def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], foundatio
 async def _once_secrets_exist(cluster: Cluster, plan: Plan, extras: Component) -> Component:
     """Holds the workloads back until the Secrets that a controller makes for them are there."""
     if pulumi.runtime.is_dry_run():
-        for problem in [] if cluster.was_unreachable else await off_the_loop(wait_for_secrets, cluster, plan, 0):
+        for problem in [] if cluster.was_unreachable else await in_thread(wait_for_secrets, cluster, plan, 0):
             warn(f"{problem} The update will wait {_SECRET_SECONDS} s for it.")
     else:
         with plain_errors():
-            refuse(f"Stack {plan.sources.name}", await off_the_loop(wait_for_secrets, cluster, plan, _SECRET_SECONDS))
+            refuse(f"Stack {plan.sources.name}", await in_thread(wait_for_secrets, cluster, plan, _SECRET_SECONDS))
     return extras

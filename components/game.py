@@ -13,7 +13,7 @@ from worldstack.k8s.game import manifests, urls
 from worldstack.k8s.options import ManifestOptions
 from worldstack.k8s.services import config_db_secret_name, config_db_values
 from worldstack.k8s.values import SecretRef, clean_otlp_endpoint
-from worldstack.names import lawful_name
+from worldstack.names import dns_label
 from worldstack.world import World, clean_auth_url
 
 Address = pulumi.Input[str] | SecretRef
@@ -52,7 +52,7 @@ class Game(Component):
         addresses: dict[str, Any] = {"nats_url": nats_url, "db_dsn": db_dsn}
         secrets = []
         if hidden := {key: pulumi.Output.from_input(value) for key, value in addresses.items() if _is_sensitive(value)}:
-            secrets.append(self._secret(secret := lawful_name(f"{world.project}-addresses"), place, hidden))
+            secrets.append(self._secret(secret := dns_label(f"{world.project}-addresses"), place, hidden))
             addresses |= {
                 key: {"name": secret, "key": key, "revision": revision_of(value)} for key, value in hidden.items()
             }

@@ -15,7 +15,7 @@ from worldstack.k8s.objects import Manifest
 from worldstack.k8s.otel import OtelCollectorOptions, otel_collector_manifests
 from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
 from worldstack.k8s.values import SecretRef
-from worldstack.names import lawful_name
+from worldstack.names import dns_label
 
 H = TypeVar("H", bound=HelperPlace)
 
@@ -23,7 +23,7 @@ H = TypeVar("H", bound=HelperPlace)
 class _Helper(Component):
     def _options(self, model: type[H], **arguments: Any) -> H:
         with plain_errors():
-            return model.model_validate({"name": lawful_name(self._name, MAX_NAME), **self._inputs.marked(arguments)})
+            return model.model_validate({"name": dns_label(self._name, MAX_NAME), **self._inputs.marked(arguments)})
 
     def _credentials(
         self, options: NatsOptions | PostgresOptions, generation: int = 1

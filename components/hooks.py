@@ -8,7 +8,7 @@ import pulumi
 from worldstack.cluster import ownership
 from worldstack.cluster.client import Cluster
 from worldstack.components.inputs import Inputs
-from worldstack.components.reporting import off_the_loop
+from worldstack.components.reporting import in_thread
 from worldstack.k8s.objects import Manifest
 
 _numbers = itertools.count()
@@ -42,10 +42,10 @@ class Hooks:
             return
         is_preview = pulumi.runtime.is_dry_run()
         if args.old_inputs and not is_preview:
-            await off_the_loop(self._before_update, *known)
+            await in_thread(self._before_update, *known)
         prepare = ownership.preview_apply if is_preview else ownership.before_apply
-        await off_the_loop(prepare, *known, is_new=not args.old_inputs, client_side=client_side)
+        await in_thread(prepare, *known, is_new=not args.old_inputs, client_side=client_side)
 
     async def _after(self, args: pulumi.ResourceHookArgs) -> None:
         if known := await self._known(self._objects[args.type, args.name][0]):
-            await off_the_loop(ownership.after_apply, *known)
+            await in_thread(ownership.after_apply, *known)

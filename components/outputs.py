@@ -7,7 +7,7 @@ from typing import Any
 import pulumi
 
 from worldstack.cluster.checks import Fingerprint
-from worldstack.config.record import Record
+from worldstack.history.record import Record
 
 
 @dataclass(frozen=True)

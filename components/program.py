@@ -16,16 +16,16 @@ from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect, refuse_force
 from worldstack.components.references import resolve_pending
-from worldstack.components.reporting import off_the_loop, plain_errors
-from worldstack.config.homes import NatsIdentity
-from worldstack.config.images import to_build
-from worldstack.config.losses import consented
-from worldstack.config.plan import Plan, plan
-from worldstack.config.project import Project
-from worldstack.config.record import FOUNDATION_ONLY, Record, seeded_images
-from worldstack.config.references import Kind
-from worldstack.config.sources import sources_of, stack_documents
+from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import WorldstackError, refuse, show_warnings, warn
+from worldstack.history.locations import NatsIdentity
+from worldstack.history.losses import consented
+from worldstack.history.record import FOUNDATION_ONLY, Record, seeded_images
+from worldstack.inputs.project import Project
+from worldstack.inputs.references import Kind
+from worldstack.inputs.sources import sources_of, stack_documents
+from worldstack.planning.images import to_build
+from worldstack.planning.plan import Plan, plan
 
 
 async def program() -> dict[str, Any]:
@@ -41,11 +41,11 @@ async def program() -> dict[str, Any]:
         stack = _plan(list(secret_values))
         # Everything that can refuse comes first: resources that are already registered would be deployed regardless.
         cluster = connect(stack.sources.tier.context, None)
-        here = await off_the_loop(_fingerprint, cluster, stack)
+        here = await in_thread(_fingerprint, cluster, stack)
         _check_cluster(cluster, here, previous)
         addresses = await resolve_pending(stack, secret_values, here)
         refuse_force()
-        record = await off_the_loop(_checked_record, cluster, stack, addresses, previous)
+        record = await in_thread(_checked_record, cluster, stack, addresses, previous)
         pulumi.export("cluster", previous.cluster | here)
         pulumi.export("attempt", pulumi.Output.secret(record.to_output()))
         foundation_only = FOUNDATION_ONLY in os.environ and not previous.record
@@ -81,14 +81,14 @@ def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str]
         warn("Could not check that NATS is the same one as before, since the Secret with its address cannot be read.")
     problems: list[str] = []
     record = Record.of(stack, previous.record, nats)
-    record = consented(_at_stake(cluster, stack, previous), record, stack.sources.config.retire, problems)
+    record = consented(_records_to_protect(cluster, stack, previous), record, stack.sources.config.retire, problems)
     problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
     refuse(f"Stack {stack.sources.name}", problems)
     _warn_of_seeded_images(stack, previous.record)
     return record
 
 
-def _at_stake(cluster: Cluster, stack: Plan, previous: StackOutputs) -> list[Record]:
+def _records_to_protect(cluster: Cluster, stack: Plan, previous: StackOutputs) -> list[Record]:
     """The last success, and a later run that failed if it started worlds that the success did not have."""
     record, attempt = previous.record, previous.attempt
     has_new_worlds = (

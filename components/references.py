@@ -5,11 +5,11 @@ from typing import Any
 
 from worldstack.cluster.checks import Fingerprint, is_same_cluster
 from worldstack.components.outputs import read_outputs
-from worldstack.config.borrowing import why_not
-from worldstack.config.plan import Plan
-from worldstack.config.references import Kind
-from worldstack.config.stack import SECRETS_KEY
 from worldstack.errors import refuse
+from worldstack.history.sharing import stack_pin_error
+from worldstack.inputs.references import Kind
+from worldstack.inputs.stack import SECRETS_KEY
+from worldstack.planning.plan import Plan
 
 
 async def resolve_pending(plan: Plan, secrets: Mapping[str, Any], here: Fingerprint) -> dict[Kind, str]:
@@ -22,7 +22,7 @@ async def resolve_pending(plan: Plan, secrets: Mapping[str, Any], here: Fingerpr
         if reference.stack:
             lender = lenders[reference.stack]
             address, same_cluster = lender.addresses.get(kind), is_same_cluster(here, lender.cluster) is not False
-            if reason := why_not(plan, kind, lender.record, address, same_cluster):
+            if reason := stack_pin_error(plan, kind, lender.record, address, same_cluster):
                 problems.append(f"pins.{kind}: cannot use the {kind} of stack {reference.stack}: {reason}.")
             addresses[kind] = str(address)
             continue

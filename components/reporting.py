@@ -28,7 +28,7 @@ def plain_errors() -> Iterator[None]:
         raise pulumi.RunError(str(WorldstackError(str(error)))) from None
 
 
-async def off_the_loop(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+async def in_thread(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Wait for the cluster without holding up the rest of the program."""
     with plain_errors():
         return await asyncio.get_running_loop().run_in_executor(_threads, partial(work, *args, **kwargs))

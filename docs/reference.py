@@ -8,10 +8,10 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from worldstack import ManifestOptions, World
-from worldstack.config.schemas import field_docs
-from worldstack.config.settings import Settings
-from worldstack.config.stack import StackConfig
-from worldstack.config.tiers import Tier
+from worldstack.inputs.schemas import field_docs
+from worldstack.inputs.settings import Settings
+from worldstack.inputs.stack import StackConfig
+from worldstack.inputs.tiers import Tier
 from worldstack.validation import Model
 
 PAGE = Path(__file__).with_name("configuration.md")

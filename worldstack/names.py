@@ -16,7 +16,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
-def lawful_name(text: str, limit: int = MAX_LABEL) -> str:
+def dns_label(text: str, limit: int = MAX_LABEL) -> str:
     """`text` if it can name any kind of object; otherwise the nearest name that can, kept distinct by a hash."""
     if LABEL.fullmatch(text) and text[0].isalpha() and len(text) <= limit:
         return text

@@ -87,16 +87,6 @@ def validate(
             return None
 
 
-def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge settings, the later over the earlier: tables key by key, anything else whole."""
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
-            under = merged.get(key)
-            merged[key] = overlay(under, value) if isinstance(under, dict) and isinstance(value, dict) else value
-    return merged
-
-
 def given(model: BaseModel | None) -> dict[str, Any]:
     """The values that were written, without the defaults."""
     return model.model_dump(exclude_unset=True) if model else {}

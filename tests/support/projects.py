@@ -3,10 +3,10 @@
 import shutil
 
 from support import ARENA, ROOT
-from worldstack.config.plan import plan
-from worldstack.config.project import Project
-from worldstack.config.sources import load_sources
 from worldstack.files import read_yaml
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import load_sources
+from worldstack.planning.plan import plan
 from worldstack.yaml_text import to_yaml
 
 ONE_SHARD = 'organization = "studio"\nproject = "{project}"\n[[shards]]\nid = "game"\n'

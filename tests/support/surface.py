@@ -10,8 +10,8 @@ from typer.main import get_command
 
 from worldstack import World
 from worldstack.cli.app import app
-from worldstack.config.stack import StackConfig
-from worldstack.config.tiers import Tier
+from worldstack.inputs.stack import StackConfig
+from worldstack.inputs.tiers import Tier
 
 
 def surface():

@@ -2,9 +2,9 @@ import pytest
 
 from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
-from worldstack.snapshots.backups import open_backup
-from worldstack.snapshots.checkpoints import parse_target
-from worldstack.snapshots.places import writing
+from worldstack.operations.backups import open_backup
+from worldstack.operations.checkpoints import parse_target
+from worldstack.operations.places import writing
 
 WORLD = snapshot(7, 1, "ada")
 

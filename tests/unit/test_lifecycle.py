@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from worldstack import WorldstackError
-from worldstack.config.borrowing import why_not
-from worldstack.config.lifecycle import is_environment, parse_duration, slug
-from worldstack.config.record import Record
+from worldstack.history.record import Record
+from worldstack.history.sharing import stack_pin_error
+from worldstack.inputs.lifecycle import is_environment, parse_duration, slug
 from worldstack.names import check_label
 
 
@@ -37,4 +37,4 @@ def test_lengths_of_time_are_read_as_people_type_them():
 def test_an_environment_cannot_pin_a_protected_stacks_data(project):
     lender = Record.of(project.plan("production", tier="production", tag="1", pins={"db": "provision"}))
     borrower = project.plan("pr-1", tier="ephemeral", tag="1", pins={"db": {"stack": "production"}})
-    assert "it is protected" in why_not(borrower, "db", lender, "postgres://db.arena-production.svc", True)
+    assert "it is protected" in stack_pin_error(borrower, "db", lender, "postgres://db.arena-production.svc", True)

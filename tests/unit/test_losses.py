@@ -7,9 +7,9 @@ import pytest
 
 from support import ARENA
 from worldstack import WorldstackWarning
-from worldstack.config.homes import NatsIdentity
-from worldstack.config.losses import consented
-from worldstack.config.record import Record
+from worldstack.history.locations import NatsIdentity
+from worldstack.history.losses import consented
+from worldstack.history.record import Record
 from worldstack.k8s.objects import SHARD_LABEL
 from worldstack.k8s.waves import waves
 

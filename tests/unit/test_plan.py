@@ -6,11 +6,11 @@ from support import ROOT
 from support.objects import by_key, container, env
 from support.projects import ONE_SHARD
 from worldstack import WorldstackError, WorldstackWarning
-from worldstack.config.borrowing import why_not
-from worldstack.config.plan import plan
-from worldstack.config.project import Project
-from worldstack.config.record import Record
-from worldstack.config.sources import load_sources
+from worldstack.history.record import Record
+from worldstack.history.sharing import stack_pin_error
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import load_sources
+from worldstack.planning.plan import plan
 
 GAME = "Deployment/arena-game-shard"
 STAGING, PRODUCTION = {"tier": "staging", "tag": "1"}, {"tier": "production", "tag": "1"}
@@ -98,7 +98,7 @@ def test_a_tier_caps_the_pools_of_world_toml(project):
         ({"tier": "stagin"}, 'tier: tiers.toml has no "stagin". Did you mean "staging"?'),
         ({"tag": "1"}, "tier: is missing"),
         ({"tier": "staging"}, "needs a tag"),
-        (STAGING | {"context": "prod-eu"}, "context: is the tier's to say"),
+        (STAGING | {"context": "prod-eu"}, "context: can only be set in tiers.toml"),
         (STAGING | {"references": {}}, "Use pins here"),
         (STAGING | {"world": "nowhere.toml"}, 'world: there is no file "nowhere.toml"'),
         (STAGING | {"namespace": "My Game"}, 'Try "my-game"'),
@@ -232,7 +232,9 @@ def test_yaml_is_read_as_pulumi_reads_it(project):
 )
 def test_a_stack_pin_that_could_not_connect_has_a_reason(project, lender, address, same_cluster, reason):
     record = Record.of(project.plan("lender", **lender))
-    found = why_not(project.plan(**STAGING, pins={"db": {"stack": "lender"}}), "db", record, address, same_cluster)
+    found = stack_pin_error(
+        project.plan(**STAGING, pins={"db": {"stack": "lender"}}), "db", record, address, same_cluster
+    )
     assert reason in found if reason else found is None
 
 

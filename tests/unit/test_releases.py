@@ -4,7 +4,7 @@ import pytest
 
 from support import RELEASES
 from support.surface import surface
-from worldstack.snapshots.checkpoints import Checkpoint
+from worldstack.keeper.checkpoints import Checkpoint
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)

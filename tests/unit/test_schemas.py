@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 
 from support import ARENA, ROOT
 from support.docs import examples
-from worldstack.config.schemas import schemas
+from worldstack.inputs.schemas import schemas
 
 SCHEMAS = {name: Draft202012Validator(json.loads(text)) for name, text in schemas().items()}
 

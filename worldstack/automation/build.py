@@ -11,12 +11,12 @@ import certifi
 
 from worldstack.automation.archive import PackedImage, pack, write_archive
 from worldstack.cluster.client import Cluster
-from worldstack.config.images import fill_image, image_pattern, to_build
-from worldstack.config.plan import plan
-from worldstack.config.project import Project
-from worldstack.config.sources import Sources, load_sources, write_built_images
 from worldstack.errors import WorldstackError, refuse
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import Sources, load_sources, write_built_images
 from worldstack.k8s.pods import NOBODY
+from worldstack.planning.images import fill_image, image_pattern, to_build
+from worldstack.planning.plan import plan
 
 
 def buildable(project: Project, stack: str) -> Sources:

@@ -6,17 +6,18 @@ from typing import Any
 
 from pulumi import automation as auto
 
-from worldstack.automation import engine, stacks
-from worldstack.automation.events import Report
-from worldstack.config.plan import Plan, plan
-from worldstack.config.project import Project
-from worldstack.config.record import Record, Release, configured_images, seeded_images
-from worldstack.config.sources import sources_of
+from worldstack.automation import stacks
+from worldstack.automation.pulumi import engine
+from worldstack.automation.pulumi.events import Report
 from worldstack.errors import WorldstackError
+from worldstack.history.record import Record, Release, configured_images, seeded_images
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import sources_of
 from worldstack.k8s.paths import FieldPath, leaves, with_value
-from worldstack.snapshots.checkpoints import Checkpoint
-from worldstack.snapshots.deployed import Deployed
-from worldstack.snapshots.toolbox import Toolbox
+from worldstack.keeper.checkpoints import Checkpoint
+from worldstack.operations.deployed import Deployed
+from worldstack.operations.toolbox import Toolbox
+from worldstack.planning.plan import Plan, plan
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from worldstack.automation import engine, unsaved
-from worldstack.automation.events import Report, Run, explained
+from worldstack.automation.pulumi import deferred_state, engine
+from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
 from worldstack.cluster.checks import fingerprint, is_same_cluster
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.namespaces import remove_namespace
-from worldstack.config.changes import ROUTE_KINDS, Preview, Step, changes_of
-from worldstack.config.losses import CONSENTED
-from worldstack.config.project import Project
-from worldstack.config.record import FOUNDATION_ONLY, Record
 from worldstack.errors import WorldstackError, redact
+from worldstack.history.changes import ROUTE_KINDS, Preview, Step, changes_of
+from worldstack.history.losses import CONSENTED
+from worldstack.history.record import FOUNDATION_ONLY, Record
+from worldstack.inputs.project import Project
 from worldstack.k8s.objects import INSTANCE_LABEL
 
 _HOLD_NO_DATA = ("shard", "service", "CronJob", "Service", *ROUTE_KINDS)
@@ -25,11 +25,13 @@ def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
     # A preview saves nothing, but would still serialise the whole state at every step.
     switches = {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_OPTION_IGNORE_PROTECT": str(destroy).lower()}
     try:
-        with explained(run), engine.variables(pulumi_stack, **switches):
+        with pulumi_errors(run), engine.variables(pulumi_stack, **switches):
             if destroy:
                 pulumi_stack.preview_destroy(on_event=run.on_event, color="never")
             else:
-                pulumi_stack.preview(on_event=run.on_event, color="never", refresh=unsaved.is_behind(pulumi_stack))
+                pulumi_stack.preview(
+                    on_event=run.on_event, color="never", refresh=deferred_state.is_stale(pulumi_stack)
+                )
     except WorldstackError as error:
         refusals = [str(error)]
     losses = [each.removeprefix(CONSENTED) for each in warnings if each.startswith(CONSENTED)]
@@ -46,16 +48,16 @@ def up(project: Project, stack: str, report: Report = print, *, previewed: Previ
     if found.refusals:
         raise WorldstackError("\n".join(found.refusals))
     pulumi_stack = engine.open_stack(project, stack)
-    was_behind = unsaved.is_behind(pulumi_stack)
-    is_large = sum(len(each.names) for each in found.changes if each.what == "shard") >= unsaved.WORTHWHILE
+    was_stale = deferred_state.is_stale(pulumi_stack)
+    is_large = sum(len(each.names) for each in found.changes if each.what == "shard") >= deferred_state.LARGE_RUN
     if is_large and found.is_first:
         with engine.variables(pulumi_stack, **{FOUNDATION_ONLY: "true"}):
-            engine.up(pulumi_stack, report, refresh=was_behind)
+            engine.up(pulumi_stack, report, refresh=was_stale)
     is_safe = found.is_first or all(each.what in _HOLD_NO_DATA for each in found.changes)
-    with unsaved.skipping_checkpoints(pulumi_stack, skip=is_large and is_safe, was_behind=was_behind):
-        urls = engine.up(pulumi_stack, report, refresh=was_behind)
-        if was_behind and (record := Record.from_output(engine.outputs(pulumi_stack)["record"], stack)):
-            unsaved.name_strays(pulumi_stack, record)
+    with deferred_state.saving_at_end(pulumi_stack, skip=is_large and is_safe, was_stale=was_stale):
+        urls = engine.up(pulumi_stack, report, refresh=was_stale)
+        if was_stale and (record := Record.from_output(engine.outputs(pulumi_stack)["record"], stack)):
+            deferred_state.warn_of_leftovers(pulumi_stack, record)
     return urls
 
 
@@ -74,10 +76,10 @@ def destroy(
         raise WorldstackError(
             f"Stack {stack} is protected, and this ends all its worlds. To consent, pass --ignore-protect."
         )
-    was_behind, is_large = unsaved.is_behind(pulumi_stack), len(record.images) >= unsaved.WORTHWHILE
+    was_stale, is_large = deferred_state.is_stale(pulumi_stack), len(record.images) >= deferred_state.LARGE_RUN
     with (
         engine.variables(pulumi_stack, PULUMI_OPTION_IGNORE_PROTECT=str(ignore_protect).lower()),
-        unsaved.skipping_checkpoints(pulumi_stack, skip=is_large, was_behind=was_behind),
+        deferred_state.saving_at_end(pulumi_stack, skip=is_large, was_stale=was_stale),
     ):
         # The namespace goes apart, since Pulumi would wait on a stuck one for as long as it liked.
         urns = [each["urn"] for each in engine.resources(pulumi_stack) if each["type"].endswith("/v1:Namespace")]
@@ -86,7 +88,7 @@ def destroy(
                 engine.destroy(pulumi_stack, report)
             remove_namespace(cluster, record.namespace, record.owner_label, timeout)
         engine.destroy(pulumi_stack, report)
-        return unsaved.name_strays(pulumi_stack, record) if was_behind else None
+        return deferred_state.warn_of_leftovers(pulumi_stack, record) if was_stale else None
 
 
 def _steps(run: Run) -> Iterator[Step]:

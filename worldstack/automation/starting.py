@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from worldstack.automation import engine
 from worldstack.automation.build import build_images, buildable
-from worldstack.config.project import Project
+from worldstack.automation.pulumi import engine
+from worldstack.inputs.project import Project
 
 
 def start(project: Project, stack: str, report: Callable[[str], object] = print) -> dict[str, str]:

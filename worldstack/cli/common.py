@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from worldstack.config.lifecycle import is_environment
-from worldstack.config.plan import Plan, plan
-from worldstack.config.project import Project
-from worldstack.config.sources import load_sources
 from worldstack.errors import WorldstackError
+from worldstack.inputs.lifecycle import is_environment
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import load_sources
+from worldstack.planning.plan import Plan, plan
 
 if TYPE_CHECKING:
-    from worldstack.snapshots.deployed import Deployed
+    from worldstack.operations.deployed import Deployed
 
 
 class Format(StrEnum):
@@ -78,7 +78,7 @@ def print_table(rows: Sequence[Sequence[str]], widest: int = 60) -> None:
 
 def deployed(stack: str) -> "Deployed":
     plan = plan_of(stack)
-    from worldstack.snapshots.deployed import Deployed
+    from worldstack.operations.deployed import Deployed
 
     return Deployed(plan)
 

@@ -20,8 +20,8 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.cli.previews import as_markdown, as_text
-from worldstack.config.changes import Preview
 from worldstack.errors import WorldstackError, WorldstackWarning
+from worldstack.history.changes import Preview
 
 commands = typer.Typer()
 

@@ -8,8 +8,8 @@ import typer
 import yaml
 
 from worldstack.cli.common import Format, FormatOption, Yes, confirm, note, print_json, print_table, print_urls, project
-from worldstack.config.lifecycle import parse_duration, slug
 from worldstack.errors import WorldstackError
+from worldstack.inputs.lifecycle import parse_duration, slug
 
 if TYPE_CHECKING:
     from worldstack.automation import Environments

@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from worldstack.cli.common import Format, FormatOption, Stack, Tag, note, plan_of, print_json, print_table
-from worldstack.config.explain import explain as explain_plan
-from worldstack.config.export import export_folder
-from worldstack.config.record import seeded_images
 from worldstack.errors import counted, refuse, warn
+from worldstack.history.record import seeded_images
+from worldstack.planning.explain import explain as explain_plan
+from worldstack.planning.export import export_folder
 from worldstack.yaml_text import to_yaml
 
 commands = typer.Typer()

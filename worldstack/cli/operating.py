@@ -28,7 +28,7 @@ commands = typer.Typer()
 def status(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     """Show how each instance and service is doing. Exits 1 if any is in trouble."""
     game = deployed(stack)
-    from worldstack.snapshots.status import status
+    from worldstack.operations.status import status
 
     rows, troubles = status(game)
     if output is Format.JSON:
@@ -96,9 +96,10 @@ def rollback(
     It edits the stack config and deploys that. Commit the change, or the next deploy will undo it.
     """
     game = deployed(stack)
-    from worldstack.automation import engine, rollback
-    from worldstack.snapshots.restoring import withdrawn_on_failure
-    from worldstack.snapshots.toolbox import open_toolbox
+    from worldstack.automation import rollback
+    from worldstack.automation.pulumi import engine
+    from worldstack.operations.restoring import withdrawn_on_failure
+    from worldstack.operations.toolbox import open_toolbox
 
     project = game.plan.sources.project
     pulumi_stack = engine.open_stack(project, stack)

@@ -6,7 +6,7 @@ from textwrap import indent
 
 import typer
 
-from worldstack.config.changes import Change, Preview
+from worldstack.history.changes import Change, Preview
 
 COMMENT_LIMIT = 65536
 

@@ -8,8 +8,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
 
-from worldstack.config.schemas import schemas
 from worldstack.errors import WorldstackError
+from worldstack.inputs.schemas import schemas
 from worldstack.world import load_world
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -17,7 +17,7 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.cli.scaffold import write_project
-from worldstack.config.schemas import schemas
+from worldstack.inputs.schemas import schemas
 
 commands = typer.Typer()
 

@@ -18,7 +18,7 @@ from worldstack.cli.common import (
     print_table,
 )
 from worldstack.errors import WorldstackError, warn
-from worldstack.snapshots.checkpoints import parse_target
+from worldstack.operations.checkpoints import parse_target
 
 commands = typer.Typer(help="List, back up, restore, reset and fork saved worlds.", no_args_is_help=True)
 
@@ -34,7 +34,7 @@ _KEPT = "What is there now is kept as a checkpoint."
 def list_checkpoints(stack: Stack, instance: Instance = None, output: FormatOption = Format.TEXT) -> None:
     """Show the checkpoints, oldest first. Those of kind new, reset and rewound are marks, and hold no world."""
     game = deployed(stack)
-    from worldstack.snapshots.toolbox import open_toolbox
+    from worldstack.operations.toolbox import open_toolbox
 
     names = game.select(instance) if instance else None  # Without one, also instances that have been removed.
     with open_toolbox(game) as toolbox:
@@ -65,8 +65,8 @@ def backup(
 ) -> None:
     """Write the worlds to one archive, and print where it is. Without INSTANCE, add the provisioned database."""
     game = deployed(stack)
-    from worldstack.snapshots.backups import back_up
-    from worldstack.snapshots.toolbox import open_toolbox
+    from worldstack.operations.backups import back_up
+    from worldstack.operations.toolbox import open_toolbox
 
     names = game.select(instance)
     if game.plan.world.config_db:
@@ -88,8 +88,8 @@ def restore(
     if bool(to) == bool(archive):
         raise WorldstackError("Give either --to, with a checkpoint's number or a time, or --from, with a backup.")
     target, game = parse_target(to) if to else None, deployed(stack)
-    from worldstack.snapshots import backups, restoring
-    from worldstack.snapshots.toolbox import open_toolbox
+    from worldstack.operations import backups, restoring
+    from worldstack.operations.toolbox import open_toolbox
 
     names = game.select_to_replace(instance)
     if target is not None:
@@ -120,8 +120,8 @@ def restore(
 def reset(stack: Stack, instance: Instance = None, discard: Discard = False, yes: Yes = False) -> None:
     """Start worlds afresh, on purpose."""
     game = deployed(stack)
-    from worldstack.snapshots import restoring
-    from worldstack.snapshots.toolbox import open_toolbox
+    from worldstack.operations import restoring
+    from worldstack.operations.toolbox import open_toolbox
 
     names = game.select_to_replace(instance)
     confirm(f"This starts {', '.join(names)} in stack {stack} empty.\n{_KEPT}", yes)
@@ -141,8 +141,8 @@ def fork(
     if source == stack:
         raise WorldstackError("--from names the same stack. To go back in time, use `worldstack snapshot restore`.")
     game, origin = deployed(stack), deployed(source)
-    from worldstack.snapshots import restoring
-    from worldstack.snapshots.toolbox import open_toolbox
+    from worldstack.operations import restoring
+    from worldstack.operations.toolbox import open_toolbox
 
     names = _in_both(game.select_to_replace(instance), origin.instances, f"stack {source}", all_wanted=instance in _ALL)
     confirm(f"This replaces {', '.join(names)} in stack {stack} with the worlds of stack {source}.\n{_KEPT}", yes)
@@ -154,7 +154,7 @@ def fork(
 def cancel(stack: Stack, instance: Instance = None) -> None:
     """Withdraw a restore or reset that is still waiting for its instance to start."""
     game = deployed(stack)
-    from worldstack.snapshots.toolbox import open_toolbox
+    from worldstack.operations.toolbox import open_toolbox
 
     with open_toolbox(game) as toolbox:
         toolbox.withdraw(game.select(instance))

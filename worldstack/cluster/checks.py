@@ -8,11 +8,11 @@ from contextlib import suppress
 from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, in_parallel
 from worldstack.cluster.ownership import dry_run, require_ours
-from worldstack.config.plan import Plan
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.declaration import is_selected
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, key_of
 from worldstack.k8s.secrets import secrets_needed
+from worldstack.planning.plan import Plan
 
 Fingerprint = dict[str, str]
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, in_parallel
-from worldstack.cluster.ownership import dry_run, rehearsal, require_ours
-from worldstack.config.plan import Plan
+from worldstack.cluster.ownership import dry_run, dry_run_payload, require_ours
 from worldstack.errors import WorldstackError, redact
 from worldstack.k8s.declaration import MANAGER, is_selected, seeded_paths
 from worldstack.k8s.objects import OWNER_LABEL, Manifest, key_of
 from worldstack.k8s.paths import FieldPath, children, matches, rebuilt, value_at, without
 from worldstack.k8s.pods import pod_spec_path
 from worldstack.k8s.values import parse_quantity
+from worldstack.planning.plan import Plan
 from worldstack.validation import choose_from
 from worldstack.yaml_text import to_yaml
 
@@ -73,12 +73,12 @@ def compare(
     """`only` is a pattern for `Kind/name`. `primary` narrows drift to the first container of each workload."""
     declared = [each for each in plan.objects if not only or is_selected(each, [only])]
     keys = set(map(key_of, plan.objects))
-    strays = [
+    leftovers = [
         each
         for each in owned_objects(cluster, plan.namespace, plan.owner)
         if key_of(each) not in keys and (not only or is_selected(each, [only]))
     ]
-    if only and not declared and not strays:
+    if only and not declared and not leftovers:
         raise WorldstackError(f'Stack {plan.sources.name} has no object "{only}". {choose_from(only, sorted(keys))}')
     live, problems = cluster.get_all(declared), []
 
@@ -95,7 +95,9 @@ def compare(
             return None, None
 
     pairs = zip(
-        [*declared, *strays], [*in_parallel(sides, declared), *((_shown(each), None) for each in strays)], strict=True
+        [*declared, *leftovers],
+        [*in_parallel(sides, declared), *((_shown(each), None) for each in leftovers)],
+        strict=True,
     )
     differences = [
         Difference(key_of(manifest), *(_primary_container(manifest, side) if primary else side for side in pair))
@@ -151,7 +153,7 @@ def _drift(manifest: Manifest, live: Manifest | None, ignored: Iterable[str]) ->
     if not live:
         return None, manifest
     passed_over = [*ignored, *seeded_paths(manifest)]
-    wanted = without(rehearsal(manifest, live), passed_over)
+    wanted = without(dry_run_payload(manifest, live), passed_over)
     return _cut_down(without(_shown(live), passed_over), wanted, live, ()), wanted
 
 

@@ -9,7 +9,7 @@ from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import Manifest, key_of
 from worldstack.k8s.paths import FieldPath, parse_path
-from worldstack.validation import overlay
+from worldstack.merging import merge
 
 SEED_MANAGER = f"{MANAGER}-seed"
 CLIENT_SIDE_MANAGER = "pulumi-kubernetes"
@@ -90,7 +90,7 @@ def _renamed(found: Entries, rename: Callable[[str], str]) -> Entries:
     for entry in found:
         entry = entry if entry.get("subresource") else entry | {"manager": rename(entry["manager"])}
         identity = tuple(entry.get(field) for field in ("manager", "operation", "subresource", "apiVersion"))
-        merged[identity] = overlay(merged.get(identity, {}), entry)
+        merged[identity] = merge(merged.get(identity, {}), entry)
     return list(merged.values())
 
 

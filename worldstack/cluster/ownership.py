@@ -99,7 +99,7 @@ def seeded_for_dry_run(manifest: Manifest, live: Manifest | None) -> Manifest:
     return payload
 
 
-def rehearsal(manifest: Manifest, live: Manifest | None) -> Manifest:
+def dry_run_payload(manifest: Manifest, live: Manifest | None) -> Manifest:
     """What to send in our own dry run, which takes a value that only Pulumi knows to be the one it last sent."""
     payload = seeded_for_dry_run(manifest, live)
     for path, value in leaves(payload):
@@ -113,7 +113,7 @@ def rehearsal(manifest: Manifest, live: Manifest | None) -> Manifest:
 
 def dry_run(cluster: Cluster, manifest: Manifest, live: Manifest | None, *, client_side: bool = False) -> Manifest:
     """The object as the API server would admit it. Raises ConflictError if another writer stands in the way."""
-    payload = rehearsal(manifest, live)
+    payload = dry_run_payload(manifest, live)
     try:
         return cluster.apply(payload, MANAGER, dryRun="All", fieldValidation="Strict")
     except ApiError as error:

@@ -12,7 +12,7 @@ from worldstack.k8s.objects import Manifest, key_of
 
 WORKLOAD_KINDS = ("Deployment", "StatefulSet")
 DEFAULT_TIMEOUT = 600
-PATIENCE = 15
+FAULT_SECONDS = 15
 """Seconds that a fault must last to count. Kubernetes retries a failed pull or start after 10."""
 
 
@@ -53,7 +53,7 @@ class Watch:
             elif failure := _failure(cluster, live[key], own, self._progress[key]):
                 raise WorldstackError(f"{key} {failure}")
             elif now - self._began > self._timeout:
-                raise WorldstackError(f"{key} is not ready after {self._timeout:.0f} s: {obstacle(own)}")
+                raise WorldstackError(f"{key} is not ready after {self._timeout:.0f} s: {unready_reason(own)}")
         return max(0.25, time.monotonic() - now) if self._waiting else 0  # A large namespace is asked less often.
 
     def wait(self) -> None:
@@ -69,7 +69,7 @@ def is_ready(workload: Manifest, own: list[Manifest]) -> bool:
     return sum(map(pods.is_ready, pods.current(own))) >= wanted if wanted else not own
 
 
-def obstacle(own: list[Manifest]) -> str:
+def unready_reason(own: list[Manifest]) -> str:
     """Why a workload that has not failed is not ready yet."""
     for pod in own:
         if "deletionTimestamp" in pod["metadata"]:
@@ -107,7 +107,7 @@ def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress
     if not faults and rejected.get("status") != "True":
         return None
     progress.troubled_since = progress.troubled_since or time.monotonic()
-    if most_exits < 2 and time.monotonic() - progress.troubled_since < PATIENCE:
+    if most_exits < 2 and time.monotonic() - progress.troubled_since < FAULT_SECONDS:
         return None
     return describe_fault(cluster, *faults[0]) if faults else f"cannot make its pod: {rejected['message']}"
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from worldstack.cluster import pods
 from worldstack.cluster.client import Cluster
-from worldstack.cluster.readiness import PATIENCE, obstacle
+from worldstack.cluster.readiness import FAULT_SECONDS, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import COMPONENT_LABEL, Manifest
@@ -49,9 +49,9 @@ def _started(cluster: Cluster, pod: Manifest) -> Manifest:
             return live
         if failure := next(filter(None, map(pods.start_failure, pods.containers(live))), None):
             troubled_since = troubled_since or time.monotonic()
-            if time.monotonic() - troubled_since > PATIENCE:
+            if time.monotonic() - troubled_since > FAULT_SECONDS:
                 raise WorldstackError(f"a trial pod {failure}")
         if time.monotonic() - began > _START_SECONDS or live["status"].get("phase") == "Failed":
-            raise WorldstackError(obstacle([live]))
+            raise WorldstackError(unready_reason([live]))
         time.sleep(0.2)
     raise WorldstackError(f"pod {pod['metadata']['name']} was deleted before it started.")

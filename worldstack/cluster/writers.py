@@ -7,12 +7,12 @@ from functools import cache
 
 from worldstack.cluster.client import ApiError, Cluster
 from worldstack.cluster.pods import PodIndex
-from worldstack.config.homes import NatsIdentity
-from worldstack.config.plan import Plan
 from worldstack.errors import warn
+from worldstack.history.locations import NatsIdentity
 from worldstack.k8s.objects import INSTANCE_LABEL, OWNER_LABEL, Manifest
 from worldstack.k8s.paths import value_at
 from worldstack.k8s.values import SecretRef
+from worldstack.planning.plan import Plan
 
 _CHART_LABEL = "cardinal.argus.gg/instance"
 

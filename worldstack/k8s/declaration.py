@@ -20,7 +20,7 @@ from worldstack.k8s.paths import (
 )
 from worldstack.k8s.pods import pod_spec_path
 from worldstack.k8s.values import matching
-from worldstack.names import LABEL, lawful_name
+from worldstack.names import LABEL, dns_label
 from worldstack.validation import Model
 
 MANAGER = "worldstack"
@@ -66,7 +66,7 @@ class DeliveryRules(Model):
 def owner_of(project: str, stack: str) -> str:
     """The label value that marks the objects of one stack of one Pulumi project."""
     owner = f"{project}.{stack}"
-    return owner if len(owner) <= 63 and all(map(LABEL.fullmatch, (project, stack))) else lawful_name(owner)
+    return owner if len(owner) <= 63 and all(map(LABEL.fullmatch, (project, stack))) else dns_label(owner)
 
 
 def declare(objects: Iterable[Manifest], owner: str, rules: DeliveryRules) -> list[Manifest]:
@@ -130,5 +130,5 @@ def _with_restart_policy(manifest: Manifest) -> Manifest:
     path = (*pod_spec_path(manifest), "restartPolicy")
     wants_restarts = value_at(manifest, path) in ("OnFailure", "Always")
     has_failure_policy = value_at(manifest, (*path[:-3], "podFailurePolicy"))
-    lawful: Manifest = with_value(manifest, path, "OnFailure" if wants_restarts and not has_failure_policy else "Never")
-    return lawful
+    valid: Manifest = with_value(manifest, path, "OnFailure" if wants_restarts and not has_failure_policy else "Never")
+    return valid

@@ -12,7 +12,7 @@ from worldstack.k8s.services import holds_data, service_manifests
 from worldstack.k8s.shards import instance_manifests, instance_name
 from worldstack.k8s.values import check_image, parse_quantity
 from worldstack.k8s.workloads import instance_settings, service_settings
-from worldstack.names import LABEL, MAX_LABEL, lawful_name
+from worldstack.names import LABEL, MAX_LABEL, dns_label
 from worldstack.validation import choose_from
 from worldstack.world import World
 
@@ -23,7 +23,7 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     Raises WorldstackError, with every reason, if the options do not fit the world.
     """
     world = sized(world, options.shards)
-    refuse("options", misfits(world, options))
+    refuse("options", option_errors(world, options))
     settings = instance_settings(world, options)
     objects = [*_network_policies(world, options), *shared_routing(world, options), *guard_manifests(world, options)]
     for service in world.services:
@@ -50,7 +50,7 @@ def sized(world: World, shards: Mapping[str, ShardOptions]) -> World:
     return world.with_pool_sizes(sizes)
 
 
-def strangers(world: World, **tables: Mapping[str, object] | list[str]) -> Iterator[str]:
+def unknown_name_errors(world: World, **tables: Mapping[str, object] | list[str]) -> Iterator[str]:
     """A problem for each name in `shards`, `instances`, `services`, `images` or `stopped` that the world lacks."""
     shards, services = [shard.id for shard in world.shards], [service.id for service in world.services]
     instances = [instance.id for instance in world.instances]
@@ -68,10 +68,10 @@ def strangers(world: World, **tables: Mapping[str, object] | list[str]) -> Itera
                 yield f"{table}.{name}: world.toml has no such {noun}. {choose_from(name, choices)}"
 
 
-def misfits(world: World, options: ManifestOptions) -> list[str]:
+def option_errors(world: World, options: ManifestOptions) -> list[str]:
     """Why these options cannot run this world, whose pools are already sized."""
     tables = {table: getattr(options, table) for table in ("shards", "instances", "services", "images", "stopped")}
-    problems = list(strangers(world, **tables))
+    problems = list(unknown_name_errors(world, **tables))
     if world.needs_database and not options.db_dsn:
         problems.append("db_dsn: is missing, and a service in world.toml sets db or config_db.")
     if world.config_db and not options.config_db_password:
@@ -83,14 +83,14 @@ def misfits(world: World, options: ManifestOptions) -> list[str]:
         for each in world.instances
     }
     for place, own in places.items():
-        problems += (f"{place}.{problem}" for problem in _workload_misfits(own))
+        problems += (f"{place}.{problem}" for problem in _workload_errors(own))
     for service in world.services:
-        found = _service_misfits(service_settings(service, options), holds_data(service), service.id in options.stopped)
+        found = _service_errors(service_settings(service, options), holds_data(service), service.id in options.stopped)
         problems += (f"services.{service.id}.{problem}" for problem in found)
-    return problems + _host_misfits(world, options)
+    return problems + _host_errors(world, options)
 
 
-def _workload_misfits(settings: WorkloadOptions) -> Iterator[str]:
+def _workload_errors(settings: WorkloadOptions) -> Iterator[str]:
     try:
         check_image(settings.image or "")
     except ValueError as error:
@@ -101,15 +101,15 @@ def _workload_misfits(settings: WorkloadOptions) -> Iterator[str]:
             yield f"resources: the request for {name} ({request}) is above its limit ({limit}). Set the limit too."
 
 
-def _service_misfits(settings: ServiceOptions, has_data: bool, stopped: bool) -> Iterator[str]:
-    yield from _workload_misfits(settings)
+def _service_errors(settings: ServiceOptions, has_data: bool, stopped: bool) -> Iterator[str]:
+    yield from _workload_errors(settings)
     if has_data and (settings.replicas > 1 or "replicas" in settings.seed):
         yield "replicas: a service with a volume or a database has one pod. They cannot be raised or seeded."
     if stopped and "replicas" in settings.seed:
         yield "seed: its replicas are left to another writer, so it cannot be stopped here. Stop it there."
 
 
-def _host_misfits(world: World, options: ManifestOptions) -> list[str]:
+def _host_errors(world: World, options: ManifestOptions) -> list[str]:
     for instance in world.instances if options.routing else ():
         assert options.routing
         host = instance_host(world, instance.id, options.routing, options.region) or "any"
@@ -131,7 +131,7 @@ def _network_policies(world: World, options: ManifestOptions) -> list[Manifest]:
         policy
         for component, allowed in callers.items()
         for policy in network_policies(
-            lawful_name(f"{world.project}-{component}s"),
+            dns_label(f"{world.project}-{component}s"),
             options.namespace,
             {PROJECT_LABEL: world.project, COMPONENT_LABEL: component},
             allowed,

@@ -1,4 +1,4 @@
-"""The boot guard and the checkpoint CronJob: stock images that run the scripts in scripts/."""
+"""The boot guard and the checkpoint CronJob: stock images that run the keeper's scripts."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,7 +8,7 @@ from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
 from worldstack.k8s.options import ManifestOptions
 from worldstack.k8s.pods import container, environment, field_variable, literal, pod_template
 from worldstack.k8s.workloads import Variables, Volumes, game_labels, instance_settings, nats_variables
-from worldstack.names import lawful_name
+from worldstack.names import dns_label
 from worldstack.world import World
 
 SCRIPTS = "/worldstack/scripts"
@@ -22,7 +22,7 @@ def is_guarded(options: ManifestOptions) -> bool:
 
 
 def checkpoints_name(project: str) -> str:
-    return lawful_name(f"{project}-checkpoints", 52)
+    return dns_label(f"{project}-checkpoints", 52)
 
 
 def guarded_command(entrypoint: Sequence[str]) -> list[str]:
@@ -119,7 +119,7 @@ def _add_scripts(volumes: Volumes, world: World) -> Volumes:
 
 @cache
 def _scripts() -> dict[str, str]:
-    folder = files("worldstack.k8s") / "scripts"
+    folder = files("worldstack.keeper") / "scripts"
     return {
         name: (folder / name).read_text(encoding="utf-8") for name in ("store.sh", "guard.sh", "watch.sh", "tool.sh")
     }

@@ -10,7 +10,8 @@ from worldstack.k8s.objects import COMPONENT_LABEL, HELPER_LABEL, Manifest, meta
 from worldstack.k8s.pods import PodOptions, Resources, VolumeOptions, volume_claim
 from worldstack.k8s.values import Label, matching
 from worldstack.k8s.workloads import Identity
-from worldstack.validation import Model, given, overlay
+from worldstack.merging import merge
+from worldstack.validation import Model, given
 
 MAX_NAME = 52
 """A StatefulSet's name and an 11-character suffix must fit in a label."""
@@ -24,7 +25,7 @@ class HelperSettings(Model):
     resources: Resources = Field(default_factory=Resources)
 
     def resources_over(self, defaults: Manifest) -> Manifest:
-        return overlay(defaults, given(self.resources))
+        return merge(defaults, given(self.resources))
 
 
 class HelperPlace(Model):

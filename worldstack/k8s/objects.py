@@ -39,7 +39,7 @@ def key_of(manifest: Mapping[str, Any]) -> str:
 
 
 def placeholder(what: str) -> str:
-    """Marks a value that only Pulumi knows. It is lawful nowhere, so it cannot be applied by accident."""
+    """Marks a value that only Pulumi knows. It is valid nowhere, so it cannot be applied by accident."""
     return f"<pending:{what}>"
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from worldstack.k8s.objects import REVISION_ANNOTATION, Manifest, metadata, present
 from worldstack.k8s.values import LabelValue, MetadataKey, ObjectName, Quantity, SecretRef, parse_quantity
-from worldstack.names import lawful_name
+from worldstack.names import dns_label
 from worldstack.validation import Model
 
 NOBODY = 65534
@@ -75,7 +75,7 @@ def field_variable(name: str, field_path: str) -> Manifest:
 
 def revisions(variables: Mapping[str, str | SecretRef]) -> dict[str, str]:
     return {
-        REVISION_ANNOTATION + lawful_name(name.lower().replace("_", "-"), 40): value.revision
+        REVISION_ANNOTATION + dns_label(name.lower().replace("_", "-"), 40): value.revision
         for name, value in variables.items()
         if isinstance(value, SecretRef) and value.revision
     }

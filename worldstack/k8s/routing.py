@@ -3,7 +3,7 @@
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
 from worldstack.k8s.options import ManifestOptions, Routing
 from worldstack.k8s.workloads import Identity
-from worldstack.names import lawful_name, sanitise
+from worldstack.names import dns_label, sanitise
 from worldstack.world import World
 
 SHARD_PORT = 8080
@@ -76,7 +76,7 @@ def _strips_by_middleware(routing: Routing | None) -> bool:
 
 
 def _middleware_name(world: World) -> str:
-    return lawful_name(f"{world.project}-strip-prefix")
+    return dns_label(f"{world.project}-strip-prefix")
 
 
 def _ingress(world: World, identity: Identity, routing: Routing, host: str | None, paths: list[str]) -> Manifest:

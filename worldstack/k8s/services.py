@@ -13,7 +13,7 @@ from worldstack.k8s.workloads import (
     eviction_annotations,
     game_labels,
 )
-from worldstack.names import lawful_name
+from worldstack.names import dns_label
 from worldstack.validation import given
 from worldstack.world import Service, World
 
@@ -23,11 +23,11 @@ _ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavai
 
 
 def service_name(world: World, service: Service) -> str:
-    return lawful_name(world.service_host(service))
+    return dns_label(world.service_host(service))
 
 
 def config_db_secret_name(world: World) -> str:
-    return lawful_name(f"{world.project}-config-db")
+    return dns_label(f"{world.project}-config-db")
 
 
 def config_db_values(world: World, namespace: str, password: str) -> dict[str, str]:

@@ -15,7 +15,7 @@ from worldstack.k8s.workloads import (
     eviction_annotations,
     game_labels,
 )
-from worldstack.names import lawful_name
+from worldstack.names import dns_label
 from worldstack.validation import given
 from worldstack.world import Instance, World
 
@@ -24,7 +24,7 @@ SHARD_CONTAINER = "shard"
 
 def instance_name(world: World, instance_id: str) -> str:
     # The suffix keeps a shard called `db` or `meta-service` apart from the helpers and services.
-    return lawful_name(f"{world.project}-{instance_id}-shard")
+    return dns_label(f"{world.project}-{instance_id}-shard")
 
 
 def instance_manifests(

@@ -15,8 +15,9 @@ from worldstack.k8s.options import (
 )
 from worldstack.k8s.pods import disruption_budget
 from worldstack.k8s.values import SecretRef
+from worldstack.merging import merge
 from worldstack.names import digest
-from worldstack.validation import given, overlay
+from worldstack.validation import given
 from worldstack.world import Service, Shard, World
 
 Variables = dict[str, str | SecretRef]
@@ -53,15 +54,24 @@ def game_labels(world: World, component: str, name: str) -> dict[str, str]:
     }
 
 
+def workload_settings(pods: Manifest, table: Mapping[str, Manifest], name: str, declared: Manifest) -> Manifest:
+    """From general to particular: all pods, all shards or services, what world.toml declares, and this one."""
+    return merge(pods, table.get(EVERY, {}), declared, table.get(name, {}))
+
+
+def _given(options: ManifestOptions, table: Mapping[str, WorkloadOptions], name: str, declared: Manifest) -> Manifest:
+    written = {key: given(table.get(key)) for key in (EVERY, name)}
+    return workload_settings(given(options.pods), written, name, declared)
+
+
 def shard_settings(shard: Shard, options: ManifestOptions) -> ShardOptions:
-    """From general to particular: our defaults, all pods, all shards, world.toml, this shard."""
     declared: dict[str, Any] = {"image": options.images.get(shard.id)} if shard.id in options.images else {}
     if shard.resources:
         declared["resources"] = {
             side: {"cpu": f"{amounts.cpu}m", "memory": f"{amounts.memory}Mi"} for side, amounts in shard.resources
         }
-    layers = (given(options.pods), given(options.shards.get(EVERY)), declared, given(options.shards.get(shard.id)))
-    return ShardOptions.model_validate(overlay({"resources": _SHARD_RESOURCES}, *layers))
+    written = _given(options, options.shards, shard.id, declared)
+    return ShardOptions.model_validate(merge({"resources": _SHARD_RESOURCES}, written))
 
 
 def instance_settings(world: World, options: ManifestOptions) -> dict[str, ShardOptions]:
@@ -70,20 +80,14 @@ def instance_settings(world: World, options: ManifestOptions) -> dict[str, Shard
         shared = shard_settings(shard, options)
         for name in shard.instance_ids:
             own = options.instances.get(name)
-            settings[name] = ShardOptions.model_validate(overlay(given(shared), given(own))) if own else shared
+            settings[name] = ShardOptions.model_validate(merge(given(shared), given(own))) if own else shared
     return settings
 
 
 def service_settings(service: Service, options: ManifestOptions) -> ServiceOptions:
     defaults = {"resources": _SERVICE_RESOURCES} | ({"user": 999} if service.config_db else {})
     declared = present(image=options.images.get(service.id, service.image), env=service.env)
-    layers = (
-        given(options.pods),
-        given(options.services.get(EVERY)),
-        declared,
-        given(options.services.get(service.id)),
-    )
-    return ServiceOptions.model_validate(overlay(defaults, *layers))
+    return ServiceOptions.model_validate(merge(defaults, _given(options, options.services, service.id, declared)))
 
 
 def engine_variables(world: World, name: str, options: ManifestOptions) -> Variables:

@@ -1,0 +1,1 @@
+"""The short-lived stacks of branches and pull requests."""

@@ -1,0 +1,1 @@
+"""All that depends on Pulumi's private calls, switches and wording."""

@@ -1,0 +1,54 @@
+"""Runs in which Pulumi saves its state only at the end.
+
+Its own backends rewrite the whole state at every step, so a large run takes quadratic time. One that is killed without
+having saved leaves the state behind the cluster. A tag on the stack tells the next run so.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pulumi import automation as auto
+
+from worldstack.automation.pulumi import engine
+from worldstack.automation.pulumi.events import pulumi_errors
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.diff import owned_objects
+from worldstack.errors import warn
+from worldstack.history.record import Record
+from worldstack.k8s.objects import key_of
+
+LARGE_RUN = 20
+"""Instances in a run."""
+
+_TAG = "worldstack:unsaved"
+
+
+def is_stale(stack: auto.Stack) -> bool:
+    """Whether the state may lack what an earlier run did."""
+    with pulumi_errors():
+        return _TAG in stack.list_tags()
+
+
+@contextmanager
+def saving_at_end(stack: auto.Stack, *, skip: bool, was_stale: bool) -> Iterator[None]:
+    """Skip only for a run that makes no volume or password. If the state was behind, the run must catch up."""
+    if skip:
+        with pulumi_errors():
+            stack.set_tag(_TAG, "true")
+    with engine.variables(stack, PULUMI_SKIP_CHECKPOINTS=str(skip).lower()):
+        yield
+    if skip or was_stale:
+        with pulumi_errors():
+            stack.remove_tag(_TAG)
+
+
+def warn_of_leftovers(stack: auto.Stack, record: Record) -> None:
+    """Objects that a killed run made, and that no run has declared since. They may be worlds, so they stay."""
+    known = {key_of(each["inputs"]) for each in engine.resources(stack) if each["type"].startswith("kubernetes:")}
+    live = owned_objects(Cluster(record.context), record.namespace, record.owner_label)
+    leftovers = {key_of(each) for each in live if "deletionTimestamp" not in each["metadata"]} - known
+    if leftovers:
+        warn(
+            "A run that was killed left objects that the stack no longer declares. To remove them:\n"
+            f"  kubectl --context {record.context} --namespace {record.namespace} delete {' '.join(sorted(leftovers))}"
+        )

@@ -1,0 +1,60 @@
+"""Following one Pulumi operation, and saying why it failed."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from pulumi import automation as auto
+
+from worldstack.errors import WorldstackError, warn
+
+Report = Callable[[str], object]
+
+_SAYS_NOTHING = re.compile(r"(update|preview) failed$|an unhandled error occurred: program exited")
+_PAST_TENSE = {"create": "Created", "update": "Updated", "delete": "Deleted", "create-replacement": "Replaced"}
+
+
+class Run:
+    """Gathers one Pulumi operation's events."""
+
+    def __init__(self, report: Report, on_warning: Report = warn) -> None:
+        self._report, self._on_warning = report, on_warning
+        self._errors: dict[str, None] = {}
+        self.steps: list[auto.StepEventMetadata] = []
+        """What a preview plans for each Kubernetes object."""
+
+    @property
+    def errors(self) -> list[str]:
+        return [each for each in self._errors if not _SAYS_NOTHING.match(each)]
+
+    def on_event(self, event: auto.EngineEvent) -> None:
+        if diagnostic := event.diagnostic_event:
+            message = re.sub(r"<\{%.*?%\}>|\x1b\[[0-9;]*m", "", diagnostic.message).strip()
+            if diagnostic.severity == "error":
+                self._errors[message] = None
+            elif diagnostic.severity == "warning":
+                self._on_warning(message)
+            elif message.endswith(" is ready"):
+                self._report(message)
+        elif (planned := event.resource_pre_event) and planned.planning:
+            if planned.metadata.type.startswith("kubernetes:"):
+                self.steps.append(planned.metadata)
+        elif (done := event.res_outputs_event) and not done.planning:
+            step = done.metadata
+            if step.type.startswith("kubernetes:") and (verb := _PAST_TENSE.get(step.op.value)):
+                self._report(f"{verb} {step.type.rpartition(':')[2]}/{step.urn.rpartition('/')[2]}")
+
+
+@contextmanager
+def pulumi_errors(run: Run | None = None) -> Iterator[None]:
+    """Turn Pulumi's failure, which quotes all that it printed, into the reasons for it."""
+    try:
+        yield
+    except auto.CommandError as error:
+        printed = str(error).partition("stderr:")[2].strip() or str(error)
+        if holder := re.search(r"/locks/\S*?([^/]+)/[^/]+\.json\S*: (created by .*)", printed):
+            raise WorldstackError(
+                f"Stack {holder[1]} is locked by another run, {holder[2]}. Wait for it to end. If it was killed, "
+                f"release its lock with `pulumi cancel --stack {holder[1]}`, and run this again."
+            ) from None
+        raise WorldstackError("\n".join(run.errors if run else []) or printed) from None

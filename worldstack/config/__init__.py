@@ -1,1 +1,0 @@
-"""Tiers, stack configs and references, and the plan that they add up to."""

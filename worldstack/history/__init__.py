@@ -1,0 +1,1 @@
+"""A stack's record, and what a plan changes or would lose against it."""

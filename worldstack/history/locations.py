@@ -1,0 +1,104 @@
+"""Where a stack's data lives. If any of it changes between two runs, something starts empty or fails to start."""
+
+import base64
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel
+
+from worldstack.k8s.paths import value_at
+from worldstack.planning.plan import Plan
+
+
+@dataclass(frozen=True)
+class NatsIdentity:
+    """Which NATS a client reaches, and as whom. Either part is empty if it could not be read."""
+
+    servers: frozenset[str] = frozenset()
+    login: str | None = None
+
+    @classmethod
+    def of(cls, url: str | None, namespace: str, credentials: str | None = "") -> "NatsIdentity":
+        """`credentials` is the text of a .creds file: empty if there is none, and None if it could not be read."""
+        if not url:
+            return cls()
+        servers = frozenset(_server(each, namespace) for each in url.split(","))
+        if credentials != "":
+            return cls(servers, credentials and _account(credentials))
+        first = urlsplit(url.strip().split(",")[0])
+        return cls(servers, f"user {first.username}" if first.password else "no user")
+
+
+class Volume(BaseModel):
+    storage_class: str = ""
+    size: str
+
+
+class DataLocation(BaseModel):
+    owns_namespace: bool
+    storage: str
+    """The kind, with the bucket and endpoint for S3."""
+    max_bytes: int | None = None
+    nats: list[str]
+    """Its servers."""
+    nats_login: str | None = None
+    nats_replicas: int | None = None
+    """For one that the stack provisions."""
+    volumes: dict[str, Volume]
+    postgres: dict[str, int | None]
+    """For each server that has a volume, its major version, if its image's tag tells."""
+
+
+def data_location(plan: Plan, nats: NatsIdentity, before: DataLocation | None) -> DataLocation:
+    """What cannot be told now is taken to be as `before`."""
+    snapshots, world = plan.game.snapshots, plan.world
+    s3 = [snapshots.bucket, snapshots.endpoint] if snapshots.storage == "s3" else []
+    claims = {
+        each["metadata"]["name"]: each["spec"] for each in plan.objects if each["kind"] == "PersistentVolumeClaim"
+    }
+    databases = {
+        plan.helpers.db and plan.helpers.db.name,
+        world.config_db and world.config_db.volume and world.service_host(world.config_db),
+    }
+    majors = {
+        name: _major(value_at(each, ("spec", "template", "spec", "containers"))[0]["image"])
+        for each in plan.objects
+        if each["kind"] in ("Deployment", "StatefulSet") and (name := each["metadata"]["name"]) in databases
+    }
+    return DataLocation(
+        owns_namespace=plan.sources.tier.create_namespace,
+        storage=" ".join(filter(None, [snapshots.storage, *s3])),
+        max_bytes=snapshots.max_bytes,
+        nats=sorted(nats.servers) or (before.nats if before else []),
+        nats_login=nats.login or (before.nats_login if before else None),
+        nats_replicas=plan.helpers.nats.replicas if plan.helpers.nats else None,
+        volumes={
+            name: Volume(storage_class=spec.get("storageClassName", ""), size=spec["resources"]["requests"]["storage"])
+            for name, spec in claims.items()
+        },
+        postgres=majors,
+    )
+
+
+def _major(image: str) -> int | None:
+    """From tags such as postgres:18.6, postgis:17-3.5 and timescaledb:2.17-pg17."""
+    tag = re.search(r"[:-]pg(\d+)[^/]*$", image) or re.search(r"postg[^/:]*:(\d+)[^/]*$", image)
+    return int(tag[1]) if tag else None
+
+
+def _server(url: str, namespace: str) -> str:
+    """`host:port`, spelt the same way from every namespace."""
+    host, _, port = url.strip().rpartition("://")[2].rpartition("@")[2].rstrip("/").lower().partition(":")
+    host = re.sub(r"\.svc(\.cluster\.local)?\.?$", "", host) if "." in host else f"{host}.{namespace}"
+    return f"{host}:{port or 4222}"
+
+
+def _account(credentials: str) -> str | None:
+    """The public key of the account that issued the user, which stays the same when the user is rotated."""
+    with suppress(ValueError, KeyError, IndexError):
+        claims = json.loads(base64.urlsafe_b64decode(re.findall(r"eyJ[\w-]+\.([\w-]+)\.", credentials)[0] + "=="))
+        return f"account {claims['nats'].get('issuer_account') or claims['iss']}"
+    return None

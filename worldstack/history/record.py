@@ -1,0 +1,145 @@
+"""A stack's record: what was last deployed with success, kept as an output in the stack's own Pulumi state."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from worldstack.errors import WorldstackError
+from worldstack.history.locations import DataLocation, NatsIdentity, data_location
+from worldstack.inputs.lifecycle import State
+from worldstack.inputs.references import KINDS, Kind
+from worldstack.k8s.network import Callers
+from worldstack.k8s.workloads import instance_settings, service_settings
+from worldstack.planning.plan import Plan
+from worldstack.world import World
+
+VERSION = 1
+
+FOUNDATION_ONLY = "WORLDSTACK_FOUNDATION_ONLY"
+"""Set by `worldstack up`, to have a stack with no record deploy all but its instances, and write none."""
+
+
+class SharingPolicy(BaseModel):
+    """On what terms another stack may use one of this stack's references."""
+
+    refusal: str | None = None
+    in_cluster: bool = False
+    callers: Callers | None = None
+
+
+class Release(BaseModel):
+    images: dict[str, str]
+    config: dict[str, Any]
+
+
+class Record(BaseModel):
+    version: int = VERSION
+    tier: str
+    protected: bool
+    context: str
+    namespace: str
+    owner_label: str
+    config: dict[str, Any]
+    world: dict[str, Any]
+    """world.toml's content, with the pools at the sizes deployed."""
+    images: dict[str, str]
+    """By instance or service ID. For a seeded image, the one that it was seeded with."""
+    previous: Release | None = None
+    """The last release that had other images."""
+    home: DataLocation
+    spent: list[str] = []
+    """The names in `retire` that have been used."""
+    loans: dict[Kind, SharingPolicy]
+    borrows: list[str]
+    """The stacks that it pins."""
+    owner: str | None = None
+    expires: datetime | None = None
+    state: State
+
+    @classmethod
+    def of(cls, plan: Plan, previous: "Record | None" = None, nats: NatsIdentity | None = None) -> Self:
+        config, seeded = plan.sources.config, seeded_images(plan)
+        kept = {name: image for name, image in (previous.images if previous else {}).items() if name in seeded}
+        images, release = configured_images(plan) | kept, None
+        if previous:
+            has_new_images = any(previous.images.get(name, image) != image for name, image in images.items())
+            release = Release(images=previous.images, config=previous.config) if has_new_images else previous.previous
+        return cls(
+            tier=config.tier,
+            protected=plan.sources.tier.protected,
+            context=plan.sources.tier.context,
+            namespace=plan.namespace,
+            owner_label=plan.owner,
+            borrows=sorted({each.stack.rpartition("/")[2] for each in plan.references.values() if each.stack}),
+            config=config.model_dump(mode="json", exclude_unset=True),
+            world=plan.world.model_dump(mode="json", exclude_defaults=True),
+            images=images,
+            previous=release,
+            home=data_location(plan, nats or NatsIdentity(), previous.home if previous else None),
+            spent=[name for name in (previous.spent if previous else []) if name in config.retire],
+            loans={kind: _sharing_policy(plan, kind) for kind in KINDS},
+            owner=config.owner,
+            expires=config.expires,
+            state=config.state,
+        )
+
+    @classmethod
+    def from_output(cls, output: Any, stack: str) -> Self | None:
+        if output is None:
+            return None
+        if not isinstance(output, dict) or output.get("version", VERSION + 1) > VERSION:
+            raise WorldstackError(
+                f"Stack {stack} was last deployed by a newer worldstack, or by another program. Upgrade."
+            )
+        return cls.model_validate(_with_integers(output))
+
+    def to_output(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @property
+    def deployed_world(self) -> World:
+        return World.model_validate(self.world)
+
+
+def configured_images(plan: Plan) -> dict[str, str]:
+    return {name: str(settings.image) for name, settings in _workloads(plan).items()}
+
+
+def seeded_images(plan: Plan) -> dict[str, str]:
+    """The configured image of each instance and service whose image is left to another writer."""
+    return {name: str(settings.image) for name, settings in _workloads(plan).items() if "image" in settings.seed}
+
+
+def _workloads(plan: Plan) -> dict[str, Any]:
+    services = {service.id: service_settings(service, plan.game) for service in plan.world.services}
+    return {**instance_settings(plan.world, plan.game), **services}
+
+
+def _sharing_policy(plan: Plan, kind: Kind) -> SharingPolicy:
+    reference, policies = plan.references.get(kind), plan.sources.settings.network_policies
+    if reference is None and kind == "db" and plan.world.config_db:
+        return SharingPolicy(in_cluster=True, callers=Callers() if policies else None)
+    if reference is None:
+        return SharingPolicy(refusal="it has none")
+    if reference.secret:
+        return SharingPolicy(
+            refusal=f"its address is in Secret {plan.namespace}/{reference.secret.name}, which others cannot use"
+        )
+    if reference.stack:
+        return SharingPolicy(refusal=f"it borrows its own from stack {reference.stack}; pin that one")
+    if kind == "nats" and (plan.game.nats_credentials or plan.game.nats_ca):
+        return SharingPolicy(
+            refusal=f"its credentials are in namespace {plan.namespace}, which other namespaces cannot use"
+        )
+    provisioned = reference.is_provisioned
+    return SharingPolicy(in_cluster=provisioned, callers=policies.borrowers if policies and provisioned else None)
+
+
+def _with_integers(value: Any) -> Any:
+    """Pulumi hands every number back as a float."""
+    if isinstance(value, dict):
+        return {key: _with_integers(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_integers, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

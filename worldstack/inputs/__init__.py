@@ -1,0 +1,1 @@
+"""Finding, reading and validating the project, its tiers and its stack configs."""

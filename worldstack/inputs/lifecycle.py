@@ -1,0 +1,49 @@
+"""An environment's name, and the moves that are allowed in each of its states."""
+
+import re
+from datetime import timedelta
+from typing import Literal
+
+from worldstack.errors import WorldstackError
+from worldstack.names import digest
+
+State = Literal["ephemeral", "promotion-pending", "standing", "frozen"]
+Move = Literal["up", "extend", "sleep", "freeze", "thaw", "promote", "down"]
+
+_ALLOWED: dict[State, tuple[Move, ...]] = {
+    "ephemeral": ("up", "extend", "sleep", "freeze", "promote", "down"),
+    "promotion-pending": ("up", "sleep", "freeze", "promote", "down"),
+    "frozen": ("thaw",),
+    "standing": (),
+}
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def slug(branch: str | None = None, pr: int | None = None) -> str:
+    """Stable and distinct. A pull request goes by its number, since two forks may both have a branch `main`."""
+    if pr is not None and 0 < pr < 10**9:
+        return f"pr-{pr}"
+    if pr is not None or not branch:
+        raise WorldstackError("Name the environment by a pull request's number, --pr, or by --branch.")
+    words = re.findall("[a-z0-9]+", re.sub("[^a-z0-9]+", "-", branch.lower())[:20])
+    return "-".join(["br", *words, digest(branch)])
+
+
+def is_environment(stack: str) -> bool:
+    return bool(re.fullmatch(r"pr-\d+|br-([a-z0-9]+-)*[0-9a-f]{8}", stack))
+
+
+def require_allowed(move: Move, stack: str, state: State | None) -> None:
+    """One that was never deployed has no state."""
+    if state and move not in _ALLOWED[state]:
+        raise WorldstackError(
+            f"Environment {stack} is {state}, which allows {', '.join(_ALLOWED[state]) or 'nothing'}, not {move}."
+        )
+
+
+def parse_duration(text: object) -> timedelta:
+    if not (match := re.fullmatch(r"([1-9]\d{0,7}) ?([smhd])", str(text).strip().lower())):
+        raise ValueError(f'"{text}" is not a length of time, such as "12h" or "3d".')
+    if (length := timedelta(**{_UNITS[match[2]]: int(match[1])})) > timedelta(days=365):
+        raise ValueError(f'"{text}" is more than a year. Make that a standing stack.')
+    return length

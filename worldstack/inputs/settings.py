@@ -1,0 +1,71 @@
+"""The settings that a tier and a stack may both give. The stack's are laid over the tier's."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from worldstack.k8s.declaration import DeliveryRules
+from worldstack.k8s.nats import NatsSettings
+from worldstack.k8s.network import Callers
+from worldstack.k8s.options import InstanceOptions, ServiceOptions, ShardOptions
+from worldstack.k8s.otel import OtelCollectorSettings
+from worldstack.k8s.paths import PathText
+from worldstack.k8s.pods import PodOptions
+from worldstack.k8s.postgres import PostgresSettings
+from worldstack.k8s.values import ObjectName
+from worldstack.merging import merge
+from worldstack.validation import Model, given
+
+ADDED_UP = ("patches", "objects", "keep_empty", "client_side", "ignore_drift")
+"""Lists that grow from a tier to the tiers and stacks above it. Other lists are replaced."""
+
+
+def _object_or_file(entry: JsonValue) -> JsonValue:
+    if not isinstance(entry, str | dict):
+        raise ValueError("must be a Kubernetes object, or the path of a YAML file of them.")
+    return entry
+
+
+class Provisioned(Model):
+    """For the helpers whose reference is `provision`."""
+
+    nats: NatsSettings = Field(default_factory=NatsSettings)
+    db: PostgresSettings = Field(default_factory=PostgresSettings)
+    otel: OtelCollectorSettings = Field(default_factory=OtelCollectorSettings)
+
+
+class NetworkPolicies(Model):
+    routers: Callers
+    """Who may reach the shards: the router's namespace, or the load balancer's addresses."""
+    borrowers: Callers = Field(default_factory=Callers)
+    """Who may reach the provisioned helpers: the namespaces of stacks that pin this one."""
+
+
+class Settings(DeliveryRules):
+    pods: PodOptions = Field(default_factory=PodOptions)
+    """For every pod, the helpers' included."""
+    shards: dict[str, ShardOptions] = Field(default_factory=dict)
+    """By shard ID, or `"*"` for all."""
+    instances: dict[str, InstanceOptions] = Field(default_factory=dict)
+    """By instance ID."""
+    services: dict[str, ServiceOptions] = Field(default_factory=dict)
+    """By service ID, or `"*"` for all."""
+    provisioned: Provisioned = Field(default_factory=Provisioned)
+    storage_class: ObjectName | None = None
+    """For every volume that names no other."""
+    network_policies: NetworkPolicies | None = None
+    """Closes the stack's pods to other namespaces, apart from these."""
+    objects: list[Annotated[JsonValue, AfterValidator(_object_or_file)]] = Field(default_factory=list)
+    """More objects for the stack's namespace: each written out, or the path of a YAML file."""
+    ignore_drift: list[PathText] = Field(default_factory=list)
+    """Paths that `worldstack diff --drift` passes over."""
+
+
+def layered(*documents: dict[str, Any]) -> dict[str, Any]:
+    """Documents of settings, each laid over those before it."""
+    return merge(*documents, added_up=ADDED_UP, whole=["references"])
+
+
+def combined(tier: Settings, stack: Settings) -> Settings:
+    merged = layered(given(tier), given(stack))
+    return Settings.model_validate({key: value for key, value in merged.items() if key in Settings.model_fields})

@@ -1,0 +1,151 @@
+"""Reading everything that a stack is made from. After this, planning touches no file."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from worldstack.errors import WorldstackError, refuse, warn
+from worldstack.files import read_toml, read_yaml, read_yaml_documents
+from worldstack.inputs.project import Project
+from worldstack.inputs.settings import Settings, combined, layered
+from worldstack.inputs.stack import SECRETS_KEY, STACK_KEY, StackConfig, parse_stack_config
+from worldstack.inputs.tiers import Tier, lineage, parse_tiers
+from worldstack.k8s.game import sized, unknown_name_errors
+from worldstack.merging import merge, traced
+from worldstack.validation import choose_from
+from worldstack.world import World, load_world, parse_world
+
+
+@dataclass(frozen=True)
+class Sources:
+    project: Project
+    name: str
+    config: StackConfig
+    tier: Tier
+    settings: Settings
+    """The tier's, with the stack's over them."""
+    world: World
+    """As world.toml has it, before any pool is resized."""
+    extra_objects: list[Any]
+    built_images: Mapping[str, str]
+    origins: Mapping[str, Any]
+    """What the tiers and the stack config say, merged, with each value's origin."""
+
+    @property
+    def config_file(self) -> str:
+        return self.project.shown(self.project.stack_file(self.name))
+
+    @property
+    def world_file(self) -> Path:
+        return self.project.root / self.config.world_name
+
+
+def load_sources(project: Project, name: str, changes: Mapping[str, Any] | None = None) -> Sources:
+    """From the stack's config file, with any `changes` to try."""
+    document, secret_keys = stack_documents(project, name)
+    if changes and isinstance(document, dict):
+        document = merge(document, changes)
+    return sources_of(project, name, document, secret_keys)
+
+
+def stack_documents(project: Project, name: str) -> tuple[Any, list[str]]:
+    """What a stack's file has as `worldstack:stack`, and the keys of its `worldstack:secrets`."""
+    config = read_yaml(project.existing_stack_file(name)).get("config")
+    config = config if isinstance(config, dict) else {}
+    secrets = config.get(SECRETS_KEY)
+    return config.get(STACK_KEY), list(secrets) if isinstance(secrets, dict) else []
+
+
+def sources_of(project: Project, name: str, document: Any, secret_keys: list[str]) -> Sources:
+    """From the value of `worldstack:stack`, and the keys of `worldstack:secrets`."""
+    config_file, tiers_file = project.shown(project.stack_file(name)), project.shown(project.tiers_file)
+    tiers_document = read_toml(project.tiers_file)
+    tiers = parse_tiers(tiers_document, tiers_file)
+    problems: list[str] = []
+    near_misses: list[str] = []
+    config = parse_stack_config(document, tiers, problems, near_misses)
+    if not config:
+        refuse(config_file, problems + near_misses)
+    assert config
+    tier = tiers[config.tier]
+    if tier.protected:
+        problems += near_misses
+    else:
+        for near_miss in near_misses:
+            warn(f"{config_file}: {near_miss} It is ignored.")
+
+    if isinstance(config.world, str) and not (project.root / config.world).is_file():
+        refuse(
+            config_file,
+            [*problems, f'world: there is no file "{config.world}". The path starts at Pulumi.yaml\'s folder.'],
+        )
+    world = (
+        load_world(project.root / config.world)
+        if isinstance(config.world, str)
+        else parse_world(config.world, config_file)
+    )
+    settings = combined(tier, config)
+    refuse(config_file, [*problems, *_config_errors(config, tier, sized(world, settings.shards), secret_keys)])
+
+    layers = [traced(tiers_document[each], f"{tiers_file} [{each}]") for each in lineage(config.tier, tiers_document)]
+    origins = layered(*layers, traced(document | {"references": document.get("pins", {})}, config_file))
+    extra_objects = [
+        manifest
+        for entry in settings.objects
+        for manifest in (read_yaml_documents(project.root / entry) if isinstance(entry, str) else [entry])
+    ]
+    built = read_built_images(project, name) if tier.load else {}
+    return Sources(project, name, config, tier, settings, world, extra_objects, built, origins)
+
+
+def read_built_images(project: Project, stack: str) -> dict[str, str]:
+    path = _built_images_file(project, stack)
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (TypeError, ValueError):
+        raise WorldstackError(f"{path}: is damaged. Delete it, and run `worldstack build {stack}`.") from None
+
+
+def write_built_images(project: Project, stack: str, images: Mapping[str, str]) -> None:
+    """Note what was built, outside Git, so that plain `pulumi up` deploys it and no build changes a committed file."""
+    path = _built_images_file(project, stack)
+    path.parent.mkdir(exist_ok=True)
+    (path.parent / ".gitignore").write_text("*\n")
+    (draft := path.with_suffix(".draft")).write_text(json.dumps(images, indent=2) + "\n")
+    draft.replace(path)
+
+
+def _built_images_file(project: Project, stack: str) -> Path:
+    return project.root / ".worldstack" / f"{stack}.images.json"
+
+
+def _config_errors(config: StackConfig, tier: Tier, world: World, secret_keys: list[str]) -> Iterator[str]:
+    """Where the stack config asks for what its world or its tier does not allow."""
+    yield from unknown_name_errors(
+        world, shards=config.shards, instances=config.instances, services=config.services, stopped=config.stopped
+    )
+    if tier.protected and config.pins.auth == "dev":
+        yield (
+            f'pins.auth: "dev" trusts any caller, and tier {config.tier} is protected. '
+            "Pin the Argus URL, or remove the pin."
+        )
+    if config.host and not tier.routing:
+        yield f"host: tier {config.tier} has no routing. Add it there, or remove this."
+    elif config.host and tier.routing and tier.routing.kind == "ingress" and "{instance}" not in config.host:
+        yield f'host: "{config.host}" needs {{instance}} in it, since this tier\'s router cannot strip a path.'
+    for shard, options in config.shards.items():
+        if options.pool_size and options.pool_size > tier.max_pool_size:
+            yield (
+                f"shards.{shard}.pool_size: {options.pool_size} is over the cap of tier {config.tier}, "
+                f"which is {tier.max_pool_size}."
+            )
+    for kind, reference in tier.references.pinned(config.pins):
+        key = getattr(reference, "pulumi_secret", None)
+        if key and key not in secret_keys and (kind != "db" or world.needs_database or config.pins.db):
+            advice = choose_from(key, secret_keys) + " Or add" if secret_keys else "Add"
+            yield (
+                f'{kind}: {SECRETS_KEY} has no "{key}". {advice} it with '
+                f"`pulumi config set --secret --path '{SECRETS_KEY}.{key}'`."
+            )

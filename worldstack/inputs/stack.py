@@ -1,0 +1,106 @@
+"""A stack config: one deployment."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Discriminator, Field
+from pydantic import Tag as Marker
+
+from worldstack.inputs.lifecycle import State
+from worldstack.inputs.references import References
+from worldstack.inputs.settings import Settings
+from worldstack.inputs.tiers import Tier
+from worldstack.k8s.options import HostPattern
+from worldstack.k8s.paths import leaves
+from worldstack.k8s.values import TEXT, Label, matching
+from worldstack.validation import UnknownKey, choose_from, near_miss, validate
+
+STACK_KEY = "worldstack:stack"
+SECRETS_KEY = "worldstack:secrets"
+
+Tag = Annotated[str, matching(r"\w[\w.-]{0,127}", "an image tag: letters, digits and . _ -")]
+
+
+class StackConfig(Settings):
+    tier: str
+    """A table of tiers.toml."""
+    world: Annotated[
+        Annotated[str, TEXT] | Annotated[dict[str, Any], Marker("[table]")],
+        Discriminator(lambda world: "[table]" if isinstance(world, dict) else "[text]"),
+    ] = "world.toml"
+    """The path of world.toml from the folder of Pulumi.yaml, or its content."""
+    namespace: Label | None = None
+    """The default is `<project>-<stack>`."""
+    tag: Tag | None = None
+    """Fills `{tag}` in the images. Put it in quotes."""
+    host: HostPattern | None = None
+    """Replaces the host of the tier's routing."""
+    pins: References = Field(default_factory=References)
+    """References that replace the tier's."""
+    stopped: list[str] = Field(default_factory=list)
+    """Instances and services that keep their objects and data, but run no pod."""
+    retire: list[str] = Field(default_factory=list)
+    """Consent, once, to lose the worlds or volumes of these names."""
+    owner: str | None = None
+    """Who to ask about this stack. Kept in its record."""
+    expires: (
+        Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))] | None
+    ) = None
+    """When the stack is no longer needed. Kept in its record."""
+    state: State = "standing"
+    """Set by `worldstack env`. A frozen stack runs no pod, and an ephemeral one needs no consent to lose a world."""
+    branch: str | None = None
+    """Set by `worldstack env`."""
+    inherited: list[str] = Field(default_factory=list)
+    """The shards and services of an environment that run the base stack's image, which `env promote` leaves out."""
+    asleep: bool = False
+    """Run no pod at all, and keep the data."""
+
+    @property
+    def is_dormant(self) -> bool:
+        return self.asleep or self.state == "frozen"
+
+    @property
+    def world_name(self) -> str:
+        return self.world if isinstance(self.world, str) else "world"
+
+
+TIER_KEYS = [key for key in Tier.model_fields if key not in StackConfig.model_fields]
+
+
+def parse_stack_config(
+    document: Any, tiers: Mapping[str, Tier], problems: list[str], near_misses: list[str]
+) -> StackConfig | None:
+    """What is valid of a stack config. Other tools may share its document, so keys unlike ours pass in silence."""
+    if not isinstance(document, dict):
+        problems.append(f"config.{STACK_KEY}: is missing, or is not a table. It needs at least `tier: NAME`.")
+        return None
+
+    def on_unknown(key: UnknownKey) -> None:
+        name = str(key.location[0])
+        if name in TIER_KEYS:
+            advice = "Use pins here" if name == "references" else "Set it there, or add a tier that extends this one"
+            problems.append(f"{name}: can only be set in tiers.toml. {advice}.")
+        elif key.suggestion or len(key.location) > 1:  # Inside our own tables, no key is foreign.
+            near_misses.append(str(key))
+        elif tier_key := near_miss(name, TIER_KEYS):
+            near_misses.append(f'{name}: is not a setting, and "{tier_key}" can only be set in tiers.toml.')
+
+    if secrets := list(_secure_values(document)):
+        problems += secrets
+        return None
+    config = validate(StackConfig, document, problems, on_unknown)
+    if config and config.tier not in tiers:
+        problems.append(f'tier: tiers.toml has no "{config.tier}". {choose_from(config.tier, tiers)}')
+        return None
+    return config
+
+
+def _secure_values(document: dict[str, Any]) -> Iterator[str]:
+    for path, _ in leaves(document):
+        if path[-1:] == ("secure",) and path[0] in StackConfig.model_fields:
+            yield (
+                f"{'.'.join(path[:-1])}: is a Pulumi secret, and would be deployed as plain text. Keep an address in "
+                f"{SECRETS_KEY} and pin it by {{pulumi_secret: KEY}}; keep a variable in a Kubernetes Secret."
+            )

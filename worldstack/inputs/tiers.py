@@ -1,0 +1,121 @@
+"""Tiers: where a stack runs, and under what posture."""
+
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+
+from worldstack.errors import refuse
+from worldstack.inputs.lifecycle import parse_duration
+from worldstack.inputs.references import References
+from worldstack.inputs.settings import Settings, layered
+from worldstack.k8s.options import Routing, Snapshots
+from worldstack.k8s.values import Region
+from worldstack.validation import Model, choose_from, validate
+from worldstack.world import MAX_POOL
+
+IMAGE_FIELDS = ("organization", "project", "shard", "tag", "stack", "region")
+
+
+def check_image_pattern(pattern: str) -> str:
+    for name in re.findall(r"\{([^{}]*)\}", pattern):
+        if name not in IMAGE_FIELDS:
+            raise ValueError(f'"{pattern}" has {{{name}}}, which is not known. {choose_from(name, IMAGE_FIELDS)}')
+    return pattern.strip()
+
+
+def _names_the_archive(command: list[str]) -> list[str]:
+    if not any("{archive}" in word for word in command):
+        raise ValueError('must pass on the images, as in ["k3d", "image", "import", "{archive}"].')
+    return command
+
+
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(parse_duration, json_schema_input_type=str),
+    PlainSerializer(lambda length: f"{length.total_seconds():.0f}s"),
+]
+
+
+class EnvironmentPolicy(Model):
+    base: str
+    """The standing stack whose world.toml, secrets key and, where a commit has none, images they use."""
+    ttl: Duration = Field("3d", validate_default=True)
+    """How long one lives after its last push, as in `12h` or `3d`."""
+    cap: Annotated[int, Field(ge=1)] = 10
+    """How many may exist."""
+
+
+class Tier(Settings):
+    extends: str | None = None
+    """A tier to start from. Tables merge key by key."""
+    context: Annotated[str, Field(min_length=1)]
+    """The kubeconfig context."""
+    image: Annotated[str, AfterValidator(check_image_pattern)] | None = None
+    """Each image, made of `{organization}`, `{project}`, `{shard}`, `{tag}`, `{stack}`, `{region}`."""
+    load: Annotated[list[str], AfterValidator(_names_the_archive)] | None = None
+    """A command that loads `{archive}` into the cluster. With it, `worldstack start` builds the images."""
+    protected: bool = False
+    """Refuses dev auth, debug, unsaved worlds and near-miss keys. Stopping a world for good needs consent."""
+    region: Region = "us-west1"
+    """Part of every shard's address, so clients and shards that name a region must name this one."""
+    debug: bool = False
+    """Serve and route the debug service, which lets anyone read, pause and reset a world."""
+    create_namespace: bool = True
+    """False uses a namespace that someone else made, and leaves it behind."""
+    max_pool_size: Annotated[int, Field(ge=1, le=MAX_POOL)] = MAX_POOL
+    """Caps world.toml's pools. A stack that asks for more is refused."""
+    environments: EnvironmentPolicy | None = None
+    """Makes this the tier of `worldstack env`."""
+    snapshots: Snapshots = Field(default_factory=Snapshots)
+    routing: Routing | None = None
+    """Without it, shards are reachable only inside the cluster."""
+    references: References = Field(default_factory=References)
+    """What each stack uses unless it pins another."""
+
+
+def lineage(name: str, document: dict[str, Any]) -> list[str]:
+    """The tiers that this one is made of, itself last. A fault in `extends` ends the list."""
+    names = [name]
+    while isinstance(base := document[names[0]].get("extends"), str) and isinstance(document.get(base), dict):
+        if base in names:
+            break
+        names.insert(0, base)
+    return names
+
+
+def parse_tiers(document: dict[str, Any], source: str) -> dict[str, Tier]:
+    tiers: dict[str, Tier] = {}
+    problems = {
+        name: ["must be a table, such as [staging]."] for name, table in document.items() if not isinstance(table, dict)
+    }
+    lineages = {name: lineage(name, document) for name in document if name not in problems}
+    lines = [f"{name}: {found[0]}" for name, found in problems.items()]
+    for name, names in sorted(lineages.items(), key=lambda item: len(item[1])):
+        found = problems[name] = []
+        if base := document[names[0]].get("extends"):
+            why = "goes in a circle." if base in names else f"is not a tier. {choose_from(str(base), lineages)}"
+            found.append(f'extends: "{base}" {why}')
+        tier = validate(Tier, layered(*(document[each] for each in names)), found, stand_ins={"context": "x"})
+        if tier:
+            tiers[name] = tier
+            found += _protected_tier_errors(tier)
+        inherited = [problem for base in names[:-1] for problem in problems.get(base, ())]
+        lines += (f"{name}.{problem}" for problem in found if problem not in inherited)
+    refuse(source, lines)
+    return tiers
+
+
+def _protected_tier_errors(tier: Tier) -> Iterator[str]:
+    if not tier.protected:
+        return
+    if tier.references.auth == "dev":
+        yield 'references.auth: "dev" trusts any caller, and the tier is protected. Give the Argus URL.'
+    if tier.environments:
+        yield "environments: are reaped without asking, and the tier is protected. Give them a tier of their own."
+    if tier.debug:
+        yield "debug: lets anyone read and reset a world, and the tier is protected. Set it to false."
+    if tier.snapshots.storage == "none":
+        yield 'snapshots: "none" loses every world at each restart, and the tier is protected. Use "jetstream" or "s3".'

@@ -1,0 +1,46 @@
+"""Laying documents of settings over each other, and telling afterwards where each value came from."""
+
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
+
+
+def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Container[str] = ()) -> dict[str, Any]:
+    """The later over the earlier: tables key by key, anything else whole.
+
+    The lists at the keys `added_up` grow instead. In the tables at the keys `whole`, each entry replaces another.
+    """
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            under = merged.get(key)
+            if isinstance(under, dict) and isinstance(value, dict):
+                value = under | value if key in whole else merge(under, value)
+            elif key in added_up and isinstance(under, list) and isinstance(value, list):
+                value = under + value
+            merged[key] = value
+    return merged
+
+
+class Traced(NamedTuple):
+    value: Any
+    origin: str
+
+
+def traced(document: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """A document whose values, and the items of its lists, carry their origin through any merge."""
+
+    def trace(value: Any) -> Any:
+        if isinstance(value, list):
+            return [Traced(item, origin) for item in value]
+        return traced(value, origin) if isinstance(value, dict) else Traced(value, origin)
+
+    return {key: trace(value) for key, value in document.items() if value is not None}
+
+
+def origin_of(value: Any, *path: str) -> str | None:
+    """Where a merge of traced documents got the value at `path`. For a table or a list, that is its last entry's."""
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    if not value or isinstance(value, Traced):
+        return value.origin if value else None
+    return origin_of([*(value.values() if isinstance(value, dict) else value)][-1])

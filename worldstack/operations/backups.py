@@ -1,0 +1,164 @@
+"""Backups: a zip of a stack's worlds and its provisioned database, with an index of their checksums."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel, ValidationError
+
+from worldstack.cluster import database
+from worldstack.cluster.execute import checksum
+from worldstack.errors import WorldstackError, refuse
+from worldstack.operations import places
+from worldstack.operations.deployed import Report
+from worldstack.operations.restoring import replacing
+from worldstack.operations.toolbox import Toolbox
+
+VERSION = 1
+
+_INDEX, _DATABASE = "index.json", "database.dump"
+
+
+class Member(BaseModel):
+    file: str
+    sha256: str
+    size: int
+    """0 for a world that was empty."""
+    image: str = ""
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+class Index(_Versioned):
+    created: datetime
+    stack: str
+    organization: str
+    project: str
+    worlds: dict[str, Member]
+    database: Member | None = None
+
+    @property
+    def has_a_world(self) -> bool:
+        return any(member.size for member in self.worlds.values())
+
+
+@dataclass(frozen=True)
+class Backup:
+    """One whose every checksum has been found right."""
+
+    index: Index
+    archive: zipfile.ZipFile
+
+
+def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_database: bool, report: Report) -> str:
+    """Write a backup into a folder or under an s3:// prefix, one world at a time, and return where it is."""
+    game, now = toolbox.game, datetime.now(UTC).replace(microsecond=0)
+    world, server = game.plan.world, game.plan.helpers.db
+    index = Index(
+        version=VERSION, created=now, stack=game.name, organization=world.organization, project=world.project, worlds={}
+    )
+    problems: list[str] = []
+    name = f"{world.project}-{game.name}-{now:%Y%m%dT%H%M%SZ}.zip"
+    with (
+        places.writing(place, name) as path,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for instance in instances:
+            with tempfile.TemporaryFile() as content:
+                try:
+                    toolbox.export(instance, content)
+                except WorldstackError as error:  # One damaged world must not cost the others their backup.
+                    problems.append(f"{instance} is not in it. {error}")
+                    continue
+                index.worlds[instance] = _add(archive, f"worlds/{instance}", content, game.image(instance))
+            report(f"Backed up {instance}" if index.worlds[instance].size else f"{instance} has no saved world")
+        if server and with_database:
+            with tempfile.TemporaryFile() as content:
+                database.dump(
+                    game.cluster,
+                    database.server_pod(game.cluster, game.namespace, server.name),
+                    server.database,
+                    content,
+                )
+                index.database = _add(archive, _DATABASE, content, server.image)
+            report("Backed up the database")
+        if not index.has_a_world:
+            problems.append(
+                f"No world of stack {game.name} is in it. `worldstack status {game.name}` shows their saves."
+            )
+        if not index.has_a_world and not index.database:
+            refuse("No backup was written", problems)
+        archive.writestr(_INDEX, index.model_dump_json(indent=2))
+        archive.close()
+        _verified_index(path, name)
+    refuse(where := f"{place.rstrip('/')}/{name}", problems)
+    return where
+
+
+@contextmanager
+def open_backup(place: str) -> Iterator[Backup]:
+    with places.reading(place) as path:
+        index = _verified_index(path, place)
+        if not index.has_a_world and not index.database:
+            raise WorldstackError(f"{place}: holds no world. To start afresh, use `worldstack snapshot reset`.")
+        with zipfile.ZipFile(path) as archive:
+            yield Backup(index, archive)
+
+
+def restore_backup(
+    toolbox: Toolbox, backup: Backup, instances: Sequence[str], with_database: bool, report: Report
+) -> None:
+    game, index, server = toolbox.game, backup.index, toolbox.game.plan.helpers.db
+    with replacing(toolbox, instances, report):
+        for instance in instances:
+            member = index.worlds[instance]
+            with backup.archive.open(member.file) as content:
+                toolbox.request_import(instance, content, member.image) if member.size else toolbox.request_reset(
+                    instance
+                )
+        if with_database and index.database and server:
+            kept = f"/var/lib/postgresql/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
+            with backup.archive.open(index.database.file) as content:
+                database.restore(
+                    game.cluster,
+                    database.server_pod(game.cluster, game.namespace, server.name),
+                    server.database,
+                    content,
+                    kept,
+                )
+            report(f"Restored the database. What it replaced is in pod {server.name}-0, at {kept}")
+
+
+def _add(archive: zipfile.ZipFile, name: str, content: IO[bytes], image: str) -> Member:
+    member = Member(file=name, size=content.tell(), sha256=checksum(content), image=image)
+    with archive.open(name, "w", force_zip64=True) as entry:
+        shutil.copyfileobj(content, entry)
+    return member
+
+
+def _verified_index(path: Path, place: str) -> Index:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            text = archive.read(_INDEX)
+            if _Versioned.model_validate_json(text).version > VERSION:
+                raise WorldstackError(f"{place}: was written by a newer worldstack. Upgrade to restore it.")
+            index = Index.model_validate_json(text)
+            for member in filter(None, [*index.worlds.values(), index.database]):
+                with archive.open(member.file) as content:
+                    if checksum(content) != member.sha256:
+                        raise zipfile.BadZipFile(f"{member.file} does not match its checksum")
+            return index
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValidationError) as error:
+        reason = "its index is not valid" if isinstance(error, ValidationError) else error
+        raise WorldstackError(
+            f"{place}: is cut short, damaged or not a backup ({reason}). Nothing was restored."
+        ) from None

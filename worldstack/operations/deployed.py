@@ -1,0 +1,83 @@
+"""A stack's game as it is in the cluster now."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.pods import PodIndex
+from worldstack.cluster.readiness import Watch
+from worldstack.errors import WorldstackError
+from worldstack.k8s.objects import INSTANCE_LABEL, OWNER_LABEL, SERVICE_LABEL, SHARD_LABEL, Manifest
+from worldstack.k8s.waves import waves
+from worldstack.planning.plan import Plan
+from worldstack.validation import choose_from
+
+Report = Callable[[str], object]
+
+
+class Deployed:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.name, self.namespace = plan, plan.sources.name, plan.namespace
+        self.cluster = Cluster(plan.sources.tier.context)
+
+    def owned(self, api_version: str, kind: str) -> list[Manifest]:
+        return self.cluster.find(api_version, kind, self.namespace, f"{OWNER_LABEL}={self.plan.owner}")
+
+    @cached_property
+    def workloads(self) -> dict[str, Manifest]:
+        """The Deployment of each instance and service, by ID, in the order of world.toml."""
+        found = {
+            name: each
+            for each in self.owned("apps/v1", "Deployment")
+            if (name := each["metadata"]["labels"].get(INSTANCE_LABEL) or each["metadata"]["labels"].get(SERVICE_LABEL))
+        }
+        if not found:
+            raise WorldstackError(
+                f"Stack {self.name} is not deployed in namespace {self.namespace} of {self.cluster.name}."
+            )
+        return {
+            instance.id: found[instance.id] for instance in self.plan.world.instances if instance.id in found
+        } | found
+
+    @property
+    def instances(self) -> list[str]:
+        return [name for name, each in self.workloads.items() if INSTANCE_LABEL in each["metadata"]["labels"]]
+
+    def select(self, name: str | None, *, services: bool = False) -> list[str]:
+        """One instance, or all of them. `game-*` is the pool of shard `game`, and `game` its first instance."""
+        choices = list(self.workloads) if services else self.instances
+        if name is None or name == "*":
+            return self.instances
+        pool = [
+            each for each in self.instances if f"{self.workloads[each]['metadata']['labels'][SHARD_LABEL]}-*" == name
+        ]
+        if not pool and name not in choices:
+            raise WorldstackError(f'Stack {self.name} runs no "{name}". {choose_from(name, choices)}')
+        return pool or [name]
+
+    def select_to_replace(self, name: str | None) -> list[str]:
+        """On a protected tier, a forgotten argument must not mean every world."""
+        if name is None and self.plan.sources.tier.protected:
+            raise WorldstackError(f"Stack {self.name} is protected. Name the instance to replace, or '*' for all.")
+        return self.select(name)
+
+    def image(self, name: str) -> str:
+        return str(self.workloads[name]["spec"]["template"]["spec"]["containers"][0]["image"])
+
+    def is_stopped(self, name: str) -> bool:
+        return not self.workloads[name]["spec"]["replicas"]
+
+    def pods(self) -> dict[str, list[Manifest]]:
+        index = PodIndex(self.cluster.find("v1", "Pod", self.namespace))
+        return {name: index.of(workload) for name, workload in self.workloads.items()}
+
+    def restart(self, names: Sequence[str], report: Report) -> None:
+        """In waves, stopping at the first failure. Deleting pods leaves the Deployments' managers alone."""
+        running = [self.workloads[name] for name in names if not self.is_stopped(name)]
+        ids = {workload["metadata"]["name"]: name for name, workload in self.workloads.items()}
+        for wave in waves(running):
+            members, pods = [ids[each["metadata"]["name"]] for each in wave], self.pods()
+            report(f"Restarting {', '.join(members)}")
+            for pod in (pod for name in members for pod in pods[name]):
+                self.cluster.delete(pod)
+            Watch(self.cluster, wave).wait()

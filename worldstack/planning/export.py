@@ -1,0 +1,62 @@
+"""A stack as a folder of plain manifests, for Argo CD and its like."""
+
+from pathlib import Path
+
+from worldstack.errors import WorldstackError
+from worldstack.k8s.objects import Manifest, has_placeholder
+from worldstack.k8s.paths import leaves, without
+from worldstack.k8s.secrets import secrets_needed
+from worldstack.planning.plan import Plan
+from worldstack.yaml_text import to_yaml
+
+_INDEX = "README.md"
+
+
+def export_folder(plan: Plan, folder: Path) -> tuple[int, list[str]]:
+    """Write the files, and remove those of objects that have gone. Returns their number, and the Secrets to supply.
+
+    Only files that begin with this stack's mark are ever replaced or removed.
+    """
+    mark = f"# Written by `worldstack render {plan.sources.name} --out`. Changes here will be lost.\n"
+    files = {
+        f"{each['kind'].lower()}.{each['metadata']['name'].replace('/', '_')}.yaml": mark + to_yaml([_settled(each)])
+        for each in plan.objects
+        if each["kind"] != "Secret" or "data" not in each
+    }
+    count, secrets = len(files), _secrets_to_supply(plan)
+    listing = "".join(f"- {line}\n" for line in secrets) or "None.\n"
+    files[_INDEX] = f"{mark}\nSecrets to supply in namespace `{plan.namespace}`:\n\n{listing}"
+
+    folder.mkdir(parents=True, exist_ok=True)
+    existing = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    ours = {name for name, content in existing.items() if content.startswith(mark.rstrip().encode())}
+    if foreign := sorted(files.keys() & existing.keys() - ours):
+        raise WorldstackError(
+            f"{folder / foreign[0]}: was not written for this stack, and would be replaced. Use another folder."
+        )
+    for name, text in files.items():
+        if existing.get(name) != text.encode():
+            (folder / name).write_bytes(text.encode())
+    for name in ours - files.keys():
+        (folder / name).unlink()
+    return count, secrets
+
+
+def _settled(manifest: Manifest) -> Manifest:
+    """Without the annotations that restart a pod when Pulumi changes a Secret, since Pulumi will not be there."""
+    pending = [f"**.annotations[{path[-1]}]" for path, value in leaves(manifest) if has_placeholder(value)]
+    return without(manifest, pending) if pending else manifest
+
+
+def _secrets_to_supply(plan: Plan) -> list[str]:
+    forms = {
+        (helper.name, key): f", as `{value}`"
+        for helper in (plan.helpers.nats, plan.helpers.db)
+        if helper
+        for key, value in helper.secret_values("PASSWORD").items()
+        if key != "password"
+    }
+    return [
+        f"`{name}`, key `{key}`{forms.get((name, key), '')}" if key else f"`{name}`"
+        for name, key in secrets_needed(plan.objects)
+    ]

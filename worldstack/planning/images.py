@@ -1,0 +1,65 @@
+"""Which image each shard and service runs."""
+
+import re
+
+from worldstack.inputs.sources import Sources
+from worldstack.inputs.tiers import check_image_pattern
+from worldstack.k8s.options import EVERY, ServiceOptions, ShardOptions
+from worldstack.k8s.values import check_image
+from worldstack.names import sanitise
+
+UNBUILT = "unbuilt"
+"""The tag of an image that `worldstack start` has yet to build."""
+
+
+def to_build(sources: Sources) -> dict[str, str]:
+    """The Go package of each image that is built here. Naming an image or a tag means that it exists already."""
+    if not sources.tier.load or sources.config.tag:
+        return {}
+    named = {name for name, options in _own_options(sources).items() if options.image}
+    return {name: path for name, path in sources.world.sources.items() if name not in named}
+
+
+def choose_images(sources: Sources, problems: list[str]) -> dict[str, str]:
+    """By shard or service ID. A service whose image is in world.toml has no entry unless the settings replace it."""
+    built = to_build(sources)
+    patterns = {name: image_pattern(sources, name) for name in sources.world.sources}
+    patterns |= {name: options.image for name, options in _own_options(sources).items() if options.image}
+    return {
+        name: (name in built and sources.built_images.get(name))
+        or fill_image(sources, pattern, name, UNBUILT if name in built else sources.config.tag, problems)
+        for name, pattern in patterns.items()
+    }
+
+
+def image_pattern(sources: Sources, name: str) -> str | None:
+    is_shard = any(shard.id == name for shard in sources.world.shards)
+    every = (sources.settings.shards if is_shard else sources.settings.services).get(EVERY)
+    return (every and every.image) or sources.tier.image
+
+
+def fill_image(sources: Sources, pattern: str | None, name: str, tag: str | None, problems: list[str]) -> str:
+    values = {
+        "organization": sanitise(sources.world.organization),
+        "project": sources.world.project,
+        "shard": name,
+        "tag": tag or "",
+        "stack": sanitise(sources.name),
+        "region": sources.tier.region,
+    }
+    try:
+        if not pattern:
+            raise ValueError(f"tier {sources.config.tier} names none. Set one there, or one for each shard.")
+        if tag is None and "{tag}" in pattern:
+            raise ValueError(f'"{pattern}" needs a tag. Set one in the stack config, such as tag: "1.4.2".')
+        return check_image(re.sub(r"\{(\w+)\}", lambda field: values[field[1]], check_image_pattern(pattern)))
+    except ValueError as error:
+        problems.append(f"image: {error}")
+        return UNBUILT
+
+
+def _own_options(sources: Sources) -> dict[str, ShardOptions | ServiceOptions]:
+    settings, world = sources.settings, sources.world
+    shards = {shard.id: settings.shards[shard.id] for shard in world.shards if shard.id in settings.shards}
+    services = {each.id: settings.services[each.id] for each in world.services if each.id in settings.services}
+    return {**shards, **services}

@@ -1,0 +1,257 @@
+"""The one plan that `render`, `diff` and the Pulumi program all work from. Making it is pure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from worldstack.errors import refuse, warn
+from worldstack.inputs.references import KINDS, Kind, Reference, References
+from worldstack.inputs.sources import Sources
+from worldstack.k8s.declaration import declare, owner_of
+from worldstack.k8s.game import manifests, option_errors, sized, unknown_name_errors
+from worldstack.k8s.helpers import MAX_NAME
+from worldstack.k8s.namespace import namespace_manifest
+from worldstack.k8s.nats import NatsOptions, nats_manifests
+from worldstack.k8s.objects import Manifest, pending_secret, placeholder, present
+from worldstack.k8s.options import EVERY, ManifestOptions, Snapshots
+from worldstack.k8s.otel import OtelCollectorOptions, otel_collector_manifests
+from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
+from worldstack.k8s.services import config_db_secret_name
+from worldstack.k8s.values import SecretRef
+from worldstack.merging import merge
+from worldstack.names import dns_label
+from worldstack.planning import customisation
+from worldstack.planning.images import choose_images, fill_image
+from worldstack.validation import given
+from worldstack.world import World
+
+
+@dataclass(frozen=True)
+class Helpers:
+    """The options of each helper that the stack provisions."""
+
+    nats: NatsOptions | None
+    db: PostgresOptions | None
+    otel: OtelCollectorOptions | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    sources: Sources
+    world: World
+    """With its pools at the stack's sizes."""
+    namespace: str
+    references: dict[Kind, Reference]
+    """Those that the stack uses."""
+    helpers: Helpers
+    game: ManifestOptions
+    extra_objects: list[Manifest]
+
+    @property
+    def owner(self) -> str:
+        return owner_of(self.sources.project.name, self.sources.name)
+
+    @property
+    def namespace_objects(self) -> list[Manifest]:
+        return [namespace_manifest(self.namespace, self.game.pods.labels)] if self.sources.tier.create_namespace else []
+
+    @property
+    def pending_references(self) -> dict[Kind, Reference]:
+        return {kind: reference for kind, reference in self.references.items() if reference.is_pending}
+
+    @cached_property
+    def built_objects(self) -> list[Manifest]:
+        """What the builders make, in the order of delivery, with placeholders for the Secrets' values."""
+        nats, db, otel = self.helpers.nats, self.helpers.db, self.helpers.otel
+        secrets = present(
+            **{references_secret_name(self.world): list(self.pending_references)},
+            **{config_db_secret_name(self.world): self.world.config_db and ["password", "uri"]},
+            **{helper.name: list(helper.secret_values("unused")) for helper in (nats, db) if helper},
+        )
+        return [
+            *self.namespace_objects,
+            *self.extra_objects,
+            *(pending_secret(name, self.namespace, keys) for name, keys in secrets.items()),
+            *(nats_manifests(nats) if nats else []),
+            *(postgres_manifests(db) if db else []),
+            *(otel_collector_manifests(otel) if otel else []),
+            *manifests(self.world, self.game),
+        ]
+
+    @cached_property
+    def objects(self) -> list[Manifest]:
+        """What the stack deploys."""
+        return declare(self.built_objects, self.owner, self.sources.settings)
+
+
+def references_secret_name(world: World) -> str:
+    """The Secret that holds addresses which only Pulumi knows."""
+    return dns_label(f"{world.project}-references")
+
+
+def revision_placeholder(kind: Kind) -> str:
+    return placeholder(f"revision-of-{kind}")
+
+
+def plan(sources: Sources) -> Plan:
+    """Raises WorldstackError, with every reason, unless all that the stack needs resolves."""
+    problems: list[str] = []
+    world = _sized_world(sources)
+    namespace = sources.config.namespace or dns_label(f"{world.project}-{sources.name}")
+    chosen = sources.tier.references.pinned(sources.config.pins)
+    references = _needed_references(sources, chosen, problems)
+    helpers = _helpers(sources, references, namespace)
+    workloads = _workload_options(sources, world, problems)
+    extra_objects = customisation.extra_objects(sources.extra_objects, namespace, problems)
+    refuse(sources.config_file, list(dict.fromkeys(problems)))
+
+    game = _game_options(sources, namespace, chosen, _addresses(world, references, helpers), workloads)
+    game = _with_room_for_saves(game, helpers.nats)
+    refuse(sources.config_file, option_errors(world, game))
+    result = Plan(sources, world, namespace, references, helpers, game, extra_objects)
+    refuse(sources.config_file, list(customisation.patch_errors(result.built_objects, sources.settings)))
+    # A tier serves stacks that differ, so only the stack's own patterns must match.
+    refuse(sources.config_file, list(customisation.unused_patterns(result.built_objects, sources.config)))
+    for problem in customisation.unused_patterns(result.built_objects, sources.tier):
+        warn(f"tier {sources.config.tier}: {problem}")
+    return result
+
+
+def _sized_world(sources: Sources) -> World:
+    world, cap = sized(sources.world, sources.settings.shards), sources.tier.max_pool_size
+    return world.with_pool_sizes({shard.id: cap for shard in world.shards if shard.pool_size > cap})
+
+
+def _needed_references(sources: Sources, chosen: References, problems: list[str]) -> dict[Kind, Reference]:
+    world, tier = sources.world, sources.config.tier
+    references: dict[Kind, Reference] = {kind: reference for kind in KINDS if (reference := getattr(chosen, kind))}
+    # A pin is a wish for a database even where world.toml shows no need, as when only the shards' own code uses one.
+    if not sources.config.pins.db and (world.config_db or not world.needs_database):
+        references.pop("db", None)
+    references = {kind: reference for kind, reference in references.items() if not reference.is_none}
+
+    missing = {
+        "nats": "nats" not in references and "every shard needs NATS",
+        "db": "db" not in references and world.needs_database and not world.config_db and "a service sets db = true",
+        "auth": not chosen.auth and 'shards must be told to trust "dev" callers or an Argus URL',
+    }
+    problems += (
+        f"pins.{kind}: {need}, and tier {tier} gives none. Pin one, or add it to [{tier}.references]."
+        for kind, need in missing.items()
+        if need
+    )
+    if chosen.auth == "dev" and world.auth.mode == "argus" and not sources.config.pins.auth:
+        warn(f"world.toml asks for Argus auth, but tier {tier} uses dev auth. To use Argus, pin auth: {world.auth.url}")
+    problems += (
+        f"pins.{kind}: a stack cannot borrow from itself."
+        for kind, reference in references.items()
+        if reference.stack == sources.name
+    )
+    return references
+
+
+def _helpers(sources: Sources, references: dict[Kind, Reference], namespace: str) -> Helpers:
+    settings, project = sources.settings, sources.world.project
+    policies, volume = settings.network_policies, present(storage_class=settings.storage_class)
+
+    def options(kind: Kind) -> dict[str, Any] | None:
+        if kind not in references or not references[kind].is_provisioned:
+            return None
+        return {
+            "name": dns_label(f"{project}-{kind}", MAX_NAME),
+            "namespace": namespace,
+            "pods": settings.pods,
+            "stopped": sources.config.is_dormant,
+            "callers": policies and policies.borrowers,
+            **given(getattr(settings.provisioned, kind)),
+        }
+
+    nats, db, otel = map(options, KINDS)
+    return Helpers(
+        nats=NatsOptions.model_validate(volume | nats) if nats else None,
+        db=PostgresOptions.model_validate(volume | db | {"database": project}) if db else None,
+        otel=OtelCollectorOptions.model_validate(otel) if otel else None,
+    )
+
+
+def _addresses(world: World, references: dict[Kind, Reference], helpers: Helpers) -> dict[Kind, str | SecretRef]:
+    """What the game is given for each reference. From here on, nothing knows where an address came from."""
+    provided: dict[Kind, Any] = {
+        "nats": helpers.nats and helpers.nats.url,
+        "db": helpers.db and helpers.db.dsn,
+        "otel": helpers.otel and helpers.otel.endpoint,
+    }
+    addresses: dict[Kind, str | SecretRef] = {}
+    if world.config_db:
+        addresses["db"] = SecretRef(name=config_db_secret_name(world), key="uri")
+    for kind, reference in references.items():
+        pending = SecretRef(name=references_secret_name(world), key=kind, revision=revision_placeholder(kind))
+        addresses[kind] = provided[kind] or reference.address or reference.secret or pending
+    return addresses
+
+
+def _workload_options(sources: Sources, world: World, problems: list[str]) -> dict[str, Any]:
+    """The settings of shards, instances and services, with images and pool sizes already worked out."""
+    settings = sources.settings
+    for problem in unknown_name_errors(sources.world, shards=sources.tier.shards, services=sources.tier.services):
+        warn(f"tier {sources.config.tier}: {problem}")
+    shard_of = {instance.id: instance.shard.id for instance in world.instances}
+    options: dict[str, Any] = {"images": choose_images(sources, problems), "instances": {}}
+    for table, members in (("shards", world.shards), ("services", world.services)):
+        known = {EVERY, *(member.id for member in members)}
+        options[table] = {
+            name: own.model_dump(exclude_unset=True, exclude={"image", "pool_size"})
+            for name, own in getattr(settings, table).items()
+            if name in known
+        }
+    for name, own in settings.instances.items():
+        if name in shard_of:
+            image = own.image and fill_image(sources, own.image, shard_of[name], sources.config.tag, problems)
+            options["instances"][name] = given(own) | present(image=image)
+    return merge({"services": {EVERY: present(storage_class=settings.storage_class)}}, options)
+
+
+def _game_options(
+    sources: Sources,
+    namespace: str,
+    chosen: References,
+    addresses: dict[Kind, str | SecretRef],
+    workloads: dict[str, Any],
+) -> ManifestOptions:
+    world, tier, policies = sources.world, sources.tier, sources.settings.network_policies
+    routing = tier.routing and tier.routing.model_copy(update=present(host=sources.config.host))
+    if "db" in addresses and not world.needs_database:
+        workloads = merge({"shards": {EVERY: {"env": {"DB_DSN": addresses["db"]}}}}, workloads)
+    return ManifestOptions(
+        namespace=namespace,
+        nats_url=addresses["nats"],
+        nats_credentials=chosen.nats.credentials if chosen.nats else None,
+        nats_ca=chosen.nats.ca if chosen.nats else None,
+        auth_mode="dev" if chosen.auth == "dev" else "argus",
+        argus_auth_url=None if chosen.auth == "dev" else chosen.auth,
+        db_dsn=addresses.get("db"),
+        config_db_password=SecretRef(name=config_db_secret_name(world), key="password") if world.config_db else None,
+        otel_endpoint=addresses.get("otel"),
+        region=tier.region,
+        debug=tier.debug,
+        snapshots=tier.snapshots,
+        routing=routing and routing.model_copy(update={"host": routing.host_for(stack=sources.name)}),
+        callers=policies.routers if policies else None,
+        pods=sources.settings.pods,
+        stopped=_stopped(sources),
+        **workloads,
+    )
+
+
+def _with_room_for_saves(game: ManifestOptions, nats: NatsOptions | None) -> ManifestOptions:
+    """On a NATS whose size we know, checkpoints get half, so that they can never crowd out the engine's own saves."""
+    if not nats:
+        return game
+    capped = merge({"checkpoints": {"max_bytes": nats.usable_bytes // 2}}, given(game.snapshots))
+    return game.model_copy(update={"snapshots": Snapshots.model_validate(capped)})
+
+
+def _stopped(sources: Sources) -> list[str]:
+    world = _sized_world(sources)
+    everything = [each.id for each in world.instances] + [each.id for each in world.services]
+    return everything if sources.config.is_dormant else sources.config.stopped

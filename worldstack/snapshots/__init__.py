@@ -1,1 +1,0 @@
-"""Reading and writing saved worlds. Needs a checkout and a kubeconfig, and no Pulumi."""
