@@ -10,7 +10,7 @@ import pulumi
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.ownership import seeded_for_dry_run
 from worldstack.cluster.pulling import PullTrials
-from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, Watch
+from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
 from worldstack.components.providers import PROVIDER_VERSION, cluster_of, refuse_force
@@ -131,11 +131,11 @@ class Component(pulumi.ComponentResource):
             cluster = await self._cluster.future()
             identities = await pulumi.Output.from_input(self._inputs.filled(list(map(_identity, workloads)))).future()
             assert cluster
-            watch, loop = Watch(cluster, identities or [], self._delivery.timeout), asyncio.get_running_loop()
-            while pause := await in_thread(
-                watch.look, lambda key: loop.call_soon_threadsafe(pulumi.log.info, f"{key} is ready")
-            ):
-                await asyncio.sleep(pause)
+            # A look at a time, so that no thread outlasts a program that has failed.
+            looks = await_workloads(cluster, identities or [], self._delivery.timeout)
+            while (started := await in_thread(lambda: next(looks, None))) is not None:
+                for key in started:
+                    pulumi.log.info(f"{key} is ready")
         return None
 
 

@@ -1,13 +1,13 @@
 """What is read from the cluster before a run touches it. A read may refuse the run; it never shapes a declaration."""
 
 import json
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, in_parallel
 from worldstack.cluster.ownership import dry_run, require_ours
+from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.declaration import is_selected
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, key_of
@@ -77,9 +77,9 @@ def missing_secrets(cluster: Cluster, plan: Plan) -> list[tuple[str, str]]:
 
 def wait_for_secrets(cluster: Cluster, plan: Plan, seconds: float) -> list[str]:
     """The problems that remain once a controller has had time to make the Secrets."""
-    deadline = time.monotonic() + seconds
-    while (missing := missing_secrets(cluster, plan)) and time.monotonic() < deadline:
-        time.sleep(0.5)
+    for _ in polling(seconds):
+        if not (missing := missing_secrets(cluster, plan)):
+            break
     return [problem for _, problem in missing]
 
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Container, Iterable
 
 from worldstack.cluster.client import ApiError, Cluster
+from worldstack.cluster.waiting import SETTLE_SECONDS, polling
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import Manifest, key_of
@@ -16,7 +17,6 @@ CLIENT_SIDE_MANAGER = "pulumi-kubernetes"
 OUR_MANAGERS = (MANAGER, SEED_MANAGER, CLIENT_SIDE_MANAGER)
 
 _SHIELD = "not-"
-_ATTEMPTS = 30
 
 Entries = list[Manifest]
 
@@ -40,7 +40,7 @@ def unshielded_name(manager: str) -> str:
 
 def rewrite(cluster: Cluster, live: Manifest, change: Callable[[Entries], Entries]) -> None:
     """Change who owns what in one atomic step, and nothing else."""
-    for _ in range(_ATTEMPTS):
+    for _ in polling(SETTLE_SECONDS):
         changed = change(copy.deepcopy(entries(live)))
         if changed == entries(live):
             return

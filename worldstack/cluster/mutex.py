@@ -1,12 +1,12 @@
 """A lock between processes on any machine, held as a Lease, which the API server lets only one of them create."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from worldstack.cluster.client import ApiError, Cluster
+from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import Manifest
@@ -23,14 +23,15 @@ def mutex(cluster: Cluster, name: str, on_wait: Callable[[], object] = str) -> I
         "metadata": {"name": name, "namespace": "default"},
     }
     first_seen: dict[str, float] = {}
-    while not (held := _take(cluster, lease)):
+    for waited in polling():
+        if held := _take(cluster, lease):
+            break
         if other := cluster.get(lease):
             if not first_seen:
                 on_wait()
-            since = first_seen.setdefault(other["metadata"]["resourceVersion"], time.monotonic())
-            if time.monotonic() - since > _SECONDS:
+            if waited - first_seen.setdefault(other["metadata"]["resourceVersion"], waited) > _SECONDS:
                 _release(cluster, other)
-        time.sleep(0.25)
+    assert held
     threading.Thread(target=_renew, args=(cluster, held, done := threading.Event()), daemon=True).start()
     try:
         yield

@@ -1,20 +1,19 @@
 """Removing a stack's namespace."""
 
-import time
-
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import OWNER_LABEL
+from worldstack.k8s.paths import value_at
 
 
 def remove_namespace(cluster: Cluster, name: str, owner: str, timeout: float) -> None:
     """Delete it if it is `owner`'s, and wait for at most `timeout` seconds until it has gone."""
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
-    deadline = time.monotonic() + timeout
-    while (live := cluster.get(namespace)) and live["metadata"].get("labels", {}).get(OWNER_LABEL) == owner:
+    for _ in polling(timeout):
+        if not (live := cluster.get(namespace)) or live["metadata"].get("labels", {}).get(OWNER_LABEL) != owner:
+            return
         if "deletionTimestamp" not in live["metadata"]:
             cluster.delete(namespace)
-        elif time.monotonic() > deadline:
-            reasons = [each["message"] for each in live["status"].get("conditions", []) if each["status"] == "True"]
-            raise WorldstackError(" ".join([f'Namespace "{name}" is still there after {timeout:.0f} s.', *reasons]))
-        time.sleep(0.25)
+    reasons = [each["message"] for each in value_at(live, ("status", "conditions")) or [] if each["status"] == "True"]
+    raise WorldstackError(" ".join([f'Namespace "{name}" is still there after {timeout:.0f} s.', *reasons]))

@@ -3,11 +3,11 @@
 import json
 import re
 import shlex
-import time
 from contextlib import suppress
 
 from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, UnreachableError
+from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.declaration import MANAGER, seeded_paths, without_seeds
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, encode_secret, has_placeholder, key_of
@@ -63,14 +63,12 @@ def preview_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_
 def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> None:
     """Make the provider's apply of `without_seeds(manifest)` safe. Every step may be repeated after an interruption."""
     live, seeds = _check_apply(cluster, manifest, is_new=is_new, client_side=client_side), seeded_paths(manifest)
-    deadline = time.monotonic() + _DELETION_SECONDS
-    while live and is_new and "deletionTimestamp" in live["metadata"]:  # An apply would succeed, and vanish with it.
-        if time.monotonic() > deadline:
+    if live and is_new and "deletionTimestamp" in live["metadata"]:  # An apply would succeed, and vanish with it.
+        if all(cluster.get(manifest) for _ in polling(_DELETION_SECONDS)):
             raise WorldstackError(
                 f"{key_of(live)} is still being deleted after {_DELETION_SECONDS} s. See its finalizers."
             )
-        time.sleep(0.25)
-        live = cluster.get(manifest)
+        live = None
     if not live and seeds:
         cluster.create(manifest, managers.SEED_MANAGER)
         live = cluster.apply(without_seeds(manifest), MANAGER)

@@ -1,12 +1,12 @@
 """Waiting for workloads, and saying within seconds why one will never be ready."""
 
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from textwrap import indent
 
 from worldstack.cluster import pods
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import Manifest, key_of
 
@@ -25,40 +25,34 @@ class _Progress:
     is_first_look: bool = True
 
 
-class Watch:
-    """Follows workloads of one namespace until each runs its newest template, or has no pods if it is stopped."""
+def await_workloads(
+    cluster: Cluster, workloads: Iterable[Manifest], timeout: float = DEFAULT_TIMEOUT
+) -> Iterator[list[str]]:
+    """Follow workloads of one namespace until each runs its newest template, or has no pods if it is stopped.
 
-    def __init__(self, cluster: Cluster, workloads: Iterable[Manifest], timeout: float = DEFAULT_TIMEOUT) -> None:
-        self._cluster, self._timeout, self._began = cluster, timeout, time.monotonic()
-        self._waiting = {key_of(workload): workload for workload in workloads}
-        self._progress = {key: _Progress() for key in self._waiting}
-
-    def look(self, on_ready: Callable[[str], object] = str) -> float:
-        """Seconds until the next look, or 0 once all are ready. Raises WorldstackError if one has failed."""
-        if not self._waiting:
-            return 0
-        now, cluster = time.monotonic(), self._cluster
-        live = cluster.get_all(self._waiting.values())
-        index = pods.PodIndex(cluster.find("v1", "Pod", next(iter(self._waiting.values()))["metadata"]["namespace"]))
-        for key in list(self._waiting):
+    Each step is one look, and gives those that have just become ready. Raises WorldstackError if one has failed.
+    """
+    waiting = {key_of(workload): workload for workload in workloads}
+    progress = {key: _Progress() for key in waiting}
+    for waited in polling():
+        live, started = cluster.get_all(waiting.values()), []
+        index = pods.PodIndex(cluster.find("v1", "Pod", next(iter(waiting.values()))["metadata"]["namespace"]))
+        for key in list(waiting):
             if key not in live:
                 raise WorldstackError(
                     f"{key} is in the stack's state, but not in the cluster. Run `pulumi up --refresh`."
                 )
             own = index.of(live[key])
             if is_ready(live[key], own):
-                del self._waiting[key]
-                if not self._progress[key].is_first_look and live[key]["spec"]["replicas"]:
-                    on_ready(key)
-            elif failure := _failure(cluster, live[key], own, self._progress[key]):
+                del waiting[key]
+                started += [key] if not progress[key].is_first_look and live[key]["spec"]["replicas"] else []
+            elif failure := _failure(cluster, live[key], own, progress[key], waited):
                 raise WorldstackError(f"{key} {failure}")
-            elif now - self._began > self._timeout:
-                raise WorldstackError(f"{key} is not ready after {self._timeout:.0f} s: {unready_reason(own)}")
-        return max(0.25, time.monotonic() - now) if self._waiting else 0  # A large namespace is asked less often.
-
-    def wait(self) -> None:
-        while pause := self.look():
-            time.sleep(pause)
+            elif waited > timeout:
+                raise WorldstackError(f"{key} is not ready after {timeout:.0f} s: {unready_reason(own)}")
+        yield started
+        if not waiting:
+            return
 
 
 def is_ready(workload: Manifest, own: list[Manifest]) -> bool:
@@ -90,7 +84,7 @@ def _is_observed(workload: Manifest) -> bool:
     return bool(workload["status"].get("observedGeneration", 0) >= workload["metadata"]["generation"])
 
 
-def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress: _Progress) -> str | None:
+def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress: _Progress, now: float) -> str | None:
     """One crash may be a dependency that was late. Two in our sight, or a fault that outlasts a retry, is a failure."""
     is_first_look, progress.is_first_look = progress.is_first_look, False
     if not _is_observed(workload):
@@ -106,8 +100,8 @@ def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress
                 most_exits = max(most_exits, pods.exits(container) - before)
     if not faults and rejected.get("status") != "True":
         return None
-    progress.troubled_since = progress.troubled_since or time.monotonic()
-    if most_exits < 2 and time.monotonic() - progress.troubled_since < FAULT_SECONDS:
+    progress.troubled_since = progress.troubled_since or now
+    if most_exits < 2 and now - progress.troubled_since < FAULT_SECONDS:
         return None
     return describe_fault(cluster, *faults[0]) if faults else f"cannot make its pod: {rejected['message']}"
 

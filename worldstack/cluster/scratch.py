@@ -1,13 +1,13 @@
 """Pods that live for one task."""
 
 import secrets
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from worldstack.cluster import pods
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.readiness import FAULT_SECONDS, unready_reason
+from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import COMPONENT_LABEL, Manifest
@@ -42,16 +42,17 @@ def scratch_pod(
 
 
 def _started(cluster: Cluster, pod: Manifest) -> Manifest:
-    began, troubled_since = time.monotonic(), None
-    while live := cluster.get(pod):
+    troubled_since = None
+    for waited in polling():
+        if not (live := cluster.get(pod)):
+            break
         statuses = live["status"].get("containerStatuses", [])
         if statuses and not any("waiting" in each["state"] for each in statuses):
             return live
         if failure := next(filter(None, map(pods.start_failure, pods.containers(live))), None):
-            troubled_since = troubled_since or time.monotonic()
-            if time.monotonic() - troubled_since > FAULT_SECONDS:
+            troubled_since = troubled_since or waited
+            if waited - troubled_since > FAULT_SECONDS:
                 raise WorldstackError(f"a trial pod {failure}")
-        if time.monotonic() - began > _START_SECONDS or live["status"].get("phase") == "Failed":
+        if waited > _START_SECONDS or live["status"].get("phase") == "Failed":
             raise WorldstackError(unready_reason([live]))
-        time.sleep(0.2)
     raise WorldstackError(f"pod {pod['metadata']['name']} was deleted before it started.")

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.pods import PodIndex
-from worldstack.cluster.readiness import Watch
+from worldstack.cluster.readiness import await_workloads
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import INSTANCE_LABEL, OWNER_LABEL, SERVICE_LABEL, SHARD_LABEL, Manifest
 from worldstack.k8s.waves import waves
@@ -80,4 +80,4 @@ class Deployed:
             report(f"Restarting {', '.join(members)}")
             for pod in (pod for name in members for pod in pods[name]):
                 self.cluster.delete(pod)
-            Watch(self.cluster, wave).wait()
+            list(await_workloads(self.cluster, wave))
