@@ -123,7 +123,13 @@ def test_one_server_and_one_account_are_each_spelt_one_way():
 @pytest.mark.parametrize(("size", "counts"), [(1, [2]), (3, [2, 2]), (100, [2, 33, 33, 33])])
 def test_one_instance_of_each_pool_goes_first(size, counts):
     def workload(name, shard):
-        return {"metadata": {"name": name, "labels": {SHARD_LABEL: shard}}}
+        return {"metadata": {"name": name, "labels": {SHARD_LABEL: shard}}, "spec": {"replicas": 1}}
 
     found = waves([*(workload(f"game-{n}", "game") for n in range(size)), workload("chat", "chat")])
     assert list(map(len, found)) == counts
+
+
+def test_a_pool_whose_first_instance_is_stopped_still_tries_a_release_on_one(project):
+    objects = project.plan(tier="staging", tag="1", shards={"game": {"pool_size": 4}}, stopped=["game"]).objects
+    found = waves(each for each in objects if each["kind"] == "Deployment" and "-game-" in each["metadata"]["name"])
+    assert [sum(each["spec"]["replicas"] for each in wave) for wave in found] == [1, 2]

@@ -9,12 +9,11 @@ _LATER_WAVES = 3
 
 
 def waves(workloads: Iterable[Manifest]) -> list[list[Manifest]]:
-    """One instance of each shard goes first, with whatever is not a shard. Then go thirds of the rest of each pool."""
+    """One running instance of each shard goes first, with all that is no running shard. Then thirds of each pool."""
     pools: dict[str, list[Manifest]] = {}
     for workload in workloads:
-        pools.setdefault(
-            workload["metadata"]["labels"].get(SHARD_LABEL) or f"/{workload['metadata']['name']}", []
-        ).append(workload)
+        shard = workload["spec"].get("replicas", 1) and workload["metadata"]["labels"].get(SHARD_LABEL)
+        pools.setdefault(shard or f"/{workload['metadata']['name']}", []).append(workload)
     result: list[list[Manifest]] = [[] for _ in range(1 + _LATER_WAVES)]
     for first, *rest in pools.values():
         result[0].append(first)
