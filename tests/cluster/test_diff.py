@@ -1,6 +1,8 @@
 import json
 
 from support.sandbox import eventually
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.diff import Comparison, compare
 
 
 def changed_lines(diff):
@@ -107,3 +109,16 @@ def test_no_secret_appears_even_after_an_edit_by_hand(new_stack, game):
 
     for hidden in ("hunter2", "byhand42", stored, stack.get(secret)["data"]["nats"]):
         assert hidden not in "".join(logs)
+
+
+def test_what_another_writer_changes_during_a_diff_is_no_difference(new_stack):
+    stack = new_stack(stopped=["game"])
+    stack.apply()
+
+    class Raced(Cluster):
+        def get_all(self, objects):
+            found = super().get_all(objects)
+            stack.kubectl("annotate", stack.shard, "written=meanwhile")
+            return found
+
+    assert compare(Raced("sandbox", stack.sandbox.env["KUBECONFIG"]), stack.project.plan()) == Comparison([], [])

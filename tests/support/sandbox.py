@@ -10,6 +10,7 @@ from pathlib import Path
 
 from support import ROOT, SHARED
 from support.projects import ScratchProject
+from worldstack.k8s.objects import secret_manifest
 
 PATIENCE = 120
 
@@ -146,6 +147,17 @@ class Stack:
 
     def up(self, *flags, **options):
         return self.pulumi("up", "--yes", "--skip-preview", *flags, **options)
+
+    def apply(self):
+        """Deploy what `render` prints, as Argo CD would, for tests that are not about Pulumi."""
+        plan = self.project.plan(self.name)
+        secrets = [
+            secret_manifest(helper.name, self.namespace, helper.secret_values("sesame"))
+            for helper in (plan.helpers.nats, plan.helpers.db)
+            if helper
+        ]
+        objects = [each for each in plan.objects if each["kind"] != "Secret"]
+        self.sandbox.apply(*objects, *secrets, flags=["--field-manager=worldstack"])
 
     def outputs(self):
         return json.loads(self.pulumi("stack", "output", "--json", "--show-secrets"))

@@ -9,6 +9,7 @@ from typing import Any
 from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, in_parallel
 from worldstack.cluster.ownership import dry_run, dry_run_payload, require_ours
+from worldstack.cluster.waiting import SETTLE_SECONDS, polling
 from worldstack.errors import WorldstackError, redact
 from worldstack.k8s.declaration import MANAGER, is_selected, seeded_paths
 from worldstack.k8s.objects import OWNER_LABEL, Manifest, key_of
@@ -21,6 +22,7 @@ from worldstack.yaml_text import to_yaml
 
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation", "uid", "creationTimestamp")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # A copy of the object, a Secret's values included.
+_VERSION = ("metadata", "resourceVersion")
 _QUANTITIES = ("**.requests.*", "**.limits.*", "**.sizeLimit", "**.hard.*")
 
 
@@ -89,7 +91,7 @@ def compare(
                 require_ours(manifest, found)
             if drift or primary:
                 return _drift(manifest, found, plan.sources.settings.ignore_drift)
-            return found and _shown(found), _shown(_admitted(cluster, plan, manifest, found))
+            return _live_and_admitted(cluster, plan, manifest, found)
         except WorldstackError as error:
             problems.append(f"{key_of(manifest)}: {error}" if isinstance(error, ApiError) else str(error))
             return None, None
@@ -131,6 +133,17 @@ def owned_objects(cluster: Cluster, namespace: str, owner: str) -> list[Manifest
     found = in_parallel(members, (kind for group in in_parallel(kinds, versions) for kind in group))
     # Controllers copy labels to what they make, such as Endpoints.
     return [each for group in found for each in group if managers.we_own(each, ("metadata", "labels", OWNER_LABEL))]
+
+
+def _live_and_admitted(cluster: Cluster, plan: Plan, manifest: Manifest, live: Manifest | None) -> tuple[Any, Any]:
+    """Of one moment. What another writer changed between the read and the dry run would show as a difference."""
+    for look, _ in enumerate(polling(SETTLE_SECONDS)):
+        live = cluster.get(manifest) if look else live
+        admitted = _admitted(cluster, plan, manifest, live)
+        sides = live and _shown(live), _shown(admitted)
+        if sides[0] == sides[1] or value_at(live, _VERSION) == value_at(admitted, _VERSION):
+            return sides
+    raise WorldstackError(f"{key_of(manifest)} is changing too fast to be compared. Run this again.")
 
 
 def _admitted(cluster: Cluster, plan: Plan, manifest: Manifest, live: Manifest | None) -> Manifest:
