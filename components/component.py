@@ -1,13 +1,14 @@
 """The one path by which every component delivers its objects."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import pulumi
 
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.database import follow_password
 from worldstack.cluster.ownership import seeded_for_dry_run
 from worldstack.cluster.pulling import PullTrials
 from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
@@ -17,7 +18,7 @@ from worldstack.components.providers import PROVIDER_VERSION, cluster_of, refuse
 from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds
-from worldstack.k8s.objects import Manifest, key_of, pending_secret
+from worldstack.k8s.objects import Manifest, key_of
 from worldstack.k8s.waves import waves
 from worldstack.names import digest, dns_label
 
@@ -45,27 +46,22 @@ class Component(pulumi.ComponentResource):
 
     def __init__(self, name: str, delivery: Delivery | None, opts: pulumi.ResourceOptions | None, kind: str) -> None:
         super().__init__(f"worldstack:index:{kind}", name, None, opts)
-        self._delivery, self._inputs = delivery or Delivery(), Inputs()
-        self._trials = PullTrials()
+        self._component_name, self._kind, self._delivery = name, kind, delivery or Delivery()
+        self._inputs, self._trials = Inputs(), PullTrials()
         self._cluster = cluster_of(self.get_provider("kubernetes:core/v1:Service"))
         self._hooks = Hooks(self._cluster, self._inputs, self._before_update)
 
-    def _default_owner(self) -> str:
-        """A renamed component is a create and then a delete. With another owner, the create is refused."""
+    def _declare(self, objects: Sequence[Manifest]) -> list[Manifest]:
+        # A renamed component is a create and then a delete. With another owner, the create is refused.
         stack = owner_of(pulumi.get_project(), pulumi.get_stack())
         # Through the future, to shed the URN's dependency on us, which our children cannot have.
-        return self._inputs.add("owner", then(self.urn.future(), lambda urn: dns_label(f"{stack}.{digest(urn)}")))
+        default = self._inputs.add("owner", then(self.urn.future(), lambda urn: dns_label(f"{stack}.{digest(urn)}")))
+        return declare(objects, self._delivery.owner or default, self._delivery.rules)
 
-    def _secret(self, name: str, namespace: str, values: Mapping[str, pulumi.Input[str]]) -> Manifest:
-        for key, value in values.items():
-            self._inputs.add(f"{name}/{key}", pulumi.Output.secret(value))
-        return pending_secret(name, namespace, values)
-
-    def _deliver(self, objects: Sequence[Manifest]) -> None:
-        """Register the objects, and set `ready`. Each wave of workloads waits until the one before it runs."""
+    def _deliver(self, declared: Sequence[Manifest]) -> None:
+        """Register the objects as they are, and set `ready`. Each wave of workloads waits until the one before runs."""
         with plain_errors():
             refuse_force()
-            declared = declare(objects, self._delivery.owner or self._default_owner(), self._delivery.rules)
             first = [self._register(each, []) for each in declared if each["kind"] in _BEFORE_WORKLOADS]
             rest = [
                 self._register(each, [])
@@ -95,7 +91,7 @@ class Component(pulumi.ComponentResource):
             raise WorldstackError(f"{key_of(manifest)} is listed in client_side, which needs a client_side_provider.")
         group, _, version = manifest["apiVersion"].rpartition("/")
         token = f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}"
-        name = f"{self._name}/{manifest['metadata']['name']}"
+        name = f"{self._component_name}/{manifest['metadata']['name']}"
         options = pulumi.ResourceOptions(
             parent=self,
             provider=self._delivery.client_side_provider if client_side else None,
@@ -119,6 +115,8 @@ class Component(pulumi.ComponentResource):
         return properties
 
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
+        if (self._kind, manifest["kind"]) == ("Postgres", "Secret"):
+            follow_password(cluster, manifest)
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
 
@@ -137,23 +135,6 @@ class Component(pulumi.ComponentResource):
                 for key in started:
                     pulumi.log.info(f"{key} is ready")
         return None
-
-
-class Objects(Component):
-    """Plain objects, such as a stack's Namespace."""
-
-    def __init__(
-        self,
-        name: str,
-        objects: Sequence[Manifest],
-        delivery: Delivery,
-        opts: pulumi.ResourceOptions,
-        secrets: Mapping[tuple[str, str], Mapping[str, pulumi.Input[str]]] | None = None,
-    ) -> None:
-        """`secrets` are values by key, for each Secret's name and namespace."""
-        super().__init__(name, delivery, opts, "Objects")
-        self._deliver([*objects, *(self._secret(*place, values) for place, values in (secrets or {}).items())])
-        self.register_outputs({})
 
 
 def _identity(manifest: Manifest) -> Manifest:

@@ -2,98 +2,109 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import pulumi
 
 from worldstack.cluster.checks import wait_for_secrets
 from worldstack.cluster.client import Cluster
-from worldstack.components.component import Component, Delivery, Objects
-from worldstack.components.game import Game
-from worldstack.components.helpers import Nats, OtelCollector, Postgres
-from worldstack.components.inputs import Inputs, revision_of, then
+from worldstack.components.component import Component, Delivery
+from worldstack.components.credentials import config_db_credentials, helper_credentials, revision_of
+from worldstack.components.inputs import then
 from worldstack.components.providers import stack_provider
 from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import refuse, warn
 from worldstack.inputs.references import Kind
-from worldstack.k8s.helpers import HelperPlace
 from worldstack.k8s.objects import INSTANCE_LABEL, Manifest
-from worldstack.planning.plan import Plan, references_secret_name, revision_placeholder
-from worldstack.validation import given
+from worldstack.k8s.services import config_db_secret_name
+from worldstack.planning.plan import Plan, references_secret_name, revision_name
 
-H = TypeVar("H", Nats, Postgres, OtelCollector)
-
+_HELPER_COMPONENTS: dict[Kind, str] = {"nats": "Nats", "db": "Postgres", "otel": "OtelCollector"}
 _SECRET_SECONDS = 30
-_DESTROY_GUARD = (
+# `pulumi destroy` never runs the program, and prints only the URN of a protected resource. So this name is in every
+# stack's state, where it must stay letter for letter. Nothing reads it: `worldstack destroy` goes by the record.
+_DESTROY_GUARD_NAME = (
     "destroying this stack ends all of its worlds and deletes its volumes; to consent, pass --ignore-protect"
 )
 
 
 @dataclass(frozen=True)
 class Composed:
-    urls: pulumi.Output[dict[str, str]]
     addresses: dict[Kind, pulumi.Input[str]]
     """What a stack that pins this one would use."""
     ready: pulumi.Output[Any]
 
 
-class _Foundation(Game):
-    """A game without its instances, which hold no volume and no password."""
+class _Part(Component):
+    """Delivers one of the plan's parts, once Pulumi's values are in it. Its URN is that of the public component."""
 
-    def _deliver(self, objects: Sequence[Manifest]) -> None:
-        super()._deliver([each for each in objects if INSTANCE_LABEL not in each["metadata"].get("labels", {})])
+    def add_secret(self, name: str, values: Mapping[str, pulumi.Input[str]]) -> None:
+        self._inputs.add_secret(name, "", values)
+
+    def deliver(self, objects: Sequence[Manifest], inputs: Mapping[str, pulumi.Input[str]] | None = None) -> Self:
+        for name, value in (inputs or {}).items():
+            self._inputs.add(name, value)
+        self._deliver(objects)
+        self.register_outputs({})
+        return self
 
 
-def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], foundation_only: bool) -> Composed:
+def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], without_instances: bool) -> Composed:
     """`pending` are the addresses that only Pulumi knows."""
-    context, rules = plan.sources.tier.context, plan.sources.settings
+    context, rules, world = plan.sources.tier.context, plan.sources.settings, plan.world
     provider = stack_provider(context)
     delivery = Delivery(rules, plan.owner, stack_provider(context, server_side=False) if rules.client_side else None)
+    addresses: dict[Kind, pulumi.Input[str]] = {
+        kind: address
+        for kind, reference in plan.references.items()
+        if (address := pending.get(kind, reference.address))
+    }
 
-    def after(*parts: pulumi.Input[pulumi.Resource]) -> pulumi.ResourceOptions:
-        return pulumi.ResourceOptions(providers=[provider], depends_on=list(parts))
+    def part(kind: str, name: str, *after: pulumi.Input[pulumi.Resource], wait: bool = True) -> _Part:
+        options = pulumi.ResourceOptions(providers=[provider], depends_on=list(after))
+        return _Part(name, delivery if wait else replace(delivery, timeout=None), options, kind)
 
-    namespace = Objects("namespace", plan.namespace_objects, delivery, after())
-    values = {str(kind): address for kind, address in pending.items()}
-    secrets = {(references_secret_name(plan.world), plan.namespace): values} if values else {}
-    extras = Objects("extras", plan.extra_objects, replace(delivery, timeout=None), after(namespace), secrets)
-    prepared = then(extras.ready, lambda _: _once_secrets_exist(cluster, plan, extras))
+    namespace = part("Objects", "namespace").deliver(plan.parts["namespace"])
+    extras = part("Objects", "extras", namespace, wait=False)
+    extras.add_secret(references_secret_name(world), {str(kind): address for kind, address in pending.items()})
+    prepared = then(extras.deliver(plan.parts["extras"]).ready, lambda _: _once_secrets_exist(cluster, plan, extras))
 
-    revisions = Inputs({revision_placeholder(kind): revision_of(address) for kind, address in pending.items()})
-
-    def run_game(*earlier: pulumi.Input[pulumi.Resource]) -> Game:
-        # Game generates the config_db's password, in the Secret that the plan names.
-        options = revisions.filled(given(plan.game) | {"config_db_password": None})
-        component = _Foundation if foundation_only else Game
-        return component("game", plan.world, **options, delivery=delivery, opts=after(namespace, prepared, *earlier))
+    def run_game(*after: pulumi.Input[pulumi.Resource]) -> _Part:
+        game = part("Game", "game", namespace, prepared, *after)
+        if world.config_db:
+            values = config_db_credentials("game", game, world, plan.namespace)
+            game.add_secret(config_db_secret_name(world), values)
+            if "db" not in plan.references:
+                addresses["db"] = values["uri"]
+        objects = [
+            each
+            for each in plan.parts["game"]
+            if not (without_instances and INSTANCE_LABEL in each["metadata"]["labels"])
+        ]
+        return game.deliver(objects, {revision_name(kind): revision_of(value) for kind, value in pending.items()})
 
     # Shards start after their NATS, and stop before it.
     stopping = run_game() if plan.sources.config.is_dormant else None
+    helpers: dict[Kind, _Part] = {}
+    for kind, component in _HELPER_COMPONENTS.items():
+        if options := getattr(plan.helpers, kind):
+            helper = helpers[kind] = part(
+                component, options.name, namespace, prepared, *([stopping.ready] if stopping else [])
+            )
+            if kind == "otel":
+                addresses[kind] = options.endpoint
+            else:
+                helper.add_secret(
+                    options.name, values := helper_credentials(options.name, helper, options, plan.namespace)
+                )
+                addresses[kind] = values["url" if kind == "nats" else "uri"]
+            helper.deliver(plan.parts[kind])
+    game = stopping or run_game(*(helper.ready for kind, helper in helpers.items() if kind != "otel"))
 
-    def helper(component: type[H], options: HelperPlace | None) -> H | None:
-        opts = after(namespace, prepared, *([stopping.ready] if stopping else []))
-        return component(**given(options), delivery=delivery, opts=opts) if options else None
-
-    nats, db = helper(Nats, plan.helpers.nats), helper(Postgres, plan.helpers.db)
-    otel = helper(OtelCollector, plan.helpers.otel)
-    game = stopping or run_game(*(each.ready for each in (nats, db) if each))
-
-    parts: list[Component] = [namespace, extras, game, *(each for each in (nats, db, otel) if each)]
-    # `pulumi destroy` never runs the program. It does stop at a protected resource, and prints that one's name.
-    pulumi.Stash(
-        _DESTROY_GUARD,
-        input="guard",
-        opts=pulumi.ResourceOptions(protect=plan.sources.tier.protected, depends_on=parts),
-    )
-
-    supplied = {kind: reference.address for kind, reference in plan.references.items()} | dict(pending)
-    addresses: dict[Kind, pulumi.Input[str] | None] = {
-        "nats": nats.url if nats else supplied.get("nats"),
-        "db": db.dsn if db else supplied.get("db", game.config_db_dsn),
-        "otel": otel.endpoint if otel else supplied.get("otel"),
-    }
-    lent = {kind: address for kind, address in addresses.items() if address is not None}
-    return Composed(game.urls, lent, pulumi.Output.all(*(each.ready for each in parts)))
+    parts = [namespace, extras, game, *helpers.values()]
+    guard = pulumi.ResourceOptions(protect=plan.sources.tier.protected, depends_on=parts)
+    pulumi.Stash(_DESTROY_GUARD_NAME, input="guard", opts=guard)
+    return Composed(addresses, pulumi.Output.all(*(each.ready for each in parts)))
 
 
 async def _once_secrets_exist(cluster: Cluster, plan: Plan, extras: Component) -> Component:

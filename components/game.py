@@ -6,12 +6,13 @@ from typing import Any, Literal
 import pulumi
 
 from worldstack.components.component import Component, Delivery
-from worldstack.components.inputs import generated_password, is_pending, revision_of
+from worldstack.components.credentials import config_db_credentials, revision_of
+from worldstack.components.inputs import is_pending
 from worldstack.components.reporting import plain_errors
 from worldstack.errors import redact
 from worldstack.k8s.game import manifests, urls
 from worldstack.k8s.options import ManifestOptions
-from worldstack.k8s.services import config_db_secret_name, config_db_values
+from worldstack.k8s.services import config_db_secret_name
 from worldstack.k8s.values import SecretRef, clean_otlp_endpoint
 from worldstack.names import dns_label
 from worldstack.world import World, clean_auth_url
@@ -52,15 +53,14 @@ class Game(Component):
         addresses: dict[str, Any] = {"nats_url": nats_url, "db_dsn": db_dsn}
         secrets = []
         if hidden := {key: pulumi.Output.from_input(value) for key, value in addresses.items() if _is_sensitive(value)}:
-            secrets.append(self._secret(secret := dns_label(f"{world.project}-addresses"), place, hidden))
+            secrets.append(self._inputs.add_secret(secret := dns_label(f"{world.project}-addresses"), place, hidden))
             addresses |= {
                 key: {"name": secret, "key": key, "revision": revision_of(value)} for key, value in hidden.items()
             }
         if world.config_db and not options.get("config_db_password"):
-            password = generated_password(f"{name}/config-db-password", self)
-            values = pulumi.Output.all(namespace, password).apply(lambda known: config_db_values(world, *known))
+            values = config_db_credentials(name, self, world, namespace)
             self.config_db_dsn, secret = values["uri"], config_db_secret_name(world)
-            secrets.append(self._secret(secret, place, {"password": password, "uri": self.config_db_dsn}))
+            secrets.append(self._inputs.add_secret(secret, place, values))
             options["config_db_password"] = SecretRef(name=secret, key="password")
             addresses["db_dsn"] = addresses["db_dsn"] or SecretRef(name=secret, key="uri")
 
@@ -73,7 +73,7 @@ class Game(Component):
         }
         with plain_errors():
             settled = ManifestOptions.model_validate(self._inputs.marked(arguments | addresses | options))
-            self._deliver([*secrets, *manifests(world, settled)])
+            self._deliver(self._declare([*secrets, *manifests(world, settled)]))
         self.urls = self._once_ready(self._inputs.filled(urls(world, settled)))
         self.register_outputs({"urls": self.urls})
 

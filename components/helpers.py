@@ -4,10 +4,8 @@ from typing import Any, TypeVar
 
 import pulumi
 
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.database import follow_password
 from worldstack.components.component import Component, Delivery
-from worldstack.components.inputs import generated_password
+from worldstack.components.credentials import SecretValues, helper_credentials
 from worldstack.components.reporting import plain_errors
 from worldstack.k8s.helpers import MAX_NAME, HelperPlace
 from worldstack.k8s.nats import NatsOptions, nats_manifests
@@ -23,18 +21,14 @@ H = TypeVar("H", bound=HelperPlace)
 class _Helper(Component):
     def _options(self, model: type[H], **arguments: Any) -> H:
         with plain_errors():
-            return model.model_validate({"name": dns_label(self._name, MAX_NAME), **self._inputs.marked(arguments)})
+            return model.model_validate(
+                {"name": dns_label(self._component_name, MAX_NAME), **self._inputs.marked(arguments)}
+            )
 
-    def _credentials(
-        self, options: NatsOptions | PostgresOptions, generation: int = 1
-    ) -> tuple[Manifest, pulumi.Output[dict[str, str]]]:
-        """The helper's Secret, and the values in it."""
-        password = generated_password(f"{self._name}/password", self, generation)
-        values = pulumi.Output.all(self._inputs.filled(options.namespace), password).apply(
-            lambda known: options.model_copy(update={"namespace": known[0]}).secret_values(known[1])
-        )
-        by_key = {key: values[key] for key in options.secret_values("unused")}
-        return self._secret(options.name, options.namespace, by_key), values
+    def _deliver_with_password(self, options: NatsOptions | PostgresOptions, objects: list[Manifest]) -> SecretValues:
+        values = helper_credentials(self._component_name, self, options, self._inputs.filled(options.namespace))
+        self._deliver(self._declare([self._inputs.add_secret(options.name, options.namespace, values), *objects]))
+        return values
 
 
 class Nats(_Helper):
@@ -56,8 +50,7 @@ class Nats(_Helper):
     ) -> None:
         super().__init__(name, delivery, opts, "Nats")
         settled = self._options(NatsOptions, namespace=namespace, **options)
-        secret, values = self._credentials(settled)
-        self._deliver([secret, *nats_manifests(settled)])
+        values = self._deliver_with_password(settled, nats_manifests(settled))
         self.url, self.url_ref = self._once_ready(values["url"]), settled.url
         self.register_outputs({"url": self.url})
 
@@ -81,15 +74,9 @@ class Postgres(_Helper):
     ) -> None:
         super().__init__(name, delivery, opts, "Postgres")
         settled = self._options(PostgresOptions, namespace=namespace, **options)
-        secret, values = self._credentials(settled, settled.password_generation)
-        self._deliver([secret, *postgres_manifests(settled)])
+        values = self._deliver_with_password(settled, postgres_manifests(settled))
         self.dsn, self.dsn_ref = self._once_ready(values["uri"]), settled.dsn
         self.register_outputs({"dsn": self.dsn})
-
-    def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
-        if manifest["kind"] == "Secret":
-            follow_password(cluster, manifest)
-        super()._before_update(cluster, manifest)
 
 
 class OtelCollector(_Helper):
@@ -109,6 +96,6 @@ class OtelCollector(_Helper):
     ) -> None:
         super().__init__(name, delivery, opts, "OtelCollector")
         settled = self._options(OtelCollectorOptions, namespace=namespace, **options)
-        self._deliver(otel_collector_manifests(settled))
+        self._deliver(self._declare(otel_collector_manifests(settled)))
         self.endpoint = pulumi.Output.from_input(self._inputs.filled(settled.endpoint))
         self.register_outputs({"endpoint": self.endpoint})

@@ -1,15 +1,13 @@
 """Passing Pulumi Inputs through the pure builders: a placeholder goes in, and the Input replaces it after."""
 
-import hashlib
 import inspect
 import re
-import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import pulumi
 
-from worldstack.k8s.objects import Manifest, encode_secret, has_placeholder, placeholder
+from worldstack.k8s.objects import Manifest, encode_secret, has_placeholder, pending_secret, placeholder
 from worldstack.k8s.paths import FieldPath, children, matches, rebuilt
 from worldstack.k8s.pods import literal
 
@@ -26,12 +24,17 @@ def then(value: Any, step: Callable[[Any], Any]) -> pulumi.Output[Any]:
 
 
 class Inputs:
-    def __init__(self, known: Mapping[str, pulumi.Input[str]] | None = None) -> None:
-        self._values = {mark: pulumi.Output.from_input(value) for mark, value in (known or {}).items()}
+    def __init__(self) -> None:
+        self._values: dict[str, pulumi.Output[str]] = {}
 
     def add(self, name: str, value: pulumi.Input[str]) -> str:
         self._values[mark := placeholder(name)] = pulumi.Output.from_input(value)
         return mark
+
+    def add_secret(self, name: str, namespace: str, values: Mapping[str, pulumi.Input[str]]) -> Manifest:
+        for key, value in values.items():
+            self.add(f"{name}/{key}", pulumi.Output.secret(value))
+        return pending_secret(name, namespace, values)
 
     def marked(self, value: Any) -> Any:
         """A copy of some arguments with a placeholder for each Input, at any depth."""
@@ -62,19 +65,3 @@ class Inputs:
     def filled_object(self, manifest: Manifest) -> Manifest:
         filled: Manifest = self.filled(manifest, is_secret=manifest["kind"] == "Secret")
         return filled
-
-
-def revision_of(value: pulumi.Input[str]) -> pulumi.Output[str]:
-    """Changes when a secret does. It is short and slow to compute, since anyone who can list pods can read it."""
-
-    def stretched(text: str) -> str:
-        return hashlib.scrypt(text.encode(), salt=b"worldstack", n=1 << 14, r=8, p=1, dklen=4).hex()
-
-    return pulumi.Output.unsecret(pulumi.Output.from_input(value).apply(stretched))
-
-
-def generated_password(name: str, parent: pulumi.Resource, generation: int = 1) -> pulumi.Output[str]:
-    """Made once for each generation and kept, encrypted, in the stack's state."""
-    fresh = f"p{secrets.token_hex(20)}"  # NATS would read a leading digit as the start of a number.
-    options = pulumi.ResourceOptions(parent=parent, ignore_changes=["input"], replacement_trigger=generation)
-    return pulumi.Stash(name, input=pulumi.Output.secret(fresh), opts=options).output

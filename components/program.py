@@ -24,6 +24,7 @@ from worldstack.history.record import FOUNDATION_ONLY, Record, seeded_images
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import Kind
 from worldstack.inputs.sources import sources_of, stack_documents
+from worldstack.k8s.game import urls
 from worldstack.planning.images import to_build
 from worldstack.planning.plan import Plan, plan
 
@@ -52,7 +53,10 @@ async def program() -> dict[str, Any]:
         composed = compose(stack, cluster, addresses, foundation_only)
     # Awaited, since Pulumi saves what was exported before the program failed, but nothing if an export itself fails.
     is_complete = await composed.ready.future() is not None and not foundation_only
-    outputs: dict[str, Any] = {"urls": composed.urls, "addresses": pulumi.Output.secret(composed.addresses)}
+    outputs: dict[str, Any] = {
+        "urls": urls(stack.world, stack.game),
+        "addresses": pulumi.Output.secret(composed.addresses),
+    }
     if is_complete:
         outputs["record"] = pulumi.Output.secret(record.to_output())  # Secret, to keep the config out of CI logs.
     return outputs

@@ -1,8 +1,8 @@
 """The one plan that `render`, `diff` and the Pulumi program all work from. Making it is pure."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from worldstack.errors import refuse, warn
 from worldstack.inputs.references import KINDS, Kind, Reference, References
@@ -25,6 +25,8 @@ from worldstack.planning.images import choose_images, fill_image
 from worldstack.validation import given
 from worldstack.world import World
 
+Part = Literal["namespace", "extras", "nats", "db", "otel", "game"]
+
 
 @dataclass(frozen=True)
 class Helpers:
@@ -45,43 +47,21 @@ class Plan:
     """Those that the stack uses."""
     helpers: Helpers
     game: ManifestOptions
-    extra_objects: list[Manifest]
+    parts: dict[Part, list[Manifest]]
+    """The objects, exactly as they are checked, rendered and delivered."""
 
     @property
     def owner(self) -> str:
         return owner_of(self.sources.project.name, self.sources.name)
 
     @property
-    def namespace_objects(self) -> list[Manifest]:
-        return [namespace_manifest(self.namespace, self.game.pods.labels)] if self.sources.tier.create_namespace else []
-
-    @property
     def pending_references(self) -> dict[Kind, Reference]:
         return {kind: reference for kind, reference in self.references.items() if reference.is_pending}
 
-    @cached_property
-    def built_objects(self) -> list[Manifest]:
-        """What the builders make, in the order of delivery, with placeholders for the Secrets' values."""
-        nats, db, otel = self.helpers.nats, self.helpers.db, self.helpers.otel
-        secrets = present(
-            **{references_secret_name(self.world): list(self.pending_references)},
-            **{config_db_secret_name(self.world): self.world.config_db and ["password", "uri"]},
-            **{helper.name: list(helper.secret_values("unused")) for helper in (nats, db) if helper},
-        )
-        return [
-            *self.namespace_objects,
-            *self.extra_objects,
-            *(pending_secret(name, self.namespace, keys) for name, keys in secrets.items()),
-            *(nats_manifests(nats) if nats else []),
-            *(postgres_manifests(db) if db else []),
-            *(otel_collector_manifests(otel) if otel else []),
-            *manifests(self.world, self.game),
-        ]
-
-    @cached_property
+    @property
     def objects(self) -> list[Manifest]:
-        """What the stack deploys."""
-        return declare(self.built_objects, self.owner, self.sources.settings)
+        """What the stack deploys, in the order of delivery, with placeholders for the Secrets' values."""
+        return [manifest for part in self.parts.values() for manifest in part]
 
 
 def references_secret_name(world: World) -> str:
@@ -89,8 +69,9 @@ def references_secret_name(world: World) -> str:
     return dns_label(f"{world.project}-references")
 
 
-def revision_placeholder(kind: Kind) -> str:
-    return placeholder(f"revision-of-{kind}")
+def revision_name(kind: Kind) -> str:
+    """Of the placeholder that changes when that Secret's value does."""
+    return f"revision-of-{kind}"
 
 
 def plan(sources: Sources) -> Plan:
@@ -108,13 +89,43 @@ def plan(sources: Sources) -> Plan:
     game = _game_options(sources, namespace, chosen, _addresses(world, references, helpers), workloads)
     game = _with_room_for_saves(game, helpers.nats)
     refuse(sources.config_file, option_errors(world, game))
-    result = Plan(sources, world, namespace, references, helpers, game, extra_objects)
-    refuse(sources.config_file, list(customisation.patch_errors(result.built_objects, sources.settings)))
+    pending = [kind for kind, reference in references.items() if reference.is_pending]
+    built: dict[Part, list[Manifest]] = {
+        "namespace": [namespace_manifest(namespace, game.pods.labels)] if sources.tier.create_namespace else [],
+        "extras": [*extra_objects, *_secret(references_secret_name(world), namespace, pending)],
+        **_helper_parts(helpers),
+        "game": [
+            *_secret(config_db_secret_name(world), namespace, ["password", "uri"] if world.config_db else []),
+            *manifests(world, game),
+        ],
+    }
+    _check_customisation(sources, [manifest for part in built.values() for manifest in part])
+    owner = owner_of(sources.project.name, sources.name)
+    parts = {part: declare(objects, owner, sources.settings) for part, objects in built.items()}
+    return Plan(sources, world, namespace, references, helpers, game, parts)
+
+
+def _secret(name: str, namespace: str, keys: Collection[str]) -> list[Manifest]:
+    return [pending_secret(name, namespace, keys)] if keys else []
+
+
+def _helper_parts(helpers: Helpers) -> dict[Part, list[Manifest]]:
+    def secret(helper: NatsOptions | PostgresOptions) -> Manifest:
+        return pending_secret(helper.name, helper.namespace, helper.secret_values("unused"))
+
+    return {
+        "nats": [secret(helpers.nats), *nats_manifests(helpers.nats)] if helpers.nats else [],
+        "db": [secret(helpers.db), *postgres_manifests(helpers.db)] if helpers.db else [],
+        "otel": otel_collector_manifests(helpers.otel) if helpers.otel else [],
+    }
+
+
+def _check_customisation(sources: Sources, objects: list[Manifest]) -> None:
+    refuse(sources.config_file, list(customisation.patch_errors(objects, sources.settings)))
     # A tier serves stacks that differ, so only the stack's own patterns must match.
-    refuse(sources.config_file, list(customisation.unused_patterns(result.built_objects, sources.config)))
-    for problem in customisation.unused_patterns(result.built_objects, sources.tier):
+    refuse(sources.config_file, list(customisation.unused_patterns(objects, sources.config)))
+    for problem in customisation.unused_patterns(objects, sources.tier):
         warn(f"tier {sources.config.tier}: {problem}")
-    return result
 
 
 def _sized_world(sources: Sources) -> World:
@@ -185,7 +196,7 @@ def _addresses(world: World, references: dict[Kind, Reference], helpers: Helpers
     if world.config_db:
         addresses["db"] = SecretRef(name=config_db_secret_name(world), key="uri")
     for kind, reference in references.items():
-        pending = SecretRef(name=references_secret_name(world), key=kind, revision=revision_placeholder(kind))
+        pending = SecretRef(name=references_secret_name(world), key=kind, revision=placeholder(revision_name(kind)))
         addresses[kind] = provided[kind] or reference.address or reference.secret or pending
     return addresses
 
