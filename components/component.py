@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 import pulumi
 
+from worldstack.automation.pulumi.runtime import refuse_force
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.database import follow_password
 from worldstack.cluster.ownership import seeded_for_dry_run
@@ -14,7 +15,7 @@ from worldstack.cluster.pulling import PullTrials
 from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
-from worldstack.components.providers import PROVIDER_VERSION, cluster_of, refuse_force
+from worldstack.components.providers import PROVIDER_VERSION, cluster_of
 from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds

@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 
 from worldstack.cluster.checks import Fingerprint
+from worldstack.errors import WorldstackError
 from worldstack.history.record import Record
 
 
@@ -36,9 +37,12 @@ class StackOutputs:
     def export_again(self) -> None:
         """A run that refuses would otherwise leave the stack with no outputs, and so with no record."""
         for name, value in self.values.items():
-            pulumi.export(name, value if name in ("urls", "cluster") else pulumi.Output.secret(value))
+            if value != {}:  # A secret that could not be decrypted must not come back as an empty one.
+                pulumi.export(name, value if name in ("urls", "cluster") else pulumi.Output.secret(value))
 
 
 async def read_outputs(stack: str) -> StackOutputs:
     full_name = stack if "/" in stack else f"{pulumi.get_organization()}/{pulumi.get_project()}/{stack}"
-    return StackOutputs(stack, await pulumi.StackReference(full_name).outputs.future() or {})
+    if (values := await pulumi.StackReference(full_name).outputs.future()) is None:
+        raise WorldstackError(f"Pulumi did not give the outputs of stack {stack}, so its record cannot be read.")
+    return StackOutputs(stack, values)

@@ -1,26 +1,26 @@
 """The Pulumi program: check that a stack's plan can be delivered, deliver it, and record that."""
 
-import asyncio
 import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pulumi
 
+from worldstack.automation.pulumi import runtime
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
 from worldstack.cluster.client import Cluster, UnreachableError
-from worldstack.cluster.writers import nats_identity, running_instances, second_writers
+from worldstack.cluster.writers import nats_identity, running_instances, second_writers, unrecorded_losses
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
-from worldstack.components.providers import connect, refuse_force
+from worldstack.components.providers import connect
 from worldstack.components.references import resolve_pending
-from worldstack.components.reporting import in_thread, plain_errors
-from worldstack.errors import WorldstackError, refuse, show_warnings, warn
+from worldstack.components.reporting import in_thread, plain_errors, reporting
+from worldstack.errors import WorldstackError, could_not_check, refuse, warn
 from worldstack.history.locations import NatsIdentity
-from worldstack.history.losses import consented
-from worldstack.history.record import FOUNDATION_ONLY, Record, seeded_images
+from worldstack.history.losses import consent, losses
+from worldstack.history.record import Record, seeded_images
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import Kind
 from worldstack.inputs.sources import sources_of, stack_documents
@@ -32,34 +32,29 @@ from worldstack.planning.plan import Plan, plan
 async def program() -> dict[str, Any]:
     """Deploy the current stack. Pass this to `pulumi.run`."""
     gc.set_threshold(100_000)  # A large plan is millions of small objects, few of them garbage.
-    loop = asyncio.get_running_loop()
-    show_warnings(lambda message: loop.call_soon_threadsafe(pulumi.log.warn, message))
-    with plain_errors():
+    with reporting() as report_loss, plain_errors():
         previous = await read_outputs(pulumi.get_stack())
         previous.export_again()
+        # Everything that can refuse comes first: resources that are already registered would be deployed regardless.
+        runtime.require_supported_cli()
+        runtime.refuse_force()
         secrets = pulumi.Config("worldstack").get_secret_object("secrets")
         secret_values = (await secrets.future() if secrets is not None else None) or {}
         stack = _plan(list(secret_values))
-        # Everything that can refuse comes first: resources that are already registered would be deployed regardless.
         cluster = connect(stack.sources.tier.context, None)
         here = await in_thread(_fingerprint, cluster, stack)
         _check_cluster(cluster, here, previous)
         addresses = await resolve_pending(stack, secret_values, here)
-        refuse_force()
-        record = await in_thread(_checked_record, cluster, stack, addresses, previous)
+        record = await in_thread(_checked_record, cluster, stack, addresses, previous, report_loss)
+        stored = pulumi.Output.secret(record.to_output())  # Secret, to keep the config out of CI logs.
         pulumi.export("cluster", previous.cluster | here)
-        pulumi.export("attempt", pulumi.Output.secret(record.to_output()))
-        foundation_only = FOUNDATION_ONLY in os.environ and not previous.record
-        composed = compose(stack, cluster, addresses, foundation_only)
-    # Awaited, since Pulumi saves what was exported before the program failed, but nothing if an export itself fails.
-    is_complete = await composed.ready.future() is not None and not foundation_only
-    outputs: dict[str, Any] = {
-        "urls": urls(stack.world, stack.game),
-        "addresses": pulumi.Output.secret(composed.addresses),
-    }
-    if is_complete:
-        outputs["record"] = pulumi.Output.secret(record.to_output())  # Secret, to keep the config out of CI logs.
-    return outputs
+        pulumi.export("attempt", stored)
+        without_instances = runtime.WITHOUT_INSTANCES in os.environ and not previous.record
+        composed = compose(stack, cluster, addresses, without_instances)
+        # Awaited, since Pulumi saves what was exported before the program failed, but nothing if an export fails.
+        is_complete = await composed.ready.future() is not None and not without_instances
+    outputs = {"urls": urls(stack.world, stack.game), "addresses": pulumi.Output.secret(composed.addresses)}
+    return outputs | ({"record": stored} if is_complete else {})
 
 
 def _fingerprint(cluster: Cluster, stack: Plan) -> Fingerprint:
@@ -69,11 +64,17 @@ def _fingerprint(cluster: Cluster, stack: Plan) -> Fingerprint:
     except UnreachableError as error:
         if not pulumi.runtime.is_dry_run():
             raise
-        warn(f"Could not check anything in the cluster. {error}")
+        could_not_check(f"anything in the cluster. {error}")
         return {}
 
 
-def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str], previous: StackOutputs) -> Record:
+def _checked_record(
+    cluster: Cluster,
+    stack: Plan,
+    addresses: Mapping[Kind, str],
+    previous: StackOutputs,
+    report_loss: Callable[[str], object],
+) -> Record:
     """The record that this run will leave, if nothing stands in its way."""
     url = stack.helpers.nats.host if stack.helpers.nats else addresses.get("nats") or stack.game.nats_url
     is_blind = cluster.was_unreachable
@@ -82,10 +83,15 @@ def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str]
     else:
         nats = nats_identity(cluster, stack.namespace, url, stack.game.nats_credentials)
     if previous.record and not nats.servers:
-        warn("Could not check that NATS is the same one as before, since the Secret with its address cannot be read.")
+        could_not_check("that NATS is the same one as before, since the Secret with its address cannot be read.")
     problems: list[str] = []
     record = Record.of(stack, previous.record, nats)
-    record = consented(_records_to_protect(cluster, stack, previous), record, stack.sources.config.retire, problems)
+    found = [loss for before in _records_to_protect(cluster, stack, previous) for loss in losses(before, record)]
+    if not (previous.record or previous.attempt or is_blind):
+        found = list(unrecorded_losses(cluster, stack))
+    record, accepted = consent(found, record, stack.sources.config.retire, problems)
+    for loss in accepted:
+        report_loss(loss)
     problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
     refuse(f"Stack {stack.sources.name}", problems)
     _warn_of_seeded_images(stack, previous.record)
@@ -95,18 +101,23 @@ def _checked_record(cluster: Cluster, stack: Plan, addresses: Mapping[Kind, str]
 def _records_to_protect(cluster: Cluster, stack: Plan, previous: StackOutputs) -> list[Record]:
     """The last success, and a later run that failed if it started worlds that the success did not have."""
     record, attempt = previous.record, previous.attempt
+    known = set(record.images if record else ())
     has_new_worlds = (
         attempt
         and attempt != record
-        and not cluster.was_unreachable
-        and running_instances(cluster, attempt.namespace, stack.owner) - set(record.images if record else ())
+        and (
+            attempt.images.keys()
+            if cluster.was_unreachable
+            else running_instances(cluster, attempt.namespace, stack.owner)
+        )
+        - known
     )
     return [each for each in (record, attempt if has_new_worlds else None) if each]
 
 
 def _plan(secret_keys: list[str]) -> Plan:
     project, name = Project.find(Path.cwd()), pulumi.get_stack()
-    if pulumi.runtime.config.is_config_secret("worldstack:stack"):
+    if runtime.is_secret_config("worldstack:stack"):
         raise WorldstackError(
             f"{project.shown(project.stack_file(name))}: worldstack:stack holds a Pulumi secret, which "
             "would be deployed as plain text. "

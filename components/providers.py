@@ -1,13 +1,11 @@
 """Pulumi's Kubernetes provider, and a client of our own that reaches the same cluster."""
 
-import os
 from functools import cache
 from importlib.metadata import version
 
 import pulumi
 
 from worldstack.cluster.client import Cluster
-from worldstack.errors import WorldstackError
 
 PROVIDER_VERSION = version("pulumi-kubernetes")
 
@@ -34,10 +32,3 @@ def cluster_of(provider: pulumi.ProviderResource | None) -> pulumi.Output[Cluste
     config = pulumi.Config("kubernetes")
     settings = [getattr(provider, key, None) if provider else config.get(key) for key in ("context", "kubeconfig")]
     return pulumi.Output.unsecret(pulumi.Output.all(*settings).apply(lambda values: connect(*values)))
-
-
-def refuse_force() -> None:
-    if os.environ.get("PULUMI_K8S_ENABLE_PATCH_FORCE") == "true":
-        raise WorldstackError(
-            "PULUMI_K8S_ENABLE_PATCH_FORCE would overwrite other writers' changes in silence. Unset it."
-        )

@@ -10,7 +10,8 @@ from typing import ParamSpec, TypeVar
 import pulumi
 from pydantic import ValidationError
 
-from worldstack.errors import WorldstackError
+from worldstack.automation.pulumi.runtime import findings_requested
+from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, warn, warnings_to
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,3 +33,18 @@ async def in_thread(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> 
     """Wait for the cluster without holding up the rest of the program."""
     with plain_errors():
         return await asyncio.get_running_loop().run_in_executor(_threads, partial(work, *args, **kwargs))
+
+
+@contextmanager
+def reporting() -> Iterator[Callable[[str], object]]:
+    """Send warnings to Pulumi's log, or as data to a preview that asks. Gives the same for losses that have consent."""
+    loop = asyncio.get_running_loop()
+
+    def on_warning(warning: WorldstackWarning) -> None:
+        if findings:
+            (findings.unchecked if isinstance(warning, UncheckedWarning) else findings.warnings).append(str(warning))
+        else:
+            loop.call_soon_threadsafe(pulumi.log.warn, str(warning))
+
+    with findings_requested() as findings, warnings_to(on_warning):
+        yield findings.losses.append if findings else lambda loss: warn(f"With consent: {loss}")

@@ -7,7 +7,7 @@ source "$ROOT/sandbox/paths.sh"
 
 PULUMI_VERSION=3.277.0
 OLDEST_PULUMI=3.238.0
-PROVIDER_VERSION=$(sed -n 's/^pulumi-kubernetes==//p' "$ROOT/requirements.txt")
+PROVIDER_VERSION=$(sed -n 's/.*"pulumi-kubernetes==\(.*\)".*/\1/p' "$ROOT/pyproject.toml")
 # One for each checkout, since it holds an editable install.
 VENV=$CACHE/venvs/$(cksum <<<"$ROOT" | cut -d' ' -f1)
 

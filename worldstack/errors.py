@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 _CREDENTIALS = (
     re.compile(r"(://[^\s:/@]*:)\S+(?=@)"),  # The password of a URL.
@@ -31,13 +32,30 @@ class WorldstackWarning(UserWarning):
     """Something that is probably a mistake, but stops nothing."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(redact(message), WorldstackWarning, stacklevel=2)
+class UncheckedWarning(WorldstackWarning):
+    """A check that could not be made."""
 
 
-def show_warnings(show: Callable[[str], object]) -> None:
-    """Send this process's warnings to `show`, as bare messages."""
-    warnings.showwarning = lambda message, *_, **__: show(str(message))  # type: ignore[assignment]
+_listeners: list[Callable[[WorldstackWarning], object]] = []
+
+
+def warn(message: str, kind: type[WorldstackWarning] = WorldstackWarning) -> None:
+    warning = kind(redact(message))
+    _listeners[-1](warning) if _listeners else warnings.warn(warning, stacklevel=2)
+
+
+def could_not_check(what: str) -> None:
+    warn(f"Could not check {what}", UncheckedWarning)
+
+
+@contextmanager
+def warnings_to(listener: Callable[[WorldstackWarning], object]) -> Iterator[None]:
+    """In place of Python's warnings, which a filter or PYTHONWARNINGS could drop."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.pop()
 
 
 def refuse(subject: object, problems: Sequence[str]) -> None:

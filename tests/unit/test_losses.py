@@ -6,9 +6,8 @@ import json
 import pytest
 
 from support import ARENA
-from worldstack import WorldstackWarning
 from worldstack.history.locations import NatsIdentity
-from worldstack.history.losses import consented
+from worldstack.history.losses import consent, losses
 from worldstack.history.record import Record
 from worldstack.k8s.objects import SHARD_LABEL
 from worldstack.k8s.waves import waves
@@ -39,10 +38,9 @@ def change(project):
         return Record.of(plan, previous, NatsIdentity.of(url, plan.namespace))
 
     def change(before, after):
-        problems = []
-        consented(
-            [first := record(None, **before)], record(first, **(before | after)), after.get("retire", []), problems
-        )
+        problems, first = [], record(None, **before)
+        second = record(first, **(before | after))
+        change.accepted = consent(losses(first, second), second, after.get("retire", []), problems)[1]
         return "\n".join(problems)
 
     return change
@@ -103,8 +101,8 @@ def test_a_harmless_change_passes(change, before, after):
     ],
 )
 def test_a_loss_that_has_consent_or_needs_none_passes_and_is_told(change, before, after):
-    with pytest.warns(WorldstackWarning, match="With consent: "):
-        assert change(before, after) == ""
+    assert change(before, after) == ""
+    assert len(change.accepted) == 1
 
 
 def test_one_server_and_one_account_are_each_spelt_one_way():

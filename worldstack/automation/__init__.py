@@ -2,8 +2,7 @@
 
 from worldstack.automation.environments.listing import Entry, list_estate
 from worldstack.automation.environments.management import Environments, Reaped
-from worldstack.automation.stacks import destroy, preview, up
-from worldstack.automation.starting import start
+from worldstack.automation.stacks import destroy, preview, start, up
 from worldstack.history.changes import Change, Preview
 from worldstack.inputs.lifecycle import slug
 from worldstack.inputs.project import Project

@@ -1,45 +1,45 @@
 """Previewing, deploying and destroying a stack."""
 
-from collections.abc import Iterator
+from pulumi import automation as auto
 
+from worldstack.automation.build import build_images, buildable
 from worldstack.automation.pulumi import deferred_state, engine
-from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
+from worldstack.automation.pulumi.events import Report, Run
+from worldstack.automation.pulumi.runtime import WITHOUT_INSTANCES, Findings
 from worldstack.cluster.checks import fingerprint, is_same_cluster
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.namespaces import remove_namespace
-from worldstack.errors import WorldstackError, redact
-from worldstack.history.changes import ROUTE_KINDS, Preview, Step, changes_of
-from worldstack.history.losses import CONSENTED
-from worldstack.history.record import FOUNDATION_ONLY, Record
+from worldstack.errors import WorldstackError, redact, warn
+from worldstack.history.changes import ROUTE_KINDS, Preview, changes_of
+from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.k8s.objects import INSTANCE_LABEL
 
 _HOLD_NO_DATA = ("shard", "service", "CronJob", "Service", *ROUTE_KINDS)
+_NO_FINDINGS = (
+    "Could not check what this would lose: the project's program did not say. It is not worldstack's `program`, "
+    "or its virtualenv has an older worldstack, which `pulumi install` mends."
+)
 
 
 def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
     """A real Pulumi preview, in the game's terms. What would stop `up` is in the result, not raised."""
-    pulumi_stack = engine.open_stack(project, stack)
-    warnings: dict[str, None] = {}
-    run, refusals = Run(lambda _: None, lambda message: warnings.setdefault(redact(message))), []
-    # A preview saves nothing, but would still serialise the whole state at every step.
-    switches = {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_OPTION_IGNORE_PROTECT": str(destroy).lower()}
-    try:
-        with pulumi_errors(run), engine.variables(pulumi_stack, **switches):
-            if destroy:
-                pulumi_stack.preview_destroy(on_event=run.on_event, color="never")
-            else:
-                pulumi_stack.preview(
-                    on_event=run.on_event, color="never", refresh=deferred_state.is_stale(pulumi_stack)
-                )
-    except WorldstackError as error:
-        refusals = [str(error)]
-    losses = [each.removeprefix(CONSENTED) for each in warnings if each.startswith(CONSENTED)]
-    unchecked = [each for each in warnings if each.startswith("Could not check")]
-    others = [each for each in warnings if each not in unchecked and not each.startswith(CONSENTED)]
-    labels = (each.old.inputs["metadata"].get("labels", ()) for each in run.steps if each.old and each.old.inputs)
-    is_first = not refusals and not any(INSTANCE_LABEL in each for each in labels)
-    return Preview(stack, changes_of(list(_steps(run))), losses, refusals, unchecked, others, is_first)
+    pulumi_stack, logged = engine.open_stack(project, stack), list[str]()
+    run, is_stale = Run(lambda _: None, logged.append), not destroy and deferred_state.is_stale(pulumi_stack)
+    reported, refusals = engine.preview(pulumi_stack, run, destroy=destroy, refresh=is_stale)
+    knows_losses = bool(reported or destroy or refusals)
+    found = reported or Findings(losses=[], unchecked=[] if knows_losses else [_NO_FINDINGS], warnings=[])
+    return Preview(
+        stack,
+        changes_of(run.steps),
+        found.losses,
+        refusals,
+        unchecked=list(dict.fromkeys(found.unchecked)),
+        warnings=list(dict.fromkeys([*found.warnings, *map(redact, logged)])),
+        is_first=not refusals
+        and not any(INSTANCE_LABEL in each["metadata"].get("labels", ()) for each in run.existing),
+        knows_losses=knows_losses,
+    )
 
 
 def up(project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None) -> dict[str, str]:
@@ -47,18 +47,33 @@ def up(project: Project, stack: str, report: Report = print, *, previewed: Previ
     found = previewed or preview(project, stack)
     if found.refusals:
         raise WorldstackError("\n".join(found.refusals))
-    pulumi_stack = engine.open_stack(project, stack)
-    was_stale = deferred_state.is_stale(pulumi_stack)
+    shown = {*found.warnings, *found.unchecked} if previewed else set()
+    run = Run(report, lambda message: None if message in shown else warn(message))
+    return deploy(engine.open_stack(project, stack), run, found)
+
+
+def start(project: Project, stack: str, report: Report = print) -> dict[str, str]:
+    """Build and load the images, deploy the stack, and return each instance's URL."""
+    sources = buildable(project, stack)
+    pulumi_stack = engine.open_stack(project, stack, create=True)
+    build_images(sources, report)
+    report(f"Deploying stack {stack}")
+    return deploy(pulumi_stack, Run(report), refresh=True)  # Objects on a laptop get deleted by hand.
+
+
+def deploy(stack: auto.Stack, run: Run, previewed: Preview | None = None, *, refresh: bool = False) -> dict[str, str]:
+    """Every deploy goes through here. A preview that shows a large run to be safe lets it save its state only once."""
+    was_stale, found = deferred_state.is_stale(stack), previewed or Preview(stack.name)
     is_large = sum(len(each.names) for each in found.changes if each.what == "shard") >= deferred_state.LARGE_RUN
-    if is_large and found.is_first:
-        with engine.variables(pulumi_stack, **{FOUNDATION_ONLY: "true"}):
-            engine.up(pulumi_stack, report, refresh=was_stale)
+    if is_large and found.is_first:  # Volumes and passwords come first, in a run that saves each step.
+        with engine.variables(stack, **{WITHOUT_INSTANCES: "true"}):
+            engine.up(stack, run, refresh=refresh or was_stale)
     is_safe = found.is_first or all(each.what in _HOLD_NO_DATA for each in found.changes)
-    with deferred_state.saving_at_end(pulumi_stack, skip=is_large and is_safe, was_stale=was_stale):
-        urls = engine.up(pulumi_stack, report, refresh=was_stale)
-        if was_stale and (record := Record.from_output(engine.outputs(pulumi_stack)["record"], stack)):
-            deferred_state.warn_of_leftovers(pulumi_stack, record)
-    return urls
+    with deferred_state.saving_at_end(stack, skip=is_large and is_safe, was_stale=was_stale):
+        outputs = engine.up(stack, run, refresh=refresh or was_stale)
+        if was_stale and (record := Record.from_output(outputs.get("record"), stack.name)):
+            deferred_state.warn_of_leftovers(stack, record)
+    return dict(outputs["urls"])
 
 
 def destroy(
@@ -68,7 +83,7 @@ def destroy(
     pulumi_stack = engine.open_stack(project, stack)
     outputs = engine.outputs(pulumi_stack)
     if not (record := Record.from_output(outputs.get("attempt"), stack)):
-        return engine.destroy(pulumi_stack, report)
+        return engine.destroy(pulumi_stack, report, ignore_protect=ignore_protect)
     cluster = Cluster(record.context)
     if is_same_cluster(fingerprint(cluster, record.namespace), outputs.get("cluster", {})) is False:
         raise WorldstackError(f"Stack {stack} was created on another cluster than the one {cluster.name} now reaches.")
@@ -77,22 +92,10 @@ def destroy(
             f"Stack {stack} is protected, and this ends all its worlds. To consent, pass --ignore-protect."
         )
     was_stale, is_large = deferred_state.is_stale(pulumi_stack), len(record.images) >= deferred_state.LARGE_RUN
-    with (
-        engine.variables(pulumi_stack, PULUMI_OPTION_IGNORE_PROTECT=str(ignore_protect).lower()),
-        deferred_state.saving_at_end(pulumi_stack, skip=is_large, was_stale=was_stale),
-    ):
+    with deferred_state.saving_at_end(pulumi_stack, skip=is_large, was_stale=was_stale):
         # The namespace goes apart, since Pulumi would wait on a stuck one for as long as it liked.
-        urns = [each["urn"] for each in engine.resources(pulumi_stack) if each["type"].endswith("/v1:Namespace")]
-        if urns:
-            with engine.variables(pulumi_stack, PULUMI_OPTION_EXCLUDE=",".join(urns)):
-                engine.destroy(pulumi_stack, report)
+        if urns := [each["urn"] for each in engine.resources(pulumi_stack) if each["type"].endswith("/v1:Namespace")]:
+            engine.destroy(pulumi_stack, report, ignore_protect=ignore_protect, exclude=urns)
             remove_namespace(cluster, record.namespace, record.owner_label, timeout)
-        engine.destroy(pulumi_stack, report)
+        engine.destroy(pulumi_stack, report, ignore_protect=ignore_protect)
         return deferred_state.warn_of_leftovers(pulumi_stack, record) if was_stale else None
-
-
-def _steps(run: Run) -> Iterator[Step]:
-    for step in run.steps:
-        if step.op.value in ("create", "update", "replace", "delete"):
-            old, new = (dict(state.inputs) if state and state.inputs else None for state in (step.old, step.new))
-            yield Step(old, None if step.op.value == "delete" else new, is_replaced=step.op.value == "replace")

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -9,7 +10,7 @@ import typer
 import worldstack
 from worldstack.cli import deploying, env, inspecting, operating, setup, snapshot
 from worldstack.cli.common import note
-from worldstack.errors import WorldstackError, show_warnings
+from worldstack.errors import WorldstackError, warnings_to
 
 app = typer.Typer(
     help="Runs World Engine games on Kubernetes.",
@@ -36,20 +37,15 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    said: set[str] = set()
-
-    def say_once(message: str) -> None:
-        if message not in said:
-            said.add(message)
-            note(f"warning: {message}")
-
-    show_warnings(say_once)
+    pass
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # A large plan is millions of small objects, none of them garbage.
+    say_once = cache(note)
     try:
-        app()
+        with warnings_to(lambda warning: say_once(f"warning: {warning}")):
+            app()
     except WorldstackError as error:
         note(str(error))
         sys.exit(2)

@@ -1,6 +1,5 @@
 """Pulumi's verbs, in the game's terms."""
 
-import warnings
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
@@ -20,7 +19,7 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.cli.previews import as_markdown, as_text
-from worldstack.errors import WorldstackError, WorldstackWarning
+from worldstack.errors import WorldstackError, warnings_to
 from worldstack.history.changes import Preview
 
 commands = typer.Typer()
@@ -81,7 +80,7 @@ def destroy(
 def _previewed(stack: str, destroy: bool = False) -> Preview:
     project().existing_stack_file(stack)
     if not destroy:
-        with warnings.catch_warnings(action="ignore", category=WorldstackWarning):  # The preview will have them.
+        with warnings_to(lambda _: None):  # The preview will have them.
             plan_of(stack)  # A mistake in the files is told before the slow imports.
     from worldstack import automation
 

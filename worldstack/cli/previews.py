@@ -48,11 +48,11 @@ def _headline(preview: Preview) -> str:
         len(each.names) for each in preview.changes if each.what == "shard" and each.effect in ("restart", "stop")
     )
     parts = {
-        "data would be lost": preview.trips("data-loss"),
+        "data would be lost": preview.loses_data,
         f"the players of {restarts} instance{'s' * (restarts != 1)} would be disconnected": restarts,
         "URLs would change": preview.moves_urls,
         "no player would be disconnected": preview.changes
-        and not (restarts or preview.moves_urls or preview.trips("data-loss")),
+        and not (restarts or preview.moves_urls or preview.loses_data),
         "no changes": not preview.trips("change"),
         "not everything could be checked": preview.unchecked,
     }

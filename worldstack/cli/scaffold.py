@@ -92,9 +92,12 @@ def _local_cluster(context: str) -> tuple[str, list[str]]:
 
 
 def _requirements() -> str:
-    """This very worldstack, from wherever it was installed, and the provider that it is tested with."""
+    """This very worldstack, from wherever it was installed, and the Pulumi SDK and provider that it is tested with."""
     installed = distribution("worldstack")
-    lines = [f"worldstack=={installed.version}", f"pulumi-kubernetes=={distribution('pulumi-kubernetes').version}"]
+    lines = [
+        f"worldstack=={installed.version}",
+        *(each for each in installed.requires or [] if each.startswith("pulumi")),
+    ]
     if origin := json.loads(installed.read_text("direct_url.json") or "{}"):
         vcs = origin.get("vcs_info")
         # Older pips refuse a name before git+file:.

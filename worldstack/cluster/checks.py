@@ -8,7 +8,7 @@ from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, in_parallel
 from worldstack.cluster.ownership import dry_run, require_ours
 from worldstack.cluster.waiting import polling
-from worldstack.errors import WorldstackError, warn
+from worldstack.errors import WorldstackError, could_not_check
 from worldstack.k8s.declaration import is_selected
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, key_of
 from worldstack.k8s.secrets import secrets_needed
@@ -32,7 +32,7 @@ def fingerprint(cluster: Cluster, namespace: str) -> Fingerprint:
         except ApiError as error:
             if error.status != 403:
                 raise
-    warn(f"Could not check which cluster {cluster.name} reaches: it may read neither kube-system nor service accounts.")
+    could_not_check(f"which cluster {cluster.name} reaches: it may read neither kube-system nor service accounts.")
     return {}
 
 
@@ -67,7 +67,7 @@ def missing_secrets(cluster: Cluster, plan: Plan) -> list[tuple[str, str]]:
         try:
             secret = cluster.read(f"/api/v1/namespaces/{plan.namespace}/secrets/{name}")
         except ApiError as error:
-            warn(f"Could not check that Secret {name} exists: {error}")
+            could_not_check(f"that Secret {name} exists: {error}")
             continue
         if not secret or (key and key not in secret.get("data", {})):
             fault, need = ("lacks a key" if secret else "does not exist"), (f'key "{key}"' if key else "it")
@@ -130,7 +130,7 @@ def _refusals(cluster: Cluster, plan: Plan) -> list[str]:
 
     problems = list(filter(None, in_parallel(refusal, plan.objects)))
     if forbidden:
-        warn(f"Could not check for conflicts, as the cluster forbids it: {min(forbidden)}")
+        could_not_check(f"for conflicts, as the cluster forbids it: {min(forbidden)}")
     return problems
 
 
@@ -154,7 +154,7 @@ def _all_routes(cluster: Cluster) -> Iterator[Manifest]:
             with suppress(UnknownKindError):
                 yield from cluster.find(api_version, kind, None)
         except ApiError as error:
-            warn(f"Could not check that no other stack has these URLs: {error}")
+            could_not_check(f"that no other stack has these URLs: {error}")
 
 
 def _claims(route: Manifest) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, UnreachableError
 from worldstack.cluster.waiting import polling
-from worldstack.errors import WorldstackError, warn
+from worldstack.errors import WorldstackError, could_not_check
 from worldstack.k8s.declaration import MANAGER, seeded_paths, without_seeds
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, encode_secret, has_placeholder, key_of
 from worldstack.k8s.paths import leaves, parse_path, value_at, with_value, without
@@ -52,12 +52,12 @@ def preview_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_
         if not cluster.was_unreachable:
             _check_apply(cluster, manifest, is_new=is_new, client_side=client_side)
     except UnreachableError as error:
-        warn(f"Could not check anything in the cluster. {error}")
+        could_not_check(f"anything in the cluster. {error}")
     except (
         ApiError,
         UnknownKindError,
     ) as error:  # A pull request may not read it, or the same run may install its kind.
-        warn(f"Could not check {key_of(manifest)} for conflicts: {error}")
+        could_not_check(f"{key_of(manifest)} for conflicts: {error}")
 
 
 def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> None:

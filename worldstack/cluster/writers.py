@@ -1,20 +1,24 @@
-"""Finding another deployment that already runs one of this stack's worlds."""
+"""Finding what already runs this stack's worlds: another deployment, or one of its own that no record tells of."""
 
 import base64
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
 from worldstack.cluster.client import ApiError, Cluster
 from worldstack.cluster.pods import PodIndex
-from worldstack.errors import warn
+from worldstack.errors import could_not_check, warn
 from worldstack.history.locations import NatsIdentity
-from worldstack.k8s.objects import INSTANCE_LABEL, OWNER_LABEL, Manifest
+from worldstack.history.losses import Loss
+from worldstack.k8s.objects import INSTANCE_LABEL, OWNER_LABEL, Manifest, key_of
 from worldstack.k8s.paths import value_at
 from worldstack.k8s.values import SecretRef
 from worldstack.planning.plan import Plan
 
 _CHART_LABEL = "cardinal.argus.gg/instance"
+_DEPLOYMENTS = ("apps/v1", "Deployment")
+_LOCATES_A_WORLD = re.compile(r"NATS_URL|CARDINAL_(ORG|PROJECT|SNAPSHOT_STORAGE_\w+|S3_\w+)")
 
 
 def nats_identity(
@@ -65,6 +69,27 @@ def second_writers(cluster: Cluster, plan: Plan, ours: NatsIdentity) -> Iterator
         )
 
 
+def unrecorded_losses(cluster: Cluster, plan: Plan) -> Iterator[Loss]:
+    """For a stack with no record, as after its program failed to load. It is new only if the cluster agrees."""
+
+    def place(each: Manifest) -> tuple[object, ...]:
+        variables = _variables(each) if each["kind"] == "Deployment" else {}
+        located = {name: value for name, value in variables.items() if _LOCATES_A_WORLD.fullmatch(name)}
+        return key_of(each), each["metadata"].get("namespace"), located
+
+    owned, planned = f"{OWNER_LABEL}={plan.owner}", {key_of(each): each for each in plan.objects}
+    live = _find(cluster, plan, *_DEPLOYMENTS, f"{INSTANCE_LABEL},{owned}")
+    live += _find(cluster, plan, "v1", "PersistentVolumeClaim", owned)
+    if names := sorted(
+        each["metadata"]["labels"].get(INSTANCE_LABEL, each["metadata"]["name"])
+        for each in live
+        if "deletionTimestamp" not in each["metadata"]
+        and (key_of(each) not in planned or place(planned[key_of(each)]) != place(each))
+    ):
+        what = f"The stack's record is missing, and this would remove or move the data of {', '.join(names)}."
+        yield Loss(f"{what} To write the record again, deploy once with the config that runs now.", names)
+
+
 def running_instances(cluster: Cluster, namespace: str, owner: str) -> set[str]:
     """This stack's instances that can have players now."""
     found = cluster.find("apps/v1", "Deployment", namespace, f"{INSTANCE_LABEL},{OWNER_LABEL}={owner}")
@@ -85,16 +110,16 @@ def _credentials(workload: Manifest) -> SecretRef | None:
 
 
 def _other_shards(cluster: Cluster, plan: Plan) -> list[Manifest]:
-    def find(namespace: str | None) -> list[Manifest]:
-        labels = (INSTANCE_LABEL, _CHART_LABEL)
-        return [each for label in labels for each in cluster.find("apps/v1", "Deployment", namespace, label)]
-
-    try:
-        found = find(None)
-    except ApiError as error:
-        warn(f"Could not check other namespaces for a second writer: {error}")
-        found = find(plan.namespace)
+    found = [each for label in (INSTANCE_LABEL, _CHART_LABEL) for each in _find(cluster, plan, *_DEPLOYMENTS, label)]
     ours = (plan.owner, plan.namespace)
     return [
         each for each in found if (each["metadata"]["labels"].get(OWNER_LABEL), each["metadata"]["namespace"]) != ours
     ]
+
+
+def _find(cluster: Cluster, plan: Plan, api_version: str, kind: str, selector: str) -> list[Manifest]:
+    try:
+        return cluster.find(api_version, kind, None, selector)
+    except ApiError as error:
+        could_not_check(f"other namespaces for this game's worlds: {error}")
+        return cluster.find(api_version, kind, plan.namespace, selector)

@@ -70,6 +70,13 @@ class Preview:
     warnings: list[str] = field(default_factory=list)
     is_first: bool = False
     """Whether the stack has no instance yet."""
+    knows_losses: bool = True
+    """False if the program did not report them. Any change then trips every gate."""
+
+    @property
+    def loses_data(self) -> bool:
+        effects = {(each.what, each.effect) for each in self.changes}
+        return bool(self.losses or effects & {("shard", "remove"), ("volume", "delete"), ("volume", "replace")})
 
     @property
     def moves_urls(self) -> bool:
@@ -79,7 +86,7 @@ class Preview:
     def trips(self, gate: Gate) -> bool:
         """Each gate is also tripped by what is worse."""
         effects = {(each.what, each.effect) for each in self.changes}
-        loses_data = bool(self.losses or effects & {("shard", "remove"), ("volume", "delete"), ("volume", "replace")})
+        loses_data = self.loses_data or bool(self.changes and not self.knows_losses)
         disturbs = self.moves_urls or any(
             what in ("shard", "service", "helper") and effect in ("restart", "stop", "remove")
             for what, effect in effects

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from worldstack.errors import warn
 from worldstack.history.locations import DataLocation
-from worldstack.history.record import Record
+from worldstack.history.record import NO_SUCH_REFERENCE, Record
 from worldstack.k8s.values import parse_quantity
-
-CONSENTED = "With consent: "
 
 
 @dataclass(frozen=True)
@@ -37,14 +34,17 @@ def losses(before: Record, after: Record) -> list[Loss]:
     return [*_lost_worlds(before, after), *_emptied_worlds(before, after), *_lost_volumes(before, after)]
 
 
-def consented(befores: Iterable[Record], after: Record, retire: list[str], problems: list[str]) -> Record:
-    """The next record, with the consents that it uses marked as spent. Each loss without one is a problem."""
-    found = list({loss.what: loss for before in befores for loss in losses(before, after)}.values())
-    for loss in found:
+def consent(found: Iterable[Loss], after: Record, retire: list[str], problems: list[str]) -> tuple[Record, list[str]]:
+    """The next record, with the consents that it uses marked as spent, and the losses that go ahead.
+
+    Each loss without consent is a problem.
+    """
+    distinct, accepted = {loss.what: loss for loss in found}.values(), []
+    for loss in distinct:
         if not loss.consent:
             problems.append(loss.what)
         elif after.state == "ephemeral" and not after.protected:
-            warn(CONSENTED + loss.what)
+            accepted.append(loss.what)
         elif not set(loss.consent) <= set(retire):
             problems.append(f"{loss.what} To consent, add to the stack config: retire: [{', '.join(loss.consent)}]")
         elif spent := [name for name in loss.consent if name in after.spent]:
@@ -52,10 +52,9 @@ def consented(befores: Iterable[Record], after: Record, retire: list[str], probl
                 f"{loss.what} `retire` names {', '.join(spent)} for an earlier change. Deploy once without that."
             )
         else:
-            warn(CONSENTED + loss.what)
-    return after.model_copy(
-        update={"spent": sorted({*after.spent, *(name for loss in found for name in loss.consent)})}
-    )
+            accepted.append(loss.what)
+    used = {name for loss in distinct for name in loss.consent}
+    return after.model_copy(update={"spent": sorted({*after.spent, *used})}), accepted
 
 
 def _lost_worlds(before: Record, after: Record) -> Iterator[Loss]:
@@ -132,7 +131,7 @@ def _lost_volumes(before: Record, after: Record) -> Iterator[Loss]:
             )
     is_protected = before.protected or after.protected
     # Elsewhere a volume may go with its service, but a database that is swapped for another is easily overlooked.
-    swapped = [f"data-{name}-0" for name in was.postgres] if after.loans["db"].refusal != "it has none" else []
+    swapped = [f"data-{name}-0" for name in was.postgres] if after.loans["db"].refusal != NO_SUCH_REFERENCE else []
     if gone := [name for name in was.volumes if name not in now.volumes and (is_protected or name in swapped)]:
         yield Loss(f"This would delete the data in {', '.join(gone)}.", gone)
 

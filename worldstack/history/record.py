@@ -1,9 +1,10 @@
 """A stack's record: what was last deployed with success, kept as an output in the stack's own Pulumi state."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from worldstack.errors import WorldstackError
 from worldstack.history.locations import DataLocation, NatsIdentity, data_location
@@ -16,8 +17,8 @@ from worldstack.world import World
 
 VERSION = 1
 
-FOUNDATION_ONLY = "WORLDSTACK_FOUNDATION_ONLY"
-"""Set by `worldstack up`, to have a stack with no record deploy all but its instances, and write none."""
+NO_SUCH_REFERENCE = "it has none"
+"""Stored in records, and compared with theirs."""
 
 
 class SharingPolicy(BaseModel):
@@ -88,11 +89,14 @@ class Record(BaseModel):
     def from_output(cls, output: Any, stack: str) -> Self | None:
         if output is None:
             return None
-        if not isinstance(output, dict) or output.get("version", VERSION + 1) > VERSION:
+        if output == {}:  # What Pulumi gives for a secret that it cannot decrypt.
             raise WorldstackError(
-                f"Stack {stack} was last deployed by a newer worldstack, or by another program. Upgrade."
+                f"The record of stack {stack} cannot be decrypted. It needs another passphrase or key."
             )
-        return cls.model_validate(_with_integers(output))
+        with suppress(ValidationError):
+            if (record := cls.model_validate(_with_integers(output))).version <= VERSION:
+                return record
+        raise WorldstackError(f"Stack {stack} was last deployed by a newer worldstack, or by another program. Upgrade.")
 
     def to_output(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
@@ -121,7 +125,7 @@ def _sharing_policy(plan: Plan, kind: Kind) -> SharingPolicy:
     if reference is None and kind == "db" and plan.world.config_db:
         return SharingPolicy(in_cluster=True, callers=Callers() if policies else None)
     if reference is None:
-        return SharingPolicy(refusal="it has none")
+        return SharingPolicy(refusal=NO_SUCH_REFERENCE)
     if reference.secret:
         return SharingPolicy(
             refusal=f"its address is in Secret {plan.namespace}/{reference.secret.name}, which others cannot use"

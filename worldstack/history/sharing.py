@@ -12,7 +12,7 @@ def stack_pin_error(
 ) -> str | None:
     """The reason that this stack cannot use the lender's address, if there is one."""
     if lender is None:
-        return "it has never been deployed with success, or its outputs need another passphrase or key"
+        return "it has never been deployed with success"
     policy = lender.loans[kind]
     host = urlsplit(address if "://" in address else f"//{address}").hostname or "" if address else ""
     reasons = {

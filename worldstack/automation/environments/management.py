@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any
 
 from worldstack.automation import stacks
-from worldstack.automation.environments.registry import by_digest
 from worldstack.automation.environments.summaries import StackSummary, borrowers_of, read_stack, read_stacks
 from worldstack.automation.pulumi import engine
-from worldstack.automation.pulumi.events import Report, pulumi_errors
+from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
 from worldstack.automation.pulumi.workdir import project_with
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.mutex import mutex
@@ -194,6 +193,8 @@ class Environments:
 
     def _images(self, sources: Sources) -> dict[str, Any]:
         """For each shard and built service, the commit's image if there is one, or else the base stack's."""
+        from worldstack.automation.environments.registry import by_digest  # Slow, and every Pulumi run imports us.
+
         problems: list[str] = []
         base: Record | None = None
         shards, tables = {shard.id for shard in sources.world.shards}, dict[str, Any]()
@@ -241,7 +242,7 @@ class Environments:
 
     def _deploy(self, name: str, config: Mapping[str, Any]) -> dict[str, str]:
         with self._workdir(name, present(**config)) as scratch:
-            return engine.up(engine.open_stack(scratch, name), self._report)
+            return stacks.deploy(engine.open_stack(scratch, name), Run(self._report))
 
     def _remove(self, name: str, timeout: float) -> None:
         with self._workdir(name, None) as scratch:

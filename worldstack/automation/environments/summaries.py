@@ -1,22 +1,16 @@
 """What the backend knows of the project's stacks."""
 
-import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any
-
-import pulumi
-from pulumi import automation as auto
 
 from worldstack.automation.pulumi import engine
 from worldstack.automation.pulumi.events import pulumi_errors
-from worldstack.automation.pulumi.workdir import backend_url
+from worldstack.automation.pulumi.outputs import read_outputs
 from worldstack.errors import WorldstackError, warn
 from worldstack.history.record import Record
-from worldstack.inputs.lifecycle import State, is_environment
+from worldstack.inputs.lifecycle import State
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import KINDS
 from worldstack.inputs.sources import stack_documents
@@ -44,15 +38,14 @@ class StackSummary:
 
 
 def read_stack(project: Project, name: str, missing: str = "") -> StackSummary:
-    return _known(name, None, engine.outputs(engine.open_stack(project, name, missing=missing)))
+    return _summary(name, None, engine.outputs(engine.open_stack(project, name, missing=missing)))
 
 
 def read_stacks(project: Project) -> list[StackSummary]:
-    """In one Pulumi run that reads them all, which is many times faster than a run for each."""
     updated, found = _last_updates(project), None
     while found is None:
         try:
-            found = _all_outputs(project, updated) if updated else {}
+            found = read_outputs(project, updated) if updated else {}
         except WorldstackError:
             listed, updated = updated, _last_updates(project)
             if listed.keys() <= updated.keys():  # Otherwise another job has removed one meanwhile.
@@ -60,7 +53,7 @@ def read_stacks(project: Project) -> list[StackSummary]:
     stacks = []
     for name, time in updated.items():
         try:
-            stacks.append(_known(name, time, found.get(name) or {}))
+            stacks.append(_summary(name, time, found.get(name) or {}))
         except WorldstackError as error:
             warn(str(error))
             stacks.append(StackSummary(name, None))
@@ -83,29 +76,6 @@ def _last_updates(project: Project) -> dict[str, datetime | None]:
         return {each.name: each.last_update for each in engine.workspace(project).list_stacks()}
 
 
-def _all_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
-
-    def read(name: str) -> pulumi.Output[Any]:
-        full_name = name if "/" in name else f"{pulumi.get_organization()}/{project.name}/{name}"
-        return pulumi.StackReference(full_name).outputs.apply(partial(found.setdefault, name))
-
-    def program() -> None:
-        # Environments share a key. Pulumi keeps it once derived, but reads that start together each derive it anew.
-        first, *others = sorted(names, key=is_environment, reverse=True)
-        read(first).apply(lambda _: list(map(read, others)))
-
-    # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
-    has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
-    variables = {} if has_passphrase else {"PULUMI_CONFIG_PASSPHRASE": ""}
-    if url := os.environ.get("PULUMI_BACKEND_URL") or backend_url(project):
-        variables["PULUMI_BACKEND_URL"] = url
-    options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=engine.pulumi_command())
-    with pulumi_errors():
-        auto.create_or_select_stack("reader", f"{project.name}-estate", program, opts=options).preview(parallel=64)
-    return found
-
-
-def _known(name: str, last_update: datetime | None, outputs: dict[str, Any]) -> StackSummary:
+def _summary(name: str, last_update: datetime | None, outputs: dict[str, Any]) -> StackSummary:
     record, attempt = (Record.from_output(outputs.get(key), name) for key in ("record", "attempt"))
     return StackSummary(name, last_update, record, attempt)

@@ -35,7 +35,7 @@ def saving_at_end(stack: auto.Stack, *, skip: bool, was_stale: bool) -> Iterator
     if skip:
         with pulumi_errors():
             stack.set_tag(_TAG, "true")
-    with engine.variables(stack, PULUMI_SKIP_CHECKPOINTS=str(skip).lower()):
+    with engine.variables(stack, **{engine.SKIP_CHECKPOINTS: str(skip).lower()}):
         yield
     if skip or was_stale:
         with pulumi_errors():

@@ -1,93 +1,27 @@
 """Running Pulumi on a stack, through the Automation API."""
 
-import json
-import os
-import signal
-import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pulumi import automation as auto
-from pulumi.automation.errors import create_command_error
 
+from worldstack.automation.pulumi.command import Workspace, pulumi_command
 from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
+from worldstack.automation.pulumi.runtime import FINDINGS_FILE, Findings
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
 from worldstack.inputs.stack import STACK_KEY
+from worldstack.k8s.objects import present
 from worldstack.k8s.paths import FieldPath
 
+SKIP_CHECKPOINTS = "PULUMI_SKIP_CHECKPOINTS"
+
+_IGNORE_PROTECT = "PULUMI_OPTION_IGNORE_PROTECT"
 _PARALLEL = 32
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-class Pulumi(auto.PulumiCommand):
-    """Passes each request to stop on to Pulumi exactly once, and waits while it saves its state and drops its lock.
-
-    The SDK's own would abandon it at a Ctrl-C, and in CI, where only we get the signal, would not tell it at all.
-    """
-
-    def run(
-        self, args: list[str], cwd: str, additional_env: Mapping[str, str], on_output: Any = None, on_error: Any = None
-    ) -> auto.CommandResult:
-        env = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
-        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [self.command, "--non-interactive", *args]
-        process = subprocess.Popen(command, cwd=cwd, env=env, encoding="utf-8", process_group=0, **pipes)
-        with _on_stop(lambda: process.send_signal(signal.SIGINT)) as stops:
-            stdout, stderr = process.communicate()
-        if stops:
-            raise KeyboardInterrupt
-        result = auto.CommandResult(stdout=stdout, stderr=stderr, code=process.returncode)
-        if result.code:
-            raise create_command_error(result)
-        return result
-
-
-@contextmanager
-def _on_stop(pass_on: Callable[[], None]) -> Iterator[list[int]]:
-    received: list[int] = []
-
-    def handle(number: int, _: object) -> None:
-        received.append(number)
-        pass_on()
-        with suppress(OSError):  # The terminal may be what has gone.
-            print("Stopping once the steps under way are done. Again to stop at once.", file=sys.stderr)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handle) for number in _STOP_SIGNALS if is_main}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-class Workspace(auto.LocalWorkspace):
-    """Leaves the user's selected stack alone, or a preview of production would aim their next `pulumi up` at it."""
-
-    def create_stack(self, stack_name: str) -> None:
-        provider = [f"--secrets-provider={self.secrets_provider}"] if self.secrets_provider else []
-        self._run_pulumi_cmd_sync(["stack", "init", "--no-select", *provider, stack_name])
-
-    def select_stack(self, stack_name: str) -> None:
-        self._run_pulumi_cmd_sync(["stack", "--show-name", f"--stack={stack_name}"])
-
-    def stack_outputs(self, stack_name: str) -> auto.OutputMap:
-        """The SDK reads the state a second time, to tell which are secret."""
-        shown = self._run_pulumi_cmd_sync(["stack", "output", "--json", "--show-secrets", f"--stack={stack_name}"])
-        return {name: auto.OutputValue(value, secret=True) for name, value in json.loads(shown.stdout).items()}
-
-
-@cache
-def pulumi_command() -> Pulumi:
-    try:
-        return Pulumi()
-    except FileNotFoundError:
-        raise WorldstackError("Pulumi is not installed: see https://www.pulumi.com/docs/install/") from None
 
 
 def workspace(project: Project, secrets_provider: str | None = None) -> Workspace:
@@ -122,15 +56,32 @@ def variables(stack: auto.Stack, **added: str) -> Iterator[None]:
         stack.workspace.env_vars = usual
 
 
-def up(stack: auto.Stack, report: Report, *, refresh: bool = False) -> dict[str, str]:
-    """Deploy, and return each instance's URL."""
-    with pulumi_errors(run := Run(report)):
+def preview(stack: auto.Stack, run: Run, *, destroy: bool, refresh: bool) -> tuple[Findings | None, list[str]]:
+    """What the program found, if it said, and why Pulumi refused, if it did. The steps are in `run`."""
+    # A preview saves nothing, but would still serialise the whole state at every step.
+    switches, refusals = {SKIP_CHECKPOINTS: "true", _IGNORE_PROTECT: str(destroy).lower()}, []
+    with tempfile.TemporaryDirectory(prefix="worldstack-") as folder:
+        found = Path(folder, "findings.json")
+        try:
+            with pulumi_errors(run), variables(stack, **switches, **{FINDINGS_FILE: str(found)}):
+                (stack.preview_destroy if destroy else stack.preview)(
+                    on_event=run.on_event, color="never", refresh=refresh
+                )
+        except WorldstackError as error:
+            refusals = [str(error)]
+        return Findings.model_validate_json(found.read_bytes()) if found.exists() else None, refusals
+
+
+def up(stack: auto.Stack, run: Run, *, refresh: bool) -> dict[str, Any]:
+    """Deploy, and return the outputs."""
+    with pulumi_errors(run):
         done = stack.up(_PARALLEL, on_event=run.on_event, color="never", show_secrets=False, refresh=refresh)
-    return dict(done.outputs["urls"].value)
+    return {name: output.value for name, output in done.outputs.items()}
 
 
-def destroy(stack: auto.Stack, report: Report) -> None:
-    with pulumi_errors(run := Run(report)):
+def destroy(stack: auto.Stack, report: Report, *, ignore_protect: bool, exclude: Iterable[str] = ()) -> None:
+    switches = {_IGNORE_PROTECT: str(ignore_protect).lower(), **present(PULUMI_OPTION_EXCLUDE=",".join(exclude))}
+    with pulumi_errors(run := Run(report)), variables(stack, **switches):
         stack.destroy(_PARALLEL, on_event=run.on_event, color="never", show_secrets=False)
 
 

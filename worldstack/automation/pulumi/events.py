@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pulumi import automation as auto
 
 from worldstack.errors import WorldstackError, warn
+from worldstack.history.changes import Step
+from worldstack.k8s.objects import Manifest
 
 Report = Callable[[str], object]
 
@@ -20,8 +22,10 @@ class Run:
     def __init__(self, report: Report, on_warning: Report = warn) -> None:
         self._report, self._on_warning = report, on_warning
         self._errors: dict[str, None] = {}
-        self.steps: list[auto.StepEventMetadata] = []
-        """What a preview plans for each Kubernetes object."""
+        self.steps: list[Step] = []
+        """What a preview would change, for each Kubernetes object."""
+        self.existing: list[Manifest] = []
+        """The objects that were in the state before it."""
 
     @property
     def errors(self) -> list[str]:
@@ -34,15 +38,21 @@ class Run:
                 self._errors[message] = None
             elif diagnostic.severity == "warning":
                 self._on_warning(message)
-            elif message.endswith(" is ready"):
+            elif not diagnostic.urn and message.endswith(" is ready"):
                 self._report(message)
         elif (planned := event.resource_pre_event) and planned.planning:
             if planned.metadata.type.startswith("kubernetes:"):
-                self.steps.append(planned.metadata)
+                self._plan(planned.metadata)
         elif (done := event.res_outputs_event) and not done.planning:
             step = done.metadata
             if step.type.startswith("kubernetes:") and (verb := _PAST_TENSE.get(step.op.value)):
                 self._report(f"{verb} {step.type.rpartition(':')[2]}/{step.urn.rpartition('/')[2]}")
+
+    def _plan(self, step: auto.StepEventMetadata) -> None:
+        old, new = (dict(state.inputs) if state and state.inputs else None for state in (step.old, step.new))
+        self.existing += [old] if old else []
+        if step.op.value in ("create", "update", "replace", "delete"):
+            self.steps.append(Step(old, None if step.op.value == "delete" else new, step.op.value == "replace"))
 
 
 @contextmanager

@@ -1,0 +1,89 @@
+"""Pulumi's command line, where the Automation API's own use of it would do harm."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+from pulumi import automation as auto
+from pulumi.automation.errors import InvalidVersionError, create_command_error
+from semver import VersionInfo
+
+from worldstack.automation.pulumi.runtime import OLDEST_CLI, WRONG_CLI
+from worldstack.errors import WorldstackError
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Pulumi(auto.PulumiCommand):
+    """Passes each request to stop on to Pulumi exactly once, and waits while it saves its state and drops its lock.
+
+    The SDK's own would abandon it at a Ctrl-C, and in CI, where only we get the signal, would not tell it at all.
+    """
+
+    def run(
+        self, args: list[str], cwd: str, additional_env: Mapping[str, str], on_output: Any = None, on_error: Any = None
+    ) -> auto.CommandResult:
+        env = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [self.command, "--non-interactive", *args]
+        process = subprocess.Popen(command, cwd=cwd, env=env, encoding="utf-8", process_group=0, **pipes)
+        with _on_stop(lambda: process.send_signal(signal.SIGINT)) as stops:
+            stdout, stderr = process.communicate()
+        if stops:
+            raise KeyboardInterrupt
+        result = auto.CommandResult(stdout=stdout, stderr=stderr, code=process.returncode)
+        if result.code:
+            raise create_command_error(result)
+        return result
+
+
+@contextmanager
+def _on_stop(pass_on: Callable[[], None]) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        received.append(number)
+        pass_on()
+        with suppress(OSError):  # The terminal may be what has gone.
+            print("Stopping once the steps under way are done. Again to stop at once.", file=sys.stderr)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handle) for number in _STOP_SIGNALS if is_main}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class Workspace(auto.LocalWorkspace):
+    """Leaves the user's selected stack alone, or a preview of production would aim their next `pulumi up` at it."""
+
+    def create_stack(self, stack_name: str) -> None:
+        provider = [f"--secrets-provider={self.secrets_provider}"] if self.secrets_provider else []
+        self._run_pulumi_cmd_sync(["stack", "init", "--no-select", *provider, stack_name])
+
+    def select_stack(self, stack_name: str) -> None:
+        self._run_pulumi_cmd_sync(["stack", "--show-name", f"--stack={stack_name}"])
+
+    def stack_outputs(self, stack_name: str) -> auto.OutputMap:
+        """The SDK reads the state a second time, to tell which are secret."""
+        shown = self._run_pulumi_cmd_sync(["stack", "output", "--json", "--show-secrets", f"--stack={stack_name}"])
+        return {name: auto.OutputValue(value, secret=True) for name, value in json.loads(shown.stdout).items()}
+
+
+@cache
+def pulumi_command() -> Pulumi:
+    try:
+        return Pulumi(version=VersionInfo.parse(OLDEST_CLI))
+    except InvalidVersionError as error:
+        raise WorldstackError(f"{WRONG_CLI} ({error})") from None
+    except FileNotFoundError:
+        raise WorldstackError("Pulumi is not installed: see https://www.pulumi.com/docs/install/") from None

@@ -1,0 +1,38 @@
+"""Reading many stacks' outputs in one run, which is many times faster than a run for each."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import pulumi
+from pulumi import automation as auto
+
+from worldstack.automation.pulumi.command import pulumi_command
+from worldstack.automation.pulumi.events import pulumi_errors
+from worldstack.automation.pulumi.workdir import backend_url
+from worldstack.inputs.lifecycle import is_environment
+from worldstack.inputs.project import Project
+
+
+def read_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+
+    def read(name: str) -> pulumi.Output[Any]:
+        full_name = name if "/" in name else f"{pulumi.get_organization()}/{project.name}/{name}"
+        return pulumi.StackReference(full_name).outputs.apply(partial(found.setdefault, name))
+
+    def program() -> None:
+        # Environments share a key. Pulumi keeps it once derived, but reads that start together each derive it anew.
+        first, *others = sorted(names, key=is_environment, reverse=True)
+        read(first).apply(lambda _: list(map(read, others)))
+
+    # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
+    has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
+    variables = {} if has_passphrase else {"PULUMI_CONFIG_PASSPHRASE": ""}
+    if url := os.environ.get("PULUMI_BACKEND_URL") or backend_url(project):
+        variables["PULUMI_BACKEND_URL"] = url
+    options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=pulumi_command())
+    with pulumi_errors():
+        auto.create_or_select_stack("reader", f"{project.name}-estate", program, opts=options).preview(parallel=64)
+    return found

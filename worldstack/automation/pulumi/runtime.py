@@ -1,0 +1,57 @@
+"""For the running program: what it requires of Pulumi, and what it exchanges with the command that started it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pulumi
+from pydantic import BaseModel
+
+from worldstack.errors import WorldstackError
+
+OLDEST_CLI = "3.238.0"
+"""The first in which a hook that fails after a step fails the run."""
+WRONG_CLI = f"worldstack needs Pulumi {OLDEST_CLI} or a later 3.x: see https://www.pulumi.com/docs/install/"
+
+WITHOUT_INSTANCES = "WORLDSTACK_FOUNDATION_ONLY"
+"""Set by `worldstack up`, to have a stack with no record deploy all but its instances, and write none."""
+FINDINGS_FILE = "WORLDSTACK_FINDINGS_FILE"
+"""Set by a preview, which reads `Findings` from that file. Pulumi's own messages are only text."""
+
+
+class Findings(BaseModel):
+    losses: list[str]
+    unchecked: list[str]
+    warnings: list[str]
+
+
+@contextmanager
+def findings_requested() -> Iterator[Findings | None]:
+    if not (path := os.environ.get(FINDINGS_FILE)):
+        yield None
+        return
+    findings = Findings(losses=[], unchecked=[], warnings=[])
+    try:
+        yield findings
+    finally:
+        Path(path).write_text(findings.model_dump_json(), encoding="utf-8")
+
+
+def require_supported_cli() -> None:
+    try:
+        pulumi.require_pulumi_version(f">={OLDEST_CLI} <4.0.0")
+    except Exception as error:  # noqa: BLE001 The SDK raises no narrower kind.
+        raise WorldstackError(f"{WRONG_CLI} ({error})") from None
+
+
+def refuse_force() -> None:
+    if os.environ.get("PULUMI_K8S_ENABLE_PATCH_FORCE") == "true":
+        raise WorldstackError(
+            "PULUMI_K8S_ENABLE_PATCH_FORCE would overwrite other writers' changes in silence. Unset it."
+        )
+
+
+def is_secret_config(key: str) -> bool:
+    """Also if only a part of it is, which `pulumi.Config` would hand over as plain text."""
+    return pulumi.runtime.config.is_config_secret(key)
