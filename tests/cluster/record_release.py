@@ -9,6 +9,8 @@ from support.players import Player
 from support.sandbox import Stack
 from support.surface import surface
 from worldstack import __version__
+from worldstack.inputs.stack import StackConfig
+from worldstack.inputs.tiers import Tier
 
 
 def test_record(sandbox, project):
@@ -32,5 +34,6 @@ def test_record(sandbox, project):
     login = ["-n", "platform", "exec", "box", "--", "nats", "--server", stack.outputs()["addresses"]["nats"]]
     names = sandbox.kubectl(*login, "object", "ls", "studio_stored_checkpoints", "--names")
     (folder / "checkpoints.txt").write_text("".join(sorted(names.splitlines(keepends=True))))
-    (folder / "names.txt").write_text("\n".join(sorted(surface())) + "\n")
+    (folder / "names.txt").write_text("\n".join(sorted(surface(Tier, StackConfig))) + "\n")
+    (folder / "commit.txt").write_text(sandbox.run("git", "rev-parse", "HEAD", cwd=ROOT))
     assert stack.outputs()["record"]
