@@ -4,10 +4,22 @@
 
 # shellcheck source=sandbox/paths.sh
 source "$ROOT/sandbox/paths.sh"
+# shellcheck source=sandbox/download.sh
+source "$ROOT/sandbox/download.sh"
+
+module_version() { awk -v module="$2" '$1 == module && NF > 1 { print substr($2, 2) }' "$ROOT/sandbox/go/$1/go.mod"; }
 
 PULUMI_VERSION=3.277.0
-OLDEST_PULUMI=3.238.0
+OLDEST_PULUMI=$(sed -n 's/^OLDEST_CLI = "\(.*\)"/\1/p' "$ROOT/worldstack/automation/pulumi/runtime.py")
 PROVIDER_VERSION=$(sed -n 's/.*"pulumi-kubernetes==\(.*\)".*/\1/p' "$ROOT/pyproject.toml")
+NATS_VERSION=$(module_version infra github.com/nats-io/nats-server/v2)
+NATS_CLI_VERSION=$(module_version infra github.com/nats-io/natscli)
+COLLECTOR_VERSION=$(sed -n 's/^COLLECTOR_IMAGE = ".*:\(.*\)"/\1/p' "$ROOT/worldstack/k8s/otel.py")
+MICROMAMBA_VERSION=2.9.0-0
+case $(uname -m) in
+  aarch64) ARCH=arm64 PULUMI_ARCH=arm64 CONDA_ARCH=aarch64 ;;
+  *) ARCH=amd64 PULUMI_ARCH=x64 CONDA_ARCH=64 ;;
+esac
 # One for each checkout, since it holds an editable install.
 VENV=$CACHE/venvs/$(cksum <<<"$ROOT" | cut -d' ' -f1)
 
@@ -16,7 +28,7 @@ once() {
   local recipe stamp=$2
   recipe=$({ declare -f "$1" && echo "$3" && cat /dev/null "${@:4}"; } | cksum)
   [[ $(cat "$stamp" 2>/dev/null) != "$recipe" ]] || return 0
-  step "$3"
+  step "$3 [$((SECONDS / 60))m $((SECONDS % 60))s]"
   rm -f "$stamp"
   "$1"
   mkdir -p "$(dirname "$stamp")"
@@ -38,6 +50,7 @@ require_sandbox_host() {
   fi
 }
 
+# install_sandbox [with-test-programs]
 install_sandbox() {
   local go=$ROOT/sandbox/go stamps=$CACHE/installed
   exec 9>"$CACHE/install.lock"
@@ -46,12 +59,14 @@ install_sandbox() {
   once unpack_debian_programs "$stamps/debian" "Fetching containerd and etcd"
   once install_conda_programs "$stamps/conda" "Fetching Kubernetes, Traefik and Postgres"
   command -v go >/dev/null || once install_go "$stamps/go" "Fetching Go"
-  once build_servers "$stamps/servers" "Building NATS and the collector (about 3 minutes)" "$go"/infra/{go.mod,collector/*}
-  has_recent_pulumi || once build_pulumi "$stamps/pulumi" "Building Pulumi $PULUMI_VERSION (about 5 minutes)" "$go/pulumi/go.mod"
-  once build_provider "$stamps/provider" "Building Pulumi's Kubernetes provider $PROVIDER_VERSION (about 10 minutes)" "$go"/provider/{go.mod,main.go}
+  once install_nats "$stamps/nats" "Installing NATS $NATS_VERSION and its CLI $NATS_CLI_VERSION"
+  once install_collector "$stamps/collector" "Installing the collector $COLLECTOR_VERSION" "$go"/infra/{go.mod,collector/*}
+  has_recent_pulumi || once install_pulumi "$stamps/pulumi" "Installing Pulumi $PULUMI_VERSION" "$go/pulumi/go.mod"
+  once install_provider "$stamps/provider" "Installing Pulumi's Kubernetes provider $PROVIDER_VERSION" "$go"/provider/{go.mod,main.go}
+  [[ ${1:-} != with-test-programs ]] || once install_test_programs "$stamps/tests" "Fetching the tests' programs"
   image_names >"$stamps/image-names"
   once pack_images "$stamps/images" "Packing the helpers' images" \
-    "$stamps"/{debian,conda,servers,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
+    "$stamps"/{debian,conda,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
   exec 9>&-
 }
 
@@ -62,7 +77,7 @@ make_venv() {
 
 install_system_packages() {
   local pair missing=()
-  for pair in nft:nftables iptables:iptables ip:iproute2 conntrack:conntrack socat:socat openssl:openssl pgrep:procps; do
+  for pair in nft:nftables iptables:iptables ip:iproute2 conntrack:conntrack socat:socat openssl:openssl pgrep:procps curl:curl; do
     command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
   done
   ((${#missing[@]})) || return 0
@@ -84,18 +99,28 @@ unpack_debian_programs() (
 
 conda_create() {
   local conda
+  command -v micromamba mamba conda >/dev/null || install_micromamba
   conda=$(command -v micromamba mamba conda | head -n 1) || true
-  [[ $conda ]] || fail "The sandbox takes Kubernetes from conda-forge. Install micromamba, mamba or conda, and run this again."
   rm -rf "${CACHE:?}/$1"
   "$conda" create --quiet --yes --prefix "$CACHE/$1" --override-channels --channel conda-forge "${@:2}" >/dev/null
 }
 
+install_micromamba() {
+  local file=micromamba-linux-$CONDA_ARCH
+  download mamba-org/micromamba-releases $MICROMAMBA_VERSION "$file" "$file.sha256" ||
+    fail "The sandbox takes Kubernetes from conda-forge. Install micromamba, mamba or conda, and run this again."
+  install "$DOWNLOADS/$file" "$CACHE/bin/micromamba"
+}
+
 install_conda_programs() {
-  conda_create conda kubernetes-server=1.34.3 kubernetes-client=1.34.3 runc coredns traefik=3.7.1 shellcheck \
-    pulumi-sdk-python=3.125 seaweedfs actionlint
-  ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik,shellcheck,weed,actionlint} \
-    "$CACHE/bin"
+  conda_create conda kubernetes-server=1.34.3 kubernetes-client=1.34.3 runc coredns traefik=3.7.1
+  ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik} "$CACHE/bin"
   conda_create postgres postgresql=18
+}
+
+install_test_programs() {
+  conda_create testing shellcheck seaweedfs actionlint
+  ln -sf "$CACHE"/testing/bin/{shellcheck,weed,actionlint} "$CACHE/bin"
 }
 
 install_helm() {
@@ -110,14 +135,39 @@ install_go() {
 
 # go_build MODULE OUTPUT PACKAGE [LINKER FLAG]
 go_build() {
-  CGO_ENABLED=0 go build -C "$ROOT/sandbox/go/$1" -buildvcs=false -ldflags "-s -w ${4:-}" -o "$2" "$3" 2>&1 |
-    sed '/^go: downloading/d' >&2
+  local compiled=0
+  step "Building $(basename "$2") from source, which can take 10 minutes"
+  CGO_ENABLED=0 go build -C "$ROOT/sandbox/go/$1" -v -buildvcs=false -ldflags "-s -w ${4:-}" -o "$2" "$3" 2>&1 |
+    while read -r line; do
+      case $line in
+        "go: downloading"*) ;;
+        *" "*) echo "$line" ;;
+        *) ((++compiled % 200)) || echo "    $compiled packages compiled" ;;
+      esac
+    done >&2
 }
 
-build_servers() {
-  go_build infra "$CACHE/bin/nats-server" github.com/nats-io/nats-server/v2
-  go_build infra "$CACHE/bin/nats" github.com/nats-io/natscli/nats
-  go_build infra "$CACHE/bin/otelcol" ./collector
+install_nats() {
+  local server=nats-server-v$NATS_VERSION-linux-$ARCH cli=nats-$NATS_CLI_VERSION-linux-$ARCH
+  if download nats-io/nats-server "v$NATS_VERSION" "$server.tar.gz" SHA256SUMS; then
+    install "$DOWNLOADS/$server/nats-server" "$CACHE/bin"
+  else
+    go_build infra "$CACHE/bin/nats-server" github.com/nats-io/nats-server/v2
+  fi
+  if download nats-io/natscli "v$NATS_CLI_VERSION" "$cli.zip" SHA256SUMS; then
+    install "$DOWNLOADS/$cli/nats" "$CACHE/bin"
+  else
+    go_build infra "$CACHE/bin/nats" github.com/nats-io/natscli/nats
+  fi
+}
+
+install_collector() {
+  local file=otelcol-k8s_${COLLECTOR_VERSION}_linux_$ARCH.tar.gz
+  if download open-telemetry/opentelemetry-collector-releases "v$COLLECTOR_VERSION" "$file" "$file.sha256"; then
+    install "$DOWNLOADS/otelcol-k8s" "$CACHE/bin/otelcol"
+  else
+    go_build infra "$CACHE/bin/otelcol" ./collector
+  fi
 }
 
 has_recent_pulumi() {
@@ -127,20 +177,26 @@ has_recent_pulumi() {
     printf '%s\n' "$OLDEST_PULUMI" "${version#v}" | sort --check=quiet --version-sort
 }
 
-build_pulumi() {
+install_pulumi() {
+  if download pulumi/pulumi v$PULUMI_VERSION "pulumi-v$PULUMI_VERSION-linux-$PULUMI_ARCH.tar.gz" pulumi-$PULUMI_VERSION-checksums.txt; then
+    install "$DOWNLOADS"/pulumi/pulumi{,-language-python,-language-python-exec} "$CACHE/bin"
+    return
+  fi
   # conda-forge's Python language host serves, though its CLI is too old for hooks.
-  cp "$CACHE"/conda/bin/pulumi-language-python{,-exec} "$CACHE/bin"
+  conda_create language-host pulumi-sdk-python=3.125
+  install "$CACHE"/language-host/bin/pulumi-language-python{,-exec} "$CACHE/bin"
   go_build pulumi "$CACHE/bin/pulumi" github.com/pulumi/pulumi/pkg/v3/cmd/pulumi \
     "-X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=$PULUMI_VERSION"
 }
 
-# Installed as a plugin, because Pulumi warns on every run about a provider that it finds on PATH.
-build_provider() {
-  local built=$CACHE/pulumi-resource-kubernetes
-  go_build provider "$built" .
+# As a plugin, because Pulumi warns on every run about a provider that it finds on PATH.
+install_provider() {
+  local program=$DOWNLOADS/pulumi-resource-kubernetes
+  download pulumi/pulumi-kubernetes "v$PROVIDER_VERSION" "pulumi-resource-kubernetes-v$PROVIDER_VERSION-linux-$ARCH.tar.gz" \
+    "pulumi-kubernetes_${PROVIDER_VERSION}_checksums.txt" || go_build provider "$program" .
   PULUMI_HOME=$CACHE/pulumi PULUMI_SKIP_UPDATE_CHECK=true \
-    pulumi plugin install resource kubernetes "$PROVIDER_VERSION" --reinstall --file "$built"
-  rm "$built"
+    pulumi plugin install resource kubernetes "$PROVIDER_VERSION" --reinstall --file "$program"
+  rm -r "$DOWNLOADS"
 }
 
 image_names() { grep -rh '^[A-Z_]*_IMAGE = ' --include='*.py' "$ROOT/worldstack/k8s" | sort; }
