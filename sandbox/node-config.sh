@@ -111,21 +111,34 @@ spec:
 END
 }
 
-# Traefik's kinds, with open schemas. Its CRD provider waits for all ten.
-open_traefik_crds() {
+# For want of the real ones: the kinds that Traefik waits for, with open schemas.
+open_crds() {
   local kind
   for kind in IngressRoute{,TCP,UDP} Middleware{,TCP} ServersTransport{,TCP} TLSOption TLSStore TraefikService; do
-    cat <<END
+    open_crd traefik.io v1alpha1 "$kind" "${kind,,}s"
+  done
+  for kind in Gateway {HTTP,GRPC,TLS}Route; do open_crd gateway.networking.k8s.io v1 "$kind" "${kind,,}s"; done
+  open_crd gateway.networking.k8s.io v1 BackendTLSPolicy backendtlspolicies
+  open_crd gateway.networking.k8s.io v1beta1 ReferenceGrant referencegrants
+  open_crd gateway.networking.k8s.io v1 GatewayClass gatewayclasses Cluster
+}
+
+# open_crd GROUP VERSION KIND PLURAL [SCOPE]
+open_crd() {
+  local open="type: object, x-kubernetes-preserve-unknown-fields: true" properties={}
+  local defaults="$open, properties: {group: {type: string, default: gateway.networking.k8s.io}, kind: {type: string, default: Gateway}}"
+  # Traefik passes over a parent whose kind the API server has not filled in.
+  [[ $3 != HTTPRoute ]] || properties="{spec: {$open, properties: {parentRefs: {type: array, items: {$defaults}}}}}"
+  cat <<END
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: ${kind,,}s.traefik.io}
+metadata: {name: $4.$1, annotations: {api-approved.kubernetes.io: "unapproved, only for a sandbox"}}
 spec:
-  group: traefik.io
-  scope: Namespaced
-  names: {kind: $kind, plural: ${kind,,}s}
+  group: $1
+  scope: ${5:-Namespaced}
+  names: {kind: $3, plural: $4}
   versions:
-    - {name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+    - {name: $2, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {$open, properties: $properties}}}
 END
-  done
 }

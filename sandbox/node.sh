@@ -67,7 +67,7 @@ start_control_plane() {
     --service-account-issuer=https://kubernetes.default.svc \
     --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true
   await kubectl get --raw /readyz
-  { [[ ${CRDS:-} ]] || open_traefik_crds; cluster_objects; } |
+  { [[ ${CRDS:-} ]] || open_crds; cluster_objects; } |
     kubectl apply --server-side --force-conflicts ${CRDS:+-f "$CRDS"} -f - >/dev/null
   # Nothing runs after a restart, whatever the pods' last status says.
   kubectl delete pods --all --all-namespaces --force --grace-period=0 --wait=false >/dev/null 2>&1
@@ -84,7 +84,7 @@ start_node() {
   start coredns -conf Corefile
   start traefik --entrypoints.web.address=127.0.0.1:80 --entrypoints.tls.address=127.0.0.1:443 \
     --global.checknewversion=false --providers.providersThrottleDuration=100ms --providers.file.filename=traefik-tls.yaml \
-    --providers.kubernetescrd ${CRDS:+--providers.kubernetesgateway} \
+    --providers.kubernetescrd --providers.kubernetesgateway \
     --providers.kubernetesingress.allowEmptyServices --providers.kubernetesingress.strictPrefixMatching \
     --providers.kubernetesingress.ingressendpoint.ip=127.0.0.1
   start provision_volumes

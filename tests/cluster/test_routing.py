@@ -1,8 +1,6 @@
 import ssl
 from http.client import HTTPSConnection
 
-import pytest
-
 from support.players import Player, read_frame
 from support.sandbox import eventually
 
@@ -47,8 +45,6 @@ def test_other_controllers_get_a_host_for_each_instance(new_stack, game):
 
 
 def test_gateway_routes_serve_both_url_forms_and_streams(new_stack, sandbox, game):
-    if not sandbox.has_crds:
-        pytest.skip("needs the Gateway API's CRDs, in ../shared/crds")
     api = {"apiVersion": "gateway.networking.k8s.io/v1", "metadata": {"name": "public", "namespace": "platform"}}
     listener = {"name": "web", "protocol": "HTTP", "port": 80, "allowedRoutes": {"namespaces": {"from": "All"}}}
     sandbox.apply(
