@@ -1,6 +1,5 @@
 """worldstack as users install it: in a clean environment, outside this checkout."""
 
-import re
 import shutil
 import sys
 
@@ -34,8 +33,7 @@ def test_an_install_and_init_give_an_answering_game(sandbox, game, tmp_path, ori
         return sandbox.run(*command, cwd=repository, env=env | variables)
 
     run(sys.executable, "-m", "venv", venv)
-    provider = re.search(r"pulumi-kubernetes==\S+", (ROOT / "requirements.txt").read_text())[0]
-    run("pip", "install", "--quiet", "--no-compile", requirement, provider)  # Compiling would take most of the test.
+    run("pip", "install", "--quiet", "--no-compile", requirement)  # Compiling would take most of the test.
     (installed,) = venv.glob("lib/*/site-packages/worldstack-*")
     assert (installed / "top_level.txt").read_text() == "worldstack\n"
     assert (installed.parent / "worldstack/py.typed").exists()

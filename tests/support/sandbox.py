@@ -68,9 +68,7 @@ class Sandbox:
         )
         is_expected = done.returncode != 0 if status is None else done.returncode == status
         assert is_expected, done.stdout + (done.stderr or "")
-        # After a failed step, Pulumi's SDK may print its own as the engine shuts it down.
-        is_the_sdks = " errored\n" in done.stdout and f'File "{ROOT}/' not in done.stdout
-        assert "Traceback (most recent call last)" not in done.stdout or is_the_sdks, done.stdout
+        assert "Traceback (most recent call last)" not in done.stdout, done.stdout
         return done.stdout
 
     def control(self, verb):
