@@ -1,9 +1,8 @@
 """Previewing, deploying and destroying a stack."""
 
-from pulumi import automation as auto
-
 from worldstack.automation.build import build_images, buildable
 from worldstack.automation.pulumi import deferred_state, engine
+from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import Report, Run
 from worldstack.automation.pulumi.runtime import WITHOUT_INSTANCES, Findings
 from worldstack.cluster.checks import fingerprint, is_same_cluster
@@ -61,7 +60,7 @@ def start(project: Project, stack: str, report: Report = print) -> dict[str, str
     return deploy(pulumi_stack, Run(report), refresh=True)  # Objects on a laptop get deleted by hand.
 
 
-def deploy(stack: auto.Stack, run: Run, previewed: Preview | None = None, *, refresh: bool = False) -> dict[str, str]:
+def deploy(stack: Stack, run: Run, previewed: Preview | None = None, *, refresh: bool = False) -> dict[str, str]:
     """Every deploy goes through here. A preview that shows a large run to be safe lets it save its state only once."""
     was_stale, found = deferred_state.is_stale(stack), previewed or Preview(stack.name)
     is_large = sum(len(each.names) for each in found.changes if each.what == "shard") >= deferred_state.LARGE_RUN

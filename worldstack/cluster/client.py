@@ -1,5 +1,6 @@
 """The Kubernetes API, spoken in the same plain dicts that the builders make."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -61,7 +62,9 @@ class Cluster:
             if kubeconfig and ":" in kubeconfig and not Path(kubeconfig[:255]).expanduser().exists():
                 config.load_kube_config_from_dict(yaml.safe_load(kubeconfig), context, settings, persist_config=False)
             else:
-                config.load_kube_config(kubeconfig or None, context, settings, persist_config=False)
+                config.load_kube_config(
+                    kubeconfig or os.environ.get("KUBECONFIG"), context, settings, persist_config=False
+                )
         except (config.ConfigException, yaml.YAMLError, OSError):
             # The library's message may quote the file, credentials included.
             raise self._unreachable(

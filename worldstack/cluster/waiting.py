@@ -13,5 +13,6 @@ def polling(timeout: float = math.inf) -> Iterator[float]:
     began = time.monotonic()
     while (waited := time.monotonic() - began) < timeout:
         yield waited
-        time.sleep(max(0.2, time.monotonic() - began - waited))  # A cluster that is slow to answer is asked less often.
+        # What has taken long is asked after less often, and so is a cluster that is slow to answer.
+        time.sleep(max(min(0.2 + waited / 4, 1), time.monotonic() - began - waited))
     yield waited

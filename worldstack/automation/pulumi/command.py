@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from pulumi import automation as auto
@@ -66,17 +67,28 @@ def _on_stop(pass_on: Callable[[], None]) -> Iterator[list[int]]:
 class Workspace(auto.LocalWorkspace):
     """Leaves the user's selected stack alone, or a preview of production would aim their next `pulumi up` at it."""
 
+    tags: Mapping[str, str] = MappingProxyType({})
+    """Of the stack that was opened, at that time."""
+
     def create_stack(self, stack_name: str) -> None:
         provider = [f"--secrets-provider={self.secrets_provider}"] if self.secrets_provider else []
         self._run_pulumi_cmd_sync(["stack", "init", "--no-select", *provider, stack_name])
 
     def select_stack(self, stack_name: str) -> None:
-        self._run_pulumi_cmd_sync(["stack", "--show-name", f"--stack={stack_name}"])
+        self.tags = self.list_tags(stack_name)  # Fails if there is no such stack.
 
     def stack_outputs(self, stack_name: str) -> auto.OutputMap:
         """The SDK reads the state a second time, to tell which are secret."""
         shown = self._run_pulumi_cmd_sync(["stack", "output", "--json", "--show-secrets", f"--stack={stack_name}"])
         return {name: auto.OutputValue(value, secret=True) for name, value in json.loads(shown.stdout).items()}
+
+
+class Stack(auto.Stack):
+    workspace: Workspace
+
+    def info(self, show_secrets: bool = True) -> Any:
+        """The SDK ends each run by reading the stack's whole history, for a summary that we do not use."""
+        return SimpleNamespace()
 
 
 @cache

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pulumi import automation as auto
 
 from worldstack.automation.pulumi import engine
+from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import pulumi_errors
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.diff import owned_objects
@@ -23,10 +24,9 @@ LARGE_RUN = 20
 _TAG = "worldstack:unsaved"
 
 
-def is_stale(stack: auto.Stack) -> bool:
+def is_stale(stack: Stack) -> bool:
     """Whether the state may lack what an earlier run did."""
-    with pulumi_errors():
-        return _TAG in stack.list_tags()
+    return _TAG in stack.workspace.tags
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pulumi import automation as auto
+from pulumi.automation._stack import StackInitMode
 
-from worldstack.automation.pulumi.command import Workspace, pulumi_command
+from worldstack.automation.pulumi.command import Stack, Workspace, pulumi_command
 from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
 from worldstack.automation.pulumi.runtime import FINDINGS_FILE, Findings
 from worldstack.errors import WorldstackError
@@ -34,10 +35,10 @@ def workspace(project: Project, secrets_provider: str | None = None) -> Workspac
     )
 
 
-def open_stack(project: Project, name: str, *, create: bool = False, missing: str = "") -> auto.Stack:
+def open_stack(project: Project, name: str, *, create: bool = False, missing: str = "") -> Stack:
     with pulumi_errors():
         try:
-            return (auto.Stack.create_or_select if create else auto.Stack.select)(name, workspace(project))
+            return Stack(name, workspace(project), StackInitMode.CREATE_OR_SELECT if create else StackInitMode.SELECT)
         except auto.StackNotFoundError:
             # Not for us to make, since whoever does chooses the key that encrypts its secrets.
             raise WorldstackError(
