@@ -18,7 +18,7 @@ print_kubeconfig() {
 apiVersion: v1
 kind: Config
 current-context: sandbox
-clusters: [{name: sandbox, cluster: {server: "https://127.0.0.1:$1", certificate-authority: "$DIR/tls.crt"}}]
+clusters: [{name: sandbox, cluster: {server: "https://127.0.0.1:$1", certificate-authority: "$DIR/tls.crt", disable-compression: true}}]
 users: [{name: admin, user: {token: "$(cut -d, -f1 tokens.csv)"}}]
 contexts: [{name: sandbox, context: {cluster: sandbox, user: admin}}]
 END

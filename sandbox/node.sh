@@ -61,7 +61,8 @@ start_control_plane() {
   start etcd --data-dir etcd
   start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP \
     --service-cluster-ip-range=10.201.0.0/16 --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
-    --token-auth-file=tokens.csv --authorization-mode=RBAC --kubelet-preferred-address-types=InternalIP \
+    --token-auth-file=tokens.csv --authorization-mode=RBAC --enable-priority-and-fairness=false \
+    --kubelet-preferred-address-types=InternalIP \
     --kubelet-client-certificate=client.crt --kubelet-client-key=client.key \
     --service-account-key-file=sa.key --service-account-signing-key-file=sa.key \
     --service-account-issuer=https://kubernetes.default.svc \

@@ -72,7 +72,8 @@ install_sandbox() {
 
 make_venv() {
   python3 -m venv "$VENV"
-  (cd "$ROOT" && "$VENV/bin/pip" install --quiet --requirement requirements.txt --editable '.[dev]')
+  (cd "$ROOT" && "$VENV/bin/pip" install --requirement requirements.txt --editable '.[dev]') >"$VENV/pip.log" 2>&1 ||
+    fail "$(tail -n 20 "$VENV/pip.log")" "The whole log is $VENV/pip.log."
 }
 
 install_system_packages() {

@@ -16,11 +16,14 @@ def pytest_configure(config):
     """Choose the place of the one sandbox that all workers share. The first test to need it starts it."""
     if not hasattr(config, "workerinput"):
         os.environ["TEST_SANDBOX"] = json.dumps([tempfile.mkdtemp(prefix="worldstack-"), free_ports(3)])
+        os.environ["PYTHONPATH"] = str(ROOT / "tests")  # For the process that `support.cli` forks from.
+        os.environ["ETCD_UNSAFE_NO_FSYNC"] = "true"  # This cluster ends with the run.
         os.environ["GOGC"] = "400"  # Pulumi and Kubernetes then use more memory and less CPU, which is what is scarce.
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: bool(item.get_closest_marker("alone")))
+    """The long ones first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: (bool(item.get_closest_marker("alone")), not item.get_closest_marker("long")))
 
 
 def pytest_unconfigure(config):

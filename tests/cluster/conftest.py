@@ -2,9 +2,11 @@ import fcntl
 import itertools
 import json
 import os
+import sys
 
 import pytest
 
+from support import ROOT
 from support.platform import one_shard_project, prepare
 from support.players import Player
 from support.sandbox import Sandbox, Stack
@@ -18,12 +20,21 @@ def sandbox(tmp_path_factory):
     if "WORLDSTACK_CACHE" not in os.environ:
         pytest.exit("The cluster tests need the sandbox's toolchain. Run them with ./dev test.", 2)
     sandbox = Sandbox(*json.loads(os.environ["TEST_SANDBOX"]))
+    packages = sandbox.folder / "packages.json"
     with (sandbox.folder / "tests.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (done := sandbox.folder / "prepared").exists():
             sandbox.control("up")
             prepare(sandbox, tmp_path_factory.mktemp("images") / "project")
+            packages.write_text(sandbox.run(sys.executable, "-m", "pip", "list", "-v", "--format=json", stderr=-1))
             done.touch()
+    sandbox.env |= {
+        "PYTHONPATH": str(ROOT / "tests/support/startup"),
+        "TEST_PIP_LIST": str(packages),
+        "GOMAXPROCS": "1",
+        "GOGC": "1000",
+    }
+    os.nice(5)  # The cluster goes first, so that less time is spent asking whether it is done.
     return sandbox
 
 
@@ -69,7 +80,7 @@ def new_stack(request, sandbox, project, game, vault):
     for stack in stacks:
         if request.session.testsfailed > failures:
             print(stack.last_words())
-        sandbox.kubectl("delete", "namespace", stack.namespace, "--wait=false", "--ignore-not-found")
+        sandbox.clear(stack.namespace)
 
 
 @pytest.fixture

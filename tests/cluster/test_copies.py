@@ -3,16 +3,19 @@
 import os
 import zipfile
 
+import pytest
+
 from support.servers import slow_link
 from support.snapshots import snapshot, write_backup
 
 
+@pytest.mark.long
 def test_backups_restores_and_forks_arrive_whole_over_a_slow_link(new_stack, game, tmp_path):
     """The worlds are stopped, so that their bytes stay as they were written here."""
     source = new_stack("source", pins={"db": "provision"}, stopped=["game"])
     copy = new_stack("copy", pins={"nats": "provision"}, stopped=["game"])
-    source.up()
-    copy.up()
+    source.apply()
+    copy.apply()
     world = snapshot(7, 1, os.urandom(10_000_000).hex())
     source.sandbox.nats("object", "add", bucket := f"studio_{game}_game_snapshot")
     source.sandbox.put_object(bucket, "snapshot", world)
@@ -30,12 +33,12 @@ def test_backups_restores_and_forks_arrive_whole_over_a_slow_link(new_stack, gam
         copy.worldstack("snapshot fork", "--from=source", "--yes", env=slow)
 
     copy.configure(stopped=[])
-    copy.up()
+    copy.apply()
     copy.player().expect(world[-20_000_002:-2].decode())
 
 
 def test_a_snapshot_that_is_not_whole_is_neither_restored_nor_backed_up(stack, game, tmp_path):
-    stack.up()
+    stack.apply()
     stack.player().join("ada")
     before, whole = stack.pod_uids(), snapshot(7, 1, "x" * 1000)
 
@@ -55,6 +58,6 @@ def test_a_snapshot_that_is_not_whole_is_neither_restored_nor_backed_up(stack, g
 
 def test_a_stack_that_has_saved_nothing_gives_no_backup(new_stack, tmp_path):
     stack = new_stack(stopped=["game"])
-    stack.up()
+    stack.apply()
     assert "No backup was written" in stack.worldstack("snapshot backup", "--to", tmp_path / "backups", status=2)
     assert not list((tmp_path / "backups").iterdir())

@@ -4,9 +4,12 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from support.objects import container
 
 
+@pytest.mark.long
 def test_a_preview_says_what_a_change_does_to_the_players(new_stack, game):
     stack = new_stack(shards={"game": {"pool_size": 2}})
     assert "+ shard game, game-2 will start\n" in stack.worldstack("preview", "--fail-on=restart")
@@ -30,6 +33,10 @@ def test_a_preview_says_what_a_change_does_to_the_players(new_stack, game):
     assert "- shard game-2 will stop for good\n" in comment
     assert comment.count('Did you mean "pool_size"? It is ignored.') == 1
     assert "not everything could be checked" in stack.worldstack("preview", env={"KUBECONFIG": "/nowhere"})
+
+    stack.configure(pins={"nats": "provision"}, retire=["game", "game-2"])
+    silenced = stack.worldstack("preview", "--fail-on=data-loss", env={"PYTHONWARNINGS": "ignore"}, status=1)
+    assert "- Loss: Changing NATS" in silenced
 
     stack.configure()
     stack.kubectl("set", "image", stack.shard, "shard=test.local/game:v2")
@@ -60,6 +67,7 @@ def test_ctrl_c_reaches_pulumi_once_and_a_held_lock_is_explained(new_stack):
     stack.worldstack("up", "--yes")
 
 
+@pytest.mark.long
 def test_a_large_run_that_is_killed_keeps_its_password_converges_and_names_its_strays(new_stack, game):
     def pool(size):
         names = ["game", *(f"game-{number}" for number in range(2, size + 1))]
@@ -72,23 +80,23 @@ def test_a_large_run_that_is_killed_keeps_its_password_converges_and_names_its_s
     def images():
         return [container(each)["image"] for each in stack.get("deployments")]
 
-    stack = new_stack(pins={"nats": "provision"}, **pool(30))
-    kill(at=f"Created Service/{game}-game-30-shard")
+    stack = new_stack(pins={"nats": "provision"}, **pool(21))
+    kill(at=f"Created Service/{game}-game-21-shard")
     password = stack.get("secret", f"{game}-nats")["data"]
     assert "-shard" not in stack.pulumi("stack", "--show-urns").partition("Current stack outputs")[0]
 
-    stack.configure(**pool(29))
+    stack.configure(**pool(20))
     (advice,) = [line for line in stack.worldstack("up", "--yes").splitlines() if line.startswith("  kubectl")]
-    assert f"Service/{game}-game-30-shard" in advice
+    assert f"Service/{game}-game-21-shard" in advice
     stack.run(*advice.split())
     assert stack.get("secret", f"{game}-nats")["data"] == password
     assert stack.worldstack("diff") == ""
 
     # The state never hears of v2, so only a refresh finds that there is something to undo.
-    stack.configure(**pool(29), tag="v2")
+    stack.configure(**pool(20), tag="v2")
     kill(at="Updated Deployment/")
     assert "test.local/game:v2" in images()
-    stack.configure(**pool(29))
+    stack.configure(**pool(20))
     stack.worldstack("up", "--yes")
-    assert images() == ["test.local/game:v1"] * 29
+    assert images() == ["test.local/game:v1"] * 20
     assert "unsaved" not in stack.pulumi("stack", "tag", "ls")

@@ -19,6 +19,7 @@ def laptop():
     shutil.rmtree(laptop.folder)
 
 
+@pytest.mark.long
 def test_dev_up_survives_being_killed_and_keeps_the_world_through_down(laptop, sandbox, project):
     # The toolchain is this checkout's, and the project a copy, since `up` notes there which images it built.
     shutil.copytree(ROOT / "examples", project.root / "examples")

@@ -41,7 +41,7 @@ def test_the_diff_shows_what_admission_adds_and_drift_does_not(new_stack):
     resources = {"limits": {"cpu": "1000m", "memory": "1024Mi"}}
     stack = new_stack(shards={"game": {"resources": resources, "tolerations": [{"key": "ours"}]}})
     assert "+kind: Deployment" in stack.worldstack("diff", status=1)
-    stack.up()
+    stack.apply(wait=False)
     assert stack.worldstack("diff") == stack.worldstack("diff", "--hash-diff") == ""
 
     add_admission_rule(stack.sandbox, stack.namespace)
@@ -61,7 +61,7 @@ def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, g
     stack = new_stack(
         shards={"game": {"pool_size": 2, "node_selector": {"kubernetes.io/os": "linux"}}}, objects=[extra]
     )
-    stack.up()
+    stack.apply(wait=False)
 
     for flags in ((), ("--drift",), ("-p",)):
         tried = stack.worldstack("diff", stack.shard, "--tag=v2", *flags, status=1)

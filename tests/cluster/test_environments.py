@@ -19,11 +19,12 @@ BRANCH = "feat/`id`$(id)<b>ü"
 def new_studio(sandbox, game, vault, tmp_path):
     with registry_server(tmp_path / "registry") as registry:
         yield partial(Studio, sandbox, tmp_path, game, registry, secrets=vault)
-    labelled = sandbox.kubectl("get", "namespaces", "--output=name").split()
-    if left := [name for name in labelled if name.startswith(f"namespace/{game}-")]:
-        sandbox.kubectl("delete", *left, "--wait=false", "--ignore-not-found")
+    for namespace in sandbox.cluster.find("v1", "Namespace", None):
+        if namespace["metadata"]["name"].startswith(f"{game}-"):
+            sandbox.clear(namespace["metadata"]["name"])
 
 
+@pytest.mark.long
 def test_a_pull_requests_whole_life(new_studio, tmp_path):
     (tmp_path / "motd.yaml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: motd}}")
     world, tier = '[[shards]]\nid = "lobby"\n', 'objects = ["../motd.yaml"]'
@@ -72,6 +73,7 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
     assert studio.estate().keys() == studio.namespaces() == {"staging"}
 
 
+@pytest.mark.long
 def test_five_jobs_at_once_stay_within_a_cap_of_three_on_a_shared_backend(new_studio, tmp_path):
     with s3_server(tmp_path / "s3") as login:
         url = f"s3://studio?endpoint={login['AWS_ENDPOINT_URL']}&disable_https=true&use_path_style=true"
@@ -95,6 +97,7 @@ def test_five_jobs_at_once_stay_within_a_cap_of_three_on_a_shared_backend(new_st
         studio.player(min(admitted)).join("ada")
 
 
+@pytest.mark.long
 def test_reaping_spares_what_stands_or_is_pinned_and_goes_on_past_a_broken_one(new_studio):
     studio = new_studio(tier='environments.ttl = "1s"', pins={"db": "provision"}, stopped=["game"])
     studio.push("game", "main")

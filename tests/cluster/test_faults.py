@@ -10,6 +10,7 @@ from support.faults import checkpoints, delete_pod, variable_set
 from support.players import read_frame
 from support.sandbox import eventually
 from support.snapshots import snapshot
+from worldstack import WorldstackError
 
 UNGUARDED = "snapshots.guard = false"
 NO_AUTH = {"auth": "http://127.0.0.1:1"}
@@ -19,7 +20,7 @@ NO_AUTH = {"auth": "http://127.0.0.1:1"}
 def played(request, new_stack):
     """A stack with two players, and who should be left after a wipe."""
     stack = new_stack(tier="" if request.param == "guarded" else UNGUARDED)
-    stack.up()
+    stack.apply()
     stack.player().join("ada", "grace")
     return stack, ("ada", "grace") if request.param == "guarded" else ()
 
@@ -27,9 +28,10 @@ def played(request, new_stack):
 def test_the_guard_outlasts_an_auth_outage_at_boot(played):
     stack, survivors = played
     stack.configure(pins=NO_AUTH)
-    assert "connection refused" in stack.up(status=None)
+    with pytest.raises(WorldstackError, match="connection refused"):
+        stack.apply()
     stack.configure()
-    stack.up()
+    stack.apply()
     stack.player().expect(*survivors)
 
 
@@ -44,27 +46,28 @@ def test_the_guard_outlasts_an_image_that_cannot_read_the_snapshot(played):
     stack, survivors = played
     stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})
     if survivors:
-        log = stack.up(status=None)
-        assert "keeps exiting (status 0)" in log
-        assert "component player is not registered" in log
+        with pytest.raises(
+            WorldstackError, match=r"(?s)keeps exiting \(status 0\).*component player is not registered"
+        ):
+            stack.apply()
         troubles = json.loads(stack.worldstack("status", "--format=json", status=1))["troubles"]
         assert any("worldstack rollback test" in each["remedy"] for each in troubles)
         stack.configure()
-    stack.up()  # The bare engine comes up healthy.
+    stack.apply()  # The bare engine comes up healthy.
     stack.player().expect(*survivors)
 
 
 def test_a_shard_does_not_start_while_its_guard_cannot_read_nats(new_stack):
     stack = new_stack(pins={"nats": "nats://127.0.0.1:1"})
-    log = stack.up(status=None)
-    assert "worldstack: cannot read NATS" in log
-    assert "panic" not in log
+    with pytest.raises(WorldstackError, match="worldstack: cannot read NATS") as failure:
+        stack.apply()
+    assert "panic" not in str(failure.value)
 
 
 @pytest.mark.alone  # The engine gives a save 2 s and a load 5 s, which 50 MB miss on cores that are busy.
 def test_a_large_world_survives_losing_nats_alone_and_together_with_it(new_stack, game):
     stack = new_stack(tier="snapshots.rate = 1", pins={"nats": "provision"})
-    stack.up()
+    stack.apply()
     player, nats = stack.player(), f"{game}-nats-0"
 
     # NATS is killed outright while one 50 MB save follows another.
@@ -91,7 +94,7 @@ def test_the_final_save_lands_when_nats_stops_too_and_on_eviction(new_stack, gam
     stack = new_stack(
         tier="snapshots.rate = 1000000", pins={"nats": "provision"}
     )  # So only a final save holds a player.
-    stack.up()
+    stack.apply()
     player = stack.player()
     player.join("ada")
     stack.kubectl("delete", "pod", f"{game}-nats-0", stack.pods()["game"]["metadata"]["name"])
@@ -110,7 +113,7 @@ def test_the_final_save_lands_when_nats_stops_too_and_on_eviction(new_stack, gam
 
 
 def test_a_boot_clears_away_failed_saves_and_brings_back_a_deleted_bucket(stack, game):
-    stack.up()
+    stack.apply()
     stack.player().join("ada")
     bucket = f"studio_{game}_game_snapshot"
     for save in ("killed", "late"):
@@ -127,8 +130,9 @@ def test_a_boot_clears_away_failed_saves_and_brings_back_a_deleted_bucket(stack,
     stack.player().expect("ada")
 
 
+@pytest.mark.long
 def test_a_wiped_world_comes_back_from_its_newest_checkpoint_past_the_tenth(stack):
-    stack.up()
+    stack.apply()
     names = [f"player-{number}" for number in range(13)]
     for name in names:
         stack.player().join(name)
@@ -148,7 +152,7 @@ def test_checkpoints_with_repeated_numbers_are_read_in_the_order_of_writing(stac
         world = snapshot(tick, second, player)
         name = f"game,{number:08},{tick:012},{second},{len(world)},boot,test.local/game:v1,test.local/game:v1"
         stack.sandbox.put_object(bucket, name, world)
-    stack.up()
+    stack.apply()
     stack.player().expect("ada")
     delete_pod(stack)
     stack.player().expect("ada")

@@ -30,6 +30,14 @@ def test_a_protected_stack_needs_consent_to_shrink_or_be_destroyed(new_stack):
     assert stack.namespace not in stack.kubectl("get", "namespaces")
 
 
+def test_a_stack_without_a_record_is_not_taken_for_a_new_one(new_stack):
+    stack = new_stack(shards={"game": {"pool_size": 2}}, stopped=["game", "game-2"])
+    stack.apply()
+    stack.configure(shards={}, stopped=["game"])
+    log = stack.up(status=None)
+    assert ("The stack's record is missing" in log, "retire: [game-2]" in log) == (True, True)
+
+
 def test_a_change_that_would_start_a_world_empty_is_refused_until_it_is_named(stack, game):
     # The first run fails at its second instance, so the first has players and the stack has no record.
     stack.configure(shards={"game": {"pool_size": 2}}, instances={"game-2": {"entrypoint": ["/no-such-program"]}})

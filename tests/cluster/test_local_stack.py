@@ -16,16 +16,16 @@ from worldstack.k8s.objects import has_placeholder
 from worldstack.k8s.paths import leaves, value_at
 from worldstack.k8s.values import parse_quantity
 
-pytestmark = pytest.mark.xdist_group("local")  # They share one stack.
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("local")]  # They share one stack.
 
 
 @pytest.fixture(scope="module")
-def local(sandbox, tmp_path_factory):
+def local(sandbox, vault, tmp_path_factory):
     project = ScratchProject(tmp_path_factory.mktemp("local") / "project")
     shutil.copytree(ARENA, project.root / "examples/arena")
     shutil.copy(ROOT / "stacks/Pulumi.local.yaml", project.root / "stacks")
     project.write("stacks/tiers.toml", (ROOT / "stacks/tiers.toml").read_text().replace("18080", str(sandbox.web_port)))
-    stack = Stack(sandbox, project, "local", "arena-local", tier="local", world="examples/arena/world.toml")
+    stack = Stack(sandbox, project, "local", "arena-local", vault, tier="local", world="examples/arena/world.toml")
     assert "worldstack start local" in stack.up(status=None)
     stack.worldstack("build")
     stack.log = stack.pulumi("up", "--yes")
@@ -133,8 +133,11 @@ def test_after_an_edit_only_that_shard_restarts(local):
     source = local.project.root / "examples/arena/shards/lobby/main.go"
     source.write_text(source.read_text().replace('"announce": announce', '"announce": announce, "shout": announce'))
 
+    local.pulumi("stack", "tag", "set", "worldstack:unsaved", "true")  # As a large run that was killed leaves it.
+
     printed = local.worldstack("start")
 
+    assert "unsaved" not in local.pulumi("stack", "tag", "ls")
     assert f"http://localhost:{local.sandbox.web_port}/example/arena/lobby" in printed
     assert {name for name, uid in local.pod_uids().items() if uid != before[name]} == {"lobby"}
     local.player("lobby").send("shout", "new code")

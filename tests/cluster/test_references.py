@@ -145,12 +145,12 @@ def test_a_stack_borrows_anothers_database_and_collector_and_spares_them_when_de
 
 def test_the_collector_exports_to_another(new_stack, game):
     upstream = new_stack("upstream", pins={"otel": "provision"}, stopped=["game"])
-    upstream.up()
+    upstream.apply()
     exporting = {
         "export_to": f"http://{game}-otel.{upstream.namespace}:4317",
         "export_headers": {"x-key": "${not} $expanded"},
     }
     stack = new_stack(pins={"otel": "provision", "nats": "provision"}, provisioned={"otel": exporting})
-    stack.up()
+    stack.apply()
     stack.player().join("ada")
     eventually(lambda: "command.join" in upstream.kubectl("logs", f"deployment/{game}-otel"))

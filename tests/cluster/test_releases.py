@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
-from support import RELEASES
+from support import RELEASES, ROOT
+from support.faults import checkpoints, delete_pod
 from support.players import Player
 
 
@@ -40,3 +42,42 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
 
 def _revealed(table):
     return json.loads(table["plaintext"]) if "plaintext" in table else table
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_and_backup(
+    new_stack, tmp_path, release
+):
+    stack = new_stack(pins={"nats": "provision"})
+    (old := tmp_path / "release").mkdir()
+    commit = (release / "commit.txt").read_text().strip()
+    stack.sandbox.run("sh", "-ec", 'git archive "$0" worldstack components | tar -xC "$1"', commit, old, cwd=ROOT)
+    as_released = {"PYTHONPATH": f"{old}:{stack.sandbox.env['PYTHONPATH']}"}
+    where = "import worldstack.components as it; print(it.__file__)"
+    assert stack.run(sys.executable, "-c", where, env=as_released).startswith(str(old))
+
+    def urns():
+        return {each["urn"] for each in json.loads(stack.pulumi("stack", "export"))["deployment"]["resources"]}
+
+    stack.up(env=as_released)
+    player = stack.player()
+    player.join("ada")
+    delete_pod(stack)
+    player.join("grace")
+    delete_pod(stack)
+    player.expect("ada", "grace")
+    backup = stack.worldstack("snapshot backup", "--to", tmp_path, env=as_released, stderr=-1).strip()
+    taken = json.loads(stack.worldstack("snapshot list", "--format=json", env=as_released))
+    player.join("edsger")
+    before = urns()
+
+    stack.up()
+
+    player.expect("ada", "grace", "edsger")
+    assert urns() == before
+    assert checkpoints(stack)[: len(taken)] == taken
+    stack.worldstack("snapshot restore", "game", "--to=2", "--yes")
+    player.expect("ada")
+    stack.worldstack("snapshot restore", "--from", backup, "--yes")
+    player.expect("ada", "grace")

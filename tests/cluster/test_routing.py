@@ -9,14 +9,13 @@ COMMAND, STATE = "CardinalService/SendCommand", "DebugService/GetState"
 
 def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack, sandbox, game, tmp_path):
     stack = new_stack(tier=f'debug = false\nrouting = {{ tls_secret = "cert", port = {sandbox.tls_port} }}')
-    stack.up()
+    url = stack.apply()["game"]
     host, key, certificate = f"{game}.test.test", tmp_path / "key", tmp_path / "certificate"
     sandbox.run(
         *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate),
         *("-subj", f"/CN={host}", "-addext", f"subjectAltName=DNS:{host}"),
     )
     stack.kubectl("create", "secret", "tls", "cert", "--key", key, "--cert", certificate)
-    url = stack.outputs()["urls"]["game"]
     assert url == f"https://{host}:{sandbox.tls_port}/studio/{game}/game"
 
     class TlsPlayer(Player):
@@ -37,8 +36,7 @@ def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack
 def test_other_controllers_get_a_host_for_each_instance(new_stack, game):
     stack = new_stack(tier='routing = { kind = "ingress", host = "{instance}.{project}.test" }')
     stack.configure(shards={"game": {"pool_size": 2}})
-    stack.up()
-    urls = stack.outputs()["urls"]
+    urls = stack.apply()
     assert urls["game-2"] == f"http://game-2.{game}.test:{stack.sandbox.web_port}"
     Player(urls["game-2"], game, "game-2").join("ada")
     Player(urls["game"], game, "game").expect()
@@ -66,7 +64,7 @@ def test_gateway_routes_serve_both_url_forms_and_streams(new_stack, sandbox, gam
 
 def test_two_stacks_cannot_claim_one_url(new_stack, game):
     first, second = new_stack("first"), new_stack("second", host=f"{game}.first.test", pins={"nats": "provision"})
-    first.up()
+    first.apply()
     assert f"is already served by Ingress {first.namespace}/" in second.up(status=None)
     assert second.namespace not in second.kubectl("get", "namespaces")
     eventually(lambda: first.player().status(COMMAND) == 400)

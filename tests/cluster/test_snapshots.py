@@ -17,7 +17,7 @@ NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 
 
 def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kept(stack):
-    stack.up()
+    stack.apply()
     stack.env |= NO_BACKEND
     player = stack.player()
     player.join("ada")
@@ -43,9 +43,10 @@ def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kep
     assert json.loads(stack.worldstack("status", "--format=json"))["workloads"][0]["state"] == "ready"
 
 
+@pytest.mark.long
 def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(new_stack, game):
     stack = new_stack(tier="snapshots.checkpoints.keep = 1")
-    stack.up()
+    stack.apply()
     player, bucket = stack.player(), f"studio_{game}_game_snapshot"
     player.join("ada")
     for run in ("a", "b"):
@@ -95,6 +96,7 @@ def s3(tmp_path):
         yield login
 
 
+@pytest.mark.long
 def test_a_deleted_namespace_comes_back_from_a_backup_and_a_damaged_one_is_refused(new_stack, game, s3, tmp_path):
     stack = new_stack(pins={"nats": "provision", "db": "provision"})
     stack.up()
@@ -123,8 +125,8 @@ def test_a_deleted_namespace_comes_back_from_a_backup_and_a_damaged_one_is_refus
 
 def test_a_fork_copies_worlds_and_leaves_its_source_alone(new_stack):
     source, copy = new_stack("source"), new_stack("copy", pins={"nats": "provision"})
-    source.up()
-    copy.up()
+    source.apply()
+    copy.apply()
     source.player().join("ada")
     source.worldstack("restart", "--yes")
     before = checkpoints(source), source.pod_uids()

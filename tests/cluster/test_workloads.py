@@ -90,7 +90,7 @@ def test_a_dsn_connects_whatever_its_password_holds(sandbox, game):
 
 def test_only_an_eviction_policy_of_block_stops_a_drain(stack):
     stack.configure(shards={"game": {"pool_size": 2, "eviction": "avoid"}}, instances={"game-2": {"eviction": "block"}})
-    stack.up()
+    stack.apply()
 
     def evict(instance, status):
         name = stack.pods()[instance]["metadata"]["name"]

@@ -15,7 +15,7 @@ extends = "local"
 image = "test.local/{shard}:{tag}"
 routing = { host = "{project}.{stack}.test", port = PORT }
 references = { nats = "nats://nats.platform:4222", otel = "none" }
-snapshots.rate = 10
+snapshots = { rate = 10, checkpoints.schedule = "0 0 29 2 *" } # The tests run the CronJob themselves.
 """
 
 

@@ -5,11 +5,16 @@ import json
 import os
 import socket
 import subprocess
-import time
+from functools import cached_property
 from pathlib import Path
 
 from support import ROOT, SHARED
+from support.cli import run_forked
 from support.projects import ScratchProject
+from worldstack import urls
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.readiness import WORKLOAD_KINDS, await_workloads
+from worldstack.cluster.waiting import polling
 from worldstack.k8s.objects import secret_manifest
 
 PATIENCE = 120
@@ -25,16 +30,14 @@ def free_ports(count):
 
 def eventually(check):
     """The first true result of `check`, which may raise AssertionError or OSError until then."""
-    deadline = time.monotonic() + PATIENCE
-    while True:
+    for waited in polling():
         try:
             result = check()
             assert result, f"never true: {check}"
             return result
         except (AssertionError, OSError):
-            if time.monotonic() > deadline:
+            if waited > PATIENCE:
                 raise
-        time.sleep(0.2)
 
 
 class Sandbox:
@@ -57,7 +60,9 @@ class Sandbox:
 
     def run(self, *command, status=0, env=None, **options):
         """The command's output, stderr included. `status=None` takes any but 0."""
-        done = subprocess.run(
+        # Another PYTHONPATH means another worldstack.
+        is_ours = command[0] == "worldstack" and "PYTHONPATH" not in (env or {})
+        done = (run_forked if is_ours else subprocess.run)(
             list(map(str, command)),
             env=self.env | (env or {}),
             stdout=subprocess.PIPE,
@@ -80,6 +85,15 @@ class Sandbox:
     def apply(self, *objects, flags=()):
         document = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         return self.kubectl("apply", "--server-side", "--field-manager=tests", *flags, "-f-", input=document)
+
+    @cached_property
+    def cluster(self):
+        return Cluster("sandbox", self.env["KUBECONFIG"])
+
+    def clear(self, namespace):
+        """End what runs or routes there. To delete the namespace would cost the API server several times as much."""
+        for kind in ("apps/v1/Deployment", "apps/v1/StatefulSet", "networking.k8s.io/v1/Ingress", "v1/Service"):
+            self.cluster.request("DELETE", self.cluster.collection(*kind.rsplit("/", 1), namespace))
 
     def ctr(self, *arguments):
         return self.run("ctr", "--address", self.folder / "containerd.sock", "--namespace=k8s.io", *arguments)
@@ -146,8 +160,8 @@ class Stack:
     def up(self, *flags, **options):
         return self.pulumi("up", "--yes", "--skip-preview", *flags, **options)
 
-    def apply(self):
-        """Deploy what `render` prints, as Argo CD would, for tests that are not about Pulumi."""
+    def apply(self, wait=True):
+        """Deploy what `render` prints, as Argo CD would, for tests that are not about Pulumi. Returns the URLs."""
         plan = self.project.plan(self.name)
         secrets = [
             secret_manifest(helper.name, self.namespace, helper.secret_values("sesame"))
@@ -155,7 +169,11 @@ class Stack:
             if helper
         ]
         objects = [each for each in plan.objects if each["kind"] != "Secret"]
-        self.sandbox.apply(*objects, *secrets, flags=["--field-manager=worldstack"])
+        for manifest in (*objects[:1], *secrets, *objects[1:]):
+            self.sandbox.cluster.apply(manifest, "worldstack")
+        if wait:
+            list(await_workloads(self.sandbox.cluster, [each for each in objects if each["kind"] in WORKLOAD_KINDS]))
+        return urls(plan.world, plan.game)
 
     def outputs(self):
         return json.loads(self.pulumi("stack", "output", "--json", "--show-secrets"))
@@ -172,7 +190,8 @@ class Stack:
 
     def pods(self):
         """By the instance, service or helper that each runs."""
-        living = [pod for pod in self.get("pods") if "deletionTimestamp" not in pod["metadata"]]
+        found = self.sandbox.cluster.find("v1", "Pod", self.namespace)
+        living = [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
         kinds = ("instance", "service", "helper")
         return {
             name: pod
