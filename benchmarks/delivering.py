@@ -42,6 +42,8 @@ def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
     own, other = (_stack(sandbox, folder, f"{name}{size}", size) for name in ("ours", "bare"))
     other.project.write("objects.json", json.dumps(other.project.plan("bench").objects))
     other.project.write("__main__.py", _BARE)
+    own.init()
+    other.init()
     ours, bare = (partial(cost, sandbox, each.project.root, **each.env) for each in (own, other))
 
     # The baseline goes first, on the emptier cluster.

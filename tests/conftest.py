@@ -16,7 +16,6 @@ def pytest_configure(config):
     """Choose the place of the one sandbox that all workers share. The first test to need it starts it."""
     if not hasattr(config, "workerinput"):
         os.environ["TEST_SANDBOX"] = json.dumps([tempfile.mkdtemp(prefix="worldstack-"), free_ports(3)])
-        os.environ["PYTHONPATH"] = str(ROOT / "tests")  # For the process that `support.cli` forks from.
         os.environ["ETCD_UNSAFE_NO_FSYNC"] = "true"  # This cluster ends with the run.
         os.environ["GOGC"] = "400"  # Pulumi and Kubernetes then use more memory and less CPU, which is what is scarce.
 

@@ -2,6 +2,7 @@ import fcntl
 import itertools
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -16,7 +17,7 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
-def sandbox(tmp_path_factory):
+def sandbox(tmp_path_factory, worker_id):
     if "WORLDSTACK_CACHE" not in os.environ:
         pytest.exit("The cluster tests need the sandbox's toolchain. Run them with ./dev test.", 2)
     sandbox = Sandbox(*json.loads(os.environ["TEST_SANDBOX"]))
@@ -35,7 +36,12 @@ def sandbox(tmp_path_factory):
         "GOGC": "1000",
     }
     os.nice(5)  # The cluster goes first, so that less time is spent asking whether it is done.
-    return sandbox
+    forks = sandbox.env["TEST_FORK_SERVER"] = str(sandbox.folder / f"{worker_id}.sock")
+    command = [sys.executable, "-P", ROOT / "tests/support/fork_server.py", forks]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=sandbox.env) as server:
+        assert server.stdout.readline()
+        yield sandbox
+        server.kill()
 
 
 @pytest.fixture(scope="session")

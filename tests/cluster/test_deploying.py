@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.objects import container
+from support.sandbox import UNFORKED
 
 
 @pytest.mark.long
@@ -49,8 +50,10 @@ def test_a_preview_says_what_a_change_does_to_the_players(new_stack, game):
 
 def test_ctrl_c_reaches_pulumi_once_and_a_held_lock_is_explained(new_stack):
     stack = new_stack(pods={"node_selector": {"nowhere": "true"}})  # So the run waits until it is stopped.
-    new_stack("selected")
-    options = {"cwd": stack.project.root, "env": stack.sandbox.env | stack.env, "stderr": subprocess.PIPE, "text": True}
+    stack.init()
+    new_stack("selected").init()
+    env = stack.sandbox.env | stack.env | UNFORKED
+    options = {"cwd": stack.project.root, "env": env, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(["worldstack", "up", "test", "--yes"], **options) as process:
         try:
             assert any("Created Deployment/" in line for line in process.stderr)

@@ -124,6 +124,7 @@ def test_a_stack_borrows_anothers_database_and_collector_and_spares_them_when_de
     lender = new_stack("lender", pins={"db": "provision", "otel": "provision"})
     pins = {"db": {"stack": "lender"}, "otel": {"stack": "lender"}}
     borrower = new_stack("borrower", pins=pins | {"nats": {"stack": "lender"}})
+    lender.init()
     assert "it has never been deployed with success" in borrower.up(status=None)
     lender.up()
     assert "their snapshots would overwrite each other" in borrower.up(status=None)

@@ -9,6 +9,7 @@ import pytest
 from support import RELEASES, ROOT
 from support.faults import checkpoints, delete_pod
 from support.players import Player
+from support.sandbox import UNFORKED
 
 
 @pytest.mark.xdist_group("stored")  # Every release's stack has one namespace.
@@ -53,7 +54,7 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     (old := tmp_path / "release").mkdir()
     commit = (release / "commit.txt").read_text().strip()
     stack.sandbox.run("sh", "-ec", 'git archive "$0" worldstack components | tar -xC "$1"', commit, old, cwd=ROOT)
-    as_released = {"PYTHONPATH": f"{old}:{stack.sandbox.env['PYTHONPATH']}"}
+    as_released = UNFORKED | {"PYTHONPATH": f"{old}:{stack.sandbox.env['PYTHONPATH']}"}
     where = "import worldstack.components as it; print(it.__file__)"
     assert stack.run(sys.executable, "-c", where, env=as_released).startswith(str(old))
 

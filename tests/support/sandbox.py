@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from support import ROOT, SHARED
-from support.cli import run_forked
 from support.projects import ScratchProject
 from worldstack import urls
 from worldstack.cluster.client import Cluster
@@ -18,6 +17,10 @@ from worldstack.cluster.waiting import polling
 from worldstack.k8s.objects import secret_manifest
 
 PATIENCE = 120
+UNFORKED = {"TEST_FORK_SERVER": ""}
+"""For a command that gets signals, or is another worldstack than this checkout's."""
+
+_PULUMI_VERBS = [(verb,) for verb in ("preview", "up", "start", "destroy", "rollback")]
 
 
 def free_ports(count):
@@ -30,14 +33,14 @@ def free_ports(count):
 
 def eventually(check):
     """The first true result of `check`, which may raise AssertionError or OSError until then."""
-    for waited in polling():
+    for _ in polling(PATIENCE):
         try:
             result = check()
             assert result, f"never true: {check}"
             return result
-        except (AssertionError, OSError):
-            if waited > PATIENCE:
-                raise
+        except (AssertionError, OSError) as error:
+            failure = error
+    raise failure
 
 
 class Sandbox:
@@ -60,9 +63,7 @@ class Sandbox:
 
     def run(self, *command, status=0, env=None, **options):
         """The command's output, stderr included. `status=None` takes any but 0."""
-        # Another PYTHONPATH means another worldstack.
-        is_ours = command[0] == "worldstack" and "PYTHONPATH" not in (env or {})
-        done = (run_forked if is_ours else subprocess.run)(
+        done = subprocess.run(
             list(map(str, command)),
             env=self.env | (env or {}),
             stdout=subprocess.PIPE,
@@ -130,7 +131,7 @@ class Sandbox:
     def kill_midway(self, *command, at, env=None, **options):
         """Kill a command and its children as soon as it prints `at`."""
         options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
-        with subprocess.Popen(command, env=self.env | (env or {}), **options) as process:
+        with subprocess.Popen(command, env=self.env | UNFORKED | (env or {}), **options) as process:
             assert any(at in line for line in process.stdout)
             self.run("pkill", "-KILL", "--session", process.pid)  # Pulumi's plugins have process groups of their own.
 
@@ -143,15 +144,25 @@ class Stack:
         (state := project.root / "state").mkdir(exist_ok=True)
         self.env = {"PULUMI_BACKEND_URL": f"file://{state}"}
         self.configure()
-        self.run("pulumi", "stack", "init", name, f"--secrets-provider={secrets}")
+        self._secrets, self._is_in_backend = secrets, False
+
+    def init(self):
+        """Many tests never run Pulumi, so this waits for the first command that does."""
+        if not self._is_in_backend:
+            self._is_in_backend = True
+            self.run("pulumi", "stack", "init", self.name, f"--secrets-provider={self._secrets}")
 
     def configure(self, **changes):
         self.project.configure(self.name, **(self.base | changes))
 
     def run(self, *command, env=None, **options):
+        if command[0] == "pulumi" or command[1:2] in _PULUMI_VERBS:
+            self.init()
         return self.sandbox.run(*command, cwd=self.project.root, env=self.env | (env or {}), **options)
 
     def kill_midway(self, *command, at):
+        if command[0] == "pulumi" or command[1:2] in _PULUMI_VERBS:
+            self.init()
         self.sandbox.kill_midway(*command, at=at, cwd=self.project.root, env=self.env)
 
     def pulumi(self, *arguments, **options):

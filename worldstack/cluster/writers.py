@@ -70,7 +70,7 @@ def second_writers(cluster: Cluster, plan: Plan, ours: NatsIdentity) -> Iterator
 
 
 def unrecorded_losses(cluster: Cluster, plan: Plan) -> Iterator[Loss]:
-    """For a stack with no record, as after its state was lost or its first run killed. It is new only if the cluster agrees."""
+    """For a stack with no record, as after its state was lost. It is new only if the cluster agrees."""
 
     def place(each: Manifest) -> tuple[object, ...]:
         variables = _variables(each) if each["kind"] == "Deployment" else {}

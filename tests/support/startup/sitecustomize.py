@@ -1,17 +1,20 @@
 """Starts each Python that the cluster tests run with less CPU. test_packaging runs without it."""
 
-import atexit
-import gc
 import os
-import shutil
 import sys
 
 # Pulumi has pip list the installed packages at every run, and they never change during the tests.
 if sys.orig_argv[1:4] == ["-m", "pip", "list"] and (listed := os.environ.get("TEST_PIP_LIST")):
     with open(listed, "rb") as packages:  # noqa: PTH123
-        shutil.copyfileobj(packages, sys.stdout.buffer)
+        sys.stdout.buffer.write(packages.read())
     sys.stdout.flush()
     os._exit(0)
 
-gc.set_threshold(200_000)
-atexit.register(gc.freeze)
+if sys.argv[0].endswith(("/worldstack", "/pulumi-language-python-exec")) and os.environ.get("TEST_FORK_SERVER"):
+    import json
+    import socket
+
+    (server := socket.socket(socket.AF_UNIX)).connect(os.environ["TEST_FORK_SERVER"])
+    socket.send_fds(server, [b"\0"], [0, 1, 2])
+    server.sendall(json.dumps([sys.argv, dict(os.environ), os.getcwd()]).encode() + b"\n")  # noqa: PTH109
+    os._exit((server.recv(1) or b"\1")[0])

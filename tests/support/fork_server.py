@@ -1,0 +1,59 @@
+"""Runs `worldstack` and the Pulumi program in forks of a process that has done their imports.
+
+Those are most of a short command's CPU. startup/sitecustomize.py is the client. Usage: fork_server.py SOCKET
+"""
+
+import gc
+import json
+import os
+import runpy
+import signal
+import socket
+import sys
+import threading
+
+import worldstack.automation.environments.registry
+import worldstack.automation.rollback
+import worldstack.cli.app
+import worldstack.components  # noqa: F401
+from worldstack.inputs.stack import StackConfig
+from worldstack.inputs.tiers import Tier
+
+
+def serve(path):
+    """Returns only in a fork, with the connection of its client."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    listener = socket.create_server(path, family=socket.AF_UNIX)
+    print("listening", flush=True)
+    while True:
+        client, _ = listener.accept()
+        if not os.fork():
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            return client
+        client.close()
+
+
+def run_as(client):
+    for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    sys.argv, variables, folder = json.loads(client.makefile().readline())
+    os.environ.clear()
+    os.environ.update(variables)
+    os.chdir(folder)
+    threading.Thread(target=lambda: os._exit(len(client.recv(1))), daemon=True).start()  # If the client is killed.
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as stop:
+        return stop.code or 0
+    return 0
+
+
+if __name__ == "__main__":
+    for model in (Tier, StackConfig):
+        model.model_rebuild()
+    gc.freeze()
+    status = run_as(connection := serve(sys.argv[1]))
+    sys.stdout.flush()
+    connection.sendall(bytes([status]))
+    os._exit(0)
