@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import pulumi
 
-from worldstack.automation.pulumi.runtime import refuse_force
+from worldstack.automation.pulumi.runtime import refuse_force, stop_quietly
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.database import follow_password
 from worldstack.cluster.ownership import seeded_for_dry_run
@@ -61,6 +61,7 @@ class Component(pulumi.ComponentResource):
 
     def _deliver(self, declared: Sequence[Manifest]) -> None:
         """Register the objects as they are, and set `ready`. Each wave of workloads waits until the one before runs."""
+        stop_quietly()
         with plain_errors():
             refuse_force()
             first = [self._register(each, []) for each in declared if each["kind"] in _BEFORE_WORKLOADS]

@@ -33,6 +33,12 @@ def serve(path):
         client.close()
 
 
+def follow_signals(client):
+    while number := client.recv(1):
+        os.kill(os.getpid(), number[0])
+    os._exit(1)  # The client was killed.
+
+
 def run_as(client):
     for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(descriptor, number)
@@ -41,7 +47,9 @@ def run_as(client):
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(folder)
-    threading.Thread(target=lambda: os._exit(len(client.recv(1))), daemon=True).start()  # If the client is killed.
+    sys.orig_argv = [sys.executable, *sys.argv]
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=follow_signals, args=[client], daemon=True).start()
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as stop:

@@ -12,9 +12,11 @@ if sys.orig_argv[1:4] == ["-m", "pip", "list"] and (listed := os.environ.get("TE
 
 if sys.argv[0].endswith(("/worldstack", "/pulumi-language-python-exec")) and os.environ.get("TEST_FORK_SERVER"):
     import json
+    import signal
     import socket
 
     (server := socket.socket(socket.AF_UNIX)).connect(os.environ["TEST_FORK_SERVER"])
     socket.send_fds(server, [b"\0"], [0, 1, 2])
     server.sendall(json.dumps([sys.argv, dict(os.environ), os.getcwd()]).encode() + b"\n")  # noqa: PTH109
+    signal.signal(signal.SIGINT, lambda *_: server.sendall(bytes([signal.SIGINT])))
     os._exit((server.recv(1) or b"\1")[0])

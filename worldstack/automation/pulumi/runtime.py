@@ -1,6 +1,8 @@
 """For the running program: what it requires of Pulumi, and what it exchanges with the command that started it."""
 
 import os
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +45,12 @@ def require_supported_cli() -> None:
         pulumi.require_pulumi_version(f">={OLDEST_CLI} <4.0.0")
     except Exception as error:  # noqa: BLE001 The SDK raises no narrower kind.
         raise WorldstackError(f"{WRONG_CLI} ({error})") from None
+
+
+def stop_quietly() -> None:
+    """After a failed step Pulumi interrupts a program that is still waiting, which would print a traceback."""
+    if any(word.endswith("pulumi-language-python-exec") for word in sys.orig_argv):  # Not an inline program, or mocks.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def refuse_force() -> None:
