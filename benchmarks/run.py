@@ -6,6 +6,7 @@ from pathlib import Path
 
 from delivering import deliver
 from downtime import downtime
+from keeping import keeper
 from rendering import render
 from starting import environments, laptop
 
@@ -13,7 +14,7 @@ from support.platform import prepare
 from support.sandbox import Sandbox, free_ports
 
 WITHOUT_A_CLUSTER = (render, laptop)
-BENCHMARKS = {each.__name__: each for each in (*WITHOUT_A_CLUSTER, downtime, environments, deliver)}
+BENCHMARKS = {each.__name__: each for each in (*WITHOUT_A_CLUSTER, downtime, keeper, environments, deliver)}
 
 
 def main(names: list[str]) -> None:

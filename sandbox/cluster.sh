@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: cluster.sh up DIR | down DIR | load DIR ARCHIVE
+# Usage: cluster.sh up DIR | down DIR | load DIR ARCHIVE | run DIR COMMAND...
 # Runs one Kubernetes node whose state is all in DIR. Its API (DIR/kubeconfig, context "sandbox") and its router listen
 # on loopback, at $API_PORT, $WEB_PORT and $TLS_PORT. $CRDS may name a folder of CRDs to install.
 set -euo pipefail
@@ -68,5 +68,6 @@ case $1 in
     is_running || fail "The sandbox is not running. Start it with ./dev up."
     load "$3"
     ;;
-  *) fail "Usage: cluster.sh up DIR | down DIR | load DIR ARCHIVE" ;;
+  run) exec nsenter --net --target "$(pgrep --parent "$(cat "$DIR/supervisor.pid")" --exact unshare)" "${@:3}" ;;
+  *) fail "Usage: cluster.sh up DIR | down DIR | load DIR ARCHIVE | run DIR COMMAND..." ;;
 esac

@@ -11,9 +11,12 @@ from pathlib import Path
 
 from worldstack.automation.archive import Link, pack, write_archive
 from worldstack.k8s.nats import NATS_IMAGE
-from worldstack.k8s.options import TOOLS_IMAGE
+from worldstack.k8s.options import KEEPER_IMAGE
 from worldstack.k8s.otel import COLLECTOR_IMAGE
 from worldstack.k8s.postgres import POSTGRES_IMAGE
+
+NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
+"""Has the NATS CLI, and is what release 0.1.0 runs."""
 
 Files = dict[str, Path | bytes | Link]
 
@@ -29,6 +32,22 @@ def shell(cache: Path) -> Files:
     }
 
 
+def libraries(*programs: Path) -> list[Path]:
+    return [Path(os.path.normpath(path)) for path in re.findall(r"(/\S+) \(0x", output("ldd", *programs))]
+
+
+def python(prefix: Path) -> Files:
+    """Without bytecode, as the official image is."""
+    program, (standard,) = (prefix / "bin/python3").resolve(), prefix.glob("lib/python3.1[0-9]")
+    unused = {"site-packages", "idlelib", "tkinter", "ensurepip", "test", "pydoc_data"}
+    sources = [path for path in standard.rglob("*.py") if unused.isdisjoint(path.relative_to(standard).parts)]
+    modules = [path for path in standard.glob("lib-dynload/*.so") if not re.search("tk|test|sqlite|curses", path.name)]
+    return {
+        **{str(path): path for path in [program, *sources, *modules, *libraries(program, *modules)]},
+        "/usr/local/bin/python3": Link(str(program)),
+    }
+
+
 def postgres(prefix: Path) -> Files:
     """conda's build has its prefix compiled in, so it stays there, with links from where the official image has it."""
     programs = [
@@ -36,11 +55,10 @@ def postgres(prefix: Path) -> Files:
         for name in ("postgres", "initdb", "pg_ctl", "pg_isready", "psql", "pg_dump", "pg_restore")
     ]
     modules = [prefix / "lib" / name for name in ("plpgsql.so", "dict_snowball.so")]
-    libraries = [Path(os.path.normpath(path)) for path in re.findall(r"(/\S+) \(0x", output("ldd", *programs))]
     folders = ("extension", "timezonesets", "tsearch_data", "zoneinfo")
     data = [*prefix.glob("share/*"), *(path for folder in folders for path in prefix.glob(f"share/{folder}/**/*"))]
     return {
-        **{str(path): path for path in programs + modules + libraries + data if path.is_file()},
+        **{str(path): path for path in programs + modules + libraries(*programs) + data if path.is_file()},
         **{f"/usr/local/bin/{path.name}": Link(str(path)) for path in programs},
         "/usr/local/bin/docker-entrypoint.sh": Path(__file__).with_name("postgres-entrypoint.sh"),
         "/etc/passwd": b"postgres:x:999:999::/var/lib/postgresql:/bin/sh\n",
@@ -50,17 +68,15 @@ def postgres(prefix: Path) -> Files:
 def main(cache: Path) -> None:
     architecture = output("go", "env", "GOHOSTARCH").strip()
     tools = shell(cache)
+    # A static busybox runs whichever applet it is given, so it can play the part of Alpine's loader.
+    loader: Files = {"/lib/ld-musl-any.so.1": Link("/bin/busybox")}
     images = {
         "sandbox.local/busybox:1": pack(tools, architecture, Entrypoint=["sleep", "2147483647"], User="65535"),
         NATS_IMAGE: pack(
             tools | {"/usr/local/bin/nats-server": cache / "bin/nats-server"}, architecture, Cmd=["nats-server"]
         ),
-        # A static busybox runs whichever applet it is given, so it can play the part of Alpine's loader.
-        TOOLS_IMAGE: pack(
-            tools | {"/usr/local/bin/nats": cache / "bin/nats", "/lib/ld-musl-any.so.1": Link("/bin/busybox")},
-            architecture,
-            Cmd=["sh"],
-        ),
+        KEEPER_IMAGE: pack(tools | loader | python(cache / "python"), architecture, Cmd=["python3"]),
+        NATS_BOX: pack(tools | loader | {"/usr/local/bin/nats": cache / "bin/nats"}, architecture, Cmd=["sh"]),
         COLLECTOR_IMAGE: pack({"/otelcol-k8s": cache / "bin/otelcol"}, architecture, Entrypoint=["/otelcol-k8s"]),
         POSTGRES_IMAGE: pack(
             tools | postgres(cache / "postgres"),

@@ -58,6 +58,7 @@ install_sandbox() {
   install_system_packages
   once unpack_debian_programs "$stamps/debian" "Fetching containerd and etcd"
   once install_conda_programs "$stamps/conda" "Fetching Kubernetes, Traefik and Postgres"
+  once install_keepers_python "$stamps/python" "Fetching Python for the keeper's image"
   command -v go >/dev/null || once install_go "$stamps/go" "Fetching Go"
   once install_nats "$stamps/nats" "Installing NATS $NATS_VERSION and its CLI $NATS_CLI_VERSION"
   once install_collector "$stamps/collector" "Installing the collector $COLLECTOR_VERSION" "$go"/infra/{go.mod,collector/*}
@@ -66,7 +67,7 @@ install_sandbox() {
   [[ ${1:-} != with-test-programs ]] || once install_test_programs "$stamps/tests" "Fetching the tests' programs"
   image_names >"$stamps/image-names"
   once pack_images "$stamps/images" "Packing the helpers' images" \
-    "$stamps"/{debian,conda,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
+    "$stamps"/{debian,conda,python,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
   exec 9>&-
 }
 
@@ -118,6 +119,8 @@ install_conda_programs() {
   ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik} "$CACHE/bin"
   conda_create postgres postgresql=18
 }
+
+install_keepers_python() { conda_create python python=3.13; }
 
 install_test_programs() {
   conda_create testing shellcheck seaweedfs actionlint

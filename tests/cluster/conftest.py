@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -11,7 +13,10 @@ from support import ROOT
 from support.platform import one_shard_project, prepare
 from support.players import Player
 from support.sandbox import Sandbox, Stack
+from support.servers import reachable_from_pods, s3_server
+from support.stores import S3Engine, s3_tier
 from support.vault import vault_server
+from worldstack.keeper.store import Key
 
 _numbers = itertools.count()
 
@@ -78,6 +83,7 @@ def new_stack(request, sandbox, project, game, vault):
         stack.player = lambda instance="game": Player(
             f"http://{game}.{name}.test:{sandbox.web_port}/{game}/{instance}", game, instance
         )
+        stack.save_snapshot = partial(sandbox.put_object, f"studio_{game}_game_snapshot", "snapshot")
         stacks.append(stack)
         return stack
 
@@ -87,6 +93,29 @@ def new_stack(request, sandbox, project, game, vault):
         if request.session.testsfailed > failures:
             print(stack.last_words())
         sandbox.clear(stack.namespace)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as login:
+        yield login
+
+
+@pytest.fixture(params=["jetstream", "s3"])
+def new_stored_stack(request, new_stack, sandbox, game):
+    """Makes stacks whose worlds are in each kind of store."""
+    if request.param == "jetstream":
+        yield new_stack
+        return
+    login = request.getfixturevalue("s3")
+
+    def make(name="test", tier="", **config):
+        stack = new_stack(name, f"{s3_tier(address, login)}\n{tier}", **config)
+        stack.save_snapshot = partial(S3Engine(login).save, Key("studio", f"studio/{game}/game/snapshot"))
+        return stack
+
+    with reachable_from_pods(sandbox, urlsplit(login["AWS_ENDPOINT_URL"]).port) as address:
+        yield make
 
 
 @pytest.fixture

@@ -38,20 +38,23 @@ def test_backups_restores_and_forks_arrive_whole_over_a_slow_link(new_stack, gam
 
 
 def test_a_snapshot_that_is_not_whole_is_neither_restored_nor_backed_up(stack, game, tmp_path):
+    whole = snapshot(7, 1, "x" * 1000)
+    stack.sandbox.nats("object", "add", bucket := f"studio_{game}_checkpoints")
+    stack.sandbox.put_object(bucket, "game,00000001,000000000007,1,500,restored,,", whole[:500])
+    stack.sandbox.put_object(bucket, "game,00000002,000000000000,1,0,reset,,", b"")
     stack.apply()
     stack.player().join("ada")
-    before, whole = stack.pod_uids(), snapshot(7, 1, "x" * 1000)
+    before = stack.pod_uids()
 
     for length in (len(whole) - 1, 500, 7):
         backup = write_backup(tmp_path / "cut.zip", whole[:length])
         assert "is cut short" in stack.worldstack("snapshot restore", "--from", backup, "--yes", status=2)
-    stack.sandbox.put_object(f"studio_{game}_checkpoints", "game,00000002,000000000007,1,500,restored,,", whole[:500])
-    assert "is cut short" in stack.worldstack("snapshot restore", "game", "--to=2", "--yes", status=2)
+    assert "is cut short" in stack.worldstack("snapshot restore", "game", "--to=1", "--yes", status=2)
     assert stack.pod_uids() == before
 
     stack.kubectl("scale", stack.shard, "--replicas=0")
     stack.kubectl("wait", "--for=delete", "pod", "--selector=worldstack.dev/instance=game")
-    stack.sandbox.put_object(f"studio_{game}_game_snapshot", "snapshot", whole[:500])
+    stack.save_snapshot(whole[:500])
     assert "is cut short" in stack.worldstack("snapshot backup", "--to", tmp_path / "backups", status=2)
     assert not list((tmp_path / "backups").iterdir())
 

@@ -48,7 +48,7 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
     assert images.split() == [game, lobby]
     player.join("ada")
     first = studio.estate()
-    expected = {"owner": "ada", "branch": BRANCH, "state": "ephemeral", "health": "healthy", "cpu": 0.06, "memory": 192}
+    expected = {"owner": "ada", "branch": BRANCH, "state": "ephemeral", "health": "healthy", "cpu": 0.08, "memory": 288}
     assert expected.items() < first["pr-7"].items()
     assert first["staging"]["state"] == "standing"
 

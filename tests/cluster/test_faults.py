@@ -35,6 +35,13 @@ def test_the_guard_outlasts_an_auth_outage_at_boot(played):
     stack.player().expect(*survivors)
 
 
+@pytest.mark.parametrize("new_stored_stack", ["s3"], indirect=True)
+def test_a_world_on_s3_outlasts_an_auth_outage_too(new_stored_stack):
+    (stack := new_stored_stack()).apply()
+    stack.player().join("ada")
+    test_the_guard_outlasts_an_auth_outage_at_boot((stack, ["ada"]))
+
+
 def test_the_guard_outlasts_a_stop_during_boot(played):
     stack, survivors = played
     with variable_set(stack, "STANDIN_RESTORE_DELAY=1h"):
@@ -59,7 +66,7 @@ def test_the_guard_outlasts_an_image_that_cannot_read_the_snapshot(played):
 
 def test_a_shard_does_not_start_while_its_guard_cannot_read_nats(new_stack):
     stack = new_stack(pins={"nats": "nats://127.0.0.1:1"})
-    with pytest.raises(WorldstackError, match="worldstack: cannot read NATS") as failure:
+    with pytest.raises(WorldstackError, match="will not start: cannot read NATS") as failure:
         stack.apply()
     assert "panic" not in str(failure.value)
 
@@ -112,7 +119,7 @@ def test_the_final_save_lands_when_nats_stops_too_and_on_eviction(new_stack, gam
     player.expect("ada", "grace")
 
 
-def test_a_boot_clears_away_failed_saves_and_brings_back_a_deleted_bucket(stack, game):
+def test_failed_saves_are_cleared_away_while_the_world_runs_and_a_deleted_bucket_comes_back(stack, game):
     stack.apply()
     stack.player().join("ada")
     bucket = f"studio_{game}_game_snapshot"
@@ -120,10 +127,10 @@ def test_a_boot_clears_away_failed_saves_and_brings_back_a_deleted_bucket(stack,
         stack.sandbox.nats("request", f"$O.{bucket}.C.failed-{save}", "a chunk")
     subjects = partial(stack.sandbox.nats, "stream", "subjects", f"OBJ_{bucket}", "--json")
     assert subjects().count("failed-") == 2
+    eventually(lambda: "failed-" not in subjects())
     delete_pod(stack)
     stack.player().expect("ada")
-    assert "failed-" not in subjects()
-    assert "putting its last checkpoint back" not in stack.kubectl("logs", stack.shard, "--container=shard")
+    assert "putting checkpoint" not in stack.kubectl("logs", stack.shard, "--container=keeper")
 
     stack.sandbox.nats("object", "rm", bucket, "--force")
     delete_pod(stack)
@@ -157,7 +164,6 @@ def test_checkpoints_with_repeated_numbers_are_read_in_the_order_of_writing(stac
     delete_pod(stack)
     stack.player().expect("ada")
 
-    assert [each["number"] for each in checkpoints(stack)] == [9, 10, 9, 9, 11]
-    assert "3 checkpoints numbered 9" in stack.worldstack("snapshot restore", "game", "--to=9", "--yes", status=2)
+    assert [each["number"] for each in checkpoints(stack)] == [9, 10, 11, 12, 13]
     stack.worldstack("snapshot restore", "game", "--to=1970-01-01T00:00:03Z", "--yes")
     stack.player().expect("rewound")

@@ -1,10 +1,10 @@
 """Every form of reference connects, or is refused before anything is touched."""
 
-import base64
 import json
 
 from support.objects import env
 from support.sandbox import eventually
+from support.servers import certificate, nats_operator
 from worldstack.k8s.nats import NATS_IMAGE
 
 BORROWED = "create_namespace = false"
@@ -57,32 +57,9 @@ def test_nats_with_tls_and_credentials_in_a_namespace_that_someone_else_made(new
     assert "does not exist, and the tier sets create_namespace = false" in stack.up(status=None)
     sandbox.kubectl("create", "namespace", stack.namespace)
 
-    def nats(*arguments):
-        home = {"XDG_CONFIG_HOME": str(tmp_path), "XDG_DATA_HOME": str(tmp_path), "HOME": str(tmp_path)}
-        return sandbox.run("nats", *arguments, cwd=tmp_path, env=home, stderr=-1)
-
-    nats("auth", "operator", "add", "studio")
-    nats("auth", "account", "add", "games", "--jetstream", "--js-disk=1GB", "--js-memory=1MB", "--defaults")
-    nats("auth", "user", "add", "shard", "games", "--defaults", "--credential=user.creds")
-    operator, *accounts = (
-        path.read_text().strip()
-        for pattern in ("studio", "accounts/*/*")
-        for path in tmp_path.glob(f"**/{pattern}.jwt")
-    )
-    subjects = [json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["sub"] for token in accounts]
-    config = {
-        "operator": operator,
-        "resolver": "MEMORY",
-        "resolver_preload": dict(zip(subjects, accounts, strict=True)),
-        "jetstream": {"store_dir": "/data"},
-        "tls": {"cert_file": "/conf/tls.crt", "key_file": "/conf/tls.key"},
-    }
-    (tmp_path / "nats.conf").write_text(json.dumps(config))
-    sandbox.run(
-        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "tls.key", "-out", "tls.crt"),
-        *("-subj", "/CN=secure", "-addext", "subjectAltName=DNS:secure"),
-        cwd=tmp_path,
-    )
+    certificate(tmp_path, "DNS:secure")
+    config = {"jetstream": {"store_dir": "/data"}, "tls": {"cert_file": "/conf/tls.crt", "key_file": "/conf/tls.key"}}
+    (tmp_path / "nats.conf").write_text(json.dumps(nats_operator(tmp_path) | config))
     files = [f"--from-file={tmp_path / name}" for name in ("nats.conf", "tls.crt", "tls.key", "user.creds")]
     stack.kubectl("create", "secret", "generic", "secure", *files)
     server = {

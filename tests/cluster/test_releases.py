@@ -2,14 +2,13 @@
 
 import json
 import shutil
-import sys
 
 import pytest
 
-from support import RELEASES, ROOT
+from support import RELEASES
 from support.faults import checkpoints, delete_pod
 from support.players import Player
-from support.sandbox import UNFORKED
+from support.releases import as_released
 
 
 @pytest.mark.xdist_group("stored")  # Every release's stack has one namespace.
@@ -31,8 +30,8 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
     objects = [each["inputs"] for each in shown["resources"] if each["type"].startswith("kubernetes:")]
     sandbox.apply(*objects, flags=["--field-manager=worldstack"])
 
-    done = json.loads(run("pulumi", "preview", "--json"))["changeSummary"]
-    assert done.keys() <= {"same", "update", "create", "read"}
+    steps = json.loads(run("pulumi", "preview", "--json"))["steps"]
+    assert {each["op"] for each in steps if "ConfigMap" not in each["urn"]} <= {"same", "update", "create", "read"}
     run("pulumi", "up", "--yes", "--skip-preview")
     run("worldstack", "snapshot", "restore", "kept", "--from", release / "backup.zip", "--yes")
     Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game").expect("ada")
@@ -51,33 +50,28 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     new_stack, tmp_path, release
 ):
     stack = new_stack(pins={"nats": "provision"})
-    (old := tmp_path / "release").mkdir()
-    commit = (release / "commit.txt").read_text().strip()
-    stack.sandbox.run("sh", "-ec", 'git archive "$0" worldstack components | tar -xC "$1"', commit, old, cwd=ROOT)
-    as_released = UNFORKED | {"PYTHONPATH": f"{old}:{stack.sandbox.env['PYTHONPATH']}"}
-    where = "import worldstack.components as it; print(it.__file__)"
-    assert stack.run(sys.executable, "-c", where, env=as_released).startswith(str(old))
+    old = as_released(stack.sandbox, release, tmp_path / "release")
 
     def urns():
         return {each["urn"] for each in json.loads(stack.pulumi("stack", "export"))["deployment"]["resources"]}
 
-    stack.up(env=as_released)
+    stack.up(env=old)
     player = stack.player()
     player.join("ada")
     delete_pod(stack)
     player.join("grace")
     delete_pod(stack)
     player.expect("ada", "grace")
-    backup = stack.worldstack("snapshot backup", "--to", tmp_path, env=as_released, stderr=-1).strip()
-    taken = json.loads(stack.worldstack("snapshot list", "--format=json", env=as_released))
+    backup = stack.worldstack("snapshot backup", "--to", tmp_path, env=old, stderr=-1).strip()
+    taken = json.loads(stack.worldstack("snapshot list", "--format=json", env=old))
     player.join("edsger")
     before = urns()
 
     stack.up()
 
     player.expect("ada", "grace", "edsger")
-    assert urns() == before
-    assert checkpoints(stack)[: len(taken)] == taken
+    assert all("ConfigMap" in urn for urn in urns() ^ before)  # The keeper's is named by its content.
+    assert all(old.items() <= new.items() for old, new in zip(taken, checkpoints(stack)[: len(taken)], strict=True))
     stack.worldstack("snapshot restore", "game", "--to=2", "--yes")
     player.expect("ada")
     stack.worldstack("snapshot restore", "--from", backup, "--yes")

@@ -10,14 +10,15 @@ import pytest
 from support.faults import checkpoints, delete_pod, run_checkpoint_job
 from support.objects import container
 from support.sandbox import eventually
-from support.servers import s3_server
-from worldstack.k8s.options import TOOLS_IMAGE
+from support.servers import webhook
+from support.snapshots import snapshot
 
 NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 
 
-def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kept(stack):
-    stack.apply()
+@pytest.mark.long
+def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kept(new_stored_stack):
+    (stack := new_stored_stack()).apply()
     stack.env |= NO_BACKEND
     player = stack.player()
     player.join("ada")
@@ -44,10 +45,10 @@ def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kep
 
 
 @pytest.mark.long
-def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(new_stack, game):
-    stack = new_stack(tier="snapshots.checkpoints.keep = 1")
+def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(new_stored_stack, game):
+    stack = new_stored_stack(tier="snapshots.checkpoints.keep = 1")
     stack.apply()
-    player, bucket = stack.player(), f"studio_{game}_game_snapshot"
+    player = stack.player()
     player.join("ada")
     for run in ("a", "b"):
         delete_pod(stack)
@@ -56,28 +57,17 @@ def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(
     assert [each["kind"] for each in checkpoints(stack)].count("boot") == 1
 
     # A world that starts over by itself, as when the game's own code resets it, and then runs on.
-    answer = r"""
-        mkdir -p /tmp/cgi-bin && cd /tmp
-        printf '#!/bin/sh\nhead -c $CONTENT_LENGTH >/tmp/page\necho\n' >cgi-bin/page && chmod +x cgi-bin/page
-        httpd -p 9000 && echo listening && sleep 100000"""
-    stack.sandbox.kubectl(
-        "-n", "platform", "run", game, f"--image={TOOLS_IMAGE}", "--command", "--", "sh", "-ec", answer
-    )
-    eventually(lambda: stack.sandbox.kubectl("-n", "platform", "logs", game) == "listening\n")
-    pager = stack.sandbox.kubectl("-n", "platform", "get", "pod", game, "-ojsonpath={.status.podIP}")
-    stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK=http://{pager}:9000/cgi-bin/page")
-    before = max(each["tick"] for each in checkpoints(stack))
+    before = checkpoints(stack)[-1]["number"]
     stack.kubectl("scale", stack.shard, "--replicas=0")
     stack.kubectl("wait", "--for=delete", "pod", "--selector=worldstack.dev/instance=game")
-    at_tick_1_long_ago = "\x08\x01\x12\x02\x08\x01\x1a\x00"
-    stack.sandbox.nats("object", "put", bucket, "--name=snapshot", "--force", input=at_tick_1_long_ago)
-    succeeded, log = run_checkpoint_job(stack, game, "c")
+    stack.save_snapshot(snapshot(1, 1))
+    with webhook(stack.sandbox) as (url, pages):
+        stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK={url}")
+        succeeded, log = run_checkpoint_job(stack, game, "c")
     assert not succeeded
     assert "game: its snapshot is stale" in log
     assert "game: its tick went backwards" in log
-    page = stack.sandbox.kubectl("-n", "platform", "exec", game, "--", "cat", "/tmp/page")
-    assert "tick went backwards" in json.loads(page)["text"]
-    stack.sandbox.kubectl("-n", "platform", "delete", "pod", game, "--now")
+    assert "tick went backwards" in pages[0]["text"]
 
     stack.kubectl("scale", stack.shard, "--replicas=1")
     for run in ("d", "e"):
@@ -85,15 +75,8 @@ def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(
         delete_pod(stack)
         player.expect()
         assert run_checkpoint_job(stack, game, run)[0]
-    kept = [each for each in checkpoints(stack) if each["tick"] == before]
-    stack.worldstack("snapshot restore", "game", f"--to={kept[-1]['number']}", "--yes")
+    stack.worldstack("snapshot restore", "game", f"--to={before}", "--yes")
     player.expect("ada")
-
-
-@pytest.fixture
-def s3(tmp_path):
-    with s3_server(tmp_path / "s3") as login:
-        yield login
 
 
 @pytest.mark.long
@@ -123,8 +106,8 @@ def test_a_deleted_namespace_comes_back_from_a_backup_and_a_damaged_one_is_refus
     assert stack.kubectl(*query) == "ada\n"
 
 
-def test_a_fork_copies_worlds_and_leaves_its_source_alone(new_stack):
-    source, copy = new_stack("source"), new_stack("copy", pins={"nats": "provision"})
+def test_a_fork_and_a_backup_carry_worlds_to_another_store_and_back(new_stored_stack, new_stack, tmp_path):
+    source, copy = new_stored_stack("source"), new_stack("copy", pins={"nats": "provision"})
     source.apply()
     copy.apply()
     source.player().join("ada")
@@ -137,6 +120,11 @@ def test_a_fork_copies_worlds_and_leaves_its_source_alone(new_stack):
     copy.player().expect("ada", "grace")
     source.player().expect("ada")
     assert (checkpoints(source), source.pod_uids()) == before
+
+    delete_pod(copy)
+    backup = copy.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip()
+    source.worldstack("snapshot restore", "--from", backup, "--yes")
+    source.player().expect("ada", "grace")
 
 
 def test_a_hundred_worlds_are_backed_up(new_stack, game, tmp_path):

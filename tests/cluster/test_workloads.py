@@ -19,7 +19,7 @@ def environment_of(pod):
             variables = path.read_text().split("\0")
         except (OSError, UnicodeDecodeError):
             continue
-        if name in variables and any(each.startswith("CARDINAL_") for each in variables):
+        if name in variables and path.with_name("cmdline").read_text() == "/shard\0":
             return dict(each.split("=", 1) for each in variables if each)
     return None
 
@@ -33,6 +33,7 @@ def test_growing_a_pool_or_changing_one_instance_leaves_the_others_alone(stack):
     assert before.items() < grown.items()
 
     env = {"DOLLARS": "pa$$word", "COMMAND": "$(CARDINAL_ORG)", "LINES": "a: b\n# c"}
+    env |= dict.fromkeys(("WORLD", "INSTANCE", "IMAGE", "NATS"), "the game's")
     stack.configure(shards={"game": {"pool_size": 3}}, instances={"game-2": {"env": env}}, stopped=["game-3"])
     stack.up()
     after = stack.pod_uids()

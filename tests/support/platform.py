@@ -7,8 +7,8 @@ from support.projects import ScratchProject
 from support.sandbox import eventually
 from worldstack import namespace_manifest
 from worldstack.k8s.nats import NATS_IMAGE
-from worldstack.k8s.options import TOOLS_IMAGE
 
+NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
 BASE_TIER = """
 [base]
 extends = "local"
@@ -26,7 +26,7 @@ def prepare(sandbox, scratch):
     sandbox.kubectl("--namespace=platform", "create", "deployment", "nats", f"--image={NATS_IMAGE}", "--", *server)
     sandbox.kubectl("--namespace=platform", "expose", "deployment/nats", "--port=4222,8222")
     box = ["--env=NATS_URL=nats://nats:4222", "--env=USER=tests", "--env=HOME=/tmp", "--", "sleep", "100000"]
-    eventually(lambda: sandbox.kubectl("--namespace=platform", "run", "box", f"--image={TOOLS_IMAGE}", *box))
+    eventually(lambda: sandbox.kubectl("--namespace=platform", "run", "box", f"--image={NATS_BOX}", *box))
 
     project = ScratchProject(scratch)
     project.configure("images", tier="local", world=str(ARENA / "world.toml"))

@@ -99,9 +99,10 @@ class Sandbox:
     def ctr(self, *arguments):
         return self.run("ctr", "--address", self.folder / "containerd.sock", "--namespace=k8s.io", *arguments)
 
-    def kill(self, pod):
-        """As a power cut would, with no time to save."""
-        identity = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+    def kill(self, pod, sidecar=None):
+        """Its first container, as a power cut would, with no time to save."""
+        status = pod["status"]["initContainerStatuses" if sidecar else "containerStatuses"][0]
+        identity = status["containerID"].removeprefix("containerd://")
         self.ctr("tasks", "kill", "--signal=SIGKILL", identity)
 
     def nats_shell(self, script, *arguments, **options):

@@ -6,7 +6,7 @@ import os
 import subprocess
 import time
 from contextlib import contextmanager, suppress
-from http.server import ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socket import SHUT_WR, create_connection
 from socketserver import BaseRequestHandler
 from threading import Thread
@@ -16,7 +16,9 @@ import boto3
 import yaml
 from botocore.exceptions import BotoCoreError, ClientError
 
+from support import ROOT
 from support.sandbox import eventually, free_ports
+from worldstack.keeper import nkeys
 
 REGISTRY_LOGIN = "ci:sesame"
 _HTPASSWD = "ci:$2b$04$VRKZENPGnjC33B/ULqwFBOjpK6.z8cpt0p3G0KjSeEjt1H67xieyS\n"
@@ -41,18 +43,108 @@ def s3_server(folder):
     login = {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "tests", "AWS_DEFAULT_REGION": "us-east-1"}
     endpoint = f"http://127.0.0.1:{ports['-s3.port']}"
     command = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-dir=.", "-master.telemetry=false"]
-    command += ["-s3.port.iceberg=0", *(f"{name}={port}" for name, port in ports.items())]
+    command += [
+        "-master.electionTimeout=100ms",
+        "-s3.port.iceberg=0",
+        *(f"{name}={port}" for name, port in ports.items()),
+    ]
     client = boto3.Session("tests", "tests", region_name="us-east-1").client("s3", endpoint_url=endpoint)
 
-    def has_bucket():
+    def takes_writes():
         try:
-            return client.list_buckets()["Buckets"] or not client.create_bucket(Bucket="studio")
+            client.list_buckets()["Buckets"] or client.create_bucket(Bucket="studio")
+            client.put_object(Bucket="studio", Key="probe", Body=bytes(10_000))
+            return client.delete_object(Bucket="studio", Key="probe")
         except (BotoCoreError, ClientError):
             return False
 
     with _running(command, folder, login):
-        eventually(has_bucket)
+        eventually(takes_writes)
         yield login | {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@contextmanager
+def nats_server(folder, **config):
+    """With JetStream, and any more of its configuration. Gives its port."""
+    (port,) = free_ports(1)
+    folder.mkdir(exist_ok=True)
+    (folder / "nats.conf").write_text(
+        json.dumps({"listen": f"127.0.0.1:{port}", "jetstream": {"store_dir": "."}} | config)
+    )
+    with _running(["nats-server", "--config=nats.conf"], folder, {}):
+        eventually(lambda: create_connection(("127.0.0.1", port))).close()
+        yield port
+
+
+def nats_operator(folder, only_one_replica=False):
+    """Writes user.creds, and gives the configuration of a server that takes it."""
+
+    def nats(*arguments):
+        home = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_DATA_HOME", "HOME"), str(folder))
+        subprocess.run(["nats", "auth", *arguments], cwd=folder, env=os.environ | home, check=True, capture_output=True)
+
+    nats("operator", "add", "studio")
+    nats("account", "add", "games", "--jetstream", "--js-disk=1GB", "--js-memory=1MB", "--defaults")
+    nats("user", "add", "shard", "games", "--defaults", "--credential=user.creds")
+    patterns = ("studio", "accounts/*/*")
+    operator, *accounts = (path.read_text().strip() for each in patterns for path in folder.glob(f"**/{each}.jwt"))
+    accounts = [_with_one_replica(token, folder) for token in accounts] if only_one_replica else accounts
+    return {"operator": operator, "resolver": "MEMORY", "resolver_preload": {_claims(it)["sub"]: it for it in accounts}}
+
+
+def _claims(token):
+    return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+
+
+def _with_one_replica(token, folder):
+    """The NATS CLI has no flag for this, so the account is edited and signed again."""
+    if (claims := _claims(token))["name"] != "games":
+        return token
+    limits = claims["nats"]["limits"]
+    names = (
+        "mem_storage",
+        "disk_storage",
+        "streams",
+        "consumer",
+        "max_ack_pending",
+        "mem_max_stream_bytes",
+        "disk_max_stream_bytes",
+    )
+    limits["tiered_limits"] = {"R1": {name: limits.pop(name) for name in names if name in limits}}
+    seed = base64.b32decode(next(folder.glob(f"**/{claims['iss']}.nk")).read_text().strip() + "======")[2:34]
+
+    def encoded(data):
+        return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+    signed = f"{token.partition('.')[0]}.{encoded(json.dumps(claims).encode())}"
+    return f"{signed}.{encoded(nkeys.sign(seed, signed.encode()))}"
+
+
+def certificate(folder, name):
+    """Writes tls.crt and tls.key. `name` is as in DNS:host or IP:address."""
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command += ["-keyout", "tls.key", "-out", "tls.crt", "-subj", "/CN=tests", "-addext", f"subjectAltName={name}"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return {"cert_file": str(folder / "tls.crt"), "key_file": str(folder / "tls.key")}
+
+
+@contextmanager
+def reachable_from_pods(sandbox, port):
+    """Gives the address at which the sandbox's pods reach a port of this machine's loopback."""
+    path, address = f"{sandbox.folder}/port-{port}.sock", "10.200.0.1"
+    inside = [ROOT / "sandbox/cluster.sh", "run", sandbox.folder]
+    with (
+        _running(
+            ["socat", f"UNIX-LISTEN:{path},fork,unlink-early", f"TCP:127.0.0.1:{port},nodelay"], sandbox.folder, {}
+        ),
+        _running(
+            [*inside, "socat", f"TCP-LISTEN:{port},bind={address},fork,reuseaddr,nodelay", f"UNIX:{path}"],
+            sandbox.folder,
+            {},
+        ),
+    ):
+        eventually(lambda: sandbox.run(*inside, "ss", "-Hltn", f"sport = {port}"))
+        yield f"{address}:{port}"
 
 
 @contextmanager
@@ -100,6 +192,21 @@ def slow_link(sandbox, folder, bytes_per_second=2_000_000):
         cluster["server"] = f"https://127.0.0.1:{port}"
         (path := folder / "slow-kubeconfig").write_text(json.dumps(config))
         yield {"KUBECONFIG": str(path)}
+
+
+@contextmanager
+def webhook(sandbox):
+    """Gives a URL that pods can reach, and the list of what is posted to it."""
+    posted = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with serving(Handler) as port, reachable_from_pods(sandbox, port) as address:
+        yield f"http://{address}/", posted
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from worldstack import automation
 from worldstack.cli.app import app
 from worldstack.inputs.stack import StackConfig
 from worldstack.inputs.tiers import Tier
-from worldstack.keeper.checkpoints import Checkpoint
+from worldstack.keeper.journal import Journal
+from worldstack.keeper.legacy import with_legacy
 
 
 def broken(release=RELEASES[0]):
@@ -55,6 +56,6 @@ def test_a_newly_required_flag_is_a_break(monkeypatch):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_a_releases_checkpoints_are_still_understood(release):
-    found = list(map(Checkpoint.parse, (release / "checkpoints.txt").read_text().split()))
-    assert [(each.instance, each.number, each.kind) for each in found] == [("game", 1, "new"), ("game", 2, "boot")]
+    found = with_legacy(Journal(), (release / "checkpoints.txt").read_text().split()).checkpoints
+    assert [(each.number, each.kind) for each in found] == [(1, "new"), (2, "boot")]
     assert (found[1].image, found[1].tick > 0) == ("test.local/game:v1", True)

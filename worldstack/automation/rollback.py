@@ -1,6 +1,6 @@
 """Going back to the images that were deployed before."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +9,14 @@ from pulumi import automation as auto
 from worldstack.automation import stacks
 from worldstack.automation.pulumi import engine
 from worldstack.automation.pulumi.events import Report
-from worldstack.errors import WorldstackError
+from worldstack.errors import WorldstackError, could_not_check, warn
 from worldstack.history.record import Record, Release, configured_images, seeded_images
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import sources_of
 from worldstack.k8s.paths import FieldPath, leaves, with_value
-from worldstack.keeper.checkpoints import Checkpoint
+from worldstack.operations.checkpoints import ListedCheckpoint
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.toolbox import Toolbox
+from worldstack.operations.keepers import checkpoint_job, open_keepers
 from worldstack.planning.plan import Plan, plan
 
 
@@ -50,16 +50,35 @@ def plan_rollback(stack: auto.Stack, game: Deployed) -> Rollback:
     )
 
 
-def checkpoints_before(toolbox: Toolbox, rollback: Rollback) -> Iterator[Checkpoint]:
+def checkpoints_before(
+    game: Deployed, found: Sequence[ListedCheckpoint], rollback: Rollback
+) -> Iterator[ListedCheckpoint]:
     """Each world as the image that it returns to last saved it."""
-    found = toolbox.checkpoints()
-    for name in toolbox.game.instances:
+    for name in game.instances:
         if name in rollback.images:
             image = rollback.images[name][1]
             last_saves = [each for each in found if (each.instance, each.kind, each.image) == (name, "deploy", image)]
             if not last_saves:
                 raise WorldstackError(f"{name} has no checkpoint from the end of {image}. Roll back without snapshots.")
             yield last_saves[-1]
+
+
+def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
+    """An older engine may take a newer snapshot without an error, and lose or invent entities."""
+    try:
+        with open_keepers(game) as keepers:
+            stored = keepers.report() if checkpoint_job(game) else {}
+    except WorldstackError as error:
+        return could_not_check(f"that the old images can read the worlds as they are now. {error}")
+    for name in sorted(stored.keys() & rollback.images.keys()):
+        image, now = rollback.images[name][1], stored[name].snapshot.format
+        formats = [each.format for each in stored[name].journal.checkpoints if each.image == image and each.format]
+        if now and formats and formats[-1] != now:
+            warn(
+                f"{name}: its world is saved in format {now}, and {image} last saw format {formats[-1]}, so it may "
+                "fail or misread it. To take the world back too, use --with-snapshots."
+            )
+    return None
 
 
 def roll_back(project: Project, stack: auto.Stack, rollback: Rollback, report: Report) -> None:

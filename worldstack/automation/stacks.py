@@ -14,7 +14,7 @@ from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.k8s.objects import INSTANCE_LABEL
 
-_HOLD_NO_DATA = ("shard", "service", "CronJob", "Service", *ROUTE_KINDS)
+_HOLD_NO_DATA = ("shard", "service", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)
 _NO_FINDINGS = (
     "Could not check what this would lose: the project's program did not say. It is not worldstack's `program`, "
     "or its virtualenv has an older worldstack, which `pulumi install` mends."

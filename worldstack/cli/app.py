@@ -1,5 +1,6 @@
 """The `worldstack` command. Pulumi and the cluster client are imported only by the commands that use them."""
 
+import atexit
 import gc
 import sys
 from functools import cache
@@ -42,6 +43,7 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(100_000)  # A large plan is millions of small objects, none of them garbage.
+    atexit.register(gc.freeze)  # Nor need they be looked through on the way out.
     say_once = cache(note)
     try:
         with warnings_to(lambda warning: say_once(f"warning: {warning}")):

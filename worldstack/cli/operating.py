@@ -98,8 +98,9 @@ def rollback(
     game = deployed(stack)
     from worldstack.automation import rollback
     from worldstack.automation.pulumi import engine
-    from worldstack.operations.restoring import withdrawn_on_failure
-    from worldstack.operations.toolbox import open_toolbox
+    from worldstack.operations.checkpoints import listed
+    from worldstack.operations.keepers import open_keepers
+    from worldstack.operations.restoring import replace_worlds
 
     project = game.plan.sources.project
     pulumi_stack = engine.open_stack(project, stack)
@@ -107,16 +108,21 @@ def rollback(
     lines = [f"{name}: {now} -> {then}" for name, (now, then) in steps.images.items()]
     lines = lines or ["Only the stack config changes."]
     if not with_snapshots:
+        rollback.warn_of_other_formats(game, steps)
         confirm("\n".join(lines), yes)
         return rollback.roll_back(project, pulumi_stack, steps, note)
-    with open_toolbox(game) as toolbox:
-        checkpoints = list(rollback.checkpoints_before(toolbox, steps))
+    with open_keepers(game) as keepers:
+        checkpoints = list(rollback.checkpoints_before(game, listed(keepers.report()), steps))
         lines += (
             f"{each.instance}: world back to tick {each.tick}, of {each.time:%Y-%m-%d %H:%M:%S} UTC"
             for each in checkpoints
         )
         confirm("\n".join(lines), yes)
-        with withdrawn_on_failure(toolbox, game.instances):
-            for checkpoint in checkpoints:
-                toolbox.request_restore(checkpoint, when_running=steps.images[checkpoint.instance][1])
-            return rollback.roll_back(project, pulumi_stack, steps, note)
+        numbers = {each.instance: each.number for each in checkpoints}
+        return replace_worlds(
+            keepers,
+            list(numbers),
+            lambda name: keepers.request(name, number=numbers[name], for_image=steps.images[name][1]),
+            note,
+            lambda: rollback.roll_back(project, pulumi_stack, steps, note),
+        )

@@ -18,7 +18,7 @@ from worldstack.cli.common import (
     print_table,
 )
 from worldstack.errors import WorldstackError, warn
-from worldstack.operations.checkpoints import parse_target
+from worldstack.operations.checkpoints import listed, parse_target
 
 commands = typer.Typer(help="List, back up, restore, reset and fork saved worlds.", no_args_is_help=True)
 
@@ -32,17 +32,15 @@ _KEPT = "What is there now is kept as a checkpoint."
 
 @commands.command("list")
 def list_checkpoints(stack: Stack, instance: Instance = None, output: FormatOption = Format.TEXT) -> None:
-    """Show the checkpoints, oldest first. Those of kind new, reset and rewound are marks, and hold no world."""
+    """Show the checkpoints, oldest first. Those without a size are marks, and hold no world."""
     game = deployed(stack)
-    from worldstack.operations.toolbox import open_toolbox
+    from worldstack.operations.keepers import open_keepers
 
     names = game.select(instance) if instance else None  # Without one, also instances that have been removed.
-    with open_toolbox(game) as toolbox:
-        found = [each for each in toolbox.checkpoints() if not names or each.instance in names]
+    with open_keepers(game) as keepers:
+        found = [each for each in listed(keepers.report()) if not names or each.instance in names]
     if output is Format.JSON:
-        print_json(
-            [{key: value for key, value in asdict(each).items() if key not in ("name", "next_image")} for each in found]
-        )
+        print_json(list(map(asdict, found)))
         return
     rows = [
         (
@@ -66,13 +64,13 @@ def backup(
     """Write the worlds to one archive, and print where it is. Without INSTANCE, add the provisioned database."""
     game = deployed(stack)
     from worldstack.operations.backups import back_up
-    from worldstack.operations.toolbox import open_toolbox
+    from worldstack.operations.keepers import open_keepers
 
     names = game.select(instance)
     if game.plan.world.config_db:
         warn(f'Service "{game.plan.world.config_db.id}" is the game\'s own database, and is not in the backup.')
-    with open_toolbox(game) as toolbox:
-        print(back_up(toolbox, names, to, with_database=instance in _ALL, report=note))
+    with open_keepers(game) as keepers:
+        print(back_up(keepers, names, to, with_database=instance in _ALL, report=note))
 
 
 @commands.command()
@@ -89,18 +87,18 @@ def restore(
         raise WorldstackError("Give either --to, with a checkpoint's number or a time, or --from, with a backup.")
     target, game = parse_target(to) if to else None, deployed(stack)
     from worldstack.operations import backups, restoring
-    from worldstack.operations.toolbox import open_toolbox
+    from worldstack.operations.keepers import open_keepers
 
     names = game.select_to_replace(instance)
     if target is not None:
-        with open_toolbox(game, discard) as toolbox:
-            chosen = restoring.checkpoints_to_restore(toolbox, names, target)
+        with open_keepers(game, discard) as keepers:
+            chosen = restoring.checkpoints_to_restore(keepers, names, target)
             lines = [
                 f"{each.instance} goes back to tick {each.tick}, of {each.time:%Y-%m-%d %H:%M:%S} UTC."
                 for each in chosen
             ]
             confirm("\n".join([*lines, _KEPT]), yes)
-            return restoring.restore(toolbox, chosen, note)
+            return restoring.restore(keepers, chosen, note)
     with backups.open_backup(str(archive)) as found:
         index = found.index
         names = _in_both(names, list(index.worlds), "the backup", all_wanted=instance in _ALL)
@@ -112,8 +110,8 @@ def restore(
         what = ", ".join(names) + (" and the database" if with_database and game.plan.helpers.db else "")
         origin = f"{index.organization}/{index.project}, stack {index.stack}, at {index.created:%Y-%m-%d %H:%M:%S} UTC"
         confirm(f"This replaces {what} in stack {stack} with the backup of {origin}.\n{_KEPT}", yes)
-        with open_toolbox(game, discard) as toolbox:
-            return backups.restore_backup(toolbox, found, names, with_database, note)
+        with open_keepers(game, discard) as keepers:
+            return backups.restore_backup(keepers, found, names, with_database, note)
 
 
 @commands.command()
@@ -121,12 +119,12 @@ def reset(stack: Stack, instance: Instance = None, discard: Discard = False, yes
     """Start worlds afresh, on purpose."""
     game = deployed(stack)
     from worldstack.operations import restoring
-    from worldstack.operations.toolbox import open_toolbox
+    from worldstack.operations.keepers import open_keepers
 
     names = game.select_to_replace(instance)
     confirm(f"This starts {', '.join(names)} in stack {stack} empty.\n{_KEPT}", yes)
-    with open_toolbox(game, discard) as toolbox:
-        restoring.reset(toolbox, names, note)
+    with open_keepers(game, discard) as keepers:
+        restoring.reset(keepers, names, note)
 
 
 @commands.command()
@@ -142,11 +140,11 @@ def fork(
         raise WorldstackError("--from names the same stack. To go back in time, use `worldstack snapshot restore`.")
     game, origin = deployed(stack), deployed(source)
     from worldstack.operations import restoring
-    from worldstack.operations.toolbox import open_toolbox
+    from worldstack.operations.keepers import open_keepers
 
     names = _in_both(game.select_to_replace(instance), origin.instances, f"stack {source}", all_wanted=instance in _ALL)
     confirm(f"This replaces {', '.join(names)} in stack {stack} with the worlds of stack {source}.\n{_KEPT}", yes)
-    with open_toolbox(origin) as reading, open_toolbox(game, discard) as writing:
+    with open_keepers(origin) as reading, open_keepers(game, discard) as writing:
         restoring.fork(reading, writing, names, note)
 
 
@@ -154,10 +152,10 @@ def fork(
 def cancel(stack: Stack, instance: Instance = None) -> None:
     """Withdraw a restore or reset that is still waiting for its instance to start."""
     game = deployed(stack)
-    from worldstack.operations.toolbox import open_toolbox
+    from worldstack.operations.keepers import open_keepers
 
-    with open_toolbox(game) as toolbox:
-        toolbox.withdraw(game.select(instance))
+    with open_keepers(game) as keepers:
+        keepers.withdraw(game.select(instance), anyones=True)
 
 
 def _in_both(here: list[str], there: list[str], source: str, all_wanted: bool) -> list[str]:

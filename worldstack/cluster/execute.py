@@ -66,8 +66,9 @@ def execute(
     stdin: IO[bytes] | None = None,
     stdout: IO[bytes] | None = None,
     folder: str = "/tmp",
+    container: str | None = None,
 ) -> str:
-    """Run it in the pod's first container. Returns what it printed, unless that goes to `stdout`.
+    """Run it in a container, by default the pod's first. Returns what it printed, unless that goes to `stdout`.
 
     The command starts only once all of `stdin` has arrived in the pod's `folder`.
     """
@@ -75,7 +76,7 @@ def execute(
     output, size = _CheckedOutput(stdout or printed), source.seek(0, io.SEEK_END)
     words = ["sh", "-c", _WRAPPER, "sh", folder, str(size), checksum(source), output.mark, *command]
     query = [*(("command", word) for word in words), *((name, "true") for name in ("stdin", "stdout", "stderr"))]
-    query.append(("container", pod["spec"]["containers"][0]["name"]))
+    query.append(("container", container or pod["spec"]["containers"][0]["name"]))
     streams = {STDOUT_CHANNEL: output.write, STDERR_CHANNEL: complaints.write, ERROR_CHANNEL: status.write}
     where = f"pod {pod['metadata']['name']}"
     try:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from textwrap import indent
 
 from worldstack.cluster import pods
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.client import ApiError, Cluster
 from worldstack.cluster.waiting import polling
-from worldstack.errors import WorldstackError
+from worldstack.errors import WorldstackError, could_not_check
 from worldstack.k8s.objects import Manifest, key_of
 
 WORKLOAD_KINDS = ("Deployment", "StatefulSet")
@@ -43,7 +43,7 @@ def await_workloads(
                     f"{key} is in the stack's state, but not in the cluster. Run `pulumi up --refresh`."
                 )
             own = index.of(live[key])
-            if is_ready(live[key], own):
+            if is_ready(live[key], own) and _has_its_world(cluster, key, own):
                 del waiting[key]
                 started += [key] if not progress[key].is_first_look and live[key]["spec"]["replicas"] else []
             elif failure := _failure(cluster, live[key], own, progress[key], waited):
@@ -61,6 +61,21 @@ def is_ready(workload: Manifest, own: list[Manifest]) -> bool:
     if not _is_observed(workload) or counts != {wanted}:
         return False
     return sum(map(pods.is_ready, pods.current(own))) >= wanted if wanted else not own
+
+
+def _has_its_world(cluster: Cluster, key: str, own: list[Manifest]) -> bool:
+    """An engine opens its port whether or not it has restored its world. Its keeper knows at its first save."""
+    for pod in pods.current(own):
+        try:
+            announced = pods.keeper_standing(cluster, pod)
+        except ApiError as error:
+            could_not_check(f"that {key} has its world: {error}")
+            continue
+        if announced.get("standing") == "shrunk":
+            raise WorldstackError(f"{key} {announced['message']}")
+        if announced.get("standing") == "proving":
+            return False
+    return True
 
 
 def unready_reason(own: list[Manifest]) -> str:

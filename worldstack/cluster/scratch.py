@@ -34,6 +34,9 @@ def scratch_pod(
         | {"name": name, "namespace": namespace, "labels": labels | {COMPONENT_LABEL: purpose}},
         "spec": template["spec"] | settings,
     }
+    for earlier in cluster.find("v1", "Pod", namespace, f"{COMPONENT_LABEL}={purpose}"):
+        if earlier["status"].get("phase") == "Succeeded":  # Its command was killed.
+            cluster.delete(earlier)
     cluster.create(pod, MANAGER)
     try:
         yield _started(cluster, pod)

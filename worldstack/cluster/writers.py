@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 
 from worldstack.cluster.client import ApiError, Cluster
-from worldstack.cluster.pods import PodIndex
+from worldstack.cluster.pods import PodIndex, keeper_standing
 from worldstack.errors import could_not_check, warn
 from worldstack.history.locations import NatsIdentity
 from worldstack.history.losses import Loss
@@ -38,17 +38,20 @@ def nats_identity(
 def second_writers(cluster: Cluster, plan: Plan, ours: NatsIdentity) -> Iterator[str]:
     """A problem for each other stack, or release of the official chart, that would save over our worlds."""
     world, snapshots = plan.world, plan.game.snapshots
-    running = {
-        (world.organization, world.project, each.id) for each in world.instances if each.id not in plan.game.stopped
-    }
+    running = {(world.project, each.id) for each in world.instances if each.id not in plan.game.stopped}
     identify = cache(lambda *place: nats_identity(cluster, *place))
     pods_in = cache(lambda namespace: PodIndex(cluster.find("v1", "Pod", namespace)))
     rivals: dict[str, list[str]] = {}
     for workload in _other_shards(cluster, plan):
         namespace, variables = workload["metadata"]["namespace"], _variables(workload)
-        address = tuple(variables.get(f"CARDINAL_{part}") for part in ("ORG", "PROJECT", "SHARD_ID"))
+        address = tuple(variables.get(f"CARDINAL_{part}") for part in ("PROJECT", "SHARD_ID"))
         # A pod that is stopping has its final save still to make.
         if address not in running or not (workload["spec"]["replicas"] or pods_in(namespace).of(workload)):
+            continue
+        # The newest engine leaves the organization out of its snapshot's name, and ours may be that one, or become it.
+        if variables.get("CARDINAL_ORG") not in (None, world.organization) and not any(
+            _layout(cluster, pod) == "project" for pod in pods_in(namespace).of(workload)
+        ):
             continue
         rival = f"{workload['metadata']['labels'].get(OWNER_LABEL, 'the official chart')} in namespace {namespace}"
         theirs = identify(namespace, variables.get("NATS_URL") or "nats://nats:4222", _credentials(workload))
@@ -67,6 +70,14 @@ def second_writers(cluster: Cluster, plan: Plan, ours: NatsIdentity) -> Iterator
             "Two writers overwrite each other. Stop that one first, or give this stack its own NATS: "
             "pins: {nats: provision}."
         )
+
+
+def _layout(cluster: Cluster, pod: Manifest) -> str | None:
+    try:
+        return keeper_standing(cluster, pod).get("layout")
+    except ApiError as error:
+        could_not_check(f"where pod {pod['metadata']['name']} saves its world: {error}")
+        return None
 
 
 def unrecorded_losses(cluster: Cluster, plan: Plan) -> Iterator[Loss]:

@@ -155,10 +155,16 @@ def _reasons(old: Manifest, new: Manifest) -> Iterator[str]:
 
 def _reason(path: FieldPath, old: object, new: object) -> str | None:
     match path:
-        case ("spec", "containers" | "initContainers", _, "image"):
+        case ("spec", "containers" | "initContainers", name, "image") if name not in ("keeper", "guard-tools"):
             return f"image {old or 'none'} -> {new}"
-        case ("spec", "containers", _, "env", "WORLDSTACK_IMAGE", *_):
+        case ("spec", "containers" | "initContainers", _, "env", "WORLDSTACK_IMAGE", *_):
             return None  # It changes with the image, or is handed over with it.
+        case ("spec", "initContainers", "keeper", "env", name, *_) if not name.startswith("WORLDSTACK_"):
+            return None  # A copy of the shard's.
+        case ("spec", "initContainers", "keeper" | "guard-tools", *_) | ("spec", "volumes", "keeper-code", *_):
+            return "worldstack's keeper"
+        case ("spec", "containers", _, "env", name, *_) if name.startswith("WORLDSTACK_"):
+            return "worldstack's keeper"
         case ("spec", "containers", _, "env", name, *_):
             return f"reference to {_REFERENCES[name]}" if name in _REFERENCES else f"variable {name}"
         case ("metadata", "annotations", name) if name.startswith(REVISION_ANNOTATION):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from worldstack.errors import refuse
-from worldstack.k8s.guard import guard_manifests
+from worldstack.k8s.keeper import keeper_manifests
 from worldstack.k8s.network import Callers, network_policies
 from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest
 from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, ShardOptions, WorkloadOptions
@@ -25,7 +25,11 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     world = sized(world, options.shards)
     refuse("options", option_errors(world, options))
     settings = instance_settings(world, options)
-    objects = [*_network_policies(world, options), *shared_routing(world, options), *guard_manifests(world, options)]
+    objects = [
+        *_network_policies(world, options),
+        *shared_routing(world, options),
+        *keeper_manifests(world, settings, options),
+    ]
     for service in world.services:
         objects += service_manifests(world, service, service_settings(service, options), options)
     for instance in world.instances:

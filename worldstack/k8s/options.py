@@ -27,13 +27,13 @@ from worldstack.names import sanitise
 from worldstack.validation import AnyCase, Model
 from worldstack.world import MAX_POOL, EnvName, LogLevel, clean_auth_url
 
-TOOLS_IMAGE = "docker.io/natsio/nats-box:0.19.5"
+KEEPER_IMAGE = "docker.io/library/python:3.13.7-alpine3.22"
 
 EVERY = "*"
 """In `shards` and `services`: the settings that all of them start from."""
 
 _RESERVED_VARIABLES = re.compile(
-    r"NATS_URL|WORLDSTACK_BUCKETS|CARDINAL_(ORG|PROJECT|SHARD_ID|REGION|DEBUG|AUTH_MODE|ARGUS_AUTH_URL|SNAPSHOT_STORAGE_\w+|S3_\w+)"
+    r"NATS_URL|CARDINAL_(ORG|PROJECT|SHARD_ID|REGION|DEBUG|AUTH_MODE|ARGUS_AUTH_URL|SNAPSHOT_STORAGE_\w+|S3_\w+)"
 )
 
 
@@ -64,7 +64,7 @@ class InstanceOptions(WorkloadOptions):
     log_level: LogLevel | None = None
     """Replaces world.toml's."""
     entrypoint: Annotated[list[str], Field(min_length=1)] = Field(default_factory=lambda: ["/shard"])
-    """What the boot guard starts. The default is World Engine's own, `["/shard"]`."""
+    """What the keeper starts. The default is World Engine's own, `["/shard"]`."""
     seed: list[Literal["image"]] = Field(default_factory=list)
     """Fields that are set at creation and then left to other writers."""
 
@@ -126,13 +126,20 @@ class Snapshots(Model):
     region: str | None = None
     """For S3: sets `AWS_REGION`."""
     guard: bool = True
-    """For JetStream: put a wiped world back at boot, and keep checkpoints."""
+    """Run the keeper, which puts a wiped world back at boot and keeps checkpoints."""
+    shrink_limit: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of its size that a world may lose in a restart before the rollout fails. 1 allows any."""
     checkpoints: Checkpoints = Field(default_factory=Checkpoints)
-    tools_image: Image = TOOLS_IMAGE
-    """For the guard and the CronJob: nats-box, or a mirror of it."""
+    keeper_image: Image = KEEPER_IMAGE
+    """Python 3.11 or later on Alpine, whose shell the shards borrow."""
+    tools_image: Image | None = None
+    """A mirror's `natsio/nats-box`. The keeper's image then comes from the same mirror."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("tools_image") and "keeper_image" not in data:
+            mirror, is_nats_box, _ = str(data["tools_image"]).partition("natsio/nats-box")
+            return data | ({"keeper_image": mirror + KEEPER_IMAGE.removeprefix("docker.io/")} if is_nats_box else {})
         return {"storage": data} if isinstance(data, str) else data
 
     @model_validator(mode="after")

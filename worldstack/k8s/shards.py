@@ -1,12 +1,11 @@
 """A shard instance: one Deployment that never runs two pods, and one Service."""
 
-from worldstack.k8s import guard
+from worldstack.k8s import keeper
 from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, SHARD_LABEL, Manifest, present
-from worldstack.k8s.options import ManifestOptions, ShardOptions, Snapshots
+from worldstack.k8s.options import ManifestOptions, ShardOptions
 from worldstack.k8s.pods import container, environment, never_beside, pod_template, revisions
 from worldstack.k8s.routing import SHARD_PORT, routes, service_annotations
 from worldstack.k8s.workloads import (
-    IMAGE_VARIABLE,
     Identity,
     Variables,
     Volumes,
@@ -14,6 +13,7 @@ from worldstack.k8s.workloads import (
     engine_variables,
     eviction_annotations,
     game_labels,
+    snapshot_variables,
 )
 from worldstack.names import dns_label
 from worldstack.validation import given
@@ -65,12 +65,12 @@ def _pod(
     assert settings.image
     variables = _variables(world, instance, settings, options)
     volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
-    is_guarded = guard.is_guarded(options)
-    tools = [guard.add_guard(volumes, world, options, given(settings.resources))] if is_guarded else []
+    is_guarded = keeper.is_guarded(options)
+    sidecars = [keeper.add_keeper(volumes, world, instance.id, settings, options)] if is_guarded else []
     shard = container(
         SHARD_CONTAINER,
         settings.image,
-        command=guard.guarded_command(settings.entrypoint) if is_guarded else None,
+        command=keeper.guarded_command(settings.entrypoint) if is_guarded else None,
         env=environment(variables),
         ports=[{"name": "api", "containerPort": SHARD_PORT}],
         resources=given(settings.resources),
@@ -84,7 +84,7 @@ def _pod(
         identity.labels,
         [shard],
         annotations=eviction_annotations(settings) | revisions(variables),
-        initContainers=tools,
+        initContainers=sidecars,
         affinity=never_beside(identity.selector),
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,
@@ -105,37 +105,12 @@ def _variables(world: World, instance: Instance, settings: ShardOptions, options
         **engine_variables(world, instance.id, options),
         "CARDINAL_AUTH_MODE": options.auth_mode.upper(),
         "CARDINAL_DEBUG": str(options.debug).lower(),
-        **_snapshot_variables(options.snapshots),
+        **snapshot_variables(options.snapshots),
         **optional,
         "LOG_LEVEL": settings.log_level or shard.log_level,
         **_tracing_variables(instance, options),
-        **_guard_variables(world, settings, options),
         **settings.env,
     }
-
-
-def _guard_variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:
-    if not guard.is_guarded(options):
-        return {}
-    # Checkpoints name the image that saved them, and a pod cannot ask for its own.
-    return guard.guard_variables(world, options) | present(**{IMAGE_VARIABLE: settings.image})
-
-
-def _snapshot_variables(snapshots: Snapshots) -> Variables:
-    by_storage = {
-        "none": {"CARDINAL_SNAPSHOT_STORAGE_TYPE": "NOP"},
-        "jetstream": present(
-            CARDINAL_SNAPSHOT_STORAGE_TYPE="JETSTREAM",
-            CARDINAL_SNAPSHOT_STORAGE_MAX_BYTES=str(snapshots.max_bytes or ""),
-        ),
-        "s3": present(
-            CARDINAL_SNAPSHOT_STORAGE_TYPE="S3",
-            CARDINAL_S3_BUCKET=snapshots.bucket,
-            CARDINAL_S3_ENDPOINT=snapshots.endpoint,
-            AWS_REGION=snapshots.region,
-        ),
-    }
-    return {**by_storage[snapshots.storage], "CARDINAL_SNAPSHOT_RATE": str(snapshots.rate)}
 
 
 def _tracing_variables(instance: Instance, options: ManifestOptions) -> Variables:
@@ -144,6 +119,8 @@ def _tracing_variables(instance: Instance, options: ManifestOptions) -> Variable
         return {"OTEL_EXPORTER_OTLP_ENDPOINT": "", "OTEL_TRACE_SAMPLE_RATE": "0"}
     return {
         "OTEL_EXPORTER_OTLP_ENDPOINT": options.otel_endpoint,
+        "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": options.otel_endpoint,  # The only switch for later engines' metrics.
         "OTEL_EXPORTER_OTLP_INSECURE": "true",
+        "OTEL_TRACE_SAMPLE_RATE": "1" if options.debug else "0.01",  # Later engines make a trace of every tick.
         "OTEL_RESOURCE_ATTRIBUTES": f"shard.id={instance.shard.id},service.instance.id={instance.id}",
     }

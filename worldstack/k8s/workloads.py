@@ -11,6 +11,7 @@ from worldstack.k8s.options import (
     ManifestOptions,
     ServiceOptions,
     ShardOptions,
+    Snapshots,
     WorkloadOptions,
 )
 from worldstack.k8s.pods import disruption_budget
@@ -22,7 +23,7 @@ from worldstack.world import Service, Shard, World
 
 Variables = dict[str, str | SecretRef]
 
-IMAGE_VARIABLE = "WORLDSTACK_IMAGE"
+KEEPER_CONTAINER, IMAGE_VARIABLE = "keeper", "WORLDSTACK_IMAGE"
 SETTLE_SECONDS = 2
 """How long a pod must stay ready to count. A shard opens its port before it restores, and may still exit after that."""
 
@@ -111,6 +112,23 @@ def nats_variables(options: ManifestOptions) -> Variables:
     return variables
 
 
+def snapshot_variables(snapshots: Snapshots) -> Variables:
+    by_storage = {
+        "none": {"CARDINAL_SNAPSHOT_STORAGE_TYPE": "NOP"},
+        "jetstream": present(
+            CARDINAL_SNAPSHOT_STORAGE_TYPE="JETSTREAM",
+            CARDINAL_SNAPSHOT_STORAGE_MAX_BYTES=str(snapshots.max_bytes or ""),
+        ),
+        "s3": present(
+            CARDINAL_SNAPSHOT_STORAGE_TYPE="S3",
+            CARDINAL_S3_BUCKET=snapshots.bucket,
+            CARDINAL_S3_ENDPOINT=snapshots.endpoint,
+            AWS_REGION=snapshots.region,
+        ),
+    }
+    return {**by_storage[snapshots.storage], "CARDINAL_SNAPSHOT_RATE": str(snapshots.rate)}
+
+
 class Volumes:
     """A pod's volumes, beside where its container mounts them."""
 
@@ -148,11 +166,13 @@ def deployment(
     strategy: Manifest,
 ) -> list[Manifest]:
     """The Deployment, and the budget that guards it if its eviction is blocked."""
-    main = template["spec"]["containers"][0]
-    path = f"spec.template.spec.containers[{main['name']}]"
-    # The variable is handed over with the image, since to remove it would restart the pod.
-    copies = [f"{path}.env[{IMAGE_VARIABLE}]" for each in main["env"] if each["name"] == IMAGE_VARIABLE]
-    seed_paths = {"image": [f"{path}.image", *copies], "replicas": ["spec.replicas"]}
+    image = f"spec.template.spec.containers[{template['spec']['containers'][0]['name']}].image"
+    # The keeper's variable is handed over with the image, or a new tag would restart the pod for nothing.
+    copy = f"spec.template.spec.initContainers[{KEEPER_CONTAINER}].env[{IMAGE_VARIABLE}]"
+    seed_paths = {
+        "image": [image, copy] if "initContainers" in template["spec"] else [image],
+        "replicas": ["spec.replicas"],
+    }
     seeds = [each for field, paths in seed_paths.items() if field in settings.seed for each in paths]
     seeded = {SEEDS_ANNOTATION: ",".join(seeds)} if seeds else {}
     workload = {

@@ -18,8 +18,8 @@ from worldstack.cluster.execute import checksum
 from worldstack.errors import WorldstackError, refuse
 from worldstack.operations import places
 from worldstack.operations.deployed import Report
-from worldstack.operations.restoring import replacing
-from worldstack.operations.toolbox import Toolbox
+from worldstack.operations.keepers import Keepers
+from worldstack.operations.restoring import replace_worlds
 
 VERSION = 1
 
@@ -59,9 +59,9 @@ class Backup:
     archive: zipfile.ZipFile
 
 
-def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_database: bool, report: Report) -> str:
+def back_up(keepers: Keepers, instances: Sequence[str], place: str, with_database: bool, report: Report) -> str:
     """Write a backup into a folder or under an s3:// prefix, one world at a time, and return where it is."""
-    game, now = toolbox.game, datetime.now(UTC).replace(microsecond=0)
+    game, now = keepers.game, datetime.now(UTC).replace(microsecond=0)
     world, server = game.plan.world, game.plan.helpers.db
     index = Index(
         version=VERSION, created=now, stack=game.name, organization=world.organization, project=world.project, worlds={}
@@ -75,7 +75,7 @@ def back_up(toolbox: Toolbox, instances: Sequence[str], place: str, with_databas
         for instance in instances:
             with tempfile.TemporaryFile() as content:
                 try:
-                    toolbox.export(instance, content)
+                    keepers.export(instance, content)
                 except WorldstackError as error:  # One damaged world must not cost the others their backup.
                     problems.append(f"{instance} is not in it. {error}")
                     continue
@@ -115,27 +115,25 @@ def open_backup(place: str) -> Iterator[Backup]:
 
 
 def restore_backup(
-    toolbox: Toolbox, backup: Backup, instances: Sequence[str], with_database: bool, report: Report
+    keepers: Keepers, backup: Backup, instances: Sequence[str], with_database: bool, report: Report
 ) -> None:
-    game, index, server = toolbox.game, backup.index, toolbox.game.plan.helpers.db
-    with replacing(toolbox, instances, report):
-        for instance in instances:
-            member = index.worlds[instance]
-            with backup.archive.open(member.file) as content:
-                toolbox.request_import(instance, content, member.image) if member.size else toolbox.request_reset(
-                    instance
-                )
+    game, index, server = keepers.game, backup.index, keepers.game.plan.helpers.db
+
+    def ask(instance: str) -> None:
+        with backup.archive.open((member := index.worlds[instance]).file) as content:
+            keepers.request(instance, world=content if member.size else None, image=member.image)
+
+    def restart() -> None:
         if with_database and index.database and server:
             kept = f"/var/lib/postgresql/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
+            report("Restoring the database. Once all of it has been sent, that goes on even if this is stopped.")
+            pod = database.server_pod(game.cluster, game.namespace, server.name)
             with backup.archive.open(index.database.file) as content:
-                database.restore(
-                    game.cluster,
-                    database.server_pod(game.cluster, game.namespace, server.name),
-                    server.database,
-                    content,
-                    kept,
-                )
+                database.restore(game.cluster, pod, server.database, content, kept)
             report(f"Restored the database. What it replaced is in pod {server.name}-0, at {kept}")
+        game.restart(instances, report)
+
+    replace_worlds(keepers, instances, ask, report, restart)
 
 
 def _add(archive: zipfile.ZipFile, name: str, content: IO[bytes], image: str) -> Member:

@@ -1,34 +1,56 @@
-"""Choosing a checkpoint by its number or by a time."""
+"""Checkpoints as people see them, and choosing one by its number or by a time."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from worldstack.errors import WorldstackError
-from worldstack.keeper.checkpoints import Checkpoint
+from worldstack.keeper.journal import COPIES
+
+if TYPE_CHECKING:
+    from worldstack.operations.keepers import Stored
 
 
-def choose(checkpoints: Sequence[Checkpoint], instance: str, to: int | datetime) -> Checkpoint:
-    """An instance's checkpoint by its number, or its last at or before a time."""
+@dataclass(frozen=True)
+class ListedCheckpoint:
+    instance: str
+    number: int
+    tick: int
+    time: datetime
+    size: int
+    """0 for a mark, such as a reset's, which holds no world."""
+    kind: str
+    image: str
+    """The one that saved it, if known."""
+    format: int
+    """The engine's version of its snapshots, if known."""
+
+
+def listed(stored: Mapping[str, "Stored"]) -> list[ListedCheckpoint]:
+    """Each instance's from oldest to newest."""
+    return [
+        ListedCheckpoint(
+            name, it.number, it.tick, datetime.fromtimestamp(it.time, UTC), it.size, it.kind, it.image, it.format
+        )
+        for name, each in stored.items()
+        for it in each.journal.checkpoints
+    ]
+
+
+def choose(checkpoints: Sequence[ListedCheckpoint], instance: str, to: int | datetime) -> ListedCheckpoint:
+    """An instance's checkpoint by its number, or its last good one at or before a time."""
     own = [each for each in checkpoints if each.instance == instance and each.size]
-    fitting = [each for each in own if (each.number == to if isinstance(to, int) else each.time <= to)]
+    fitting = [
+        each for each in own if (each.number == to if isinstance(to, int) else each.time <= to and each.kind in COPIES)
+    ]
     if not fitting:
         wanted = f"number {to}" if isinstance(to, int) else f"from {to:%Y-%m-%d %H:%M:%S %Z} or before"
         raise WorldstackError(
             f"{instance} has no checkpoint {wanted} that holds a world. In `worldstack snapshot list`, "
             "those that do have a size. `worldstack restart` takes one now."
         )
-    if isinstance(to, int) and len(fitting) > 1:
-        times = ", ".join(f"{each.time:%Y-%m-%dT%H:%M:%SZ}" for each in fitting)
-        raise WorldstackError(f"{instance} has {len(fitting)} checkpoints numbered {to}. Give the time of one: {times}")
     return fitting[-1]
-
-
-def target_of(checkpoint: Checkpoint, checkpoints: Sequence[Checkpoint]) -> str:
-    """What `--to` takes to choose this one. Release 0.1.0 could give one number to several."""
-    namesakes = [
-        each for each in checkpoints if (each.instance, each.number) == (checkpoint.instance, checkpoint.number)
-    ]
-    return str(checkpoint.number) if len(namesakes) == 1 else f"{checkpoint.time:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def parse_target(text: str) -> int | datetime:

@@ -1,70 +1,96 @@
-"""Replacing worlds. We only leave a request and restart the instance; its boot guard does the rest.
+"""Replacing worlds. We only leave a request and restart the instance; its keeper does the rest, at boot.
 
 So no writer can be running, nothing is scaled that Pulumi or Argo CD would scale back, and a run that is killed
 has either asked or not.
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from worldstack.errors import WorldstackError
-from worldstack.keeper.checkpoints import Checkpoint
-from worldstack.operations.checkpoints import choose
+from worldstack.operations.checkpoints import ListedCheckpoint, choose, listed
 from worldstack.operations.deployed import Report
-from worldstack.operations.toolbox import Toolbox
+from worldstack.operations.keepers import NEVER_RUN, Keepers
 
 
-def checkpoints_to_restore(toolbox: Toolbox, instances: Sequence[str], to: int | datetime) -> list[Checkpoint]:
+def checkpoints_to_restore(keepers: Keepers, instances: Sequence[str], to: int | datetime) -> list[ListedCheckpoint]:
     if isinstance(to, int) and len(instances) > 1:
         raise WorldstackError("Each instance numbers its own checkpoints. Name one instance, or give a time.")
-    found = toolbox.checkpoints()
+    found = listed(keepers.report())
     return [choose(found, instance, to) for instance in instances]
 
 
-def restore(toolbox: Toolbox, checkpoints: Sequence[Checkpoint], report: Report) -> None:
-    with replacing(toolbox, [each.instance for each in checkpoints], report):
-        for checkpoint in checkpoints:
-            toolbox.request_restore(checkpoint)
+def restore(keepers: Keepers, checkpoints: Sequence[ListedCheckpoint], report: Report) -> None:
+    numbers = {each.instance: each.number for each in checkpoints}
+    replace_worlds(keepers, list(numbers), lambda instance: keepers.request(instance, number=numbers[instance]), report)
 
 
-def reset(toolbox: Toolbox, instances: Sequence[str], report: Report) -> None:
-    with replacing(toolbox, instances, report):
-        for instance in instances:
-            toolbox.request_reset(instance)
+def reset(keepers: Keepers, instances: Sequence[str], report: Report) -> None:
+    replace_worlds(keepers, instances, keepers.request, report)
 
 
-def fork(source: Toolbox, target: Toolbox, instances: Sequence[str], report: Report) -> None:
-    with replacing(target, instances, report):
-        for instance in instances:
-            with tempfile.TemporaryFile() as world:
-                source.export(instance, world)
-                if world.tell():
-                    target.request_import(instance, world, source.game.image(instance))
-                else:
-                    target.request_reset(instance)
+def fork(source: Keepers, target: Keepers, instances: Sequence[str], report: Report) -> None:
+    def ask(instance: str) -> None:
+        with tempfile.TemporaryFile() as world:
+            source.export(instance, world)
+            target.request(instance, world=world if world.tell() else None, image=source.game.image(instance))
+
+    replace_worlds(target, instances, ask, report)
 
 
-@contextmanager
-def withdrawn_on_failure(toolbox: Toolbox, instances: Sequence[str]) -> Iterator[None]:
-    """A request left behind would replace a world at its next start, however much later that is."""
+def replace_worlds(
+    keepers: Keepers,
+    instances: Sequence[str],
+    ask: Callable[[str], object],
+    report: Report,
+    restart: Callable[[], object] | None = None,
+) -> None:
+    """`ask` makes an instance's request. Nothing restarts until all are made, and success is read from the store."""
+    game, has_begun = keepers.game, False
     try:
-        yield
-    except (WorldstackError, KeyboardInterrupt):
-        with suppress(WorldstackError):  # Then NATS is down, and `status` tells of the requests once it is back.
-            toolbox.withdraw(instances)
+        for instance in instances:
+            ask(instance)
+        has_begun = True
+        restart() if restart else game.restart(instances, report)
+    except (WorldstackError, KeyboardInterrupt) as error:
+        # A request left behind replaces a world at its next start, however much later that is. But a run that a person
+        # stops halfway keeps its requests, so that `status` goes on saying that it is half done.
+        is_half_done = has_begun and isinstance(error, KeyboardInterrupt)
+        with suppress(WorldstackError):  # Then the store is away, and `status` tells of the requests once it is back.
+            if not is_half_done:
+                keepers.withdraw(instances)
+            done = _outcomes(keepers, instances)[0]
+            rest = ", ".join(name for name in instances if name not in done)
+            report(f"Replaced: {', '.join(done) or 'no world'}.")
+            if rest and is_half_done:
+                report(
+                    f"Not yet: {rest}, each of which will be at its next start. Run this again to finish, "
+                    f"or leave them as they are with `worldstack snapshot cancel {game.name}`."
+                )
+            elif rest:
+                report(f"Left as they were: {rest}.")
         raise
-
-
-@contextmanager
-def replacing(toolbox: Toolbox, instances: Sequence[str], report: Report) -> Iterator[None]:
-    """Make the requests inside this. No instance restarts until all are made."""
-    game = toolbox.game
-    with withdrawn_on_failure(toolbox, instances):
-        yield
-        game.restart(instances, report)
-    for instance in sorted(toolbox.requested().intersection(instances)):
-        if not game.is_stopped(instance):
-            raise WorldstackError(f"{instance} started without its boot guard, so its world is as it was.")
+    done, waiting = _outcomes(keepers, instances)
+    for instance in filter(game.is_stopped, waiting):
         report(f"{instance} is stopped. Its world will be replaced when it starts.")
+    if failed := [name for name in instances if name not in done and not (name in waiting and game.is_stopped(name))]:
+        keepers.withdraw(failed)
+        raise WorldstackError(
+            f"This did not replace {', '.join(failed)}: another command's request took the place of ours, or no keeper "
+            f"ran. `worldstack snapshot list {game.name}` shows what happened."
+        )
+
+
+def _outcomes(keepers: Keepers, instances: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The instances whose last restore or reset is ours, and those for which ours still waits."""
+    stored, done, waiting = keepers.report(), [], []
+    for name in instances:
+        journal = stored.get(name, NEVER_RUN).journal
+        carried_out = [each.request for each in journal.checkpoints if each.kind in ("restored", "reset")]
+        if journal.request and journal.request.outcome.request == keepers.request_id:
+            waiting.append(name)
+        elif carried_out[-1:] == [keepers.request_id]:
+            done.append(name)
+    return done, waiting

@@ -1,16 +1,16 @@
 """How each world is doing, and what mends it if it is not well."""
 
+import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from worldstack.cluster import pods
 from worldstack.cluster.readiness import describe_fault, is_ready, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import Manifest
-from worldstack.keeper.checkpoints import Checkpoint
-from worldstack.operations.checkpoints import target_of
+from worldstack.keeper.journal import COPIES, Checkpoint, Journal
+from worldstack.keeper.snapshot import Snapshot
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.toolbox import Saved, checkpoint_job, open_toolbox
+from worldstack.operations.keepers import NEVER_RUN, checkpoint_job, open_keepers
 
 
 @dataclass(frozen=True)
@@ -63,56 +63,52 @@ def _unready(game: Deployed, name: str, own: list[Manifest], containers: list[tu
     return Trouble(name, f"is not ready: {unready_reason(own)}", f"worldstack logs {game.name} {name}")
 
 
-def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Saved]:
+def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Snapshot]:
     if not checkpoint_job(game):
         return {}
     try:
-        with open_toolbox(game) as toolbox:
-            checkpoints, requested = toolbox.checkpoints(), toolbox.requested()
-            saved = toolbox.inspect(game.instances)
+        with open_keepers(game) as keepers:
+            stored = keepers.report()
     except WorldstackError as error:
         troubles.append(
             Trouble("snapshots", f"cannot be read. {error}", f"kubectl --namespace {game.namespace} get pods")
         )
         return {}
     for name in game.instances:
-        if name in requested:
-            troubles.append(
-                Trouble(
-                    name,
-                    "has a restore or reset waiting for its next start. Run it again, or:",
-                    f"worldstack snapshot cancel {game.name} {name}",
-                )
-            )
+        own = stored.get(name, NEVER_RUN)
+        if own.journal.request:
+            what = "has a restore or reset that is not done yet, and waits for its next start. Run it again, or:"
+            troubles.append(Trouble(name, what, f"worldstack snapshot cancel {game.name} {name}"))
         elif not game.is_stopped(name):
-            own = [each for each in checkpoints if each.instance == name]
-            troubles += filter(None, [_snapshot_trouble(game, name, saved[name], own)])
-    return saved
+            troubles += filter(None, [_snapshot_trouble(game, name, own.journal, own.snapshot)])
+    return {name: each.snapshot for name, each in stored.items()}
 
 
-def _snapshot_trouble(game: Deployed, name: str, saved: Saved, own: list[Checkpoint]) -> Trouble | None:
-    since_purpose: list[Checkpoint] = []
-    for each in own:
-        since_purpose = [each] if each.kind in ("new", "reset", "restored") else [*since_purpose, each]
-    best = max((each for each in since_purpose if each.size), key=lambda each: each.tick, default=None)
-    restore = f"worldstack snapshot restore {game.name} {name} --to {target_of(best, own) if best else 'CHECKPOINT'}"
+def _snapshot_trouble(game: Deployed, name: str, journal: Journal, saved: Snapshot) -> Trouble | None:
+    copies: list[Checkpoint] = []
+    shrunk_from = None
+    for each in journal.since_fresh_start:
+        copies = [each] if each.kind == "restored" else [*copies, each] if each.kind in COPIES else copies
+        if each.kind != "scheduled":  # Any later start accepts the smaller world.
+            shrunk_from = copies[-1] if each.kind == "shrunk" and copies else None
+    best = shrunk_from or max(copies, key=lambda each: each.tick, default=None)
+    restore = f"worldstack snapshot restore {game.name} {name} --to {best.number if best else 'CHECKPOINT'}"
     if saved.state == "foreign":
         return Trouble(name, "has a stored object that is not a World Engine snapshot.", restore)
     if saved.state == "unreadable":
         return Trouble(name, "has a snapshot that cannot be read.", f"{restore} --discard-unreadable")
-    if best and saved.state != "good":
-        return Trouble(
-            name,
-            f"has a snapshot that is {saved.state}, which its guard will put back.",
-            f"worldstack restart {game.name} {name}",
-        )
+    if best and (saved.state != "good" or journal.is_replacing):
+        what = "has a snapshot that is not its world, which its keeper will put back."
+        return Trouble(name, what, f"worldstack restart {game.name} {name}")
+    if shrunk_from:
+        return Trouble(name, "came up much smaller than it was. If that is meant, restart it. If not:", restore)
     if best and saved.tick < best.tick:
         return Trouble(name, f"is at tick {saved.tick}, though it was at {best.tick} before.", restore)
-    last_sign = saved.time or (own[-1].time if own else None)
+    last_sign = saved.time or max((each.time for each in journal.checkpoints), default=0)
     if last_sign and _age(last_sign) > game.plan.game.snapshots.checkpoints.stale_after:
         return Trouble(name, f"has not saved for {_age(last_sign)} s.", f"worldstack logs {game.name} {name}")
     return None
 
 
-def _age(time: datetime) -> int:
-    return max(0, int((datetime.now(UTC) - time).total_seconds()))
+def _age(since: int) -> int:
+    return max(0, int(time.time()) - since)

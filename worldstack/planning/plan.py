@@ -88,6 +88,7 @@ def plan(sources: Sources) -> Plan:
 
     game = _game_options(sources, namespace, chosen, _addresses(world, references, helpers), workloads)
     game = _with_room_for_saves(game, helpers.nats)
+    _warn_of_snapshot_settings(sources)
     refuse(sources.config_file, option_errors(world, game))
     pending = [kind for kind, reference in references.items() if reference.is_pending]
     built: dict[Part, list[Manifest]] = {
@@ -260,6 +261,16 @@ def _with_room_for_saves(game: ManifestOptions, nats: NatsOptions | None) -> Man
         return game
     capped = merge({"checkpoints": {"max_bytes": nats.usable_bytes // 2}}, given(game.snapshots))
     return game.model_copy(update={"snapshots": Snapshots.model_validate(capped)})
+
+
+def _warn_of_snapshot_settings(sources: Sources) -> None:
+    snapshots, place = sources.tier.snapshots, f"tier {sources.config.tier}: snapshots"
+    if sources.tier.protected and not snapshots.guard:
+        warn(
+            f"{place}.guard: false leaves this protected tier without checkpoints, and a failed boot can wipe a world."
+        )
+    if snapshots.tools_image and "keeper_image" not in snapshots.model_fields_set:
+        warn(f"{place}.tools_image: has no effect. Set keeper_image to your copy of {snapshots.keeper_image}.")
 
 
 def _stopped(sources: Sources) -> list[str]:

@@ -20,6 +20,11 @@ type config struct {
 	Storage      string `env:"CARDINAL_SNAPSHOT_STORAGE_TYPE" envDefault:"NOP"`
 	SnapshotRate uint64 `env:"CARDINAL_SNAPSHOT_RATE,notEmpty"`
 	MaxBytes     int64  `env:"CARDINAL_SNAPSHOT_STORAGE_MAX_BYTES"`
+	S3Bucket     string `env:"CARDINAL_S3_BUCKET"`
+	S3Endpoint   string `env:"CARDINAL_S3_ENDPOINT"`
+
+	// Plays the newest engine: no organization in its names, format 2, and no save after a failed boot.
+	IsNewest bool `env:"STANDIN_NEWEST"`
 
 	NatsURL         string `env:"NATS_URL" envDefault:"nats://nats:4222"`
 	NatsName        string `env:"NATS_NAME" envDefault:"isc"`
@@ -37,6 +42,29 @@ func (c config) usesArgus() bool {
 	return strings.EqualFold(c.AuthMode, "ARGUS")
 }
 
+// snapshotName is what tells this world's snapshot from any other.
+func (c config) snapshotName(separator string) string {
+	parts := []string{c.Organization, c.Project, c.Instance, "snapshot"}
+	if c.IsNewest {
+		parts = parts[1:]
+	}
+	return strings.Join(parts, separator)
+}
+
+func (c config) format() uint64 {
+	if c.IsNewest {
+		return 2
+	}
+	return 1
+}
+
+func (c config) subject(instance, command string) string {
+	if c.IsNewest {
+		return fmt.Sprintf("%s.%s.command.%s", c.Project, instance, command)
+	}
+	return fmt.Sprintf("%s.world.%s.%s.%s.command.%s", c.Region, c.Organization, c.Project, instance, command)
+}
+
 func (c config) address(instance string) address {
 	return address{c.Region, "REALM_WORLD", c.Organization, c.Project, instance}
 }
@@ -47,10 +75,6 @@ type address struct {
 	Organization string `json:"organization"`
 	Project      string `json:"project"`
 	ServiceID    string `json:"serviceId"`
-}
-
-func (a address) subject(command string) string {
-	return fmt.Sprintf("%s.world.%s.%s.%s.command.%s", a.Region, a.Organization, a.Project, a.ServiceID, command)
 }
 
 // Must panics on an error, which is how the engine meets every fault at boot.

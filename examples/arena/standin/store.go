@@ -14,9 +14,16 @@ import (
 
 const objectName = "snapshot"
 
-// store holds a world's only snapshot. Without a bucket it keeps nothing.
+// A place holds a world's only snapshot. Its get returns nothing if there is none.
+type place interface {
+	get(ctx context.Context) ([]byte, error)
+	put(ctx context.Context, data []byte) error
+}
+
+// store keeps nothing if it has no place.
 type store struct {
-	bucket jetstream.ObjectStore
+	place  place
+	format uint64
 }
 
 func openStore(c config, connection *nats.Conn) store {
@@ -25,17 +32,32 @@ func openStore(c config, connection *nats.Conn) store {
 		return store{}
 	case "JETSTREAM":
 		// Creating is harmless when the bucket exists with this very configuration, and fails otherwise.
-		return store{Must(Must(jetstream.New(connection)).CreateObjectStore(context.Background(), jetstream.ObjectStoreConfig{
-			Bucket:   fmt.Sprintf("%s_%s_%s_snapshot", c.Organization, c.Project, c.Instance),
-			MaxBytes: c.MaxBytes,
-		}))}
+		settings := jetstream.ObjectStoreConfig{Bucket: c.snapshotName("_"), MaxBytes: c.MaxBytes}
+		return store{bucket{Must(Must(jetstream.New(connection)).CreateObjectStore(context.Background(), settings))}, c.format()}
+	case "S3":
+		return store{s3Object(c.S3Endpoint + "/" + c.S3Bucket + "/" + c.snapshotName("/")), c.format()}
 	}
 	panic("the stand-in has no snapshot storage of type " + c.Storage)
 }
 
+type bucket struct{ jetstream.ObjectStore }
+
+func (b bucket) get(ctx context.Context) ([]byte, error) {
+	data, err := b.GetBytes(ctx, objectName)
+	if errors.Is(err, jetstream.ErrObjectNotFound) {
+		return nil, nil
+	}
+	return data, err
+}
+
+func (b bucket) put(ctx context.Context, data []byte) error {
+	_, err := b.PutBytes(ctx, objectName, data)
+	return err
+}
+
 // load returns the state to run the next tick on.
 func (s store) load(ctx context.Context) (snapshot, error) {
-	if s.bucket == nil {
+	if s.place == nil || os.Getenv("STANDIN_IGNORE_SNAPSHOT") != "" {
 		return emptySnapshot(), nil
 	}
 	// Plays a large world, to widen the moment in which a stop meets a boot.
@@ -47,25 +69,27 @@ func (s store) load(ctx context.Context) (snapshot, error) {
 			return snapshot{}, ctx.Err()
 		}
 	}
-	data, err := s.bucket.GetBytes(ctx, objectName)
-	if errors.Is(err, jetstream.ErrObjectNotFound) {
-		return emptySnapshot(), nil
-	}
-	if err != nil {
-		return snapshot{}, err
+	data, err := s.place.get(ctx)
+	if err != nil || data == nil {
+		return emptySnapshot(), err
 	}
 	saved, err := decodeSnapshot(data)
+	// v0.16 checks no format. STANDIN_CONVERT plays a game that has brought its own converter.
+	if err == nil && s.format > 1 && saved.format != s.format && os.Getenv("STANDIN_CONVERT") == "" {
+		err = fmt.Errorf("unsupported snapshot version %d", saved.format)
+	}
+	delete(saved.columns, os.Getenv("STANDIN_DROP_COMPONENT"))
 	saved.tick++
 	return saved, err
 }
 
 func (s store) save(state snapshot) {
-	if s.bucket == nil {
+	if s.place == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	if _, err := s.bucket.PutBytes(ctx, objectName, state.encode()); err != nil {
+	if err := s.place.put(ctx, state.encode(s.format)); err != nil {
 		log.Printf("failed to store snapshot: %v", err)
 	}
 }

@@ -19,6 +19,7 @@ const (
 
 type snapshot struct {
 	tick    uint64
+	format  uint64
 	columns map[string][][]byte
 }
 
@@ -30,7 +31,7 @@ func (s snapshot) names() []string {
 	return slices.Sorted(maps.Keys(s.columns))
 }
 
-func (s snapshot) encode() []byte {
+func (s snapshot) encode(format uint64) []byte {
 	var world []byte
 	for _, name := range s.names() {
 		column := appendBytes(nil, nameField, []byte(name))
@@ -41,7 +42,7 @@ func (s snapshot) encode() []byte {
 	}
 	data := appendNumber(nil, tickField, s.tick)
 	data = appendBytes(data, timeField, appendNumber(nil, 1, uint64(time.Now().Unix())))
-	return appendNumber(appendBytes(data, worldField, world), versionField, 1)
+	return appendNumber(appendBytes(data, worldField, world), versionField, format)
 }
 
 func decodeSnapshot(data []byte) (saved snapshot, err error) {
@@ -53,6 +54,9 @@ func decodeSnapshot(data []byte) (saved snapshot, err error) {
 	saved = emptySnapshot()
 	for _, tick := range fields(data, tickField) {
 		saved.tick, _ = protowire.ConsumeVarint(tick)
+	}
+	for _, format := range fields(data, versionField) {
+		saved.format, _ = protowire.ConsumeVarint(format)
 	}
 	for _, archetype := range fields(fields(data, worldField)[0], archetypeField) {
 		for _, column := range fields(archetype, columnField) {

@@ -82,7 +82,7 @@ func (w *World) Emit(name, argument string) {
 
 // Send passes a command to another instance over NATS.
 func (w *World) Send(instance, name, argument string) {
-	subject := w.config.address(instance).subject(name)
+	subject := w.config.subject(instance, name)
 	if _, err := w.nats.Request(subject, encodeArgument(argument), 10*time.Second); err != nil {
 		log.Printf("failed to send %s: %v", subject, err)
 	}
@@ -112,7 +112,7 @@ func newWorld(systems map[string]System) *World {
 
 func (w *World) listen() {
 	for name := range w.systems {
-		Must(w.nats.Subscribe(w.config.address(w.Instance()).subject(name), func(message *nats.Msg) {
+		Must(w.nats.Subscribe(w.config.subject(w.Instance(), name), func(message *nats.Msg) {
 			w.commands <- command{Name: name, Payload: message.Data}
 			_ = message.Respond(nil)
 		}))
@@ -139,7 +139,9 @@ func (w *World) shutdown() {
 	budget, cancel := context.WithTimeout(context.Background(), shutdownBudget)
 	defer cancel()
 	log.Print("Shutting down world")
-	w.store.save(w.state)
+	if !w.config.IsNewest || w.state.tick > 0 {
+		w.store.save(w.state)
+	}
 	if w.server != nil {
 		_ = w.server.Shutdown(budget) // Waits for open streams, which never end.
 	}

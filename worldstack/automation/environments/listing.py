@@ -98,7 +98,8 @@ def _entry(stack: StackSummary, live: _Live | None) -> Entry:
         container.get("resources", {}).get("requests", {})
         for _, pods in workloads
         for pod in pods
-        for container in pod["spec"]["containers"]
+        for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
+        if container in pod["spec"]["containers"] or container.get("restartPolicy")  # A sidecar.
     ]
     cpu, memory = (
         sum((parse_quantity(each.get(name, "0")) for each in requests), Decimal()) for name in ("cpu", "memory")

@@ -1,0 +1,17 @@
+"""Running an earlier release's code."""
+
+import sys
+
+from support import ROOT
+from support.sandbox import UNFORKED
+
+
+def as_released(sandbox, release, folder):
+    """Unpacks that release's commit, and gives the variables with which `worldstack` and `pulumi` run it."""
+    folder.mkdir()
+    commit = (release / "commit.txt").read_text().strip()
+    sandbox.run("sh", "-ec", 'git archive "$0" worldstack components | tar -xC "$1"', commit, folder, cwd=ROOT)
+    variables = UNFORKED | {"PYTHONPATH": f"{folder}:{sandbox.env['PYTHONPATH']}"}
+    where = "import worldstack.components as it; print(it.__file__)"
+    assert sandbox.run(sys.executable, "-Pc", where, env=variables).startswith(str(folder))
+    return variables

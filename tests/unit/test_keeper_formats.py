@@ -1,0 +1,123 @@
+"""What the keeper reads, signs and ships."""
+
+import base64
+import io
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.objects import by_key, container, env, pod
+from support.snapshots import snapshot
+from worldstack import WorldstackWarning
+from worldstack.k8s import keeper as keeper_builder
+from worldstack.keeper import aws, nkeys
+from worldstack.keeper.journal import Checkpoint, Journal, KeeperError
+from worldstack.keeper.legacy import with_legacy
+from worldstack.keeper.store import describe_file
+
+GAME = "Deployment/arena-game-shard"
+WORLD = snapshot(300, 1_700_000_000, "ada" * 100)
+
+
+def described(content):
+    return describe_file(io.BytesIO(content))
+
+
+def test_a_snapshot_is_described_and_is_good_only_when_whole():
+    found = described(WORLD)
+    assert (found.state, found.tick, found.time, found.format) == ("good", 300, 1_700_000_000, 1)
+    assert {described(WORLD[:length]).state for length in range(len(WORLD))} == {"cut"}
+    assert (described(snapshot(0, 5)).state, described(b"<html>").state) == ("wiped", "foreign")
+
+
+@settings(derandomize=True, database=None)
+@given(st.binary(max_size=80) | st.binary(max_size=20).map(WORLD[:4].__add__))
+def test_any_bytes_are_described_and_any_text_is_a_journal_or_refused(content):
+    assert described(content).size == len(content)
+    with pytest.raises(KeeperError, match="not one that worldstack wrote"):
+        Journal.from_json(content)
+
+
+def test_a_journal_reads_back_and_a_newer_one_is_refused():
+    journal = Journal(layouts={"game:1": "project"}).adding(Checkpoint("boot", 5, file="f"))
+    assert Journal.from_json(journal.to_json()) == journal
+    with pytest.raises(KeeperError, match="newer worldstack"):
+        Journal.from_json('{"version": 2}')
+
+
+def test_repeated_numbers_of_0_1_0_become_unique_in_the_order_of_writing():
+    names = [f"game,{number:08},{tick:012},1,9,boot,a,b" for number, tick in [(8, 1), (9, 2), (10, 3), (9, 4), (9, 5)]]
+    journal = with_legacy(Journal(), names)
+    assert [(each.number, each.tick) for each in journal.checkpoints] == [(8, 1), (9, 2), (10, 3), (11, 4), (12, 5)]
+    assert with_legacy(journal, names) == journal
+
+
+@pytest.mark.parametrize(
+    ("seed", "message", "signature"),
+    [  # RFC 8032, section 7.1, tests 1 and 2.
+        (
+            "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60",
+            "",
+            "e5564300c360ac729086e2cc806e828a84877f1eb8e5d974d873e06522490155"
+            "5fb8821590a33bacc61e39701cf9b46bd25bf5f0595bbe24655141438e7a100b",
+        ),
+        (
+            "4ccd089b28ff96da9db6c346ec114e0f5b8a319f35aba624da8cf6ed4fb8a6fb",
+            "72",
+            "92a009a9f0d4cab8720e820b5f642540a2b27b5416503f8fb3762223ebdb69da"
+            "085ac1e43e15996e458f3613d0f11d8c387b2eaeb4302aeeb00d291612bb0c00",
+        ),
+    ],
+    ids=["empty", "one byte"],
+)
+def test_ed25519_gives_its_specifications_signatures(seed, message, signature):
+    assert nkeys.sign(bytes.fromhex(seed), bytes.fromhex(message)).hex() == signature
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "signature"),
+    [  # The examples in Amazon S3's "Signature Calculations for the Authorization Header".
+        ("/test.txt", {"Range": "bytes=0-9"}, "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41"),
+        ("/?prefix=J&max-keys=2", {}, "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"),
+    ],
+    ids=["object", "list"],
+)
+def test_sigv4_gives_its_specifications_signatures(path, headers, signature):
+    credentials = aws.Credentials("AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY")
+    headers = headers | {"x-amz-content-sha256": described(b"").sha256}
+    url, may_24_2013 = f"https://examplebucket.s3.amazonaws.com{path}", 1369353600
+    assert aws.signed("GET", url, headers, credentials, "us-east-1", may_24_2013)["authorization"].endswith(signature)
+
+
+def test_the_shipped_archive_runs_on_the_standard_library_alone(project, tmp_path):
+    (code,) = [each for each in project.plan(tier="local").objects if "binaryData" in each]
+    (archive := tmp_path / "keeper.pyz").write_bytes(base64.b64decode(code["binaryData"]["keeper.pyz"]))
+    variables = {"CARDINAL_ORG": "a", "CARDINAL_PROJECT": "b", "NATS_URL": "nats://me:hunter2@127.0.0.1:1"}
+    printed = subprocess.run([sys.executable, "-IS", archive, "report"], env=variables, capture_output=True, text=True)
+    assert "cannot read NATS" in printed.stdout
+    assert "hunter2" not in printed.stdout + printed.stderr
+
+
+def test_new_keeper_code_changes_each_pod_and_no_running_pods_files(project, monkeypatch):
+    before = by_key(project.plan(tier="local").objects)
+    monkeypatch.setattr(keeper_builder, "keeper_files", lambda: ("0123abcd", "", "new"))
+    after = by_key(project.plan().objects)
+    assert pod(before[GAME]) != pod(after[GAME])
+    assert all(before[key] == after[key] for key in before.keys() & after.keys() if key.startswith("ConfigMap/"))
+
+
+def test_without_the_guard_the_game_is_bare_and_a_protected_tier_warns(project):
+    project.add_tiers('[bare]\nextends = "production"\nsnapshots.guard = false')
+    with pytest.warns(WorldstackWarning, match="a failed boot can wipe a world"):
+        objects = by_key(project.plan(tier="bare", tag="1").objects)
+    assert ("initContainers" in pod(objects[GAME]), "command" in container(objects[GAME])) == (False, False)
+    assert not [name for name in env(objects[GAME]) if name.startswith("WORLDSTACK")]
+
+
+def test_a_mirror_of_nats_box_gives_the_keepers_image_from_the_same_mirror(project):
+    project.add_tiers('[mirrored]\nextends = "staging"\nsnapshots.tools_image = "hub.example/natsio/nats-box:0.19.5"')
+    (keeper,) = pod(by_key(project.plan(tier="mirrored", tag="1").objects)[GAME])["initContainers"]
+    assert keeper["image"].startswith("hub.example/library/python:3.")

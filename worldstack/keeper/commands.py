@@ -1,0 +1,148 @@
+"""The zipapp's commands. It is set up by the engine's own variables, and by WORLDSTACK_* ones."""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from worldstack.keeper.journal import Checkpoint, KeeperError, Request
+from worldstack.keeper.keeper import Keeper
+from worldstack.keeper.paths import SEEDED
+from worldstack.keeper.sidecar import Sidecar, serve
+from worldstack.keeper.store import Store, chunks
+
+IDLE_SECONDS = 30
+
+_PAGED_TROUBLES = 20
+
+
+class Commands:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables, self._store = variables, open_store(variables)
+
+    def sidecar(self) -> None:
+        instance, image = self._variables["CARDINAL_SHARD_ID"], self._variables.get("WORLDSTACK_IMAGE", "")
+        limit = float(self._variables["WORLDSTACK_SHRINK_LIMIT"])
+        serve(
+            Sidecar(self._keeper(instance), lambda: "" if Path(SEEDED, instance).exists() else image, limit),
+            self._report,
+        )
+
+    def report(self) -> None:
+        sys.stdout.writelines(self._report())
+
+    def checkpoint(self, *instances: str) -> None:
+        """The CronJob. It fails, and calls the webhook, if any world needs a person."""
+        troubles: list[str] = []
+        try:
+            self._store.apply_cap()
+            files = self._files()
+        except KeeperError as error:
+            troubles, instances = [f"no checkpoint could be made: {error}"], ()
+        for keeper in map(self._keeper, instances):
+            try:
+                found = keeper.take_checkpoint(int(self._variables["WORLDSTACK_STALE_AFTER"]))
+                found += ["the store is full, and older checkpoints were dropped to make room"] * keeper.was_full
+                keeper.remove_orphans(files.get(keeper.instance, []))
+            except KeeperError as error:
+                found = [f"no checkpoint could be made: {error}"]
+            troubles += (f"{keeper.instance}: {each}" for each in found)
+        if troubles:
+            self._page(troubles)
+            sys.exit("\n".join(troubles))
+
+    def export(self, instance: str) -> None:
+        with self._keeper(instance).exporting() as world:
+            sys.stdout.buffer.writelines(chunks(world))
+
+    def ask(self, instance: str, request: str) -> None:
+        """`request` is JSON. Without a `number` in it, the world is on standard input, which is a file."""
+        asked = json.loads(request)
+        outcome = Checkpoint(asked["kind"], 0, image=asked["image"], request=asked["id"])
+        content = sys.stdin.buffer if asked["kind"] == "restored" and not asked["number"] else None
+        self._keeper(instance).ask(
+            Request(outcome, asked["for_image"], asked["may_discard"]), number=asked["number"], content=content
+        )
+
+    def withdraw(self, request_id: str, *instances: str) -> None:
+        """That request, or any if the ID is empty."""
+        for keeper in map(self._keeper, instances):
+            keeper.change(
+                lambda journal: (
+                    replace(journal, request=None)
+                    if journal.request and request_id in ("", journal.request.outcome.request)
+                    else journal
+                )
+            )
+
+    def idle(self) -> None:
+        """Keep a pod for other commands to run in, until none has for a while. Each has a folder while it runs."""
+        scratch = Path(tempfile.gettempdir())
+        scratch.joinpath("started").touch()
+        while any(scratch.glob("transfer.*")) or time.time() - scratch.stat().st_mtime < IDLE_SECONDS:
+            time.sleep(1)
+
+    def _keeper(self, instance: str) -> Keeper:
+        return Keeper(self._store, instance, int(self._variables["WORLDSTACK_KEEP"]), _say)
+
+    def _files(self) -> dict[str, list[str]]:
+        files: dict[str, list[str]] = {}
+        for name in self._store.file_names():
+            files.setdefault(name.replace(",", "/").partition("/")[0], []).append(name)
+        return files
+
+    def _report(self) -> Iterator[str]:
+        """A line of JSON for each instance that has ever run, and a last one that says whether that was all."""
+        try:
+            for instance in sorted({name.replace(",", "/").partition("/")[0] for name in self._store.file_names()}):
+                journal = (keeper := self._keeper(instance)).load()
+                saved = asdict(self._store.glance(keeper.snapshot_key()))
+                yield json.dumps({"instance": instance, "journal": journal.to_json(), "snapshot": saved}) + "\n"
+            yield json.dumps({"error": None}) + "\n"
+        except KeeperError as error:
+            yield json.dumps({"error": str(error)}) + "\n"
+
+    def _page(self, troubles: list[str]) -> None:
+        from urllib.request import Request, urlopen
+
+        game = f"{self._variables['CARDINAL_ORG']}_{self._variables['CARDINAL_PROJECT']}"
+        lines = [
+            f"Worlds of {game} in {self._variables.get('POD_NAMESPACE')} need attention:",
+            *troubles[:_PAGED_TROUBLES],
+        ]
+        lines += [f"and {more} more"] if (more := len(troubles[_PAGED_TROUBLES:])) else []
+        if url := self._variables.get("WORLDSTACK_WEBHOOK", "").strip():
+            try:
+                body = json.dumps({"text": "\n".join(lines)}).encode()
+                urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=20).close()
+            except Exception as error:  # noqa: BLE001 Whatever it says may quote the URL, which is a secret.
+                _say(f"the webhook failed: {type(error).__name__} {getattr(error, 'code', '')}")
+
+
+def open_store(variables: Mapping[str, str]) -> Store:
+    # Only the one that is used is imported, to save memory.
+    if variables.get("CARDINAL_S3_BUCKET"):
+        from worldstack.keeper.s3 import S3
+
+        return S3(variables)
+    from worldstack.keeper.jetstream import JetStream
+
+    return JetStream(variables)
+
+
+def _say(message: str) -> None:
+    print(f"worldstack: {message}", file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Every step may be cut off, and process 1 has no default.
+    command, *arguments = sys.argv[1:]
+    try:
+        getattr(Commands(os.environ), command)(*arguments)
+    except KeeperError as error:
+        sys.exit(f"worldstack: {arguments[0]}: {error}" if command in ("export", "ask") else f"worldstack: {error}")

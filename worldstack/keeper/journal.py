@@ -1,0 +1,118 @@
+"""An instance's journal: its checkpoints, and what is asked of its next boot.
+
+It is one JSON document, replaced only if no one else has replaced it since it was read. So every change is atomic.
+"""
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+VERSION = 1
+
+Layout = Literal["organization", "project"]
+"""What the name of an engine's snapshot starts with. The newest engine leaves the organization out."""
+LAYOUTS: tuple[Layout, ...] = ("organization", "project")
+
+COPIES = ("boot", "deploy", "scheduled", "replaced", "restored")
+"""The kinds of checkpoint that a world may come back from by itself. A `discarded` or `damaged` one is only kept."""
+FRESH_STARTS = ("new", "reset")
+ALARMS = ("rewound", "shrunk", "unrestored")
+"""Marks that a person should know of. Like the fresh starts, they hold no world."""
+
+
+class KeeperError(Exception):
+    """Its message is for a person, and holds no secret."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    kind: str
+    time: int
+    number: int = 0
+    tick: int = 0
+    size: int = 0
+    """0 for a mark, which holds no world."""
+    format: int = 0
+    image: str = ""
+    """The one that saved it, if known."""
+    file: str = ""
+    """Where its bytes are. Checkpoints of the same bytes may share a file."""
+    sha256: str = ""
+    request: str = ""
+    """The ID of the request that it carried out."""
+
+
+@dataclass(frozen=True)
+class Request:
+    outcome: Checkpoint
+    """The `restored` or `reset` checkpoint to add."""
+    for_image: str = ""
+    """If given, it waits for a boot of this image."""
+    may_discard: bool = False
+
+
+@dataclass(frozen=True)
+class Journal:
+    checkpoints: tuple[Checkpoint, ...] = ()
+    request: Request | None = None
+    image: str = ""
+    """The one that last ran the world."""
+    layout: Layout = "organization"
+    """Where the world is now."""
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    """Where the last few images kept it."""
+    is_replacing: bool = False
+    """The engine's snapshot is not the world, until it has been made the same as `last_good`."""
+    has_booted: bool = False
+    """Until a keeper has started the instance, release 0.1.0's guard may still be adding checkpoints."""
+
+    @property
+    def since_fresh_start(self) -> tuple[Checkpoint, ...]:
+        starts = [index for index, each in enumerate(self.checkpoints) if each.kind in FRESH_STARTS]
+        return self.checkpoints[max(starts, default=0) :]
+
+    @property
+    def last_good(self) -> Checkpoint | None:
+        return next((each for each in reversed(self.since_fresh_start) if each.kind in COPIES), None)
+
+    @property
+    def files(self) -> set[str]:
+        return {
+            each.file for each in (*self.checkpoints, *([self.request.outcome] if self.request else [])) if each.file
+        }
+
+    def adding(self, checkpoint: Checkpoint) -> "Journal":
+        """Numbers are unique and rise, since the newest checkpoint is never pruned."""
+        number = max(checkpoint.number, self.checkpoints[-1].number + 1 if self.checkpoints else 1)
+        return replace(self, checkpoints=(*self.checkpoints, replace(checkpoint, number=number)))
+
+    def pruned(self, keep: int) -> "Journal":
+        """With the newest `keep` of each kind, so that a crash loop's boots push out only each other.
+
+        The last copy from before a break in the world's history stays as long as the checkpoint that tells of it.
+        """
+        seen, kept, is_before_a_break = Counter[str](), [], False
+        for each in reversed(self.checkpoints):
+            seen[each.kind] += 1
+            is_spared = is_before_a_break and each.kind in COPIES
+            is_before_a_break &= not is_spared
+            if is_spared or seen[each.kind] <= keep:
+                kept.append(each)
+            is_before_a_break |= seen[each.kind] <= keep and each.kind in (*ALARMS, "reset", "restored")
+        return replace(self, checkpoints=tuple(reversed(kept)))
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Journal":
+        try:
+            found: dict[str, Any] = json.loads(text)
+            if found.pop("version") > VERSION:
+                raise KeeperError("its journal was written by a newer worldstack. Upgrade.")
+            checkpoints, request = tuple(Checkpoint(**each) for each in found.pop("checkpoints")), found.pop("request")
+            request = request and Request(**request | {"outcome": Checkpoint(**request["outcome"])})
+            return cls(checkpoints, request, **found)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise KeeperError("its journal is not one that worldstack wrote.") from None

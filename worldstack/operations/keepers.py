@@ -1,0 +1,122 @@
+"""Reaching a game's store as its shards do: through a keeper, which has their address and credentials."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+from worldstack.cluster.execute import execute
+from worldstack.cluster.scratch import scratch_pod
+from worldstack.errors import WorldstackError
+from worldstack.k8s.keeper import KEEPER_COMMAND, checkpoints_name
+from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, Manifest
+from worldstack.k8s.workloads import KEEPER_CONTAINER
+from worldstack.keeper.journal import Journal
+from worldstack.keeper.paths import PORT, SCRATCH
+from worldstack.keeper.snapshot import Snapshot
+from worldstack.operations.deployed import Deployed
+
+_LIFETIME = 24 * 3600
+"""Of a pod of our own. It ends by itself within a minute of our last command."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """All that the store has of an instance."""
+
+    journal: Journal
+    snapshot: Snapshot
+
+
+NEVER_RUN = Stored(Journal(), Snapshot("absent"))
+
+
+class Keepers:
+    """Every request made through one of these has the same ID, by which its outcome is found."""
+
+    def __init__(self, game: Deployed, pods: ExitStack, may_discard: bool) -> None:
+        self.game, self._pods, self._may_discard = game, pods, may_discard
+        self.request_id = secrets.token_hex(8)
+        self._own_pod: Manifest | None = None
+
+    def report(self) -> dict[str, Stored]:
+        """By instance, those that have been removed included."""
+        if pod := self._sidecar_pod():  # Asking the keeper that runs there saves the start of another Python.
+            command = ["wget", "-Y", "off", "-qO-", f"http://127.0.0.1:{PORT}/report"]
+            text = execute(self.game.cluster, pod, command, folder=SCRATCH, container=KEEPER_CONTAINER)
+        else:
+            text = self._run("report")
+        *found, last = [*map(json.loads, text.splitlines())] or [{}]
+        if error := last.get("error", "the keeper stopped before it had answered"):
+            raise WorldstackError(error)
+        return {
+            each["instance"]: Stored(Journal.from_json(each["journal"]), Snapshot(**each["snapshot"])) for each in found
+        }
+
+    def export(self, instance: str, into: IO[bytes]) -> None:
+        """Write the world that the instance would start from: nothing, if that is an empty one."""
+        self._run("export", instance, stdout=into)
+
+    def request(
+        self, instance: str, *, number: int = 0, world: IO[bytes] | None = None, image: str = "", for_image: str = ""
+    ) -> None:
+        """Have the instance's next boot go to a checkpoint, to a world that `image` saved, or else to nothing."""
+        kind = "restored" if number or world else "reset"
+        asked = {"id": self.request_id, "kind": kind, "number": number, "image": image, "for_image": for_image}
+        self._run("ask", instance, json.dumps(asked | {"may_discard": self._may_discard}), stdin=world)
+
+    def withdraw(self, instances: Sequence[str], *, anyones: bool = False) -> None:
+        self._run("withdraw", "" if anyones else self.request_id, *instances)
+
+    def _run(self, *arguments: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
+        sidecar = self._sidecar_pod(arguments[1:2])
+        pod, container = (sidecar, KEEPER_CONTAINER) if sidecar else (self._started_pod(), None)
+        return execute(self.game.cluster, pod, [*KEEPER_COMMAND, *arguments], stdin, stdout, SCRATCH, container)
+
+    def _sidecar_pod(self, preferred: Sequence[str] = ()) -> Manifest | None:
+        selector = f"{PROJECT_LABEL}={self.game.plan.world.project},{INSTANCE_LABEL}"
+        for narrowed in [*(f"{selector}={name}" for name in preferred if name in self.game.instances), selector]:
+            for pod in self.game.cluster.find("v1", "Pod", self.game.namespace, narrowed):
+                # The keeper answers by the time that the engine's container has started.
+                states = {each["name"]: each["state"] for each in pod["status"].get("initContainerStatuses", [])}
+                has_begun = any(each.get("containerID") for each in pod["status"].get("containerStatuses", []))
+                if (
+                    "running" in states.get(KEEPER_CONTAINER, {})
+                    and has_begun
+                    and "deletionTimestamp" not in pod["metadata"]
+                ):
+                    return pod
+        return None
+
+    def _started_pod(self) -> Manifest:
+        """The CronJob's, as deployed, so it reaches the same store whatever the checkout says."""
+        live = self._own_pod and self.game.cluster.get(self._own_pod)
+        if live and live["status"]["phase"] == "Running":
+            return live
+        if not (job := checkpoint_job(self.game)):
+            raise WorldstackError(
+                f"Stack {self.game.name} keeps no checkpoints: its tier saves nothing, or has no guard."
+            )
+        template = job["spec"]["jobTemplate"]["spec"]["template"]
+        if (container := template["spec"]["containers"][0])["command"][0] != KEEPER_COMMAND[0]:
+            raise WorldstackError(
+                f"Stack {self.game.name} still runs worldstack 0.1.0. Deploy it, or use that version."
+            )
+        container["command"] = [*KEEPER_COMMAND, "idle"]
+        pod = scratch_pod(self.game.cluster, self.game.namespace, "keeper", template, _LIFETIME)
+        self._own_pod = self._pods.enter_context(pod)
+        return self._own_pod
+
+
+def checkpoint_job(game: Deployed) -> Manifest | None:
+    name = checkpoints_name(game.plan.world.project)
+    return next((each for each in game.owned("batch/v1", "CronJob") if each["metadata"]["name"] == name), None)
+
+
+@contextmanager
+def open_keepers(game: Deployed, may_discard: bool = False) -> Iterator[Keepers]:
+    game.select(None)  # Refuses a stack that is not deployed.
+    with ExitStack() as pods:
+        yield Keepers(game, pods, may_discard)
