@@ -79,6 +79,14 @@ class History(RuleBasedStateMachine):
         self.saved = [*self.saved, f"<{self.clock}>"]
         self.store.save(self.key, snapshot(self.tick, self.clock, *self.saved))
 
+    @precondition(lambda self: self.is_running and self.tick > 1 and self.journal().is_unproven)
+    @rule()
+    def come_up_empty_unseen(self):
+        """No keeper is there to judge the first save."""
+        if self.kept == len(self.saved):
+            self.store.save(self.key, snapshot(1, self.clock, "nobody"))
+            self.is_running = False
+
     @precondition(lambda self: self.kept)
     @rule(is_cut=st.booleans())
     def lose_the_snapshot(self, is_cut):
@@ -130,7 +138,7 @@ class History(RuleBasedStateMachine):
 @pytest.fixture(autouse=True)
 def _without_waiting(monkeypatch):
     monkeypatch.setattr(keeper_module, "_DOUBT_SECONDS", 0)
-    monkeypatch.setattr(keeper_module, "_ORPHAN_AGE", -1)
+    monkeypatch.setattr(keeper_module, "ORPHAN_AGE", -1)
 
 
 def test_no_history_loses_the_newest_good_world_or_brings_one_back_from_before_a_reset():

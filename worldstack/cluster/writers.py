@@ -49,9 +49,9 @@ def second_writers(cluster: Cluster, plan: Plan, ours: NatsIdentity) -> Iterator
         if address not in running or not (workload["spec"]["replicas"] or pods_in(namespace).of(workload)):
             continue
         # The newest engine leaves the organization out of its snapshot's name, and ours may be that one, or become it.
-        if variables.get("CARDINAL_ORG") not in (None, world.organization) and not any(
-            _layout(cluster, pod) == "project" for pod in pods_in(namespace).of(workload)
-        ):
+        is_same = variables.get("CARDINAL_ORG") in (None, world.organization)
+        layouts = {"project"} if is_same else {_layout(cluster, pod) for pod in pods_in(namespace).of(workload)}
+        if layouts == {"organization"}:
             continue
         rival = f"{workload['metadata']['labels'].get(OWNER_LABEL, 'the official chart')} in namespace {namespace}"
         theirs = identify(namespace, variables.get("NATS_URL") or "nats://nats:4222", _credentials(workload))
@@ -61,7 +61,10 @@ def second_writers(cluster: Cluster, plan: Plan, ours: NatsIdentity) -> Iterator
         if (same_server and (len(logins) == 1 or None in logins)) or (
             snapshots.storage == "s3" and s3 == (snapshots.bucket, snapshots.endpoint)
         ):
-            rivals.setdefault(rival, []).append(str(address[-1]))
+            if "project" in layouts:
+                rivals.setdefault(rival, []).append(str(address[-1]))
+            else:
+                could_not_check(f"where {rival} saves. On the newest engine, that is over this game's worlds.")
         elif same_server or not (plan.helpers.nats or (ours.servers and theirs.servers)):
             warn(f"{rival} runs this game, perhaps on the same NATS. Unless the two use different accounts, stop it.")
     for rival, instances in rivals.items():

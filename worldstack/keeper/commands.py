@@ -15,6 +15,7 @@ from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.paths import SEEDED
 from worldstack.keeper.sidecar import Sidecar, serve
 from worldstack.keeper.store import Store, chunks
+from worldstack.keeper.trial import Trial
 
 IDLE_SECONDS = 30
 
@@ -27,11 +28,9 @@ class Commands:
 
     def sidecar(self) -> None:
         instance, image = self._variables["CARDINAL_SHARD_ID"], self._variables.get("WORLDSTACK_IMAGE", "")
-        limit = float(self._variables["WORLDSTACK_SHRINK_LIMIT"])
-        serve(
-            Sidecar(self._keeper(instance), lambda: "" if Path(SEEDED, instance).exists() else image, limit),
-            self._report,
-        )
+        keeper, limit = self._keeper(instance), float(self._variables["WORLDSTACK_SHRINK_LIMIT"])
+        trial = Trial(keeper, lambda: "" if Path(SEEDED, instance).exists() else image, limit)
+        serve(Sidecar(keeper, trial), self._report)
 
     def report(self) -> None:
         sys.stdout.writelines(self._report())
@@ -40,7 +39,7 @@ class Commands:
         """The CronJob. It fails, and calls the webhook, if any world needs a person."""
         troubles: list[str] = []
         try:
-            self._store.apply_cap()
+            self._store.tidy()
             files = self._files()
         except KeeperError as error:
             troubles, instances = [f"no checkpoint could be made: {error}"], ()

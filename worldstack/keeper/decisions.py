@@ -21,6 +21,8 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
     """The only time that a world is certain to have no writer. Ask again after every action but `start`."""
     if journal.is_replacing:
         return _before_overwriting(journal, found, file, now), "put back"
+    if _is_unrestored(journal, found):
+        return after_verdict(journal, "unrestored", now), "look again"
     request = journal.request
     if request and request.for_image in ("", image):
         if found.state == "unreadable" and not request.may_discard:
@@ -45,9 +47,21 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
         raise KeeperError(f"neither its snapshot nor any checkpoint is whole. {_WAYS_OUT}.")
     elif not journal.checkpoints:
         journal = journal.adding(Checkpoint("new", now))
-    journal = replace(journal, image=image, has_booted=True)
-    journal = moved(journal, journal.layouts.get(image, journal.layout))
+    journal = moved(replace(journal, image=image), journal.layouts.get(image, journal.layout))
+    journal = replace(journal, has_booted=True, is_unproven=bool(journal.last_good) and not journal.is_replacing)
     return journal, "look again" if journal.is_replacing else "start"
+
+
+def at_move(journal: Journal, given: Snapshot, there: Snapshot, may_adopt: bool) -> Literal["bring", "adopt", "leave"]:
+    """Something has saved under the other name, where `there` was before our engine started, and not under ours."""
+    if given.state != "good":
+        return (
+            "bring" if there.state == "good" and any(each.kind == "reset" for each in journal.checkpoints) else "adopt"
+        )
+    if there.time <= max([given.time, *(each.time for each in journal.checkpoints)]):
+        return "bring"
+    # A world that is newer than any of ours is another organization's, or ours if it moved before it had a keeper.
+    return "adopt" if may_adopt else "leave"
 
 
 def moved(journal: Journal, layout: Layout, has_world: bool = True) -> Journal:
@@ -55,7 +69,7 @@ def moved(journal: Journal, layout: Layout, has_world: bool = True) -> Journal:
     others = [(image, each) for image, each in journal.layouts.items() if image != journal.image]
     layouts = dict([*others, (journal.image, layout)][-_REMEMBERED_IMAGES:])
     is_replacing = journal.is_replacing or (has_world and layout != journal.layout)
-    return replace(journal, layout=layout, layouts=layouts, is_replacing=is_replacing)
+    return replace(journal, layout=layout, layouts=layouts, is_replacing=is_replacing, is_unproven=False)
 
 
 def without_file(journal: Journal, file: str, now: int) -> Journal:
@@ -73,6 +87,7 @@ def judge(given: Snapshot, first_save: Snapshot, shrink_limit: float) -> Verdict
 
 def after_verdict(journal: Journal, verdict: Verdict, now: int) -> Journal:
     """A smaller world may be meant, and runs on. One that was not restored is not the world."""
+    journal = replace(journal, is_unproven=False)
     if verdict == "restored":
         return journal
     return replace(journal.adding(Checkpoint(verdict, now)), is_replacing=verdict == "unrestored")
@@ -82,7 +97,7 @@ def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_af
     """A checkpoint of a running world, and what about it needs a person."""
     good = journal.last_good
     troubles = ["a restore or reset was asked for, and will happen at its next start"] if journal.request else []
-    if journal.is_replacing:
+    if journal.is_replacing or _is_unrestored(journal, found):
         return journal, [*troubles, "its snapshot is not its world, which the keeper puts back at its next start"]
     if found.state in ("wiped", "absent") and good:
         what = f"its tick went backwards, to a world that is {found.state}; the keeper puts it back at its next start"
@@ -92,7 +107,7 @@ def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_af
     if now - (found.time or max((each.time for each in journal.checkpoints), default=0)) > stale_after:
         troubles.append(f"its snapshot is stale: it has not saved in the last {stale_after} s")
     if found.state == "good" and (_new_alarms(journal) or not _is_same(found, good)):
-        copied = _copied(journal, found, "scheduled", file, now)
+        copied = replace(_copied(journal, found, "scheduled", file, now), is_unproven=False)
         alarms = _new_alarms(replace(copied, checkpoints=copied.checkpoints[:-1]))
         meanings = {
             "rewound": f"its tick went backwards, and is now {found.tick}",
@@ -101,6 +116,12 @@ def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_af
         }
         return copied, troubles + [meaning for kind, meaning in meanings.items() if kind in alarms]
     return journal, troubles
+
+
+def _is_unrestored(journal: Journal, found: Snapshot) -> bool:
+    """For when the keeper that should have judged the first save was not there."""
+    good = journal.last_good
+    return bool(journal.is_unproven and good and found.state == "good" and found.tick < good.tick)
 
 
 def _new_alarms(journal: Journal) -> set[str]:

@@ -11,6 +11,7 @@ import asyncio
 import base64
 import json
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -24,6 +25,7 @@ from worldstack.keeper.nats_connection import TIMEOUT, Connection
 from worldstack.keeper.snapshot import EDGE, Snapshot, describe
 from worldstack.keeper.store import (
     CHUNK,
+    ORPHAN_AGE,
     ChangedError,
     DamagedError,
     FullError,
@@ -66,7 +68,7 @@ class JetStream(Store):
         return Snapshot("unreadable")
 
     def get(self, key: Key, into: IO[bytes]) -> str:
-        for _ in range(_TRIES):
+        for tries_left in reversed(range(_TRIES)):
             if not (entry := self._entry(key)):
                 return ""
             query = {"seq": 1, "next_by_subj": _chunk_subject(key, entry["nuid"])}
@@ -77,9 +79,11 @@ class JetStream(Store):
             if _digest(into) == entry["digest"]:
                 return str(entry["revision"])
             if self._entry(key) == entry:
-                raise DamagedError(f"{key.name} in {key.bucket} does not match its checksum")
+                if not tries_left:
+                    raise DamagedError(f"{key.name} in {key.bucket} does not match its checksum")
+                time.sleep(0.25)  # A stream that is changing its leader can say "not found" of a chunk that is there.
             # Each save removes the one before it, so a world that saves often may outrun any read.
-            if key.bucket != self._checkpoints and (revision := self._capture_next_save(key, into)):
+            elif key.bucket != self._checkpoints and (revision := self._capture_next_save(key, into)):
                 return revision
         raise StoreError(f"{key.name} in {key.bucket} is replaced faster than it can be read")
 
@@ -89,7 +93,12 @@ class JetStream(Store):
         sequence, old = self._stored_entry(key)
         if (old["nuid"] if old else "") != replacing:
             raise ChangedError(f"{key.name} in {key.bucket} has changed")
-        entry: Entry = {"name": key.name, "bucket": key.bucket, "nuid": secrets.token_hex(11), "chunks": 0}
+        entry: Entry = {
+            "name": key.name,
+            "bucket": key.bucket,
+            "nuid": f"{int(time.time())}-{secrets.token_hex(6)}",
+            "chunks": 0,
+        }
         headers = {"Nats-Rollup": "sub", "Nats-Expected-Last-Subject-Sequence": str(sequence)}
         try:
             for chunk in chunks(content):
@@ -106,13 +115,13 @@ class JetStream(Store):
 
     def delete(self, key: Key) -> None:
         # Not the usual marker, which would stay for ever and needs room to write.
-        if entry := self._entry(key):
-            self._api("PURGE", key, {"filter": _entry_subject(key)})
+        entry = self._entry(key)
+        if self._api("PURGE", key, {"filter": _entry_subject(key)}) and entry:
             self.remove_save(key, entry["nuid"])
 
     def file_names(self) -> Iterator[str]:
-        for subject, _ in self._subjects(self.file_key(""), "M"):
-            yield base64.urlsafe_b64decode(subject).decode()
+        for name, _ in self._subjects(self.file_key(""), "M"):
+            yield base64.urlsafe_b64decode(name).decode()
 
     def awaits_engine(self, key: Key) -> bool:
         return not self._api("INFO", key, {})
@@ -124,16 +133,27 @@ class JetStream(Store):
 
     def unfinished_saves(self, key: Key) -> set[tuple[str, int]]:
         saves = set(self._subjects(key, "C"))
-        entry = self._entry(key) if len(saves) > 1 else None  # Read last, so a save that has just ended is no failure.
-        return {save for save in saves if entry and save[0] != entry["nuid"]}
+        if len(saves) < 2:
+            return set()
+        sequence, entry = self._stored_entry(key)  # Read last, so a save that has just ended is no failure.
+        if not sequence:  # Only a stream that lists no entry shows that there is none.
+            state = self._api("INFO", key, {"subjects_filter": _entry_subject(key)}).get("state")
+            if not state or state.get("subjects"):
+                return set()
+        return {save for save in saves if not entry or save[0] != entry["nuid"]}
 
     def remove_save(self, key: Key, save: str) -> None:
         self._api("PURGE", key, {"filter": _chunk_subject(key, save)})
 
-    def apply_cap(self) -> None:
+    def tidy(self) -> None:
         config = self._api("INFO", key := self.file_key(""), {}).get("config")
         if config and self._max_bytes not in (-1, config["max_bytes"]):
             self._api("UPDATE", key, config | {"max_bytes": self._max_bytes})
+        writes, names = {name for name, _ in self._subjects(key, "C")}, list(self.file_names())
+        if names and len(writes) > len(names) and all(entries := [self._entry(self.file_key(name)) for name in names]):
+            for write in writes - {entry["nuid"] for entry in entries if entry}:
+                if (born := write.partition("-")[0]).isdecimal() and time.time() - int(born) > ORPHAN_AGE:
+                    self.remove_save(key, write)
 
     @cached_property
     def _legacy_names(self) -> list[str]:

@@ -64,6 +64,8 @@ class Journal:
     """Where the last few images kept it."""
     is_replacing: bool = False
     """The engine's snapshot is not the world, until it has been made the same as `last_good`."""
+    is_unproven: bool = False
+    """An engine has been given `last_good`, and no save has shown yet that it restored it."""
     has_booted: bool = False
     """Until a keeper has started the instance, release 0.1.0's guard may still be adding checkpoints."""
 

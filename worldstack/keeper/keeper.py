@@ -13,14 +13,22 @@ from worldstack.keeper import decisions
 from worldstack.keeper.journal import Checkpoint, Journal, KeeperError, Layout, Request
 from worldstack.keeper.legacy import with_legacy
 from worldstack.keeper.snapshot import Snapshot
-from worldstack.keeper.store import ChangedError, DamagedError, FullError, Key, Store, StoreError, describe_file
+from worldstack.keeper.store import (
+    ORPHAN_AGE,
+    ChangedError,
+    DamagedError,
+    FullError,
+    Key,
+    Store,
+    StoreError,
+    describe_file,
+)
 
 T = TypeVar("T")
 
 JOURNAL = "journal.json"
 
 _TRIES = 20
-_ORPHAN_AGE = 3600
 _DOUBT_SECONDS = 0.25
 
 
@@ -111,8 +119,18 @@ class Keeper:
         files = self.load().files
         for name in names if self._revision else []:  # A stray "not found" of the journal would make orphans of all.
             born = name.removeprefix(f"{self.instance}/").partition("-")[0]
-            if name not in files and born.isdecimal() and _now() - int(born) > _ORPHAN_AGE:
+            if name not in files and born.isdecimal() and _now() - int(born) > ORPHAN_AGE:
                 self.store.delete(self.store.file_key(name))
+
+    def remove_failed_saves(self, suspects: set[tuple[str, int]] | None = None) -> set[tuple[str, int]]:
+        """A save that times out or is killed leaves its pieces for ever, until there is no room for the next.
+
+        While an engine runs, pass what the last call returned, and only those that have not grown since are removed.
+        """
+        unfinished = self.store.unfinished_saves(key := self.snapshot_key())
+        for save, _ in unfinished if suspects is None else unfinished & suspects:
+            self.store.remove_save(key, save)
+        return unfinished
 
     def _new_file(self) -> str:
         return f"{self.instance}/{_now()}-{secrets.token_hex(6)}"
@@ -156,8 +174,11 @@ class Keeper:
         key, good = self.snapshot_key(), self.journal.last_good
         if not good or found.state == "unreadable":
             self.store.delete(key)
+            if self._get_doubting(key, io.BytesIO(), is_expected=False):
+                raise ChangedError("its snapshot is still there")
         if good:
             if self.store.awaits_engine(key):
+                self._commit(replace(self.journal, is_replacing=True))  # Whatever the run that makes it may save.
                 raise BucketMissingError(f"its engine does not make the bucket {key.bucket}.")
             self._say(f"putting checkpoint {good.number} of {self.instance} back, at tick {good.tick}")
             try:
@@ -180,7 +201,7 @@ class Keeper:
         for keep in range(self._keep, 0, -1):
             try:
                 if keep < self._keep:
-                    self._make_room(keep)
+                    self._make_room(keep, after.request)
                 for name in list(unwritten):
                     assert content
                     self.store.put(self.store.file_key(name), content, replacing="")
@@ -199,10 +220,14 @@ class Keeper:
         stored = {"", *self.journal.files, *new_files}
         return (each for each in after.checkpoints if each.file in stored)
 
-    def _make_room(self, keep: int) -> None:
+    def _make_room(self, keep: int, request: Request | None) -> None:
         """Copies go first here, since even a shorter journal needs room."""
         self.was_full = True
-        if (fewer := self.journal.pruned(keep)) != self.journal:
+        kept, wanted = self.journal.pruned(keep).checkpoints, request and request.outcome.file
+        checkpoints = tuple(
+            each for each in self.journal.checkpoints if each in kept or (wanted and each.file == wanted)
+        )
+        if (fewer := replace(self.journal, checkpoints=checkpoints)) != self.journal:
             self._say(f"the store is full, so {self.instance} keeps only {keep} checkpoints of each kind")
             self._delete(self.journal.files - fewer.files)
             self._write(fewer)

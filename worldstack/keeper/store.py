@@ -11,6 +11,8 @@ from worldstack.keeper.journal import KeeperError, Layout
 from worldstack.keeper.snapshot import EDGE, Snapshot, describe
 
 CHUNK = 128 << 10
+ORPHAN_AGE = 3600
+"""Seconds after which a write that nothing lists is taken to be that of a process which was killed."""
 
 
 class StoreError(KeeperError):
@@ -78,8 +80,8 @@ class Store(ABC):
     def remove_save(self, key: Key, save: str) -> None:
         return None
 
-    def apply_cap(self) -> None:
-        """Make the limit on the checkpoints' size what the settings say."""
+    def tidy(self) -> None:
+        """Make the limit on the checkpoints' size what the settings say, and clear away unfinished writes."""
         return
 
 

@@ -1,0 +1,65 @@
+"""What only JetStream does: a stray "not found", and writes that leave their pieces behind."""
+
+import io
+import itertools
+
+import pytest
+
+from support.snapshots import snapshot
+from support.stores import engine_on
+from worldstack.keeper import keeper as keeper_module
+from worldstack.keeper.commands import open_store
+from worldstack.keeper.journal import Checkpoint, Request
+from worldstack.keeper.keeper import Keeper
+from worldstack.keeper.nats_connection import Connection
+
+
+@pytest.fixture
+def engine(tmp_path):
+    with engine_on("jetstream", tmp_path) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("is_reset", [False, True], ids=["a wipe", "a reset"])
+def test_no_single_stray_not_found_changes_which_world_starts(engine, monkeypatch, is_reset):
+    request, countdown = Connection.request, [-1]
+
+    def straying(connection, subject, *arguments):
+        countdown[0] -= ".MSG.GET." in subject
+        if countdown[0] == 0 and ".MSG.GET." in subject:
+            return {"error": {"err_code": 10037}}
+        return request(connection, subject, *arguments)
+
+    monkeypatch.setattr(Connection, "request", straying)
+    monkeypatch.setattr(keeper_module, "_DOUBT_SECONDS", 0)
+    keeper = Keeper(open_store(engine.variables), "game", keep=2)
+    engine.save(key := keeper.snapshot_key(), snapshot(1, 1, "ada"))
+
+    def save(content):
+        keeper.store.put(key, io.BytesIO(content), keeper.store.glance(key).revision)
+
+    for position in itertools.count(1):
+        save(snapshot(tick := 10 * position, position, "ada"))
+        keeper.prepare_boot("v1")
+        keeper.ask(Request(Checkpoint("reset", 0))) if is_reset else save(snapshot(0, position))
+        countdown[0] = position
+        assert keeper.prepare_boot("v1").tick == (0 if is_reset else tick), position
+        if countdown[0] > 0:
+            break
+        countdown[0] = -1
+    assert position > 10
+
+
+def test_the_pieces_of_failed_saves_and_of_killed_copies_are_removed(engine):
+    keeper = Keeper(open_store(engine.variables), "game", keep=2)
+    keeper.prepare_boot("v1")
+    engine.nats("object", "add", bucket := keeper.snapshot_key().bucket)
+    for subject in (f"{bucket}.C.late", f"{bucket}.C.killed", "studio_arena_checkpoints.C.1-killed"):
+        engine.nats("request", f"$O.{subject}", "a chunk")
+
+    keeper.remove_failed_saves(keeper.remove_failed_saves(set()))
+    keeper.store.tidy()
+
+    assert b"$O." not in engine.nats("stream", "subjects", f"OBJ_{bucket}")
+    assert b"killed" not in engine.nats("stream", "subjects", "OBJ_studio_arena_checkpoints")
+    assert [each.kind for each in keeper.load().checkpoints] == ["new"]
