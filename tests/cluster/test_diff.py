@@ -68,9 +68,9 @@ def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, g
         expected = {
             f"{sign}{field}: test.local/game:{tag}"
             for sign, tag in (("-", "v1"), ("+", "v2"))
-            for field in ("image", "value")
+            for field in (["image"] if "-p" in flags else ["image", "value"])
         }
-        assert set(changed_lines(tried)) == expected  # The guard is told the image in a variable.
+        assert set(changed_lines(tried)) == expected  # The keeper is told the image in a variable.
     assert "Did you mean" in stack.worldstack("diff", stack.shard + "s", status=2)
 
     stack.configure(shards={}, objects=[])

@@ -118,7 +118,8 @@ func (s *server) publish(next event) {
 	}
 }
 
-func (s *server) getState(w http.ResponseWriter, _ *http.Request) {
+func (s *server) getState(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body) // As for a stream, or a proxy may cut a long reply.
 	s.world.mutex.Lock()
 	state := s.world.state
 	archetypes := []object{}
