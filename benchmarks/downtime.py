@@ -1,20 +1,21 @@
-"""How long players get no answer during an image rollout, against the official chart's set-up."""
+"""What players notice of a restart, against the official chart's set-up."""
 
 import itertools
-import time
+import os
+import statistics
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from measuring import Cost, compare
-
+from support.faults import delete_pod
+from support.load import under_load
 from support.platform import one_shard_project
 from support.players import Player
 from support.projects import ScratchProject
-from support.sandbox import Sandbox, Stack
+from support.sandbox import Sandbox, Stack, eventually
+from worldstack import WorldstackError
 
+_RUNS = int(os.environ.get("RUNS", "5"))
 _PROBE = {"tcpSocket": {"port": 8080}, "periodSeconds": 5}
 _SHARD = {"name": "shard", "startupProbe": _PROBE | {"failureThreshold": 60}, "readinessProbe": _PROBE}
 _LIKE_THE_CHART = [
@@ -23,40 +24,64 @@ _LIKE_THE_CHART = [
 
 
 def downtime(sandbox: Sandbox, folder: Path) -> None:
-    ours, chart = _rollouts(sandbox, folder, "guarded", True), _rollouts(sandbox, folder, "chart", False)
-    for name, streaming in (("idle", False), ("with a stream open", True)):
-        compare(f"downtime in a rollout, {name}", partial(ours, streaming), partial(chart, streaming), runs=5)
+    chart, ours = _Game(sandbox, folder, "chart", is_ours=False), _Game(sandbox, folder, "guarded", is_ours=True)
+    gap = chart.measure("the chart: a new image", chart.roll_out)
+    ours.measure("a new image", ours.roll_out, gap)
+    ours.measure("a new image, with a stream open", ours.roll_out, gap, ours.streaming)
+    ours.measure("the pod is deleted", lambda: delete_pod(ours.stack), gap)
+    ours.measure("a release that cannot restore", ours.roll_out_a_bad_release, gap)
+    ours.measure("the engine is killed", ours.kill_engine, gap)
     sandbox.kubectl("delete", "namespace", "guarded-bench", "chart-bench")
 
 
-def _rollouts(sandbox: Sandbox, folder: Path, game: str, is_ours: bool) -> Callable[[bool], Cost]:
-    one_shard_project(sandbox, project := ScratchProject(folder / game), game)
-    # So rare that only a final save carries a player over.
-    project.add_tiers(f'[bench]\nextends = "base"\nsnapshots = {{ rate = 1000000, guard = {str(is_ours).lower()} }}')
-    patches = [] if is_ours else _LIKE_THE_CHART
-    stack = Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1", patches=patches)
-    stack.up()
-    player = Player(f"http://{game}.bench.test:{sandbox.web_port}/{game}/game", game, "game")
-    tags, names = itertools.cycle(["v2", "v1"]), []
+class _Game:
+    def __init__(self, sandbox: Sandbox, folder: Path, game: str, is_ours: bool) -> None:
+        one_shard_project(sandbox, project := ScratchProject(folder / game), game)
+        project.add_tiers(
+            f'[bench]\nextends = "base"\ngate = true\nsnapshots = {{ rate = 100, guard = {str(is_ours).lower()} }}'
+        )
+        patches = [] if is_ours else _LIKE_THE_CHART
+        self.stack = Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1", patches=patches)
+        self.player = Player(f"http://{game}.bench.test:{sandbox.web_port}/{game}/game", game, "game")
+        self._tags = itertools.cycle(["v2", "v1"])
+        self.stack.apply()
 
-    def roll_out(streaming: bool) -> Cost:
-        names.append(f"player{len(names)}")
-        player.join(names[-1])
-        stack.configure(tag=next(tags))
-        answered = [time.perf_counter()]
-        with (
-            player.post("CardinalService/StartEventStream") if streaming else nullcontext(),
-            ThreadPoolExecutor() as pool,
-        ):
-            run = pool.submit(stack.up)
-            while not run.done():
-                with suppress(AssertionError, OSError):
-                    assert player.players() == names
-                    answered.append(time.perf_counter())
-                time.sleep(0.05)
-            run.result()
-        player.expect(*names)
-        gaps = [later - earlier for earlier, later in itertools.pairwise([*answered, time.perf_counter()])]
-        return Cost(max(gaps))
+    def measure(
+        self,
+        name: str,
+        event: Callable[[], object],
+        gap: float = 0,
+        around: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> float:
+        outcomes = []
+        for _ in range(_RUNS):
+            with under_load(self.player) as outcome, around():
+                event()
+            outcomes.append(outcome)
+        pause = statistics.median(each.longest_pause for each in outcomes)
+        failed, lost = sum(len(each.failed) for each in outcomes), sum(each.lost + each.doubled for each in outcomes)
+        baseline = f"{gap:.2f} s | {pause / gap:.2f}" if gap else " | "
+        print(f"| {name} | {pause:.2f} s, {failed} failed, {lost} lost or doubled | {baseline} |", flush=True)
+        return pause
 
-    return roll_out
+    def streaming(self) -> AbstractContextManager[object]:
+        return self.player.post("CardinalService/StartEventStream")
+
+    def roll_out(self) -> None:
+        self.stack.base["tag"] = next(self._tags)
+        self.stack.configure()
+        self.stack.apply()
+
+    def roll_out_a_bad_release(self) -> None:
+        self.stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})
+        with suppress(WorldstackError):
+            self.stack.apply()
+            raise AssertionError("a release that cannot restore was rolled out")
+        self.stack.configure()
+        self.stack.apply()
+
+    def kill_engine(self) -> None:
+        """In a new pod each time, since the kubelet waits longer after each crash."""
+        self.roll_out()
+        self.stack.sandbox.kill(self.stack.pods()["game"])
+        eventually(lambda: self.stack.pods()["game"]["status"]["containerStatuses"][0]["restartCount"])

@@ -42,6 +42,8 @@ def keeper(sandbox: Sandbox, folder: Path) -> None:
 
 def _stack(sandbox: Sandbox, folder: Path, game: str) -> Stack:
     one_shard_project(sandbox, project := ScratchProject(folder / game), game)
+    tiers = (project.root / "stacks/tiers.toml").read_text()
+    project.write("stacks/tiers.toml", re.sub(r"(?m)^gate\b.*", "", tiers))  # A key that 0.1.0 lacks.
     project.add_tiers('[bench]\nextends = "base"\nsnapshots.rate = 100')
     return Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from worldstack.automation.archive import Link, pack, write_archive
 from worldstack.k8s.nats import NATS_IMAGE
-from worldstack.k8s.options import KEEPER_IMAGE
+from worldstack.k8s.options import GATE_IMAGE, KEEPER_IMAGE
 from worldstack.k8s.otel import COLLECTOR_IMAGE
 from worldstack.k8s.postgres import POSTGRES_IMAGE
 
@@ -48,6 +48,14 @@ def python(prefix: Path) -> Files:
     }
 
 
+def haproxy(root: Path) -> Files:
+    """Debian's, with the libraries that were unpacked beside it."""
+    os.environ["LD_LIBRARY_PATH"] = ":".join(map(str, root.glob("usr/lib/*-linux-*")))
+    needed = libraries(program := root / "usr/sbin/haproxy")
+    del os.environ["LD_LIBRARY_PATH"]
+    return {"/usr/local/sbin/haproxy": program, **{str(path).removeprefix(str(root)): path for path in needed}}
+
+
 def postgres(prefix: Path) -> Files:
     """conda's build has its prefix compiled in, so it stays there, with links from where the official image has it."""
     programs = [
@@ -76,6 +84,13 @@ def main(cache: Path) -> None:
             tools | {"/usr/local/bin/nats-server": cache / "bin/nats-server"}, architecture, Cmd=["nats-server"]
         ),
         KEEPER_IMAGE: pack(tools | loader | python(cache / "python"), architecture, Cmd=["python3"]),
+        GATE_IMAGE: pack(
+            tools | haproxy(cache / "haproxy"),
+            architecture,
+            Env=["PATH=/usr/local/sbin:/bin"],
+            User="99",
+            StopSignal="SIGUSR1",
+        ),
         NATS_BOX: pack(tools | loader | {"/usr/local/bin/nats": cache / "bin/nats"}, architecture, Cmd=["sh"]),
         COLLECTOR_IMAGE: pack({"/otelcol-k8s": cache / "bin/otelcol"}, architecture, Entrypoint=["/otelcol-k8s"]),
         POSTGRES_IMAGE: pack(

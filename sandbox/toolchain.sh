@@ -57,6 +57,7 @@ install_sandbox() {
   flock --nonblock 9 || { step "Waiting for another ./dev to finish installing" && flock 9; }
   install_system_packages
   once unpack_debian_programs "$stamps/debian" "Fetching containerd and etcd"
+  once unpack_haproxy "$stamps/haproxy" "Fetching HAProxy"
   once install_conda_programs "$stamps/conda" "Fetching Kubernetes, Traefik and Postgres"
   once install_keepers_python "$stamps/python" "Fetching Python for the keeper's image"
   command -v go >/dev/null || once install_go "$stamps/go" "Fetching Go"
@@ -67,7 +68,7 @@ install_sandbox() {
   [[ ${1:-} != with-test-programs ]] || once install_test_programs "$stamps/tests" "Fetching the tests' programs"
   image_names >"$stamps/image-names"
   once pack_images "$stamps/images" "Packing the helpers' images" \
-    "$stamps"/{debian,conda,python,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
+    "$stamps"/{debian,haproxy,conda,python,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
   exec 9>&-
 }
 
@@ -119,6 +120,16 @@ install_conda_programs() {
   ln -sf "$CACHE"/conda/bin/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet,kubectl,runc,coredns,traefik} "$CACHE/bin"
   conda_create postgres postgresql=18
 }
+
+# With whichever of its libraries this machine lacks.
+unpack_haproxy() (
+  rm -rf "$CACHE/haproxy" && mkdir -p "$CACHE/haproxy/partial"
+  cd "$CACHE/haproxy" || exit
+  apt-get update -qq
+  apt-get -qq -o APT::Sandbox::User=root -o Dir::Cache::archives="$PWD" install --download-only --reinstall \
+    --no-install-recommends haproxy >/dev/null
+  for package in ./*.deb; do dpkg --extract "$package" . && rm "$package"; done
+)
 
 install_keepers_python() { conda_create python python=3.13; }
 

@@ -44,7 +44,7 @@ def test_two_organizations_on_the_newest_engine_are_two_writers(new_stack, game)
 
 
 def test_a_world_that_comes_up_empty_or_much_smaller_fails_the_rollout_and_is_kept(new_stored_stack):
-    (stack := new_stored_stack(tier="snapshots.checkpoints.keep = 1")).apply()
+    (stack := new_stored_stack(tier='snapshots.checkpoints.keep = 1\nshards."*".second_pod = false')).apply()
     player = stack.player()
     player.send("build", "100000")
     player.join("ada")

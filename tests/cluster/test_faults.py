@@ -13,13 +13,14 @@ from support.snapshots import snapshot
 from worldstack import WorldstackError
 
 UNGUARDED = "snapshots.guard = false"
+ONE_POD = 'shards."*".second_pod = false'  # So that no old pod takes the world back.
 NO_AUTH = {"auth": "http://127.0.0.1:1"}
 
 
 @pytest.fixture(params=["guarded", "bare"])
 def played(request, new_stack):
     """A stack with two players, and who should be left after a wipe."""
-    stack = new_stack(tier="" if request.param == "guarded" else UNGUARDED)
+    stack = new_stack(tier=ONE_POD if request.param == "guarded" else UNGUARDED)
     stack.apply()
     stack.player().join("ada", "grace")
     return stack, ("ada", "grace") if request.param == "guarded" else ()
@@ -37,7 +38,7 @@ def test_the_guard_outlasts_an_auth_outage_at_boot(played):
 
 @pytest.mark.parametrize("new_stored_stack", ["s3"], indirect=True)
 def test_a_world_on_s3_outlasts_an_auth_outage_too(new_stored_stack):
-    (stack := new_stored_stack()).apply()
+    (stack := new_stored_stack(tier=ONE_POD)).apply()
     stack.player().join("ada")
     test_the_guard_outlasts_an_auth_outage_at_boot((stack, ["ada"]))
 
@@ -138,8 +139,8 @@ def test_failed_saves_are_cleared_away_while_the_world_runs_and_a_deleted_bucket
 
 
 @pytest.mark.long
-def test_a_wiped_world_comes_back_from_its_newest_checkpoint_past_the_tenth(stack):
-    stack.apply()
+def test_a_wiped_world_comes_back_from_its_newest_checkpoint_past_the_tenth(new_stack):
+    (stack := new_stack(tier=ONE_POD)).apply()
     names = [f"player-{number}" for number in range(13)]
     for name in names:
         stack.player().join(name)

@@ -57,7 +57,7 @@ def test_a_change_that_would_start_a_world_empty_is_refused_until_it_is_named(st
     assert "for an earlier change" in stack.up(status=None)
 
 
-def test_an_unpullable_image_stops_no_world_and_a_bad_one_stops_only_the_first(new_stack):
+def test_an_unpullable_image_stops_no_world_and_a_bad_one_is_tried_only_on_the_first(new_stack):
     stack = new_stack(shards={"game": {"pool_size": 3}})
     stack.up()
     before = stack.pod_uids()
@@ -68,7 +68,9 @@ def test_an_unpullable_image_stops_no_world_and_a_bad_one_stops_only_the_first(n
 
     stack.configure(shards={"game": {"pool_size": 3, "entrypoint": ["/no-such-program"]}})
     assert "/no-such-program: not found" in stack.up(status=None)
-    assert {name for name, uid in stack.pod_uids().items() if uid != before[name]} == {"game"}
+    pods = [pod["metadata"] for pod in stack.get("pods", "--selector=worldstack.dev/instance")]
+    assert set(before.values()) < {pod["uid"] for pod in pods}
+    assert [pod["labels"]["worldstack.dev/instance"] for pod in pods if pod["uid"] not in before.values()] == ["game"]
 
     stack.configure(tag="v2")
     stack.kill_midway(
@@ -111,6 +113,8 @@ def test_worlds_move_from_the_official_chart_and_back_and_never_have_two_writers
         sandbox.kubectl("-n", "platform", "scale", f"deployment/{game}-dpl", f"--replicas={replicas}")
 
     assert "game: already run by the official chart in namespace platform" in stack.up(status=None)
+    stack.apply(wait=False)  # Argo CD makes no such check, and the chart's pod holds no lease.
+    eventually(lambda: "or that has none" in stack.worldstack("status", status=1))
     scale_chart(0)
     sandbox.kubectl("-n", "platform", "wait", "--for=delete", "pod", f"--selector=app={game}")
     stack.up()

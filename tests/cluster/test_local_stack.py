@@ -77,21 +77,6 @@ def test_a_world_survives_losing_its_pod_and_then_nats(local):
         player.expect(*before)
 
 
-def test_a_deleted_pod_is_not_replaced_while_it_still_runs(local):
-    player, selector = local.player("lobby"), "--selector=worldstack.dev/instance=lobby"
-    player.send("announce", "ready")
-    with player.post("CardinalService/StartEventStream") as stream:  # Holds the shutdown.
-        read_frame(stream)
-        local.kubectl("delete", "pod", selector, "--wait=false")
-
-        def refused():
-            waiting = [pod for pod in local.get("pods", selector) if "deletionTimestamp" not in pod["metadata"]]
-            return waiting and "anti-affinity" in json.dumps(waiting[0]["status"])
-
-        eventually(refused)
-    eventually(lambda: b"ready" in player.values("message"))
-
-
 def test_a_second_up_changes_nothing(local):
     before = local.pod_uids(), local.outputs()
     local.up("--expect-no-changes", "--refresh")

@@ -12,7 +12,7 @@ def test_a_crashing_shard_fails_the_run_with_its_last_words_and_leaves_the_recor
 
     for _ in ("the update", "a rerun, which changes nothing"):
         log = stack.up(status=None)
-        assert "keeps exiting (status 2)" in log
+        assert "went back to its old pod" in log
         assert 'parsing "***": invalid syntax' in log
         assert "hunter2" not in log
     outputs = stack.outputs()

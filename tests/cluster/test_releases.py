@@ -1,6 +1,7 @@
 """What each release stored, in tests/releases, opens in this one."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -9,6 +10,9 @@ from support import RELEASES
 from support.faults import checkpoints, delete_pod
 from support.players import Player
 from support.releases import as_released
+
+# The keeper's ConfigMap is named by its content, and the gate's route takes the place of the instances'.
+_REPLACEABLE = re.compile(r":(ConfigMap|Ingress|Middleware)::")
 
 
 @pytest.mark.xdist_group("stored")  # Every release's stack has one namespace.
@@ -31,7 +35,12 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
     sandbox.apply(*objects, flags=["--field-manager=worldstack"])
 
     steps = json.loads(run("pulumi", "preview", "--json"))["steps"]
-    assert {each["op"] for each in steps if "ConfigMap" not in each["urn"]} <= {"same", "update", "create", "read"}
+    assert {each["op"] for each in steps if not _REPLACEABLE.search(each["urn"])} <= {
+        "same",
+        "update",
+        "create",
+        "read",
+    }
     run("pulumi", "up", "--yes", "--skip-preview")
     run("worldstack", "snapshot", "restore", "kept", "--from", release / "backup.zip", "--yes")
     Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game").expect("ada")
@@ -50,6 +59,8 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     new_stack, tmp_path, release
 ):
     stack = new_stack(pins={"nats": "provision"})
+    tiers = (stack.project.root / "stacks/tiers.toml").read_text()
+    stack.project.write("stacks/tiers.toml", re.sub(r"(?m)^gate\b.*", "", tiers))  # A key that 0.1.0 lacks.
     old = as_released(stack.sandbox, release, tmp_path / "release")
 
     def urns():
@@ -70,7 +81,7 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     stack.up()
 
     player.expect("ada", "grace", "edsger")
-    assert all("ConfigMap" in urn for urn in urns() ^ before)  # The keeper's is named by its content.
+    assert all(map(_REPLACEABLE.search, before - urns()))
     assert all(old.items() <= new.items() for old, new in zip(taken, checkpoints(stack)[: len(taken)], strict=True))
     stack.worldstack("snapshot restore", "game", "--to=2", "--yes")
     player.expect("ada")

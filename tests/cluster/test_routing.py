@@ -1,10 +1,17 @@
 import ssl
 from http.client import HTTPSConnection
 
+import pytest
+
 from support.players import Player, read_frame
 from support.sandbox import eventually
 
 COMMAND, STATE = "CardinalService/SendCommand", "DebugService/GetState"
+
+
+@pytest.fixture(params=["gate = true", "gate = false"])
+def new_stack(request, new_stack):
+    return lambda name="test", tier="", **config: new_stack(name, f"{request.param}\n{tier}", **config)
 
 
 def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack, sandbox, game, tmp_path):
@@ -30,7 +37,7 @@ def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack
     assert player.send("join", "ada") == "HTTP/2.0"
     with player.post(STATE) as response:
         assert response.status == 404
-        assert "Standin-Protocol" not in response.headers  # The router answered, not the shard.
+        assert "Standin-Protocol" not in response.headers  # The router or the gate answered, not the shard.
 
 
 def test_other_controllers_get_a_host_for_each_instance(new_stack, game):

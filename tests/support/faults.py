@@ -1,9 +1,14 @@
 """Doing things to a running world."""
 
 import json
+import re
+import subprocess
+import tempfile
 from contextlib import contextmanager
 
+from support import ROOT
 from support.sandbox import eventually
+from worldstack.keeper.snapshot import describe
 
 
 def delete_pod(stack, instance="game"):
@@ -28,3 +33,20 @@ def run_checkpoint_job(stack, game, name):
     stack.kubectl("create", "job", name, f"--from=cronjob/{game}-checkpoints")
     status = eventually(lambda: (found := stack.get("job", name)["status"]).keys() & {"succeeded", "failed"} and found)
     return "succeeded" in status, stack.kubectl("logs", f"job/{name}")
+
+
+@contextmanager
+def saved_ticks(stack, game):
+    """Gives a list, and then fills it with the tick of each save that the platform's NATS took, wipes apart."""
+    ticks, subject = [], f"$O.studio_{game}_game_snapshot.C.>"
+    address = stack.sandbox.kubectl("-n", "platform", "get", "service/nats", "-ojsonpath={.spec.clusterIP}")
+    command = [ROOT / "sandbox/cluster.sh", "run", stack.sandbox.folder, "socat", "-", f"TCP:{address}:4222"]
+    with tempfile.TemporaryFile() as heard:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=heard) as client:
+            client.stdin.write(f'CONNECT {{"verbose":false}}\r\nSUB {subject} 1\r\n'.encode())
+            client.stdin.flush()
+            yield ticks
+        heard.seek(0)
+        # The keeper's own writes have a time and a hyphen in their subject.
+        starts = re.findall(rb"(?s)\nMSG \S+\.C\.\w+ [^\r]*\r\n(\x08.{30})", heard.read())
+    ticks += (describe(start, b"", 0).tick for start in starts)

@@ -40,16 +40,16 @@ class Player:
         with self.post(method) as response:
             return response.status
 
-    def send(self, name, argument):
+    def send_once(self, name, argument):
         payload = base64.b64encode(bytes([10, len(argument)]) + argument.encode()).decode()
         command = {"name": name, "persona": {"id": "dev"}, "payload": payload, "address": self.address}
+        with self.post("CardinalService/SendCommand", {"command": command}) as response:
+            assert response.status == 200, response.read()
+            return response.headers["Standin-Protocol"]
 
-        def accepted():  # The router learns of a new pod a moment after it is ready.
-            with self.post("CardinalService/SendCommand", {"command": command}) as response:
-                assert response.status == 200, response.read()
-                return response.headers["Standin-Protocol"]
-
-        return eventually(accepted)
+    def send(self, name, argument):
+        """Until it is accepted, since the router learns of a new pod a moment after it is ready."""
+        return eventually(lambda: self.send_once(name, argument))
 
     def values(self, component):
         with self.post("DebugService/GetState") as response:

@@ -215,7 +215,8 @@ class Stack:
     def last_words(self):
         """For a test that has failed: the pods, what happened to them, and the end of each container's log."""
         logs = sorted(self.sandbox.folder.glob(f"varlog/pods/{self.namespace}_*/*/*.log"))
-        return self.kubectl("get", "pods,events") + self.sandbox.run("tail", "--lines=20", os.devnull, *logs)
+        tails = subprocess.run(["tail", "--lines=20", os.devnull, *logs], capture_output=True, text=True)
+        return self.kubectl("get", "pods,events") + tails.stdout
 
     def pod_uids(self):
         return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}

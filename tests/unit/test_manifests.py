@@ -145,6 +145,7 @@ def test_growing_a_pool_or_changing_a_shard_changes_no_other_instance():
     after = build(game, routing=routing, shards={"game": {"pool_size": 100}, "chat": {"image": "chat:2"}})
     assert [key for key in before if before[key] != after[key]] == [
         "CronJob/arena-checkpoints",
+        "ConfigMap/arena-gate-services",
         "Deployment/arena-chat-shard",
     ]
 
@@ -172,7 +173,7 @@ def test_an_error_in_the_options_does_not_print_a_password():
 
 def test_every_spelling_of_the_organization_is_routed():
     game, routing = world(organization="Big_Studio"), {"host": "play.example", "tls_secret": "cert"}
-    rule = build(game, routing=routing)["Ingress/arena-game-shard"]["spec"]["rules"][0]
+    rule = build(game, routing=routing, gate=False)["Ingress/arena-game-shard"]["spec"]["rules"][0]
     assert [
         each["path"].removesuffix("/worldengine.cardinal.v1.CardinalService") for each in rule["http"]["paths"]
     ] == [
@@ -180,6 +181,8 @@ def test_every_spelling_of_the_organization_is_routed():
         "/arena/game",
         "/Big_Studio/arena/game",
     ]
+    (rule,) = build(game, routing=routing)["Ingress/arena-gate"]["spec"]["rules"]
+    assert [each["path"] for each in rule["http"]["paths"]] == ["/big-studio/arena", "/arena", "/Big_Studio/arena"]
     assert urls(game, options(game, routing=routing)) == {"game": "https://play.example/big-studio/arena/game"}
 
 
@@ -191,13 +194,14 @@ def test_the_debug_service_is_routed_only_with_debug(routing, debug):
     assert ("DebugService" in json.dumps(build(routing=routing, debug=debug))) == debug
 
 
-def test_gke_gets_policies_in_place_of_route_timeouts():
+@pytest.mark.parametrize(("gate", "name"), [(True, "arena-gate"), (False, "arena-game-shard")])
+def test_gke_gets_policies_in_place_of_route_timeouts(gate, name):
     routing = {"kind": "gateway", "gateway": {"name": "public"}}
-    plain, gke = build(routing=routing), build(routing=routing | {"gke": True})
-    assert plain["HTTPRoute/arena-game-shard"]["spec"]["rules"][0]["timeouts"] == {"request": "0s"}
-    assert "timeouts" not in json.dumps(gke["HTTPRoute/arena-game-shard"])
-    assert gke["HealthCheckPolicy/arena-game-shard"]["spec"]["default"]["config"]["type"] == "TCP"
-    assert gke["GCPBackendPolicy/arena-game-shard"]["spec"]["default"]["timeoutSec"] > 30
+    plain, gke = build(routing=routing, gate=gate), build(routing=routing | {"gke": True}, gate=gate)
+    assert plain[f"HTTPRoute/{name}"]["spec"]["rules"][0]["timeouts"] == {"request": "0s"}
+    assert "timeouts" not in json.dumps(gke[f"HTTPRoute/{name}"])
+    assert gke[f"HealthCheckPolicy/{name}"]["spec"]["default"]["config"]["type"] == "TCP"
+    assert gke[f"GCPBackendPolicy/{name}"]["spec"]["default"]["timeoutSec"] > 30
 
 
 @pytest.mark.parametrize("name", ["on", "null", "y", "1e3", "0o7", "123", "no"])

@@ -27,13 +27,13 @@ def shard_patch(**spec):
 @pytest.mark.parametrize("stack", ["staging", "production"])
 def test_the_remote_stacks_provision_nothing(stack):
     names = workloads(plan(load_sources(Project.find(ROOT), stack)))
-    assert all(name.endswith(("-shard", "-service")) for name in names)
+    assert all(name.endswith(("-shard", "-service", "-gate")) for name in names)
 
 
 def test_local_provisions_postgres_only_for_a_world_that_needs_it(project):
     assert {"arena-nats", "arena-otel", "arena-db"} < workloads(project.plan(tier="local"))
     project.write("world.toml", ONE_SHARD.format(project="arena"))
-    assert workloads(project.plan(tier="local")) == {"arena-nats", "arena-otel", "arena-game-shard"}
+    assert workloads(project.plan(tier="local")) == {"arena-nats", "arena-otel", "arena-gate", "arena-game-shard"}
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_stack_sets_images_pools_and_storage(project):
     assert {
         each["spec"]["storageClassName"] for each in objects.values() if each["kind"] == "PersistentVolumeClaim"
     } == {"fast"}
-    assert objects["Ingress/arena-game-shard"]["spec"]["rules"][0]["host"] == "test.us-west1.example"
+    assert objects["Ingress/arena-gate"]["spec"]["rules"][0]["host"] == "test.us-west1.example"
 
 
 def test_a_tier_caps_the_pools_of_world_toml(project):
@@ -125,7 +125,7 @@ def test_a_tier_caps_the_pools_of_world_toml(project):
         (STAGING | {"shards": {"game": {"seed": ["replicas"]}}}, '"replicas" must be "image"'),
         ({"tier": "ephemeral", "tag": "1", "shards": {"game": {"pool_size": 3}}}, "over the cap of tier ephemeral"),
         (STAGING | shard_patch(replicas=2), "keeps its world to one writer"),
-        (STAGING | shard_patch(strategy={"type": "RollingUpdate"}), "keeps its world to one writer"),
+        (STAGING | shard_patch(strategy={"rollingUpdate": {"maxUnavailable": 1}}), "keeps its world to one writer"),
         (
             PRODUCTION
             | shard_patch(
@@ -154,6 +154,32 @@ def test_a_bad_stack_config_is_refused_with_the_way_out(project, config, problem
     with pytest.raises(WorldstackError, match=re.escape(problem)) as refusal:
         project.plan(**config)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("target", "routes"),
+    [
+        ("Ingress/*", {"arena-gate"}),
+        ("Ingress/arena-game-*", {"arena-game-shard", "arena-game-2-shard", "arena-lobby-shard"}),
+        ("Middleware/arena-strip-prefix", {"arena-game-shard", "arena-game-2-shard", "arena-lobby-shard"}),
+    ],
+)
+def test_a_patch_that_names_an_instances_route_keeps_those_routes_and_they_lead_to_the_gate(project, target, routes):
+    patch = {"target": target, "merge": {"metadata": {"labels": {"patched": "yes"}}}}
+    objects = project.plan(**STAGING, patches=[patch]).objects
+    found = {each["metadata"]["name"]: each["spec"]["rules"][0] for each in objects if each["kind"] == "Ingress"}
+    assert found.keys() == routes
+    assert {path["backend"]["service"]["name"] for rule in found.values() for path in rule["http"]["paths"]} == {
+        "arena-gate"
+    }
+    assert any("patched" in each["metadata"]["labels"] for each in objects)
+
+
+def test_a_protected_tier_has_two_gates_whose_budget_lets_a_drain_through(project):
+    objects = by_key(project.plan(**PRODUCTION, network_policies={"routers": {"namespaces": ["traefik"]}}).objects)
+    assert objects["Deployment/arena-gate"]["spec"]["replicas"] == 2
+    assert objects["PodDisruptionBudget/arena-gate"]["spec"]["maxUnavailable"] == 1
+    assert objects["NetworkPolicy/arena-gates"]["spec"]["ingress"][1]["ports"] == [{"port": 8080, "protocol": "TCP"}]
 
 
 def test_all_of_a_stack_configs_problems_come_at_once(project):

@@ -22,7 +22,8 @@ def test_a_changed_pool_of_100_is_one_line(preview):
     pool = {"pool_size": 100}
     found = preview({"shards": {"game": pool}}, {"shards": {"game": pool | {"image": "game:2"}}})
     assert as_markdown(found) == (
-        "<!-- worldstack:test -->\n**`test`: the players of 100 instances would be disconnected**\n\n```diff\n"
+        "<!-- worldstack:test -->\n**`test`: 100 instances would be handed over, with a short pause and streams "
+        "reopened**\n\n```diff\n"
         "! shard game and 99 more will restart: image registry.example.com/arena/game:1 -> game:2\n```\n"
     )
 
@@ -36,7 +37,7 @@ def test_a_changed_pool_of_100_is_one_line(preview):
             Change("volume", ("data-arena-db-0",), "update", ("10Gi -> 20Gi",)),
             1,
         ),
-        ({"host": "play.example.com"}, Change("Ingress", SHARDS, "update", ("other URLs",)), 2),
+        ({"host": "play.example.com"}, Change("Ingress", ("arena-gate",), "update", ("other URLs",)), 2),
         (
             {"shards": {"*": {"eviction": "block"}}},
             Change("PodDisruptionBudget", SHARDS, "create"),
@@ -52,6 +53,19 @@ def test_each_gate_trips_on_what_it_names_or_worse(preview, after, change, gates
     found = preview({}, after)
     assert change in found.changes
     assert [found.trips(gate) for gate in ("change", "restart", "data-loss")] == [True] * gates + [False] * (3 - gates)
+
+
+@pytest.mark.parametrize(
+    ("settings", "headline"),
+    [({"gate": False}, "would be disconnected"), ({"shards": {"*": {"second_pod": False}}}, "would wait some seconds")],
+)
+def test_without_the_gate_or_the_second_pod_the_preview_says_what_players_will_feel(preview, settings, headline):
+    assert f"the players of 3 instances {headline}" in as_markdown(preview(settings, {"tag": "2"}))
+
+
+@pytest.mark.parametrize("gate", [True, False])
+def test_turning_the_gate_on_or_off_moves_no_url(preview, gate):
+    assert not preview({"gate": gate}, {"gate": not gate}).moves_urls
 
 
 @pytest.mark.parametrize("text", ["```\n@everyone <img src=x>\n```", "````" * 30_000, "é" * 70_000], ids=len)

@@ -79,8 +79,27 @@ def restart(stack: Stack, instance: Instance = None, yes: Yes = False) -> None:
     """Restart instances, or a service: one of each pool first, then the rest in waves."""
     game = deployed(stack)
     names = game.select(instance, services=True)
-    confirm(f"This disconnects the players of {', '.join(names)} in stack {stack}.", yes)
+    confirm(game.restart_notice(names), yes)
     game.restart(names, note)
+
+
+@commands.command()
+def close(stack: Stack, yes: Yes = False) -> None:
+    """Close the game to players, for maintenance. Its worlds keep running, and deploys leave it closed."""
+    game = deployed(stack)
+    from worldstack.operations.maintenance import set_closed
+
+    confirm(f"Until `worldstack open {stack}`, every new request to stack {stack} gets `unavailable`.", yes)
+    set_closed(game, True)
+
+
+@commands.command("open")
+def open_game(stack: Stack) -> None:
+    """Open a closed game to players."""
+    game = deployed(stack)
+    from worldstack.operations.maintenance import set_closed
+
+    set_closed(game, False)
 
 
 @commands.command()

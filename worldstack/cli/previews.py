@@ -6,6 +6,7 @@ from textwrap import indent
 
 import typer
 
+from worldstack.errors import counted
 from worldstack.history.changes import Change, Preview
 
 COMMENT_LIMIT = 65536
@@ -44,15 +45,19 @@ def as_markdown(preview: Preview) -> str:
 def _headline(preview: Preview) -> str:
     if preview.refusals:
         return "this would be refused"
-    restarts = sum(
-        len(each.names) for each in preview.changes if each.what == "shard" and each.effect in ("restart", "stop")
+    shards = [each for each in preview.changes if each.what == "shard"]
+    restarts, held, unnoticed = (
+        sum(len(each.names) for each in shards if (each.players or each.effect) in ways)
+        for ways in (("failing", "stop"), ("held",), ("unnoticed",))
     )
     parts = {
         "data would be lost": preview.loses_data,
-        f"the players of {restarts} instance{'s' * (restarts != 1)} would be disconnected": restarts,
+        f"the players of {counted(restarts, 'instance')} would be disconnected": restarts,
+        f"the players of {counted(held, 'instance')} would wait some seconds for a new pod": held,
+        f"{counted(unnoticed, 'instance')} would be handed over, with a short pause and streams reopened": unnoticed,
         "URLs would change": preview.moves_urls,
         "no player would be disconnected": preview.changes
-        and not (restarts or preview.moves_urls or preview.loses_data),
+        and not (restarts or held or unnoticed or preview.moves_urls or preview.loses_data),
         "no changes": not preview.trips("change"),
         "not everything could be checked": preview.unchecked,
     }

@@ -137,15 +137,24 @@ def _refusals(cluster: Cluster, plan: Plan) -> list[str]:
 def _claimed_urls(cluster: Cluster, plan: Plan) -> Iterator[str]:
     """A router serves the first of two equal routes and says nothing, so every player would reach one stack."""
     ours = {claim for manifest in plan.objects for claim in _claims(manifest)}
+    around_ours = _with_prefixes(ours)
     for route in _all_routes(cluster) if ours else ():
-        metadata = route["metadata"]
-        if metadata.get("labels", {}).get(OWNER_LABEL) != plan.owner and (shared := ours.intersection(_claims(route))):
+        metadata, theirs = route["metadata"], set(_claims(route))
+        shared = theirs & around_ours or ours & _with_prefixes(theirs)
+        if metadata.get("labels", {}).get(OWNER_LABEL) != plan.owner and shared:
             yield (
                 f"{''.join(min(shared))} is already served by {route['kind']} "
                 f"{metadata['namespace']}/{metadata['name']}. "
                 "Give this stack another host, or put {stack} in the tier's."
             )
             return
+
+
+def _with_prefixes(claims: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """A gate's route and an instance's own meet, though one is longer. A route for all of a host meets neither."""
+    return claims | {
+        (host, path[:end]) for host, path in claims for end, character in enumerate(path) if end and character == "/"
+    }
 
 
 def _all_routes(cluster: Cluster) -> Iterator[Manifest]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from textwrap import indent
 
-from worldstack.cluster import pods
+from worldstack.cluster import handovers, pods
 from worldstack.cluster.client import ApiError, Cluster
 from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError, could_not_check
@@ -23,6 +23,7 @@ class _Progress:
     exits_before: dict[tuple[str, str], int] = field(default_factory=dict)
     troubled_since: float | None = None
     is_first_look: bool = True
+    is_blocked: bool = False
 
 
 def await_workloads(
@@ -49,7 +50,8 @@ def await_workloads(
             elif failure := _failure(cluster, live[key], own, progress[key], waited):
                 raise WorldstackError(f"{key} {failure}")
             elif waited > timeout:
-                raise WorldstackError(f"{key} is not ready after {timeout:.0f} s: {unready_reason(own)}")
+                reason = handovers.obstacle(cluster, own) or unready_reason(own)
+                raise WorldstackError(f"{key} is not ready after {timeout:.0f} s: {reason}")
         yield started
         if not waiting:
             return
@@ -104,6 +106,9 @@ def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress
     is_first_look, progress.is_first_look = progress.is_first_look, False
     if not _is_observed(workload):
         return None
+    progress.is_blocked = handovers.stop_pod_without_lease(cluster, workload, own, progress.is_blocked)
+    if failure := handovers.failed_handover(cluster, workload, own):
+        return failure
     rejected = pods.condition(workload, "ReplicaFailure")
     faults, most_exits = [], 0
     for pod in pods.current(own) if workload["status"].get("updatedReplicas") else []:

@@ -1,5 +1,6 @@
 """What Pulumi's steps mean for the game."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 from worldstack.k8s.objects import (
     HELPER_LABEL,
     INSTANCE_LABEL,
+    RESTARTS_ANNOTATION,
     REVISION_ANNOTATION,
     SERVICE_LABEL,
     SHARD_LABEL,
@@ -56,6 +58,8 @@ class Change:
     """Instances of one shard that change alike, or objects of one kind."""
     effect: Effect
     reasons: tuple[str, ...] = ()
+    players: str = field(default="", compare=False)
+    """For a shard's restart: whether it is `unnoticed`, or their requests are `held` for seconds, or are `failing`."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Preview:
     @property
     def moves_urls(self) -> bool:
         """Whether a route of an instance that stays would go, or lead elsewhere."""
-        return any(each.what in ROUTE_KINDS and (each.reasons or each.effect == "delete") for each in self.changes)
+        return any(each.what in ROUTE_KINDS and each.reasons for each in self.changes)
 
     def trips(self, gate: Gate) -> bool:
         """Each gate is also tripped by what is worse."""
@@ -100,30 +104,52 @@ class Preview:
 
 def changes_of(steps: Sequence[Step]) -> list[Change]:
     """Workloads first, with the instances of a pool that change alike as one change."""
-    groups: dict[tuple[str, str, Effect, tuple[str, ...]], list[str]] = {}
+    groups: dict[tuple[str, str, Effect, tuple[str, ...], str], list[str]] = {}
     come_or_go = {
         each.labels.get(INSTANCE_LABEL) for each in steps if each.kind == "Deployment" and not (each.old and each.new)
     }
+    served = {origin for each in steps if each.kind in ROUTE_KINDS and each.new for origin in _origins(each.new)}
     for step in steps:
         kind, name, labels = step.kind, step.manifest["metadata"]["name"], step.labels
         roles = {"shard": INSTANCE_LABEL, "service": SERVICE_LABEL, "helper": HELPER_LABEL}
         role = next((role for role, label in roles.items() if label in labels), None)
         if role and kind in ("Deployment", "StatefulSet"):
-            key = (role, labels.get(SHARD_LABEL, labels[roles[role]]), *_workload_effect(step))
+            effect, reasons = _workload_effect(step)
+            players = _players(step) if (role, effect) == ("shard", "restart") else ""
+            key = (role, labels.get(SHARD_LABEL, labels[roles[role]]), effect, reasons, players)
             groups.setdefault(key, []).append(labels[roles[role]])
         elif kind == "PersistentVolumeClaim":
             size = ("spec", "resources", "requests", "storage")
             sizes = dict.fromkeys(value_at(each, size) for each in (step.old, step.new) if each)
-            groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),)), []).append(name)
+            groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),), ""), []).append(name)
         elif role != "shard" or labels[INSTANCE_LABEL] not in come_or_go:  # Those go without saying.
-            is_moved = kind in ROUTE_KINDS and step.old and step.new and step.old.get("spec") != step.new.get("spec")
-            groups.setdefault((kind, "", _effect(step), ("other URLs",) if is_moved else ()), []).append(name)
+            is_moved = kind in ROUTE_KINDS and step.old and not _origins(step.old) <= served
+            groups.setdefault((kind, "", _effect(step), ("other URLs",) if is_moved else (), ""), []).append(name)
     order = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
     changes = [
-        Change(what, tuple(sorted(names, key=lambda name: (len(name), name))), effect, reasons)
-        for (what, _, effect, reasons), names in groups.items()
+        Change(what, tuple(sorted(names, key=lambda name: (len(name), name))), effect, reasons, players)
+        for (what, _, effect, reasons, players), names in groups.items()
     ]
     return sorted(changes, key=lambda each: (order.get(each.what, 4), each.what, each.names))
+
+
+def _origins(route: Manifest) -> set[str]:
+    """How a route is reached, and for which game. The gate's route and the instances' own give the same URLs."""
+    spec, found = route.get("spec", {}), set[str]()
+    way_in = [spec.get(key) for key in ("ingressClassName", "parentRefs", "hostnames", "tls")]
+    for rule in spec.get("rules", []):
+        paths = [each.get("path", "") for each in rule.get("http", {}).get("paths", [])]
+        for path in paths + [each.get("path", {}).get("value", "") for each in rule.get("matches", [])]:
+            found.add(str([way_in, rule.get("host"), re.sub(r"(/[^/]+)?/worldengine\..*", "", path)]))
+    return found
+
+
+def _players(step: Step) -> str:
+    """A restart is only as smooth as both the old pod and the new can make it."""
+    ways = {
+        value_at(each, ("metadata", "annotations", RESTARTS_ANNOTATION)) or "failing" for each in (step.old, step.new)
+    }
+    return next(way for way in ("failing", "held", "unnoticed") if way in ways)
 
 
 def _effect(step: Step) -> Effect:

@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 from worldstack.inputs.references import Reference
 from worldstack.inputs.stack import STACK_KEY, StackConfig
 from worldstack.inputs.tiers import Tier
-from worldstack.k8s.options import Snapshots
+from worldstack.k8s.options import Gate, Snapshots
 from worldstack.k8s.values import SecretRef
 from worldstack.validation import Model
 from worldstack.world import World
@@ -28,6 +28,8 @@ class _Generator(GenerateJsonSchema):
             del table["additionalProperties"]  # Other tools' keys.
         if model is Tier:
             del table["required"]  # They may come from the tier that it extends.
+        if model is Gate:
+            return {"anyOf": [{"type": "boolean"}, table]}
         if model is SecretRef:
             return {"anyOf": [table, _table(secret=table) | {"required": ["secret"], "additionalProperties": False}]}
         return {"anyOf": [{"type": "string"}, table]} if issubclass(model, Reference | Snapshots) else table

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from worldstack.k8s.declaration import DeliveryRules
 from worldstack.k8s.nats import NatsSettings
 from worldstack.k8s.network import Callers
-from worldstack.k8s.options import InstanceOptions, ServiceOptions, ShardOptions
+from worldstack.k8s.options import Gate, InstanceOptions, ServiceOptions, ShardOptions
 from worldstack.k8s.otel import OtelCollectorSettings
 from worldstack.k8s.paths import PathText
 from worldstack.k8s.pods import PodOptions
@@ -50,6 +50,7 @@ class Settings(DeliveryRules):
     """By instance ID."""
     services: dict[str, ServiceOptions] = Field(default_factory=dict)
     """By service ID, or `"*"` for all."""
+    gate: Gate = Field(default_factory=Gate)
     provisioned: Provisioned = Field(default_factory=Provisioned)
     storage_class: ObjectName | None = None
     """For every volume that names no other."""

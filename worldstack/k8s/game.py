@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping
 
 from worldstack.errors import refuse
+from worldstack.k8s.gate import GATE_COMPONENT, gate_manifests
 from worldstack.k8s.keeper import keeper_manifests
 from worldstack.k8s.network import Callers, network_policies
 from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest
 from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, ShardOptions, WorkloadOptions
 from worldstack.k8s.routing import SHARD_PORT, instance_host, instance_url, shared_routing
 from worldstack.k8s.services import holds_data, service_manifests
-from worldstack.k8s.shards import instance_manifests, instance_name
+from worldstack.k8s.shards import instance_manifests
 from worldstack.k8s.values import check_image, parse_quantity
-from worldstack.k8s.workloads import instance_settings, service_settings
+from worldstack.k8s.workloads import instance_name, instance_settings, service_settings
 from worldstack.names import LABEL, MAX_LABEL, dns_label
 from worldstack.validation import choose_from
 from worldstack.world import World
@@ -29,6 +30,7 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
         *_network_policies(world, options),
         *shared_routing(world, options),
         *keeper_manifests(world, settings, options),
+        *gate_manifests(world, options),
     ]
     for service in world.services:
         objects += service_manifests(world, service, service_settings(service, options), options)
@@ -131,6 +133,7 @@ def _network_policies(world: World, options: ManifestOptions) -> list[Manifest]:
     if not options.callers:
         return []
     callers = {"shard": options.callers, **({"service": Callers()} if world.services else {})}
+    callers |= {GATE_COMPONENT: options.callers} if options.has_gate else {}
     return [
         policy
         for component, allowed in callers.items()

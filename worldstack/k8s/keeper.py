@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from worldstack.k8s.keeper_archive import ARCHIVE, SCRIPT, keeper_files
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
@@ -16,21 +17,27 @@ from worldstack.k8s.workloads import (
     game_labels,
     snapshot_variables,
 )
-from worldstack.keeper.paths import CODE, SCRATCH, SEEDED, TOOLS
+from worldstack.keeper.paths import CLUSTER, CODE, READY, SCRATCH, SEEDED, TOOLS
 from worldstack.names import dns_label
-from worldstack.world import World
+from worldstack.world import Instance, World
 
 # The stock image has no bytecode, so what the first start compiles is kept for later commands.
 KEEPER_COMMAND = ("python3", "-OO", "-X", f"pycache_prefix={SCRATCH}/bytecode", f"{CODE}/{ARCHIVE}")
 
+_BUSYBOX = (f"{TOOLS}/busybox-loader", f"{TOOLS}/busybox")
 _RESOURCES = {"requests": {"cpu": "10m", "memory": "48Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
-_REACHES_A_STORE = re.compile(r"CARDINAL_(ORG|PROJECT|S3_\w+)|(NATS|AWS|SSL_CERT)_\w+|(?i:(https?|no)_proxy)")
+_REACHES_A_STORE = re.compile(r"CARDINAL_(REGION|ORG|PROJECT|S3_\w+)|(NATS|AWS|SSL_CERT)_\w+|(?i:(https?|no)_proxy)")
 # The kubelet starts the engine's container only after this. When the keeper restarts, the copies are in use.
 _COPY_SHELL = f"cd {TOOLS}; [ -e busybox-loader ] || {{ cp /bin/busybox . && cp /lib/ld-musl-*.so.1 busybox-loader; }}"
 
 
-def is_guarded(options: ManifestOptions) -> bool:
-    return options.snapshots.storage != "none" and options.snapshots.guard
+# Passes once the keeper has seen the engine run its world. An open port proves nothing, and the old pod then goes.
+STARTUP_PROBE = {
+    "exec": {"command": [*_BUSYBOX, "test", "-e", READY]},
+    "periodSeconds": 1,
+    "timeoutSeconds": 5,
+    "failureThreshold": 10**8,
+}
 
 
 def checkpoints_name(project: str) -> str:
@@ -38,32 +45,56 @@ def checkpoints_name(project: str) -> str:
 
 
 def guarded_command(entrypoint: Sequence[str]) -> list[str]:
-    return [f"{TOOLS}/busybox-loader", f"{TOOLS}/busybox", "sh", f"{CODE}/{SCRIPT}", *map(literal, entrypoint)]
+    return [*_BUSYBOX, "sh", f"{CODE}/{SCRIPT}", *map(literal, entrypoint)]
+
+
+def add_code(volumes: Volumes, world: World) -> Volumes:
+    return volumes.add("keeper-code", CODE, configMap={"name": _code_name(world)})
+
+
+def add_identity(volumes: Volumes) -> Volumes:
+    return volumes.add("keeper-cluster", CLUSTER, configMap={"name": "kube-root-ca.crt"})
+
+
+def keeper_container(
+    name: str, arguments: Sequence[str], variables: Variables, options: ManifestOptions, **fields: Any
+) -> Manifest:
+    place = {"POD_NAMESPACE": "metadata.namespace", "POD_UID": "metadata.uid", "POD_IP": "status.podIP"}
+    return container(
+        name,
+        options.snapshots.keeper_image,
+        command=[*KEEPER_COMMAND, *arguments],
+        env=[*environment(variables), *(field_variable(*each) for each in place.items())],
+        resources=_RESOURCES,
+        **fields,
+    )
 
 
 def add_keeper(
-    volumes: Volumes, world: World, instance: str, settings: ShardOptions, options: ManifestOptions
+    volumes: Volumes, world: World, instance: Instance, settings: ShardOptions, options: ManifestOptions
 ) -> Manifest:
     """Add the keeper's volumes to a shard's, and return its sidecar."""
-    volumes.add("keeper-code", CODE, configMap={"name": _code_name(world)}).add("keeper-tools", TOOLS, emptyDir={})
-    own = Volumes().add("keeper-scratch", SCRATCH, emptyDir={})
+    add_code(volumes, world).add("keeper-tools", TOOLS, emptyDir={})
+    own = add_identity(Volumes()).add("keeper-scratch", SCRATCH, emptyDir={})
     own.add("keeper-seeded", SEEDED, configMap={"name": _seeded_name(world), "optional": True})
     volumes.volumes += own.volumes
-    variables = {
+    level = settings.env.get("LOG_LEVEL") or settings.log_level or instance.shard.log_level
+    variables: Variables = {
         **_variables(world, settings, options),
-        "CARDINAL_SHARD_ID": instance,
+        "CARDINAL_SHARD_ID": instance.id,
         IMAGE_VARIABLE: str(
             settings.image
         ),  # Checkpoints name the image that saved them. A pod cannot ask for its own.
         "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
+        "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
+        **({} if level in ("trace", "debug", "info") else {"WORLDSTACK_QUIET": "true"}),
     }
-    return container(
+    return keeper_container(
         KEEPER_CONTAINER,
-        options.snapshots.keeper_image,
+        ["sidecar"],
+        variables,
+        options,
         restartPolicy="Always",
-        command=[*KEEPER_COMMAND, "sidecar"],
-        env=environment(variables),
-        resources=_RESOURCES,
         volumeMounts=[*(each for each in volumes.mounts if each["name"] != "tmp"), *own.mounts],
         lifecycle={"postStart": {"exec": {"command": ["sh", "-c", _COPY_SHELL]}}},
     )
@@ -71,7 +102,7 @@ def add_keeper(
 
 def keeper_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> list[Manifest]:
     """`settings` are each instance's."""
-    if not is_guarded(options):
+    if not options.has_keeper:
         return []
 
     def config_map(name: str, **content: object) -> Manifest:
@@ -122,15 +153,8 @@ def _job_pod(
         **present(WORLDSTACK_WEBHOOK=checkpoints.webhook),
     }
     volumes = Volumes().add_nats_files(options).add_secrets(first.mounts)
-    volumes.add("keeper-code", CODE, configMap={"name": _code_name(world)}).add("keeper-scratch", SCRATCH, emptyDir={})
-    job = container(
-        "checkpoints",
-        options.snapshots.keeper_image,
-        command=[*KEEPER_COMMAND, "checkpoint", *instances],
-        env=[*environment(variables), field_variable("POD_NAMESPACE", "metadata.namespace")],
-        resources=_RESOURCES,
-        volumeMounts=volumes.mounts,
-    )
+    add_code(volumes, world).add("keeper-scratch", SCRATCH, emptyDir={})
+    job = keeper_container("checkpoints", ["checkpoint", *instances], variables, options, volumeMounts=volumes.mounts)
     identity = {"service_account": first.service_account} if options.snapshots.storage == "s3" else {}
     pods = options.pods.model_copy(update=identity)
     return pod_template(
@@ -140,8 +164,6 @@ def _job_pod(
 
 def _variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:
     engines = {**engine_variables(world, "", options), **snapshot_variables(options.snapshots), **settings.env}
-    if options.snapshots.storage == "s3":
-        engines = {name: value for name, value in engines.items() if not name.startswith("NATS_")}
     checkpoints = options.snapshots.checkpoints
     return {
         **{name: value for name, value in engines.items() if _REACHES_A_STORE.fullmatch(name)},

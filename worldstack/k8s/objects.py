@@ -16,6 +16,8 @@ EXTRA_LABEL = "worldstack.dev/extra-object"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 
 SEEDS_ANNOTATION = "worldstack.dev/seeded-fields"
+RESTARTS_ANNOTATION = "worldstack.dev/restarts"
+"""On a shard's Deployment: whether a restart is `unnoticed` by players, or their requests are `held` or `failing`."""
 REVISION_ANNOTATION = "worldstack.dev/revision-of-"
 """Followed by a variable's name, on a pod: changes when that variable's Secret does, which restarts the pod."""
 

@@ -28,6 +28,7 @@ from worldstack.validation import AnyCase, Model
 from worldstack.world import MAX_POOL, EnvName, LogLevel, clean_auth_url
 
 KEEPER_IMAGE = "docker.io/library/python:3.13.7-alpine3.22"
+GATE_IMAGE = "docker.io/library/haproxy:2.6.21-alpine"
 
 EVERY = "*"
 """In `shards` and `services`: the settings that all of them start from."""
@@ -67,6 +68,10 @@ class InstanceOptions(WorkloadOptions):
     """What the keeper starts. The default is World Engine's own, `["/shard"]`."""
     seed: list[Literal["image"]] = Field(default_factory=list)
     """Fields that are set at creation and then left to other writers."""
+    second_pod: bool = True
+    """Start the new pod beside the old, and hand over. False needs no spare room, but a bad release is an outage."""
+    boot_timeout: Annotated[int, Field(ge=1, le=3600)] = 15
+    """Seconds that a new engine has to restore its world, before the old pod takes it back."""
 
     @field_validator("env")
     @classmethod
@@ -147,6 +152,27 @@ class Snapshots(Model):
         if self.storage == "s3" and not self.bucket:
             raise ValueError('storage "s3" needs a bucket.')
         return self
+
+
+class Gate(Model):
+    """`gate = false` is short for `enabled = false`. A game with no routing or no keeper has no gate."""
+
+    enabled: bool = True
+    replicas: Annotated[int, Field(ge=1, le=100)] | None = None
+    """The default is 2 on a protected tier, and otherwise 1."""
+    hold_seconds: Annotated[int, Field(ge=1, le=600)] = 30
+    """How long a request waits for its world, before the client gets `unavailable`."""
+    hold_requests: Annotated[int, Field(ge=1, le=10000)] = 1000
+    """How many may wait for one world at each replica. Four times as many may wait in all."""
+    route_each_instance: bool = False
+    """A route object for each instance, as without the gate. A patch that names one turns this on."""
+    image: Image = GATE_IMAGE
+    """HAProxy 2.6 or later, with Lua."""
+    resources: Resources = Field(default_factory=Resources)
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        return {"enabled": data} if isinstance(data, bool) else data
 
 
 class GatewayRef(Model):
@@ -238,6 +264,7 @@ class ManifestOptions(Model):
     """Serve and route the debug service, which lets anyone read, pause and reset a world."""
     snapshots: Snapshots = Field(default_factory=Snapshots)
     routing: Routing | None = None
+    gate: Gate = Field(default_factory=Gate)
     callers: Callers | None = None
     """Adds NetworkPolicies that let only these, usually the router, reach the shards."""
     pods: PodOptions = Field(default_factory=PodOptions)
@@ -248,6 +275,14 @@ class ManifestOptions(Model):
     """By service ID, or `"*"` for all."""
     stopped: list[str] = Field(default_factory=list)
     """Instances and services that keep their objects and data, but run no pod."""
+
+    @property
+    def has_keeper(self) -> bool:
+        return self.snapshots.storage != "none" and self.snapshots.guard
+
+    @property
+    def has_gate(self) -> bool:
+        return bool(self.gate.enabled and self.routing and self.has_keeper)
 
     @model_validator(mode="after")
     def _argus_has_a_url(self) -> Self:

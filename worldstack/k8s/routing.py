@@ -1,4 +1,6 @@
-"""Public routes to a shard instance, by Ingress or by Gateway API."""
+"""Public routes to a game's instances, through its gate or straight, by Ingress or by Gateway API."""
+
+from collections.abc import Mapping
 
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
 from worldstack.k8s.options import ManifestOptions, Routing
@@ -28,7 +30,27 @@ def instance_url(world: World, instance_id: str, service_name: str, options: Man
     return f"{scheme}://{host}{f':{routing.port}' if routing.port else ''}{_prefixes(world, instance_id, routing)[0]}"
 
 
-def service_annotations(routing: Routing | None) -> dict[str, str]:
+def api_service(identity: Identity, routing: Routing | None) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": identity.metadata(_service_annotations(routing)),
+        "spec": {
+            "selector": dict(identity.selector),
+            # Without appProtocol, gateways speak HTTP/1.1 to the shard and streams break.
+            "ports": [
+                {"name": "api", "port": SHARD_PORT, "targetPort": SHARD_PORT, "appProtocol": "kubernetes.io/h2c"}
+            ],
+        },
+    }
+
+
+def routed_apis(options: ManifestOptions) -> list[str]:
+    """By API, not by instance: a game whose own code turns debug on must not expose it."""
+    return [_GAME_API, _DEBUG_API] if options.debug else [_GAME_API]
+
+
+def _service_annotations(routing: Routing | None) -> dict[str, str]:
     if not routing:
         return {}
     # Traefik's Ingress provider ignores appProtocol.
@@ -38,7 +60,7 @@ def service_annotations(routing: Routing | None) -> dict[str, str]:
 
 
 def shared_routing(world: World, options: ManifestOptions) -> list[Manifest]:
-    if not _strips_by_middleware(options.routing):
+    if _has_one_route(options) or not _strips_by_middleware(options.routing):
         return []
     middleware = {
         "apiVersion": "traefik.io/v1alpha1",
@@ -50,25 +72,51 @@ def shared_routing(world: World, options: ManifestOptions) -> list[Manifest]:
     return [middleware]
 
 
-def routes(world: World, instance_id: str, identity: Identity, options: ManifestOptions) -> list[Manifest]:
+def gate_routes(world: World, gate: Identity, options: ManifestOptions) -> list[Manifest]:
+    """The gate itself tells the instances apart, and lets through only the APIs that are routed."""
     routing = options.routing
-    if not routing:
+    assert routing
+    policies = _gke_policies(gate) if routing.gke else []
+    if not _has_one_route(options):
+        return policies
+    host, paths = instance_host(world, "", routing, options.region), _game_prefixes(world)
+    if routing.kind == "gateway":
+        return [_http_route(gate, gate.name, routing, host, dict.fromkeys(paths)), *policies]
+    return [_ingress(gate, gate.name, routing, host, paths)]
+
+
+def instance_routes(
+    world: World, instance_id: str, identity: Identity, gate: str, options: ManifestOptions
+) -> list[Manifest]:
+    routing = options.routing
+    if not routing or _has_one_route(options):
         return []
-    host = instance_host(world, instance_id, routing, options.region)
-    prefixes = _prefixes(world, instance_id, routing)
-    # By API, not by instance: a game whose own code turns debug on must not expose it.
-    apis = [_GAME_API, _DEBUG_API] if options.debug else [_GAME_API]
+    host, service = (
+        instance_host(world, instance_id, routing, options.region),
+        gate if options.has_gate else identity.name,
+    )
+    paths = {prefix + api: api for prefix in _prefixes(world, instance_id, routing) for api in routed_apis(options)}
     if routing.kind != "gateway":
-        return [_ingress(world, identity, routing, host, [prefix + api for prefix in prefixes for api in apis])]
-    return [_http_route(identity, routing, host, prefixes, apis), *(_gke_policies(identity) if routing.gke else [])]
+        middleware = _middleware_name(world) if _strips_by_middleware(routing) else None
+        return [_ingress(identity, service, routing, host, list(paths), middleware)]
+    is_rewritten = not (options.has_gate or routing.has_host_per_instance)
+    route = _http_route(identity, service, routing, host, paths if is_rewritten else dict.fromkeys(paths))
+    return [route, *(_gke_policies(identity) if routing.gke else [])]
+
+
+def _has_one_route(options: ManifestOptions) -> bool:
+    is_wanted = options.has_gate and not options.gate.route_each_instance
+    return bool(is_wanted and options.routing and not options.routing.has_host_per_instance)
+
+
+def _game_prefixes(world: World) -> list[str]:
+    """The paths of v0.16's clients, of later ones, and of the newest CLI, which leaves the organization as it is."""
+    path = f"/{world.project}"
+    return list(dict.fromkeys([f"/{sanitise(world.organization)}{path}", path, f"/{world.organization}{path}"]))
 
 
 def _prefixes(world: World, instance_id: str, routing: Routing) -> list[str]:
-    """The paths of v0.16's clients, of later ones, and of the newest CLI, which leaves the organization as it is."""
-    if routing.has_host_per_instance:
-        return [""]
-    path = f"/{world.project}/{instance_id}"
-    return list(dict.fromkeys([f"/{sanitise(world.organization)}{path}", path, f"/{world.organization}{path}"]))
+    return [""] if routing.has_host_per_instance else [f"{each}/{instance_id}" for each in _game_prefixes(world)]
 
 
 def _strips_by_middleware(routing: Routing | None) -> bool:
@@ -79,14 +127,21 @@ def _middleware_name(world: World) -> str:
     return dns_label(f"{world.project}-strip-prefix")
 
 
-def _ingress(world: World, identity: Identity, routing: Routing, host: str | None, paths: list[str]) -> Manifest:
+def _ingress(
+    identity: Identity,
+    service: str,
+    routing: Routing,
+    host: str | None,
+    paths: list[str],
+    middleware: str | None = None,
+) -> Manifest:
     annotations = dict(routing.annotations)
-    if _strips_by_middleware(routing):
-        key, ours = f"{_TRAEFIK}/router.middlewares", f"{identity.namespace}-{_middleware_name(world)}@kubernetescrd"
+    if middleware:
+        key, ours = f"{_TRAEFIK}/router.middlewares", f"{identity.namespace}-{middleware}@kubernetescrd"
         annotations[key] = f"{annotations[key]},{ours}" if key in annotations else ours
     if routing.kind == "traefik" and routing.tls_secret:
         annotations.setdefault(f"{_TRAEFIK}/router.tls", "true")
-    backend = {"service": {"name": identity.name, "port": {"number": SHARD_PORT}}}
+    backend = {"service": {"name": service, "port": {"number": SHARD_PORT}}}
     http = {"paths": [{"path": path, "pathType": "Prefix", "backend": backend} for path in paths]}
     return {
         "apiVersion": "networking.k8s.io/v1",
@@ -101,18 +156,17 @@ def _ingress(world: World, identity: Identity, routing: Routing, host: str | Non
 
 
 def _http_route(
-    identity: Identity, routing: Routing, host: str | None, prefixes: list[str], apis: list[str]
+    identity: Identity, service: str, routing: Routing, host: str | None, paths: Mapping[str, str | None]
 ) -> Manifest:
+    """`paths` has what replaces each prefix, if anything does."""
     assert routing.gateway
 
-    def rule(api: str) -> Manifest:
-        rewrite = {
-            "type": "URLRewrite",
-            "urlRewrite": {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": api}},
-        }
+    def rule(path: str, replacement: str | None) -> Manifest:
+        rewrite = {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": replacement}}
         return present(
-            filters=None if routing.has_host_per_instance else [rewrite],
-            backendRefs=[{"name": identity.name, "port": SHARD_PORT}],
+            matches=[{"path": {"type": "PathPrefix", "value": path}}],
+            filters=replacement and [{"type": "URLRewrite", "urlRewrite": rewrite}],
+            backendRefs=[{"name": service, "port": SHARD_PORT}],
             # Event streams never end. GKE rejects a route with timeouts, and takes a policy instead.
             timeouts=None if routing.gke else {"request": "0s"},
         )
@@ -126,11 +180,7 @@ def _http_route(
             parentRefs=[present(name=gateway.name, namespace=gateway.namespace, sectionName=gateway.listener)],
             hostnames=host and [host],
             # A rule that replaces a prefix may have only one match.
-            rules=[
-                {"matches": [{"path": {"type": "PathPrefix", "value": prefix + api}}], **rule(api)}
-                for prefix in prefixes
-                for api in apis
-            ],
+            rules=[rule(*each) for each in paths.items()],
         ),
     }
 

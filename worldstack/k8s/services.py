@@ -5,6 +5,8 @@ from worldstack.k8s.options import ManifestOptions, ServiceOptions
 from worldstack.k8s.pods import container, environment, literal, never_beside, pod_template, revisions, volume_claim
 from worldstack.k8s.postgres import READY_COMMAND, SOCKET_FOLDER, USER, postgres_dsn
 from worldstack.k8s.workloads import (
+    RECREATE,
+    ROLLING,
     Identity,
     Variables,
     Volumes,
@@ -18,8 +20,6 @@ from worldstack.validation import given
 from worldstack.world import Service, World
 
 SERVICE_CONTAINER = "service"
-
-_ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
 
 
 def service_name(world: World, service: Service) -> str:
@@ -52,7 +52,7 @@ def service_manifests(
     template = _pod(world, service, identity, settings, options)
     return [
         *([volume_claim(identity.name, identity.namespace, labels, settings)] if service.volume else []),
-        *deployment(identity, settings, template, replicas, {"type": "Recreate"} if holds_data(service) else _ROLLING),
+        *deployment(identity, settings, template, replicas, RECREATE if holds_data(service) else ROLLING),
         *([_service(service, identity)] if service.served_ports else []),
     ]
 

@@ -1,11 +1,14 @@
-"""A shard instance: one Deployment that never runs two pods, and one Service."""
+"""A shard instance: one Deployment, of whose pods only one runs the world, and one Service."""
 
 from worldstack.k8s import keeper
-from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, SHARD_LABEL, Manifest, present
+from worldstack.k8s.gate import gate_name
+from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, RESTARTS_ANNOTATION, SHARD_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
 from worldstack.k8s.pods import container, environment, never_beside, pod_template, revisions
-from worldstack.k8s.routing import SHARD_PORT, routes, service_annotations
+from worldstack.k8s.routing import SHARD_PORT, api_service, instance_routes
 from worldstack.k8s.workloads import (
+    RECREATE,
+    ROLLING,
     Identity,
     Variables,
     Volumes,
@@ -13,18 +16,14 @@ from worldstack.k8s.workloads import (
     engine_variables,
     eviction_annotations,
     game_labels,
+    instance_name,
     snapshot_variables,
 )
-from worldstack.names import dns_label
+from worldstack.merging import merge
 from worldstack.validation import given
 from worldstack.world import Instance, World
 
 SHARD_CONTAINER = "shard"
-
-
-def instance_name(world: World, instance_id: str) -> str:
-    # The suffix keeps a shard called `db` or `meta-service` apart from the helpers and services.
-    return dns_label(f"{world.project}-{instance_id}-shard")
 
 
 def instance_manifests(
@@ -37,26 +36,15 @@ def instance_manifests(
     identity = Identity(instance_name(world, instance.id), options.namespace, selector, labels)
     replicas = 0 if instance.id in options.stopped else 1
     template = _pod(world, instance, identity, settings, options)
+    hands_over = options.has_keeper and settings.second_pod
+    restarts = "unnoticed" if hands_over and options.has_gate else "held" if options.has_gate else "failing"
+    workload, *budget = deployment(identity, settings, template, replicas, ROLLING if hands_over else RECREATE)
     return [
-        *deployment(identity, settings, template, replicas, strategy={"type": "Recreate"}),
-        _service(identity, options),
-        *routes(world, instance.id, identity, options),
+        merge(workload, {"metadata": {"annotations": {RESTARTS_ANNOTATION: restarts}}}),
+        *budget,
+        api_service(identity, options.routing),
+        *instance_routes(world, instance.id, identity, gate_name(world), options),
     ]
-
-
-def _service(identity: Identity, options: ManifestOptions) -> Manifest:
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": identity.metadata(service_annotations(options.routing)),
-        "spec": {
-            "selector": dict(identity.selector),
-            # Without appProtocol, gateways speak HTTP/1.1 to the shard and streams break.
-            "ports": [
-                {"name": "api", "port": SHARD_PORT, "targetPort": SHARD_PORT, "appProtocol": "kubernetes.io/h2c"}
-            ],
-        },
-    }
 
 
 def _pod(
@@ -65,8 +53,10 @@ def _pod(
     assert settings.image
     variables = _variables(world, instance, settings, options)
     volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
-    is_guarded = keeper.is_guarded(options)
-    sidecars = [keeper.add_keeper(volumes, world, instance.id, settings, options)] if is_guarded else []
+    is_guarded = options.has_keeper
+    sidecars = [keeper.add_keeper(volumes, world, instance, settings, options)] if is_guarded else []
+    # A pod that may yet take its world back stays ready, or a second rollout would delete it in place of the bad one.
+    unready_after = settings.boot_timeout + 10 if is_guarded and settings.second_pod else 3
     shard = container(
         SHARD_CONTAINER,
         settings.image,
@@ -75,9 +65,9 @@ def _pod(
         ports=[{"name": "api", "containerPort": SHARD_PORT}],
         resources=given(settings.resources),
         volumeMounts=volumes.mounts,
-        # Every second, since players wait for this probe in each rollout. There is no liveness probe: an open port
-        # proves little, and a kill loses the ticks since the last save.
-        readinessProbe={"tcpSocket": {"port": SHARD_PORT}, "periodSeconds": 1, "failureThreshold": 3},
+        startupProbe=keeper.STARTUP_PROBE if is_guarded else None,
+        # There is no liveness probe: an open port proves little, and a kill loses the ticks since the last save.
+        readinessProbe={"tcpSocket": {"port": SHARD_PORT}, "periodSeconds": 1, "failureThreshold": unready_after},
     )
     return pod_template(
         settings,
@@ -85,7 +75,7 @@ def _pod(
         [shard],
         annotations=eviction_annotations(settings) | revisions(variables),
         initContainers=sidecars,
-        affinity=never_beside(identity.selector),
+        affinity=None if is_guarded else never_beside(identity.selector),  # With a keeper, the lease does that.
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,
     )

@@ -17,7 +17,7 @@ from worldstack.k8s.options import (
 from worldstack.k8s.pods import disruption_budget
 from worldstack.k8s.values import SecretRef
 from worldstack.merging import merge
-from worldstack.names import digest
+from worldstack.names import digest, dns_label
 from worldstack.validation import given
 from worldstack.world import Service, Shard, World
 
@@ -26,6 +26,9 @@ Variables = dict[str, str | SecretRef]
 KEEPER_CONTAINER, IMAGE_VARIABLE = "keeper", "WORLDSTACK_IMAGE"
 SETTLE_SECONDS = 2
 """How long a pod must stay ready to count. A shard opens its port before it restores, and may still exit after that."""
+
+RECREATE = {"type": "Recreate"}
+ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
 
 _SHARD_RESOURCES = {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _SERVICE_RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}}
@@ -44,6 +47,11 @@ class Identity:
 
     def metadata(self, annotations: Mapping[str, str] | None = None) -> Manifest:
         return metadata(self.name, self.namespace, self.labels, annotations)
+
+
+def instance_name(world: World, instance_id: str) -> str:
+    # The suffix keeps a shard called `db` or `meta-service` apart from the helpers and services.
+    return dns_label(f"{world.project}-{instance_id}-shard")
 
 
 def game_labels(world: World, component: str, name: str) -> dict[str, str]:

@@ -8,14 +8,22 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 
+from worldstack.keeper.announcer import Announcer
+from worldstack.keeper.gate import Gate
+from worldstack.keeper.jetstream import JetStream
 from worldstack.keeper.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.keeper import Keeper
+from worldstack.keeper.nats_connection import Connection
 from worldstack.keeper.paths import SEEDED
-from worldstack.keeper.sidecar import Sidecar, serve
+from worldstack.keeper.server import serve
+from worldstack.keeper.sidecar import Patience, Sidecar
 from worldstack.keeper.store import Store, chunks
+from worldstack.keeper.subjects import Subjects
 from worldstack.keeper.trial import Trial
+from worldstack.keeper.turn import Turn
 
 IDLE_SECONDS = 30
 
@@ -24,13 +32,26 @@ _PAGED_TROUBLES = 20
 
 class Commands:
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._variables, self._store = variables, open_store(variables)
+        self._variables, self._nats = variables, Connection(variables)
+
+    @cached_property
+    def _store(self) -> Store:
+        return open_store(self._variables, self._nats)
 
     def sidecar(self) -> None:
         instance, image = self._variables["CARDINAL_SHARD_ID"], self._variables.get("WORLDSTACK_IMAGE", "")
         keeper, limit = self._keeper(instance), float(self._variables["WORLDSTACK_SHRINK_LIMIT"])
         trial = Trial(keeper, lambda: "" if Path(SEEDED, instance).exists() else image, limit)
-        serve(Sidecar(keeper, trial), self._report)
+        subjects, pod = Subjects(self._variables), self._variables["POD_UID"]
+        announcer = Announcer(self._nats, subjects, instance, pod, self._variables["POD_IP"])
+        turn = Turn(keeper, self._nats, subjects, pod)
+        patience = Patience(int(self._variables["WORLDSTACK_BOOT_TIMEOUT"]), "WORLDSTACK_QUIET" in self._variables)
+        sidecar = Sidecar(keeper, trial, turn, announcer, patience)
+        serve(sidecar, self._report)
+        sidecar.watch()
+
+    def gate(self) -> None:
+        Gate(self._nats, Subjects(self._variables), self._variables["POD_UID"]).run()
 
     def report(self) -> None:
         sys.stdout.writelines(self._report())
@@ -123,15 +144,12 @@ class Commands:
                 _say(f"the webhook failed: {type(error).__name__} {getattr(error, 'code', '')}")
 
 
-def open_store(variables: Mapping[str, str]) -> Store:
-    # Only the one that is used is imported, to save memory.
+def open_store(variables: Mapping[str, str], nats: Connection | None = None) -> Store:
     if variables.get("CARDINAL_S3_BUCKET"):
-        from worldstack.keeper.s3 import S3
+        from worldstack.keeper.s3 import S3  # Only if it is used, to save memory.
 
         return S3(variables)
-    from worldstack.keeper.jetstream import JetStream
-
-    return JetStream(variables)
+    return JetStream(variables, nats or Connection(variables))
 
 
 def _say(message: str) -> None:

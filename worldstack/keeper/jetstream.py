@@ -45,8 +45,8 @@ Entry = dict[str, Any]
 
 
 class JetStream(Store):
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        self._nats, self._max_bytes = Connection(variables), int(variables.get("WORLDSTACK_MAX_BYTES") or -1)
+    def __init__(self, variables: Mapping[str, str], nats: Connection) -> None:
+        self._nats, self._max_bytes = nats, int(variables.get("WORLDSTACK_MAX_BYTES") or -1)
         self._project = variables["CARDINAL_PROJECT"]
         self._game = f"{variables['CARDINAL_ORG']}_{self._project}"
         self._checkpoints = f"{self._game}_checkpoints"

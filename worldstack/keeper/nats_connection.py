@@ -13,6 +13,7 @@ from urllib.parse import ParseResult, unquote, urlsplit
 import nats.aio.client
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.aio.transport import TcpTransport
 
 from worldstack.keeper import nkeys
@@ -21,6 +22,7 @@ from worldstack.keeper.store import StoreError, tls_context
 T = TypeVar("T")
 
 TIMEOUT = 10
+_REPLY_SECONDS = 1
 
 
 class Connection:
@@ -28,6 +30,8 @@ class Connection:
         """`variables` are those by which the engine connects."""
         self._variables, self._client = variables, Client()
         self._loop, self._connecting = asyncio.new_event_loop(), asyncio.Lock()
+        self._listeners: dict[str, Callable[[Any], object]] = {}
+        self._sending: set[asyncio.Task[None]] = set()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def run(self, work: Callable[[Client], Awaitable[T]]) -> T:
@@ -35,6 +39,8 @@ class Connection:
             async with self._connecting:
                 if not self._client.is_connected:
                     self._client = await self._connect()
+                    for subject in self._listeners:
+                        await self._client.subscribe(subject, cb=self._deliver)
             return await work(self._client)
 
         try:
@@ -45,11 +51,37 @@ class Connection:
 
     def request(self, subject: str, body: object = b"", headers: dict[str, str] | None = None) -> dict[str, Any]:
         """One call of JetStream's API, or one write to a stream. A refusal is in the reply, as `error`."""
-        payload = body if isinstance(body, bytes) else json.dumps(body).encode()
         reply: dict[str, Any] = json.loads(
-            self.run(lambda it: it.request(subject, payload, TIMEOUT, headers=headers)).data
+            self.run(lambda it: it.request(subject, _encoded(body), TIMEOUT, headers=headers)).data
         )
         return reply
+
+    def ask(self, subject: str, body: object) -> bytes | None:
+        """The reply of whoever listens there, if anyone does."""
+
+        async def ask(client: Client) -> bytes | None:
+            try:
+                return (await client.request(subject, _encoded(body), _REPLY_SECONDS)).data
+            except (nats.errors.NoRespondersError, nats.errors.TimeoutError):
+                return None
+
+        return self.run(ask)
+
+    def subscribe(self, subject: str, listener: Callable[[Any], object]) -> None:
+        """Before the first connection. The listener's result, if any, is the reply. It may only `publish_soon`."""
+        self._listeners[subject] = listener
+
+    def publish(self, subject: str, body: object, reply: str = "") -> None:
+        self.run(lambda client: client.publish(subject, _encoded(body), reply))
+
+    def publish_soon(self, subject: str, body: object, reply: str = "") -> None:
+        self._sending.add(task := self._loop.create_task(self._client.publish(subject, _encoded(body), reply)))
+        task.add_done_callback(self._sending.discard)
+
+    async def _deliver(self, message: Msg) -> None:
+        reply = self._listeners[message.subject](json.loads(message.data))
+        if message.reply and reply is not None:
+            await self._client.publish(message.reply, _encoded(reply))
 
     async def _connect(self) -> Client:
         urls = [url.strip() for url in self._variables.get("NATS_URL", "").split(",")]
@@ -81,6 +113,10 @@ class Connection:
             except (nats.errors.Error, OSError) as error:
                 faults.append(error)
         raise next((each for each in faults if not isinstance(each, ConnectionError)), faults[0])
+
+
+def _encoded(body: object) -> bytes:
+    return body if isinstance(body, bytes) else json.dumps(body).encode()
 
 
 def _login(url: str) -> dict[str, Any]:

@@ -1,116 +1,284 @@
-"""The keeper beside an engine. The shard's container asks it, over the pod's loopback, for leave to start.
+"""The keeper beside an engine. It lets the engine start when this pod has the lease, and hands the world over.
 
-A running engine never depends on it: if it is away, only the next boot waits.
+A running engine never depends on it: if it is away, only the next boot waits. Each step may be cut off by a kill.
 """
 
 import json
-import socket
-import socketserver
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
 
+from worldstack.keeper.announcer import Announcer
+from worldstack.keeper.engine import Run
 from worldstack.keeper.journal import KeeperError
 from worldstack.keeper.keeper import BucketMissingError, Keeper
-from worldstack.keeper.paths import PORT
+from worldstack.keeper.paths import READY, SCRATCH
 from worldstack.keeper.store import StoreError
+from worldstack.keeper.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.trial import Finding, Trial
+from worldstack.keeper.turn import Turn
 
-ENGINE_PORT = 8080
+T = TypeVar("T")
 
-Standing = Literal["proving", "unproven", "restored", "shrunk"]
+Standing = Literal["waiting", "proving", "unproven", "restored", "shrunk", "failed"]
 
+_MEMORY = Path(SCRATCH, "memory.json")
 _STORE_SECONDS = 10
 _SWEEP_SECONDS = 10
 """The engine gives a save 2 s, so one that has not grown for this long has failed."""
 _ORDER_SECONDS = 600
 """busybox's wget gives up after 900, and would leave our thread behind."""
+_ASK_AGAIN_SECONDS = 30
+"""A pod that is still there this long after handing over is the one that Kubernetes wants, as after a rollback."""
+_MOST_HANDOVERS = 3
 
 
-class Run:
-    """One start of the engine, and the order to kill it."""
+class Patience(NamedTuple):
+    boot_timeout: int
+    is_quiet: bool
+    """At its log level the engine does not say when it starts to tick, so it is given a second."""
 
-    def __init__(self) -> None:
-        self.is_over, self.reason, self.has_listened = threading.Event(), "", False
 
-    def end(self, reason: str = "") -> None:
-        self.reason = reason
-        self.is_over.set()
+@dataclass(frozen=True)
+class Memory:
+    """What a keeper that has been killed needs to know when it restarts."""
+
+    is_open: bool = False
+    """The engine runs its world, and the gates may send it requests."""
+    began: float = 0
+    first_tick: int = 0
+    failure: str = ""
+    """Why this pod gave the world back. It does not ask for it again."""
+    handovers: int = 0
+    handed_over_at: float = 0
 
 
 class Sidecar:
-    def __init__(self, keeper: Keeper, trial: Trial) -> None:
-        self._keeper, self._trial, self._lock, self._run = keeper, trial, threading.Lock(), Run()
-        self._refusal, self._has_made_bucket = "", False
-        self._standing: Standing | None = None
+    def __init__(self, keeper: Keeper, trial: Trial, turn: Turn, announcer: Announcer, patience: Patience) -> None:
+        self._keeper, self._trial, self._turn, self._announcer, self._patience = (
+            keeper,
+            trial,
+            turn,
+            announcer,
+            patience,
+        )
+        self._memory = Memory(**json.loads(_MEMORY.read_text())) if _MEMORY.exists() else Memory()
+        self._lock, self._adopting, self._wake = threading.Lock(), threading.Lock(), threading.Event()
+        self._run: Run | None = None
+        self._has_booted = self._has_made_bucket = False
+        self._said: tuple[Standing, str] | None = None
+        self.refusal = ""
 
     def boot(self) -> str:
-        """`start`, `refuse`, or `make-bucket` for a run of the engine that is meant to fail."""
-        self._run.end()
+        """`start`, `wait`, `refuse`, or `make-bucket` for a run of the engine that is meant to fail."""
+        self._has_booted = True
+        self._turn.on_news.clear()
+        if self._run:
+            self.exited()  # Its container was killed.
         with self._lock:
-            self._run, is_second_try, self._has_made_bucket = Run(), self._has_made_bucket, False
+            is_second_try, self._has_made_bucket = self._has_made_bucket, False
             try:
-                self._patiently(lambda: self._prepare(is_second_try))
+                self._remember(is_open=False)
+                if self._patiently(lambda: self._prepare(is_second_try)):
+                    return "start"
             except KeeperError as error:
                 self._has_made_bucket = isinstance(error, BucketMissingError) and not is_second_try
-                self._refusal = f"worldstack: {self._keeper.instance} will not start: {error}"
-                return "make-bucket" if self._has_made_bucket else "refuse"
-            self._announce("proving" if self._trial.is_proving else "unproven")
-            return "start"
+                self.refusal = f"worldstack: {self._keeper.instance} will not start: {error}"
+                if self._has_made_bucket or not self._give_back(f"did not start: {error}"):
+                    return "make-bucket" if self._has_made_bucket else "refuse"
+        self._turn.on_news.wait(1)
+        return "wait"
 
-    def refusal(self) -> str:
-        return self._refusal
+    def ticking(self) -> str:
+        self._adopted().is_ticking.set()
+        self._wake.set()
+        return ""
 
-    def await_kill_order(self) -> str:
-        if not (run := self._run).is_over.wait(_ORDER_SECONDS):
+    def await_order(self, is_kill: bool) -> str:
+        run = self._adopted()
+        if not (run.must_die if is_kill else run.must_stop).wait(_ORDER_SECONDS):
             raise ConnectionAbortedError  # It asks again.
-        return run.reason
+        return f"worldstack: {self._keeper.instance} {run.reason}\n" if is_kill and run.reason else ""
 
-    def stopping(self) -> str:
-        """The engine saves, closes its port, and then waits 10 s for streams that never end. It gets one."""
-        if (run := self._run).has_listened:
-            while self._is_listening():
-                time.sleep(0.05)
-            threading.Timer(1, run.end).start()
+    def exited(self) -> str:
+        """`again` if the container should stay, to run the engine when its turn comes."""
+        if not (run := self._run):
+            return "exit"
+        run.note_exit()
+        with self._lock:
+            was_open, self._run = self._memory.is_open, None
+            self._close()
+            if run.is_to_be_repeated or self._turn.is_leaving:
+                return "again"
+            return "again" if self._give_back(run.reason or "exited.", was_open) else "exit"
+
+    def leave(self) -> str:
+        """The pod is stopping. Its successor may be a while, and NATS may be stopping too, so it does not wait."""
+        self._turn.is_leaving = True
+        with self._lock, suppress(KeeperError):
+            tick_seconds = self._stop_engine()
+            if not self._turn.has_been_replaced():
+                fallback = self._turn.lease.fallback if self._turn.has_fallback() else ""
+                self._turn.pass_to(self._turn.successor or fallback, tick_seconds=tick_seconds)
+        self._announcer.fall_silent()
         return ""
 
     def watch(self) -> None:
         """Never returns."""
-        suspects, swept = set[tuple[str, int]](), time.monotonic()
+        suspects, swept, announced = set[tuple[str, int]](), time.monotonic(), 0.0
         while True:
             try:
-                self._run.has_listened = self._run.has_listened or self._is_listening()
                 with self._lock, suppress(KeeperError):  # The engine's own log tells of a store that is away.
-                    if not self._standing and self._run.has_listened:  # We have restarted beside a running engine.
-                        self._keeper.load()
-                        self._announce("unproven")
-                    self._judge()
-                    if time.monotonic() - swept > _SWEEP_SECONDS:
+                    if time.monotonic() - announced > HEARTBEAT_SECONDS or not self._said:
+                        self._check_lease()
+                        announced = time.monotonic()
+                    self._follow_run()
+                    if self._turn.successor and self._turn.is_ours:
+                        self._hand_over()
+                    if self._turn.is_ours and time.monotonic() - swept > _SWEEP_SECONDS:
                         swept, suspects = time.monotonic(), self._keeper.remove_failed_saves(suspects)
-            except Exception:  # noqa: BLE001 A sidecar that exits makes its pod unready, and shuts the players out.
+            except Exception:  # noqa: BLE001 A sidecar that exits makes its pod unready.
                 traceback.print_exc()
-            if self._standing == "proving" and self._trial.given and not self._trial.is_proving:
-                self._announce("unproven")
-            time.sleep(0.2 if self._standing == "proving" or not self._run.has_listened else 1)
+            self._wake.wait(0.2 if self._run and (self._trial.is_proving or not self._memory.is_open) else 0.5)
+            self._wake.clear()
 
-    def _prepare(self, has_made_bucket: bool) -> None:
-        self._judge(has_exited=True)
-        self._trial.prepare(has_made_bucket)
+    def _prepare(self, has_made_bucket: bool) -> bool:
+        memory, turn = self._memory, self._turn
+        is_due = time.time() - memory.handed_over_at > _ASK_AGAIN_SECONDS and memory.handovers < _MOST_HANDOVERS
+        if turn.is_leaving or not turn.seek(may_ask=is_due and not memory.failure, is_last_resort=bool(memory.failure)):
+            self._say("failed" if memory.failure else "waiting", memory.failure or turn.obstacle)
+            return False
+        self._announcer.announce(turn.lease.epoch, is_open=False)
+        self._judge()
+        given = self._trial.prepare(has_made_bucket)
         self._keeper.remove_failed_saves()
+        self._run = Run()
+        self._remember(began=self._run.began, first_tick=given.tick, failure="")
+        self._say("proving" if self._trial.is_proving else "unproven")
+        return True
 
-    def _judge(self, has_exited: bool = False) -> None:
+    def _adopted(self) -> Run:
+        """A keeper that has restarted learns of a running engine when start.sh asks for its orders."""
+        with self._adopting:
+            if not self._run and self._has_booted:
+                raise ConnectionAbortedError  # A late question about a run that has ended.
+            if not self._run:
+                self._run = Run()
+                self._run.is_to_be_repeated = not self._memory.is_open  # We no longer know how far it had come.
+            return self._run
+
+    def _check_lease(self) -> None:
+        if self._turn.is_leaving or not (self._run or self._turn.is_ours):
+            return
+        if not self._turn.has_been_replaced():
+            self._announcer.announce(self._turn.lease.epoch, self._memory.is_open and bool(self._run))
+            if not self._said:
+                self._keeper.load()
+                self._say("unproven")
+        elif self._run and self._turn.lease.epoch:
+            self._announcer.fall_silent()
+            self._run.is_to_be_repeated, self._trial.given = True, None
+            self._remember(is_open=False, handed_over_at=time.time())
+            self._run.kill("has been taken over by another pod, so this one's copy is stale.")
+
+    def _follow_run(self) -> None:
+        if not (run := self._run) or run.has_exited.is_set():
+            return
+        if run.is_to_be_repeated:
+            run.stop(linger=0)
+            return
+        is_listening, finding = self._memory.is_open or run.is_listening(), self._judge()
+        if self._said and self._said[0] == "proving" and self._trial.given and not self._trial.is_proving:
+            self._say("unproven")
+        if self._memory.is_open or run.has_exited.is_set():
+            return
+        is_settled = self._patience.is_quiet and is_listening and time.time() - run.listening_since > 1
+        if is_listening and (finding or ((run.is_ticking.is_set() or is_settled) and self._ticks_its_world(run))):
+            self._remember(is_open=True)
+            Path(READY).touch()
+            self._announcer.announce(self._turn.lease.epoch, is_open=True)
+        elif time.time() - run.began > self._patience.boot_timeout and self._turn.has_fallback():
+            run.kill(f"did not start to tick within {self._patience.boot_timeout} s.")
+
+    def _ticks_its_world(self, run: Run) -> bool:
+        """An engine that has no world saves at its first tick, and one that cannot tick exits at it."""
+        if self._trial.is_proving and not run.has_exited.wait(min(1.5 * self._turn.lease.tick_seconds or 0.1, 0.1)):
+            self._judge()
+        return not (run.has_exited.is_set() or self._trial.is_suspect)
+
+    def _judge(self) -> Finding | None:
+        run = self._run if self._run and not self._run.has_exited.is_set() else None
+
         def kill(finding: Finding) -> None:
-            if not has_exited:
-                self._run.end(f"worldstack: {self._keeper.instance} {finding.message}\n")
+            if run:
+                self._close()
+                run.is_to_be_repeated = finding.verdict == "moved"
+                run.kill(finding.message)
 
-        finding = self._trial.check(bool(self._trial.given) and self._is_listening(), kill)
+        finding = self._trial.check(bool(run and self._trial.given and run.is_listening()), kill)
         if finding and (finding.verdict == "restored" or finding.verdict == "shrunk"):
-            self._announce(finding.verdict, finding.message)
+            self._say(finding.verdict, finding.message)
+        return finding
 
-    def _patiently(self, work: Callable[[], None]) -> None:
+    def _hand_over(self) -> None:
+        was_open = self._memory.is_open
+        if self._run and not was_open and self._turn.has_fallback():
+            return  # This handover ends first, one way or the other.
+        tick_seconds = self._stop_engine()
+        self._remember(handovers=self._memory.handovers + 1, handed_over_at=time.time())
+        self._announcer.fall_silent()
+        self._turn.pass_to(self._turn.successor, would_take_back=was_open, tick_seconds=tick_seconds)
+
+    def _stop_engine(self) -> float:
+        """So that it has run every command that it acknowledged. Returns the length of its tick, if it was open."""
+        if not (run := self._run) or run.has_exited.is_set():
+            return 0
+        tick_seconds, run.is_to_be_repeated = self._tick_seconds() if self._memory.is_open else 0, True
+        if self._memory.is_open:
+            self._announcer.drain(self._turn.lease.epoch)
+            time.sleep(2 * tick_seconds + 0.02)
+        self._remember(is_open=False)
+        run.stop(linger=0.02)
+        with suppress(StoreError):
+            self._judge()
+        self._trial.given = None
+        return tick_seconds
+
+    def _tick_seconds(self) -> float:
+        """At most this long, by the last save. Until there has been one, as the last holder found it, or else 1."""
+        known = self._turn.lease.tick_seconds or 1
+        with suppress(StoreError):
+            saved = self._keeper.store.glance(self._keeper.snapshot_key())
+            if (ticks := saved.tick - self._memory.first_tick) > 0 and saved.time + 1 > self._memory.began:
+                bound = (saved.time + 1 - self._memory.began) / ticks
+                return min(bound, 5 if ticks >= 20 else known)
+        return known
+
+    def _give_back(self, reason: str, was_open: bool = False) -> bool:
+        """To the pod that handed the world over, if it is still there. What no player has seen is thrown away."""
+        with suppress(KeeperError):
+            if self._turn.has_fallback():
+                if self._trial.given and not was_open:
+                    self._keeper.change(lambda journal: replace(journal, is_replacing=True))
+                self._trial.given = None
+                self._remember(failure=reason)
+                self._announcer.fall_silent()
+                self._turn.pass_to(self._turn.lease.fallback)
+                return True
+        return False
+
+    def _close(self) -> None:
+        self._remember(is_open=False)
+        with suppress(StoreError):
+            if self._turn.is_ours:
+                self._announcer.announce(self._turn.lease.epoch, is_open=False)
+
+    def _patiently(self, work: Callable[[], T]) -> T:
         deadline = time.monotonic() + _STORE_SECONDS
         while time.monotonic() < deadline:
             with suppress(StoreError):
@@ -118,37 +286,17 @@ class Sidecar:
             time.sleep(0.5)
         return work()
 
-    def _is_listening(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", ENGINE_PORT)) == 0
+    def _remember(self, **changes: object) -> None:
+        if (memory := replace(self._memory, **changes)) != self._memory:  # type: ignore[arg-type]
+            self._memory = memory
+            (draft := _MEMORY.with_suffix(".draft")).write_text(json.dumps(asdict(memory)))
+            draft.replace(_MEMORY)
 
-    def _announce(self, standing: Standing, message: str = "") -> None:
+    def _say(self, standing: Standing, message: str = "") -> None:
         """The last of these lines in the log is what a rollout goes by."""
-        self._standing = standing
-        print(json.dumps({"standing": standing, "layout": self._keeper.journal.layout, "message": message}), flush=True)
-
-
-def serve(sidecar: Sidecar, report: Callable[[], Iterable[str]], port: int = PORT) -> None:
-    """As much of HTTP as busybox's wget needs."""
-    answers: dict[bytes, Callable[[], Iterable[str]]] = {
-        b"/boot": lambda: [sidecar.boot()],
-        b"/refusal": lambda: [sidecar.refusal(), "\n"],
-        b"/kill-order": lambda: [sidecar.await_kill_order()],
-        b"/stopping": lambda: [sidecar.stopping()],
-        b"/report": report,
-    }
-
-    class Handler(socketserver.StreamRequestHandler):
-        def handle(self) -> None:
-            path = b"".join(self.rfile.readline().split()[1:2])
-            while self.rfile.readline().strip():
-                pass
-            with suppress(ConnectionError):
-                parts = answers[path]()
-                self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-                self.wfile.writelines(part.encode() for part in parts)
-
-    socketserver.ThreadingTCPServer.allow_reuse_address = socketserver.ThreadingTCPServer.daemon_threads = True
-    server = socketserver.ThreadingTCPServer(("127.0.0.1", port), Handler)
-    threading.Thread(target=server.serve_forever, args=(None,), daemon=True).start()
-    sidecar.watch()
+        if self._said != (standing, message):
+            self._said = (standing, message)
+            print(
+                json.dumps({"standing": standing, "layout": self._keeper.journal.layout, "message": message}),
+                flush=True,
+            )

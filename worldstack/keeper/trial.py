@@ -43,7 +43,11 @@ class Trial:
         is_early = time.monotonic() - self._began < PROOF_SECONDS + 1
         return bool(self.given and self.given.state == "good" and (is_early or self._wiped_at))
 
-    def prepare(self, has_made_bucket: bool) -> None:
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.given and self._wiped_at)
+
+    def prepare(self, has_made_bucket: bool) -> Snapshot:
         self.given, keeper = None, self._keeper
         self._is_first_boot = not keeper.load().has_booted
         try:
@@ -59,6 +63,7 @@ class Trial:
             raise KeeperError(f"its engine keeps coming up without its world, which is safe. {_WAY_BACK}.")
         self._elsewhere = self._look_elsewhere()
         self.given, self._began, self._wiped_at = given, time.monotonic(), 0
+        return given
 
     def check(self, is_running: bool, kill: Callable[[Finding], object]) -> Finding | None:
         """An engine that is not running the world is killed before the journal says so."""

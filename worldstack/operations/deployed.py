@@ -1,18 +1,29 @@
 """A stack's game as it is in the cluster now."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from functools import cached_property
 
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.pods import PodIndex
 from worldstack.cluster.readiness import await_workloads
 from worldstack.errors import WorldstackError
-from worldstack.k8s.objects import INSTANCE_LABEL, OWNER_LABEL, SERVICE_LABEL, SHARD_LABEL, Manifest
+from worldstack.k8s.declaration import MANAGER
+from worldstack.k8s.objects import (
+    INSTANCE_LABEL,
+    OWNER_LABEL,
+    RESTARTS_ANNOTATION,
+    SERVICE_LABEL,
+    SHARD_LABEL,
+    Manifest,
+)
 from worldstack.k8s.waves import waves
 from worldstack.planning.plan import Plan
 from worldstack.validation import choose_from
 
 Report = Callable[[str], object]
+
+_RESTARTED_AT = "worldstack.dev/restarted-at"
 
 
 class Deployed:
@@ -72,12 +83,21 @@ class Deployed:
         return {name: index.of(workload) for name, workload in self.workloads.items()}
 
     def restart(self, names: Sequence[str], report: Report) -> None:
-        """In waves, stopping at the first failure. Deleting pods leaves the Deployments' managers alone."""
+        """In waves, stopping at the first failure. Like `kubectl rollout restart`, it marks each pod's template."""
         running = [self.workloads[name] for name in names if not self.is_stopped(name)]
         ids = {workload["metadata"]["name"]: name for name, workload in self.workloads.items()}
         for wave in waves(running):
-            members, pods = [ids[each["metadata"]["name"]] for each in wave], self.pods()
-            report(f"Restarting {', '.join(members)}")
-            for pod in (pod for name in members for pod in pods[name]):
-                self.cluster.delete(pod)
+            report(f"Restarting {', '.join(ids[each['metadata']['name']] for each in wave)}")
+            mark = {"metadata": {"annotations": {_RESTARTED_AT: datetime.now(UTC).isoformat()}}}
+            for workload in wave:
+                self.cluster.merge(workload, {"spec": {"template": mark}}, fieldManager=f"{MANAGER}-restart")
             list(await_workloads(self.cluster, wave))
+
+    def restart_notice(self, names: Sequence[str]) -> str:
+        ways = {self.workloads[name]["metadata"].get("annotations", {}).get(RESTARTS_ANNOTATION) for name in names}
+        if not ways <= {"unnoticed", "held"}:
+            return f"This disconnects the players of {', '.join(names)} in stack {self.name}."
+        return (
+            f"This restarts {', '.join(names)} in stack {self.name}. Players' requests wait, and event streams "
+            "must be reopened. Commands from other shards are dropped during the pause."
+        )

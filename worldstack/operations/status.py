@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from worldstack.cluster import pods
+from worldstack.cluster.handovers import failed_handover, obstacle
 from worldstack.cluster.readiness import describe_fault, is_ready, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import Manifest
@@ -11,6 +12,7 @@ from worldstack.keeper.journal import COPIES, Checkpoint, Journal
 from worldstack.keeper.snapshot import Snapshot
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keepers import NEVER_RUN, checkpoint_job, open_keepers
+from worldstack.operations.maintenance import closed_since
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ def status(game: Deployed) -> tuple[list[Row], list[Trouble]]:
         for instance in game.plan.world.instances
         if instance.id not in game.workloads
     ]
+    if since := closed_since(game):
+        troubles.append(
+            Trouble("the game", f"has been closed to players since {since}.", f"worldstack open {game.name}")
+        )
     saved = _saved_worlds(game, troubles)
     rows = []
     for name, own in game.pods().items():
@@ -56,11 +62,17 @@ def status(game: Deployed) -> tuple[list[Row], list[Trouble]]:
 
 
 def _unready(game: Deployed, name: str, own: list[Manifest], containers: list[tuple[Manifest, Manifest]]) -> Trouble:
+    remedy = f"worldstack rollback {game.name}    # if a deploy caused it"
+    if failure := failed_handover(game.cluster, game.workloads[name], own):
+        return Trouble(name, failure, remedy)
     for pod, container in containers:
         if pods.start_failure(container) or pods.last_exit(container):
-            remedy = f"worldstack rollback {game.name}    # if a deploy caused it"
             return Trouble(name, describe_fault(game.cluster, pod, container), remedy)
-    return Trouble(name, f"is not ready: {unready_reason(own)}", f"worldstack logs {game.name} {name}")
+    return Trouble(
+        name,
+        f"is not ready: {obstacle(game.cluster, own) or unready_reason(own)}",
+        f"worldstack logs {game.name} {name}",
+    )
 
 
 def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Snapshot]:

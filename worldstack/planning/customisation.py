@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from worldstack.k8s.declaration import DeliveryRules, is_selected, patched, seeded_paths
+from worldstack.k8s.game import manifests
 from worldstack.k8s.objects import EXTRA_LABEL, INSTANCE_LABEL, Manifest, key_of
-from worldstack.k8s.options import is_reserved
+from worldstack.k8s.options import ManifestOptions, is_reserved
 from worldstack.k8s.paths import children, parse_path, value_at
 from worldstack.k8s.shards import SHARD_CONTAINER
 from worldstack.merging import merge
+from worldstack.world import World
 
 _SHARD_ENV = f"spec.template.spec.containers[{SHARD_CONTAINER}].env"
 _IDENTITY = ("apiVersion", "kind", "metadata.name", "metadata.namespace")
@@ -17,6 +19,8 @@ _ONE_WRITER = (
     "spec.strategy",
     "spec.selector",
     f"spec.template.metadata.labels[{INSTANCE_LABEL}]",
+)
+_WITHOUT_A_LEASE = (
     "spec.template.spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[0]",
     "spec.template.spec.nodeName",
 )
@@ -41,6 +45,19 @@ def extra_objects(documents: list[Any], namespace: str, problems: list[str]) -> 
             labels = {EXTRA_LABEL: api_version.rpartition("/")[2]}
             objects.append(merge(document, {"metadata": {"namespace": namespace, "labels": labels}}))
     return objects
+
+
+def with_patched_routes(world: World, game: ManifestOptions, rules: DeliveryRules) -> ManifestOptions:
+    """With a route for each instance, if a pattern names one of those objects and nothing that replaces them."""
+    patterns = [*(patch.target for patch in rules.patches), *rules.client_side]
+    if not (patterns and game.has_gate):
+        return game
+    apart = game.model_copy(update={"gate": game.gate.model_copy(update={"route_each_instance": True})})
+    usual = manifests(world, game)
+    keys = set(map(key_of, usual))
+    others = [each for each in manifests(world, apart) if key_of(each) not in keys]
+    unmatched = [pattern for pattern in patterns if not any(is_selected(each, [pattern]) for each in usual)]
+    return apart if any(is_selected(each, unmatched) for each in others) else game
 
 
 def patch_errors(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]:
@@ -71,7 +88,8 @@ def _protected_field_changes(before: Manifest, after: Manifest) -> Iterator[tupl
     if before["kind"] == "Secret":
         guarded |= dict.fromkeys(("data", "stringData"), "which is secret")
     if before["kind"] == "Deployment" and INSTANCE_LABEL in before["metadata"].get("labels", {}):
-        guarded |= dict.fromkeys(_ONE_WRITER, "which keeps its world to one writer")
+        paths = _ONE_WRITER + _WITHOUT_A_LEASE * ("affinity" in before["spec"]["template"]["spec"])
+        guarded |= dict.fromkeys(paths, "which keeps its world to one writer")
         guarded[f"spec.template.spec.containers[{SHARD_CONTAINER}].command"] = "which is set by `entrypoint`"
         for manifest in (before, after):
             variables = filter(is_reserved, children(value_at(manifest, parse_path(_SHARD_ENV))))

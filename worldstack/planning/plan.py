@@ -13,7 +13,7 @@ from worldstack.k8s.helpers import MAX_NAME
 from worldstack.k8s.namespace import namespace_manifest
 from worldstack.k8s.nats import NatsOptions, nats_manifests
 from worldstack.k8s.objects import Manifest, pending_secret, placeholder, present
-from worldstack.k8s.options import EVERY, ManifestOptions, Snapshots
+from worldstack.k8s.options import EVERY, Gate, ManifestOptions, Snapshots
 from worldstack.k8s.otel import OtelCollectorOptions, otel_collector_manifests
 from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
 from worldstack.k8s.services import config_db_secret_name
@@ -90,6 +90,7 @@ def plan(sources: Sources) -> Plan:
     game = _with_room_for_saves(game, helpers.nats)
     _warn_of_snapshot_settings(sources)
     refuse(sources.config_file, option_errors(world, game))
+    game = customisation.with_patched_routes(world, game, sources.settings)
     pending = [kind for kind, reference in references.items() if reference.is_pending]
     built: dict[Part, list[Manifest]] = {
         "namespace": [namespace_manifest(namespace, game.pods.labels)] if sources.tier.create_namespace else [],
@@ -248,6 +249,7 @@ def _game_options(
         debug=tier.debug,
         snapshots=tier.snapshots,
         routing=routing and routing.model_copy(update={"host": routing.host_for(stack=sources.name)}),
+        gate=Gate.model_validate({"replicas": 2 if tier.protected else 1} | given(sources.settings.gate)),
         callers=policies.routers if policies else None,
         pods=sources.settings.pods,
         stopped=_stopped(sources),

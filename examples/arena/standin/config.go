@@ -3,6 +3,7 @@ package standin
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/caarlos0/env/v11"
 )
@@ -22,6 +23,9 @@ type config struct {
 	MaxBytes     int64  `env:"CARDINAL_SNAPSHOT_STORAGE_MAX_BYTES"`
 	S3Bucket     string `env:"CARDINAL_S3_BUCKET"`
 	S3Endpoint   string `env:"CARDINAL_S3_ENDPOINT"`
+
+	LogLevel     string        `env:"LOG_LEVEL"`
+	TickInterval time.Duration `env:"STANDIN_TICK" envDefault:"50ms"`
 
 	// Plays the newest engine: no organization in its names, format 2, and no save after a failed boot.
 	IsNewest bool `env:"STANDIN_NEWEST"`
@@ -58,11 +62,11 @@ func (c config) format() uint64 {
 	return 1
 }
 
-func (c config) subject(instance, command string) string {
+func (c config) subject(instance, endpoint string) string {
 	if c.IsNewest {
-		return fmt.Sprintf("%s.%s.command.%s", c.Project, instance, command)
+		return fmt.Sprintf("%s.%s.%s", c.Project, instance, endpoint)
 	}
-	return fmt.Sprintf("%s.world.%s.%s.%s.command.%s", c.Region, c.Organization, c.Project, instance, command)
+	return fmt.Sprintf("%s.world.%s.%s.%s.%s", c.Region, c.Organization, c.Project, instance, endpoint)
 }
 
 func (c config) address(instance string) address {

@@ -3,6 +3,7 @@ package standin
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"os/signal"
 	"sync"
@@ -14,10 +15,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace"
 )
 
-const (
-	tickInterval   = 50 * time.Millisecond
-	shutdownBudget = 10 * time.Second
-)
+const shutdownBudget = 10 * time.Second
 
 // A System handles one kind of command during a tick.
 type System func(world *World, argument string)
@@ -54,8 +52,11 @@ func Run(systems map[string]System) {
 	world.state = restored
 	world.mutex.Unlock()
 	log.Printf("%s runs from tick %d", world.config.Instance, restored.tick)
+	if world.config.LogLevel != "warn" && world.config.LogLevel != "error" {
+		fmt.Println(`{"level":"info","message":"starting core shard loop"}`)
+	}
 
-	for ticks := time.Tick(tickInterval); ; {
+	for ticks := time.Tick(world.config.TickInterval); ; {
 		select {
 		case <-ticks:
 			world.tick()
@@ -82,7 +83,7 @@ func (w *World) Emit(name, argument string) {
 
 // Send passes a command to another instance over NATS.
 func (w *World) Send(instance, name, argument string) {
-	subject := w.config.subject(instance, name)
+	subject := w.config.subject(instance, "command."+name)
 	if _, err := w.nats.Request(subject, encodeArgument(argument), 10*time.Second); err != nil {
 		log.Printf("failed to send %s: %v", subject, err)
 	}
@@ -111,8 +112,9 @@ func newWorld(systems map[string]System) *World {
 }
 
 func (w *World) listen() {
+	Must(w.nats.Subscribe(w.config.subject(w.Instance(), "ping"), func(message *nats.Msg) { _ = message.Respond(nil) }))
 	for name := range w.systems {
-		Must(w.nats.Subscribe(w.config.subject(w.Instance(), name), func(message *nats.Msg) {
+		Must(w.nats.Subscribe(w.config.subject(w.Instance(), "command."+name), func(message *nats.Msg) {
 			w.commands <- command{Name: name, Payload: message.Data}
 			_ = message.Respond(nil)
 		}))

@@ -1,0 +1,66 @@
+"""Players who each send a new command every tenth of a second, and never repeat one."""
+
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from support.sandbox import eventually
+
+_names = itertools.count()
+
+
+@dataclass
+class Outcome:
+    acknowledged: list = field(default_factory=list)
+    failed: list = field(default_factory=list)
+    times: list = field(default_factory=list)
+    lost: int = 0
+    doubled: int = 0
+
+    @property
+    def longest_pause(self):
+        return max(later - earlier for earlier, later in itertools.pairwise(sorted(self.times)))
+
+    @property
+    def faults(self):
+        return {"failed": self.failed[:3], "lost": self.lost, "doubled": self.doubled}
+
+
+NO_FAULTS = Outcome().faults
+
+
+@contextmanager
+def under_load(player, players=8):
+    """Gives the outcome, which is complete once the block has ended."""
+    outcome, done = Outcome(), threading.Event()
+
+    def play():
+        while not done.wait(0.1):
+            try:
+                player.send_once("join", name := f"p{next(_names)}")
+                outcome.acknowledged.append(name)
+                outcome.times.append(time.monotonic())
+            except (AssertionError, OSError) as error:
+                outcome.failed.append(str(error))
+
+    def await_more_replies():
+        before = len(outcome.times)
+        eventually(lambda: len(outcome.times) > before + players)
+
+    player.join(f"first{next(_names)}")
+    with ThreadPoolExecutor(players) as pool:
+        playing = [pool.submit(play) for _ in range(players)]
+        try:
+            await_more_replies()
+            yield outcome
+            await_more_replies()
+        finally:
+            done.set()
+    for each in playing:
+        each.result()
+    player.join(f"last{next(_names)}")
+    found = player.players()
+    outcome.lost, outcome.doubled = len(set(outcome.acknowledged) - set(found)), len(found) - len(set(found))

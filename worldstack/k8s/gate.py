@@ -1,0 +1,144 @@
+"""The gate: a stock HAProxy between the router and the shards, which holds a request while its world is away."""
+
+from functools import cache
+from pathlib import Path
+from string import Template
+
+from worldstack.k8s import keeper
+from worldstack.k8s.objects import HELPER_LABEL, PROJECT_LABEL, Manifest, metadata
+from worldstack.k8s.options import ManifestOptions, Routing
+from worldstack.k8s.pods import container, disruption_budget, field_variable, pod_template, revisions
+from worldstack.k8s.routing import SHARD_PORT, api_service, gate_routes, routed_apis
+from worldstack.k8s.workloads import ROLLING, Identity, Volumes, engine_variables, game_labels, instance_name
+from worldstack.keeper.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SETTINGS, GATE_SOCKET, SCRATCH
+from worldstack.merging import merge
+from worldstack.names import digest, dns_label
+from worldstack.validation import given
+from worldstack.world import World
+
+GATE_COMPONENT, CONTROL_CONTAINER = "gate", "control"
+HEALTH_PORT = 8081
+"""Only tells whether the gate is ready, closed or busy."""
+
+_RESOURCES = {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}}
+_ROUTER_SECONDS = 5
+"""How long a router may go on using a pod that is stopping. Traefik's default is 2."""
+_FINISH = f"sleep {_ROUTER_SECONDS}; while wget -qO- http://127.0.0.1:{HEALTH_PORT}/busy 2>&1; do sleep 0.2; done"
+
+
+def gate_name(world: World) -> str:
+    return dns_label(f"{world.project}-gate")
+
+
+def closed_name(world: World) -> str:
+    """Of the ConfigMap that `worldstack close` makes. No stack declares it, so no deploy opens the game."""
+    return dns_label(f"{world.project}-gate-closed")
+
+
+def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
+    if not options.has_gate:
+        return []
+    assert options.routing
+    selector = {PROJECT_LABEL: world.project, HELPER_LABEL: (name := gate_name(world))}
+    labels = options.pods.labels | game_labels(world, GATE_COMPONENT, GATE_COMPONENT) | selector
+    identity, files = Identity(name, options.namespace, selector, labels), _files(world, options.routing, options)
+    # The settings are named by their content, as they restart the gate. The list of instances does not.
+    settings, services = (dns_label(f"{name}-{suffix}") for suffix in (digest(str(files)), "services"))
+    contents = {settings: files, services: {each.id: instance_name(world, each.id) for each in world.instances}}
+    is_needed = any(each.id not in options.stopped for each in world.instances)
+    workload = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": identity.metadata(options.pods.annotations),
+        "spec": {
+            "replicas": (options.gate.replicas or 1) * is_needed,
+            "strategy": ROLLING,
+            "revisionHistoryLimit": 2,
+            "selector": {"matchLabels": dict(selector)},
+            "template": _pod(world, identity, settings, services, options),
+        },
+    }
+    return [
+        *(
+            {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": metadata(each, options.namespace, labels),
+                "data": data,
+            }
+            for each, data in contents.items()
+        ),
+        workload,
+        *([disruption_budget(name, options.namespace, selector, 1)] if (options.gate.replicas or 1) > 1 else []),
+        api_service(identity, options.routing),
+        *gate_routes(world, identity, options),
+    ]
+
+
+def _pod(world: World, identity: Identity, settings: str, services: str, options: ManifestOptions) -> Manifest:
+    shared = Volumes().add("scratch", SCRATCH, emptyDir={}).add("settings", GATE_SETTINGS, configMap={"name": settings})
+    own = keeper.add_identity(keeper.add_code(Volumes(), world)).add_nats_files(options)
+    own.add("services", GATE_SERVICES, configMap={"name": services})
+    own.add("closed", GATE_CLOSED, configMap={"name": closed_name(world), "optional": True})
+    variables = engine_variables(world, GATE_COMPONENT, options)
+    control = keeper.keeper_container(
+        CONTROL_CONTAINER,
+        ["gate"],
+        variables,
+        options,
+        restartPolicy="Always",
+        volumeMounts=[*shared.mounts, *own.mounts],
+    )
+    proxy = container(
+        "proxy",
+        options.gate.image,
+        command=["haproxy", "-db", "-f", f"{GATE_SETTINGS}/haproxy.cfg"],
+        env=[field_variable("POD_IP", "status.podIP")],
+        ports=[{"name": "api", "containerPort": SHARD_PORT}],
+        resources=merge(_RESOURCES, given(options.gate.resources)),
+        volumeMounts=shared.mounts,
+        readinessProbe={"httpGet": {"port": HEALTH_PORT}, "periodSeconds": 1},
+        lifecycle={"preStop": {"exec": {"command": ["sh", "-c", _FINISH]}}},
+    )
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+    return pod_template(
+        options.pods,
+        identity.labels,
+        [proxy],
+        annotations=revisions(variables),
+        initContainers=[control],
+        terminationGracePeriodSeconds=_ROUTER_SECONDS + options.gate.hold_seconds + 10,
+        topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": dict(identity.selector)}}],
+        volumes=[*shared.volumes, *own.volumes],
+    )
+
+
+def _files(world: World, routing: Routing, options: ManifestOptions) -> dict[str, str]:
+    values = {
+        "folder": GATE_SETTINGS,
+        "socket": GATE_SOCKET,
+        "map": GATE_MAP,
+        "port": SHARD_PORT,
+        "health_port": HEALTH_PORT,
+        "services": " ".join(api.lstrip("/") for api in routed_apis(options)),
+        "find_instance": "\n".join(
+            f"  http-request set-var(txn.instance) {each}" for each in _instance_rules(world, routing, options)
+        ),
+        "requests": options.gate.hold_requests,
+        "seconds": options.gate.hold_seconds,
+    }
+    return {name: _template(name).substitute(values) for name in ("haproxy.cfg", "hold.lua")} | {"worlds.map": "\n"}
+
+
+def _instance_rules(world: World, routing: Routing, options: ManifestOptions) -> list[str]:
+    if not routing.has_host_per_instance:
+        # Traefik keeps the path in this header when an instance's own route strips it.
+        return ["path,field(-3,/)", "req.fhdr(x-replaced-path),field(-3,/) if { path_beg /worldengine. }"]
+    host = str(routing.host_for(organization=world.organization, project=world.project, region=options.region))
+    before, _, after = host.partition("{instance}")
+    return [f"req.hdr(host),field(1,:),lower,regsub(^{before},),regsub({after.replace('{instance}', '.*')}\\$,)"]
+
+
+@cache
+def _template(name: str) -> Template:
+    return Template((Path(__file__).with_name("gate_files") / name).read_text(encoding="utf-8"))

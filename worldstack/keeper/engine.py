@@ -1,0 +1,48 @@
+"""One run of the engine in the shard's container, where start.sh carries out our orders."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from worldstack.keeper.journal import KeeperError
+
+PORT = 8080
+
+_SHUTDOWN_SECONDS = 12
+"""The engine gives itself 10."""
+
+
+class Run:
+    def __init__(self) -> None:
+        self.began, self.listening_since = time.time(), 0.0
+        self.is_ticking, self.has_exited = threading.Event(), threading.Event()
+        self.must_stop, self.must_die, self.reason = threading.Event(), threading.Event(), ""
+        self.is_to_be_repeated = False
+        """Whether start.sh should stay for another run, since this one's end is no fault of the engine's."""
+
+    def is_listening(self) -> bool:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", PORT), timeout=1):
+            self.listening_since = self.listening_since or time.time()
+            return True
+        return False
+
+    def stop(self, linger: float) -> None:
+        """The engine saves, closes its port, and then waits 10 s for streams that never end. It gets `linger`."""
+        self.must_stop.set()
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        while self.is_listening() and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self.has_exited.wait(linger)
+        self.kill()
+
+    def kill(self, reason: str = "") -> None:
+        """With no final save."""
+        self.reason = self.reason or reason
+        self.must_die.set()
+        if not self.has_exited.wait(5):
+            raise KeeperError("its engine does not end.")
+
+    def note_exit(self) -> None:
+        for each in (self.has_exited, self.must_stop, self.must_die):  # The last two free those who wait for them.
+            each.set()

@@ -1,0 +1,159 @@
+"""Beside the gate's proxy: tells it where each world is, and which to hold. The proxy routes on if this is away."""
+
+import re
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from worldstack.keeper.engine import PORT
+from worldstack.keeper.nats_connection import Connection
+from worldstack.keeper.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SOCKET
+from worldstack.keeper.store import StoreError
+from worldstack.keeper.subjects import HEARTBEAT_SECONDS, SILENCE_SECONDS, Subjects
+
+_STARTING_SECONDS = 0.5
+"""For the keepers to answer a new gate, before it takes requests."""
+
+
+@dataclass(frozen=True)
+class Route:
+    address: str
+    is_open: bool = True
+    epoch: int = 0
+    heard: float = -SILENCE_SECONDS
+
+
+class Proxy:
+    """HAProxy's admin socket."""
+
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(GATE_SOCKET)
+        self._run("prompt")
+        self._entries = dict(line.split()[1:] for line in self._run(f"show map {GATE_MAP}").splitlines() if line)
+
+    def put(self, key: str, value: str) -> None:
+        if self._entries.get(key) != value:
+            self._run(f"{'set' if key in self._entries else 'add'} map {GATE_MAP} {key} {value}")
+            self._entries[key] = value
+
+    def in_flight(self, instance: str) -> int:
+        return sum(map(int, re.findall(r"conn_cur=(\d+)", self._run(f"show table in_flight key {instance}"))))
+
+    def check(self) -> None:
+        self._run("show cli level")
+
+    def _run(self, command: str) -> str:
+        self._socket.sendall(f"{command}\n".encode())
+        reply = b""
+        while not reply.endswith(b"> "):
+            if not (more := self._socket.recv(1 << 16)):
+                raise ConnectionResetError
+            reply += more
+        return reply[:-2].decode()
+
+
+class Gate:
+    def __init__(self, nats: Connection, subjects: Subjects, name: str) -> None:
+        self._nats, self._subjects, self._name = nats, subjects, name
+        self._routes: dict[str, Route] = {}
+        self._proxy: Proxy | None = None
+        self._lock, self._deployment = threading.Lock(), subjects.deployment()
+        nats.subscribe(subjects.worlds, self._on_announcement)
+
+    def run(self) -> None:
+        """Never returns."""
+        signal.signal(signal.SIGTERM, self._leave)
+        threading.Thread(target=self._keep_listening, daemon=True).start()
+        began, checked = time.monotonic(), -float(HEARTBEAT_SECONDS)
+        while True:
+            time.sleep(0.5 if self._proxy else 0.1)
+            try:
+                self._send(is_ready=bool(checked > 0 and time.monotonic() - began > _STARTING_SECONDS))
+                if time.monotonic() - checked > HEARTBEAT_SECONDS / 2:
+                    self._route_silent_worlds()
+                    checked = time.monotonic()
+            except OSError:
+                self._proxy = None
+            except Exception:  # noqa: BLE001 A sidecar that exits makes its pod unready, and shuts the players out.
+                traceback.print_exc()
+
+    def _on_announcement(self, message: Any) -> dict[str, Any] | None:
+        instance, now = message["instance"], time.monotonic()
+        if message["deployment"] != self._deployment or not re.fullmatch(
+            r"[\w-]+ [\w.:]+", f"{instance} {message['address']}"
+        ):
+            return None
+        with self._lock:
+            known = self._routes.get(instance)
+            if not known or message["epoch"] >= known.epoch or now - known.heard > SILENCE_SECONDS:
+                self._routes[instance] = Route(message["address"], message["is_open"], message["epoch"], now)
+            if not self._proxy:
+                return None
+            self._put(instance)
+            is_drained = not message["is_open"] and not self._proxy.in_flight(instance)
+        return {"gate": self._name, "at": message["at"], "is_drained": is_drained}
+
+    def _put(self, instance: str) -> None:
+        assert self._proxy
+        self._proxy.put(instance, route.address if (route := self._routes[instance]).is_open else "held")
+
+    def _send(self, is_ready: bool) -> None:
+        is_closed, self._deployment = any(Path(GATE_CLOSED).glob("[!.]*")), self._subjects.deployment()
+        with self._lock:
+            if self._proxy:
+                self._proxy.check()
+            else:
+                self._proxy = Proxy()
+                list(map(self._put, self._routes))
+            self._proxy.put("_closed", str(is_closed).lower())
+            if is_ready:
+                self._proxy.put("_ready", "true")
+
+    def _route_silent_worlds(self) -> None:
+        """A world whose keeper is away stays where it is while it answers there. After that, its Service knows best."""
+        for path in Path(GATE_SERVICES).glob("[!.]*"):
+            before = self._routes.get(path.name)
+            if before and (time.monotonic() - before.heard < SILENCE_SECONDS or (before.is_open and not before.epoch)):
+                continue
+            with suppress(OSError):
+                if before and _answers(before.address):
+                    route = replace(before, is_open=True)
+                else:
+                    route = Route(str(socket.getaddrinfo(path.read_text(), PORT)[0][4][0]))
+                with self._lock:
+                    if self._routes.get(path.name) == before:
+                        self._routes[path.name] = route
+                        self._put(path.name)
+
+    def _keep_listening(self) -> None:
+        """The keepers answer a greeting at once, so it is sent on each new connection."""
+        is_known = False
+        while True:
+            try:
+                self._nats.run(lambda client: client.flush())
+                if not is_known and self._proxy:
+                    self._nats.publish(self._subjects.gates, {"gate": self._name, "is_leaving": False})
+                    is_known = True
+            except StoreError:
+                is_known = False
+            time.sleep(1 if is_known else 0.1 if not self._proxy else 0.5)
+
+    def _leave(self, *_: object) -> None:
+        with suppress(StoreError):
+            self._nats.publish(self._subjects.gates, {"gate": self._name, "is_leaving": True})
+            self._nats.run(lambda client: client.flush(1))
+        sys.exit()
+
+
+def _answers(address: str) -> bool:
+    with suppress(OSError), socket.create_connection((address, PORT), timeout=0.5):
+        return True
+    return False

@@ -1,0 +1,33 @@
+"""Where a game's keepers and gates talk: over its NATS, under its own prefix, so that its login admits them alone."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from worldstack.keeper.paths import CLUSTER
+
+HEARTBEAT_SECONDS = 4
+SILENCE_SECONDS = 10
+"""After which a keeper or a gate is taken to have gone."""
+
+
+class Subjects:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._project, self._namespace = variables["CARDINAL_PROJECT"], variables["POD_NAMESPACE"]
+        self._game = f"{variables['CARDINAL_REGION']}.world.{variables['CARDINAL_ORG']}.{self._project}"
+        self.worlds = f"{self._game}._worldstack.{self._namespace}.worlds"
+        """Keepers say where their world is, and each gate answers with its requests in flight."""
+        self.gates = f"{self._game}._worldstack.{self._namespace}.gates"
+        """Gates say that they have come or are going."""
+
+    def keeper(self, pod: str) -> str:
+        return f"{self._game}._worldstack.pod.{pod}"
+
+    def engine_pings(self, instance: str) -> list[str]:
+        """Every generation of the engine answers one of these, whoever deployed it."""
+        return [f"{prefix}.{instance}.ping" for prefix in (self._game, self._project)]
+
+    def deployment(self) -> str:
+        """A pod knows its cluster only by the certificate authority, which is read anew since it can be rotated."""
+        authority = b"".join(path.read_bytes() for path in Path(CLUSTER).glob("ca.crt"))
+        return f"namespace {self._namespace} of cluster {hashlib.sha256(authority).hexdigest()[:8]}"

@@ -1,0 +1,92 @@
+"""One pod's turn at a world: taking the lease, asking its holder for it, and passing it on."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from worldstack.keeper.keeper import Keeper
+from worldstack.keeper.lease import Lease, StoredLease
+from worldstack.keeper.nats_connection import Connection
+from worldstack.keeper.store import ChangedError, StoreError
+from worldstack.keeper.subjects import SILENCE_SECONDS, Subjects
+
+_FOREIGN_SILENCE_SECONDS = 60
+"""Another deployment may be on another NATS, and then its saves are the only sign of it."""
+
+
+class Turn:
+    def __init__(self, keeper: Keeper, nats: Connection, subjects: Subjects, pod: str) -> None:
+        self._keeper, self._nats, self._subjects, self.pod = keeper, nats, subjects, pod
+        self._stored = StoredLease(keeper.store, keeper.instance)
+        self._last_sign: tuple[object, float, float] = (None, 0, 0)
+        """What was last seen of the holder, since when, and when we last looked."""
+        self.successor, self.is_leaving, self.obstacle = "", False, ""
+        self.on_news = threading.Event()
+        nats.subscribe(subjects.keeper(pod), self._on_message)
+
+    @property
+    def lease(self) -> Lease:
+        return self._stored.last
+
+    @property
+    def is_ours(self) -> bool:
+        return self.lease.holder == self.pod
+
+    def seek(self, may_ask: bool, is_last_resort: bool) -> bool:
+        """One try for the lease. If it fails, `obstacle` says why."""
+        found = self._stored.read()
+        lease = found or Lease()
+        if lease.holder == self.pod:
+            return True
+        is_foreign = bool(lease.holder) and lease.deployment != self._subjects.deployment()
+        if lease.holder and self._tell(lease.holder, wants=may_ask and not is_foreign):
+            self.obstacle = f"its world is run from {lease.deployment}" if is_foreign else ""
+        elif any(self._nats.ask(each, b"") is not None for each in self._subjects.engine_pings(self._keeper.instance)):
+            self.obstacle = "its world is run by a pod whose keeper does not answer, or that has none"
+        else:
+            self.obstacle = "its last pod did not give the world up, and may still be running it"
+            patience = _FOREIGN_SILENCE_SECONDS if is_foreign else SILENCE_SECONDS
+            if (lease.holder or is_last_resort) and self._silence(lease) < patience:
+                return False
+            with suppress(ChangedError):
+                self._stored.write(self.pod, self._subjects.deployment())
+                return True
+        self._last_sign = (None, 0, 0)
+        return False
+
+    def has_been_replaced(self) -> bool:
+        """Only another pod's name in the lease says so. One that has gone, as with its store, is written again."""
+        if not self._stored.read() and self.is_ours:
+            with suppress(ChangedError):
+                self._stored.write(self.pod, self._subjects.deployment())
+        return not self.is_ours
+
+    def has_fallback(self) -> bool:
+        return self.is_ours and bool(self.lease.fallback) and self._tell(self.lease.fallback)
+
+    def pass_to(self, pod: str, *, would_take_back: bool = False, tick_seconds: float = 0) -> None:
+        """Only once our engine has exited. With no `pod` the lease is free."""
+        self.successor = ""
+        if not self.has_been_replaced():
+            self._stored.write(pod, self._subjects.deployment(), self.pod * would_take_back, tick_seconds)
+            if pod:
+                with suppress(StoreError):  # It also looks by itself.
+                    self._nats.publish(self._subjects.keeper(pod), {})
+
+    def _tell(self, pod: str, wants: bool = False) -> bool:
+        """Whether that pod's keeper is there, and is staying."""
+        return self._nats.ask(self._subjects.keeper(pod), {"successor": self.pod * wants}) == b"true"
+
+    def _on_message(self, message: Any) -> bool:
+        self.successor = message.get("successor") or self.successor
+        self.on_news.set()
+        return not self.is_leaving or self.is_ours
+
+    def _silence(self, lease: Lease) -> float:
+        """For how long we have looked, without a break, and seen neither a save nor another lease."""
+        self._keeper.load()
+        sign, now = (lease, self._keeper.store.glance(self._keeper.snapshot_key()).revision), time.monotonic()
+        seen, since, looked = self._last_sign
+        self._last_sign = (sign, since if sign == seen and now - looked < SILENCE_SECONDS / 2 else now, now)
+        return now - self._last_sign[1]
