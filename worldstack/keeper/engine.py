@@ -9,9 +9,6 @@ from worldstack.keeper.journal import KeeperError
 
 PORT = 8080
 
-_SHUTDOWN_SECONDS = 12
-"""The engine gives itself 10."""
-
 
 class Run:
     def __init__(self) -> None:
@@ -27,13 +24,13 @@ class Run:
             return True
         return False
 
-    def stop(self, linger: float) -> None:
-        """The engine saves, closes its port, and then waits 10 s for streams that never end. It gets `linger`."""
+    def stop(self, seconds: float = 12) -> None:
+        """The engine saves, closes its port, and then waits 10 s for streams that never end. That is cut short."""
         self.must_stop.set()
-        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        deadline = time.monotonic() + seconds
         while self.is_listening() and time.monotonic() < deadline:
             time.sleep(0.005)
-        self.has_exited.wait(linger)
+        self.has_exited.wait(0.02)
         self.kill()
 
     def kill(self, reason: str = "") -> None:

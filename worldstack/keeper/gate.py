@@ -28,6 +28,8 @@ class Route:
     is_open: bool = True
     epoch: int = 0
     heard: float = -SILENCE_SECONDS
+    detour: str = ""
+    """Its Service's address, while its keeper is silent and its pod does not answer."""
 
 
 class Proxy:
@@ -37,12 +39,12 @@ class Proxy:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(GATE_SOCKET)
         self._run("prompt")
-        self._entries = dict(line.split()[1:] for line in self._run(f"show map {GATE_MAP}").splitlines() if line)
+        self.entries = dict(line.split()[1:] for line in self._run(f"show map {GATE_MAP}").splitlines() if line)
 
     def put(self, key: str, value: str) -> None:
-        if self._entries.get(key) != value:
-            self._run(f"{'set' if key in self._entries else 'add'} map {GATE_MAP} {key} {value}")
-            self._entries[key] = value
+        if self.entries.get(key) != value:
+            self._run(f"{'set' if key in self.entries else 'add'} map {GATE_MAP} {key} {value}")
+            self.entries[key] = value
 
     def in_flight(self, instance: str) -> int:
         return sum(map(int, re.findall(r"conn_cur=(\d+)", self._run(f"show table in_flight key {instance}"))))
@@ -103,7 +105,8 @@ class Gate:
 
     def _put(self, instance: str) -> None:
         assert self._proxy
-        self._proxy.put(instance, route.address if (route := self._routes[instance]).is_open else "held")
+        route = self._routes[instance]
+        self._proxy.put(instance, route.detour or (route.address if route.is_open else "held"))
 
     def _send(self, is_ready: bool) -> None:
         is_closed, self._deployment = any(Path(GATE_CLOSED).glob("[!.]*")), self._subjects.deployment()
@@ -112,6 +115,8 @@ class Gate:
                 self._proxy.check()
             else:
                 self._proxy = Proxy()
+                known = {key: value for key, value in self._proxy.entries.items() if key[0] != "_" and value != "held"}
+                self._routes = {key: Route(value, epoch=1) for key, value in known.items()} | self._routes
                 list(map(self._put, self._routes))
             self._proxy.put("_closed", str(is_closed).lower())
             if is_ready:
@@ -124,10 +129,11 @@ class Gate:
             if before and (time.monotonic() - before.heard < SILENCE_SECONDS or (before.is_open and not before.epoch)):
                 continue
             with suppress(OSError):
-                if before and _answers(before.address):
-                    route = replace(before, is_open=True)
+                if before and before.is_open and _answers(before.address):
+                    route = replace(before, detour="")
                 else:
-                    route = Route(str(socket.getaddrinfo(path.read_text(), PORT)[0][4][0]))
+                    service = str(socket.getaddrinfo(path.read_text(), PORT)[0][4][0])
+                    route = replace(before, detour=service if _answers(service) else "") if before else Route(service)
                 with self._lock:
                     if self._routes.get(path.name) == before:
                         self._routes[path.name] = route

@@ -33,6 +33,8 @@ _CHECKSUM = "x-amz-meta-sha256"
 
 
 class S3(Store):
+    save_seconds = 0.25
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables, self._bucket = variables, variables["CARDINAL_S3_BUCKET"]
         self._project = variables["CARDINAL_PROJECT"]

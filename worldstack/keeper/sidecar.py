@@ -18,6 +18,7 @@ from worldstack.keeper.engine import Run
 from worldstack.keeper.journal import KeeperError
 from worldstack.keeper.keeper import BucketMissingError, Keeper
 from worldstack.keeper.paths import READY, SCRATCH
+from worldstack.keeper.snapshot import Snapshot
 from worldstack.keeper.store import StoreError
 from worldstack.keeper.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.trial import Finding, Trial
@@ -119,12 +120,14 @@ class Sidecar:
 
     def leave(self) -> str:
         """The pod is stopping. Its successor may be a while, and NATS may be stopping too, so it does not wait."""
-        self._turn.is_leaving = True
         with self._lock, suppress(KeeperError):
+            with suppress(StoreError):
+                self._check_lease()  # A pod that has been replaced must make no final save.
+            self._turn.is_leaving = True
             tick_seconds = self._stop_engine()
             if not self._turn.has_been_replaced():
                 fallback = self._turn.lease.fallback if self._turn.has_fallback() else ""
-                self._turn.pass_to(self._turn.successor or fallback, tick_seconds=tick_seconds)
+                self._turn.pass_to(self._turn.successor or fallback, fallback=fallback, tick_seconds=tick_seconds)
         self._announcer.fall_silent()
         return ""
 
@@ -154,6 +157,7 @@ class Sidecar:
             self._say("failed" if memory.failure else "waiting", memory.failure or turn.obstacle)
             return False
         self._announcer.announce(turn.lease.epoch, is_open=False)
+        self._remember(handovers=memory.handovers * is_due)  # A world that came back unasked does not count.
         self._judge()
         given = self._trial.prepare(has_made_bucket)
         self._keeper.remove_failed_saves()
@@ -190,7 +194,7 @@ class Sidecar:
         if not (run := self._run) or run.has_exited.is_set():
             return
         if run.is_to_be_repeated:
-            run.stop(linger=0)
+            run.stop()
             return
         is_listening, finding = self._memory.is_open or run.is_listening(), self._judge()
         if self._said and self._said[0] == "proving" and self._trial.given and not self._trial.is_proving:
@@ -207,7 +211,8 @@ class Sidecar:
 
     def _ticks_its_world(self, run: Run) -> bool:
         """An engine that has no world saves at its first tick, and one that cannot tick exits at it."""
-        if self._trial.is_proving and not run.has_exited.wait(min(1.5 * self._turn.lease.tick_seconds or 0.1, 0.1)):
+        first_tick = 1.5 * self._turn.lease.tick_seconds if self._turn.lease.fallback else 0.1
+        if self._trial.is_proving and not run.has_exited.wait(first_tick):
             self._judge()
         return not (run.has_exited.is_set() or self._trial.is_suspect)
 
@@ -226,38 +231,47 @@ class Sidecar:
         return finding
 
     def _hand_over(self) -> None:
-        was_open = self._memory.is_open
-        if self._run and not was_open and self._turn.has_fallback():
-            return  # This handover ends first, one way or the other.
+        memory, turn = self._memory, self._turn
+        is_booting = self._run and time.time() - memory.began < self._patience.boot_timeout
+        if is_booting and not memory.is_open and (memory.handed_over_at or turn.has_fallback()):
+            return  # This handover, or this taking back, ends first.
+        if (
+            turn.successor == turn.lease.fallback
+            and time.time() - memory.began < self._patience.boot_timeout + _ASK_AGAIN_SECONDS
+        ):
+            turn.successor = ""  # Kubernetes has yet to delete it.
+            return
         tick_seconds = self._stop_engine()
-        self._remember(handovers=self._memory.handovers + 1, handed_over_at=time.time())
+        self._remember(handovers=memory.handovers + 1, handed_over_at=time.time())
         self._announcer.fall_silent()
-        self._turn.pass_to(self._turn.successor, would_take_back=was_open, tick_seconds=tick_seconds)
+        turn.pass_to(
+            turn.successor, fallback=turn.pod if memory.is_open else turn.lease.fallback, tick_seconds=tick_seconds
+        )
 
     def _stop_engine(self) -> float:
         """So that it has run every command that it acknowledged. Returns the length of its tick, if it was open."""
         if not (run := self._run) or run.has_exited.is_set():
             return 0
-        tick_seconds, run.is_to_be_repeated = self._tick_seconds() if self._memory.is_open else 0, True
+        run.is_to_be_repeated, tick_seconds = True, 0.0
         if self._memory.is_open:
+            tick_seconds, save_seconds = self._pace()
             self._announcer.drain(self._turn.lease.epoch)
-            time.sleep(2 * tick_seconds + 0.02)
+            time.sleep(2 * tick_seconds + save_seconds)  # A save is made inside a tick, and holds up the next.
         self._remember(is_open=False)
-        run.stop(linger=0.02)
+        run.stop() if tick_seconds else run.stop(seconds=1)
         with suppress(StoreError):
             self._judge()
         self._trial.given = None
         return tick_seconds
 
-    def _tick_seconds(self) -> float:
-        """At most this long, by the last save. Until there has been one, as the last holder found it, or else 1."""
-        known = self._turn.lease.tick_seconds or 1
+    def _pace(self) -> tuple[float, float]:
+        """How long a tick and a save may take, by the last save. Before the first, a tick is taken to be 1 s."""
+        store, memory, saved = self._keeper.store, self._memory, Snapshot("absent")
         with suppress(StoreError):
-            saved = self._keeper.store.glance(self._keeper.snapshot_key())
-            if (ticks := saved.tick - self._memory.first_tick) > 0 and saved.time + 1 > self._memory.began:
-                bound = (saved.time + 1 - self._memory.began) / ticks
-                return min(bound, 5 if ticks >= 20 else known)
-        return known
+            saved = store.glance(self._keeper.snapshot_key())
+        ticks, seconds = saved.tick - memory.first_tick, saved.time + 1 - memory.began
+        tick_seconds = min(seconds / ticks, 5 if ticks >= 20 else 1) if ticks > 0 and seconds > 0 else 1
+        return tick_seconds, min(store.save_seconds + saved.size / 25e6, 2)
 
     def _give_back(self, reason: str, was_open: bool = False) -> bool:
         """To the pod that handed the world over, if it is still there. What no player has seen is thrown away."""

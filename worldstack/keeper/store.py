@@ -39,6 +39,9 @@ class Key(NamedTuple):
 class Store(ABC):
     """A revision names one write of an object. That of an object which is not there is the empty text."""
 
+    save_seconds = 0.02
+    """How long the engine's save of a small world may take."""
+
     @abstractmethod
     def snapshot_key(self, instance: str, layout: Layout) -> Key:
         """Where the engine saves."""

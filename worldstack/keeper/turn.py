@@ -12,7 +12,9 @@ from worldstack.keeper.store import ChangedError, StoreError
 from worldstack.keeper.subjects import SILENCE_SECONDS, Subjects
 
 _FOREIGN_SILENCE_SECONDS = 60
-"""Another deployment may be on another NATS, and then its saves are the only sign of it."""
+"""Another deployment may be on another NATS, where its saves are the only sign of it, or be replacing its pod."""
+_RECONNECT_SECONDS = 25
+"""After NATS has restarted, an engine may take 20 to answer again."""
 
 
 class Turn:
@@ -22,6 +24,7 @@ class Turn:
         self._last_sign: tuple[object, float, float] = (None, 0, 0)
         """What was last seen of the holder, since when, and when we last looked."""
         self.successor, self.is_leaving, self.obstacle = "", False, ""
+        self._has_heard_a_lone_engine = False
         self.on_news = threading.Event()
         nats.subscribe(subjects.keeper(pod), self._on_message)
 
@@ -39,15 +42,20 @@ class Turn:
         lease = found or Lease()
         if lease.holder == self.pod:
             return True
-        is_foreign = bool(lease.holder) and lease.deployment != self._subjects.deployment()
+        is_foreign = lease.deployment not in ("", self._subjects.deployment())
         if lease.holder and self._tell(lease.holder, wants=may_ask and not is_foreign):
             self.obstacle = f"its world is run from {lease.deployment}" if is_foreign else ""
         elif any(self._nats.ask(each, b"") is not None for each in self._subjects.engine_pings(self._keeper.instance)):
             self.obstacle = "its world is run by a pod whose keeper does not answer, or that has none"
+            self._has_heard_a_lone_engine = True
         else:
-            self.obstacle = "its last pod did not give the world up, and may still be running it"
-            patience = _FOREIGN_SILENCE_SECONDS if is_foreign else SILENCE_SECONDS
-            if (lease.holder or is_last_resort) and self._silence(lease) < patience:
+            self.obstacle = "its last pod may still be running its world, or be about to be replaced"
+            patience = max(
+                _FOREIGN_SILENCE_SECONDS * is_foreign,
+                _RECONNECT_SECONDS * self._has_heard_a_lone_engine,
+                SILENCE_SECONDS * bool(lease.holder or is_last_resort),
+            )
+            if patience and self._silence(lease) < patience:
                 return False
             with suppress(ChangedError):
                 self._stored.write(self.pod, self._subjects.deployment())
@@ -57,19 +65,20 @@ class Turn:
 
     def has_been_replaced(self) -> bool:
         """Only another pod's name in the lease says so. One that has gone, as with its store, is written again."""
-        if not self._stored.read() and self.is_ours:
+        found, here = self._stored.read(), self._subjects.deployment()
+        if self.is_ours and (not found or found.deployment != here):  # Or the cluster's authority has been rotated.
             with suppress(ChangedError):
-                self._stored.write(self.pod, self._subjects.deployment())
+                self._stored.write(self.pod, here, self.lease.fallback)
         return not self.is_ours
 
     def has_fallback(self) -> bool:
         return self.is_ours and bool(self.lease.fallback) and self._tell(self.lease.fallback)
 
-    def pass_to(self, pod: str, *, would_take_back: bool = False, tick_seconds: float = 0) -> None:
+    def pass_to(self, pod: str, *, fallback: str = "", tick_seconds: float = 0) -> None:
         """Only once our engine has exited. With no `pod` the lease is free."""
         self.successor = ""
         if not self.has_been_replaced():
-            self._stored.write(pod, self._subjects.deployment(), self.pod * would_take_back, tick_seconds)
+            self._stored.write(pod, self._subjects.deployment(), fallback * (fallback != pod), tick_seconds)
             if pod:
                 with suppress(StoreError):  # It also looks by itself.
                     self._nats.publish(self._subjects.keeper(pod), {})
