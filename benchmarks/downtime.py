@@ -4,14 +4,18 @@ import itertools
 import os
 import statistics
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+from support import RELEASES
 from support.faults import delete_pod
 from support.load import under_load
 from support.platform import one_shard_project
 from support.players import Player
 from support.projects import ScratchProject
+from support.races import FAULTS, STEPS, disturb, racing
+from support.releases import as_released, without_later_keys
 from support.sandbox import Sandbox, Stack, eventually
 from worldstack import WorldstackError
 
@@ -31,7 +35,52 @@ def downtime(sandbox: Sandbox, folder: Path) -> None:
     ours.measure("the pod is deleted", lambda: delete_pod(ours.stack), gap)
     ours.measure("a release that cannot restore", ours.roll_out_a_bad_release, gap)
     ours.measure("the engine is killed", ours.kill_engine, gap)
+    ours.measure("the gate is rolled", ours.roll_gate, gap)
+    ours.player.send("build", "50000000")
+    ours.measure("a new image, with a 50 MB world", ours.roll_out, gap)
     sandbox.kubectl("delete", "namespace", "guarded-bench", "chart-bench")
+    old, new = (_commands_between_shards(sandbox, folder, game) for game in ("released", "current"))
+    print(f"| commands to a restarting shard | {new} lost | {old} lost | {new / old:.2f} |")
+
+
+def races(sandbox: Sandbox, folder: Path) -> None:
+    """Every fault in every step of a handover."""
+
+    def run(step: str) -> None:
+        game = _Game(sandbox, folder, step.replace(" ", "-"), is_ours=True)
+        for fault in FAULTS:
+            with racing(game.stack, game.player, players=2) as (outcome, ticks):
+                disturb(game.stack, step, fault)
+            counts = f"{len(outcome.failed)} failed, {outcome.lost + outcome.doubled} lost or doubled"
+            writers = "one writer" if ticks == sorted(ticks) else "two writers"
+            print(f"| {step}: {fault} | {outcome.longest_pause:.1f} s, {counts}, {writers} | | |", flush=True)
+        sandbox.clear(game.stack.namespace)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run, STEPS))
+
+
+def _commands_between_shards(sandbox: Sandbox, folder: Path, game: str) -> int:
+    """Each player who joins is announced to the lobby, which restarts."""
+    one_shard_project(sandbox, project := ScratchProject(folder / game), game, '[[shards]]\nid = "lobby"\n')
+    without_later_keys(project)
+    project.add_tiers('[bench]\nextends = "base"\nsnapshots.rate = 100')
+    stack = Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1")
+    stack.env |= as_released(sandbox, RELEASES[0], folder / "release") if game == "released" else {}
+    stack.up()
+    player, lobby = (
+        Player(f"http://{game}.bench.test:{sandbox.web_port}/{game}/{it}", game, it) for it in ("game", "lobby")
+    )
+    eventually(lambda: lobby.tick() > 100)
+    with under_load(player):
+        for _ in range(_RUNS):
+            stack.worldstack("restart", "lobby", "--yes")
+    eventually(lambda: b"last" in lobby.values("message")[-1])
+    heard = lobby.values("message")
+    assert len(heard) == len(set(heard))
+    lost = len(player.players()) - len(heard)
+    sandbox.clear(stack.namespace)
+    return lost
 
 
 class _Game:
@@ -43,6 +92,7 @@ class _Game:
         patches = [] if is_ours else _LIKE_THE_CHART
         self.stack = Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1", patches=patches)
         self.player = Player(f"http://{game}.bench.test:{sandbox.web_port}/{game}/game", game, "game")
+        self.stack.shard = f"deployment/{game}-game-shard"
         self._tags = itertools.cycle(["v2", "v1"])
         self.stack.apply()
 
@@ -71,6 +121,12 @@ class _Game:
         self.stack.base["tag"] = next(self._tags)
         self.stack.configure()
         self.stack.apply()
+
+    def roll_gate(self) -> None:
+        gate = self.stack.shard.replace("game-shard", "gate")
+        self.stack.kubectl("rollout", "restart", gate)
+        self.stack.kubectl("rollout", "status", gate)
+        eventually(lambda: len(self.stack.get("pods", "--selector=app.kubernetes.io/component=gate")) == 1)
 
     def roll_out_a_bad_release(self) -> None:
         self.stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})

@@ -11,7 +11,7 @@ from support import RELEASES
 from support.platform import one_shard_project
 from support.players import Player
 from support.projects import ScratchProject
-from support.releases import as_released
+from support.releases import as_released, without_later_keys
 from support.sandbox import Sandbox, Stack, eventually
 
 
@@ -42,8 +42,7 @@ def keeper(sandbox: Sandbox, folder: Path) -> None:
 
 def _stack(sandbox: Sandbox, folder: Path, game: str) -> Stack:
     one_shard_project(sandbox, project := ScratchProject(folder / game), game)
-    tiers = (project.root / "stacks/tiers.toml").read_text()
-    project.write("stacks/tiers.toml", re.sub(r"(?m)^gate\b.*", "", tiers))  # A key that 0.1.0 lacks.
+    without_later_keys(project)
     project.add_tiers('[bench]\nextends = "base"\nsnapshots.rate = 100')
     return Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1")
 

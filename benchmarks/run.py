@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 from delivering import deliver
-from downtime import downtime
+from downtime import downtime, races
+from gating import gate
 from keeping import keeper
 from rendering import render
 from starting import environments, laptop
@@ -14,7 +15,9 @@ from support.platform import prepare
 from support.sandbox import Sandbox, free_ports
 
 WITHOUT_A_CLUSTER = (render, laptop)
-BENCHMARKS = {each.__name__: each for each in (*WITHOUT_A_CLUSTER, downtime, keeper, environments, deliver)}
+BENCHMARKS = {
+    each.__name__: each for each in (*WITHOUT_A_CLUSTER, downtime, races, gate, keeper, environments, deliver)
+}
 
 
 def main(names: list[str]) -> None:
@@ -23,6 +26,7 @@ def main(names: list[str]) -> None:
     print("| Work | worldstack | Baseline | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory(prefix="worldstack-") as scratch:
         sandbox = Sandbox(Path(scratch, "sandbox"), free_ports(3), with_crds=False, timeout=None)
+        sandbox.env["ROUTER_THROTTLE"] = "2s"  # Traefik's default.
         try:
             for name in filter((names or BENCHMARKS).__contains__, BENCHMARKS):
                 if BENCHMARKS[name] not in WITHOUT_A_CLUSTER and not sandbox.folder.exists():

@@ -1,7 +1,7 @@
 """The one path by which every component delivers its objects."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -9,7 +9,7 @@ import pulumi
 
 from worldstack.automation.pulumi.runtime import refuse_force, stop_quietly
 from worldstack.cluster.client import Cluster
-from worldstack.cluster.database import follow_password
+from worldstack.cluster.logins import admit_coming_login
 from worldstack.cluster.ownership import seeded_for_dry_run
 from worldstack.cluster.pulling import PullTrials
 from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
@@ -19,6 +19,7 @@ from worldstack.components.providers import PROVIDER_VERSION, cluster_of
 from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds
+from worldstack.k8s.helpers import HelperPlace
 from worldstack.k8s.objects import Manifest, key_of
 from worldstack.k8s.waves import waves
 from worldstack.names import digest, dns_label
@@ -84,6 +85,17 @@ class Component(pulumi.ComponentResource):
         # Not an `apply` on the resources, or the state would list all of one wave under each instance of the next.
         return then(self._wait(workloads, resources), lambda _: pulumi.Output.from_input(value))
 
+    def _tend(self, helper: HelperPlace, work: Callable[..., object], after: pulumi.Output[Any]) -> None:
+        """Hold `ready` back until `work` has been done on a helper. Not in a preview, or if we do not wait."""
+
+        async def run(known: Sequence[Any]) -> Self:
+            with plain_errors():
+                await in_thread(work, known[0], helper.model_copy(update={"namespace": known[1]}))
+            return self
+
+        if not pulumi.runtime.is_dry_run() and self._delivery.timeout is not None:
+            self.ready = then([self._cluster, self._inputs.filled(helper.namespace), after], run)
+
     def _once_ready(self, value: pulumi.Input[T]) -> pulumi.Output[T]:
         return self.ready.apply(lambda _: pulumi.Output.from_input(value))
 
@@ -117,8 +129,8 @@ class Component(pulumi.ComponentResource):
         return properties
 
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
-        if (self._kind, manifest["kind"]) == ("Postgres", "Secret"):
-            follow_password(cluster, manifest)
+        if self._kind in ("Postgres", "Nats") and manifest["kind"] == "Secret":
+            admit_coming_login(cluster, manifest)
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
 

@@ -1,6 +1,6 @@
 """A plan, as components."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ import pulumi
 
 from worldstack.cluster.checks import wait_for_secrets
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.logins import Helper, admit_login, end_old_logins
 from worldstack.components.component import Component, Delivery
 from worldstack.components.credentials import config_db_credentials, helper_credentials, revision_of
 from worldstack.components.inputs import then
@@ -47,6 +48,9 @@ class _Part(Component):
         self._deliver(objects)
         self.register_outputs({})
         return self
+
+    def then_do(self, work: Callable[[Cluster, Helper], object], helper: Helper, after: pulumi.Output[Any]) -> None:
+        self._tend(helper, work, after)
 
 
 def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], without_instances: bool) -> Composed:
@@ -99,7 +103,11 @@ def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], without_i
                 )
                 addresses[kind] = values["url" if kind == "nats" else "uri"]
             helper.deliver(plan.parts[kind])
+    for kind, rotated in plan.helpers.rotated.items():
+        helpers[kind].then_do(admit_login, rotated, after=helpers[kind].ready)
     game = stopping or run_game(*(helper.ready for kind, helper in helpers.items() if kind != "otel"))
+    for kind, rotated in plan.helpers.rotated.items():
+        helpers[kind].then_do(end_old_logins, rotated, after=game.ready)
 
     parts = [namespace, extras, game, *helpers.values()]
     guard = pulumi.ResourceOptions(protect=plan.sources.tier.protected, depends_on=parts)

@@ -1,10 +1,10 @@
 """Generated passwords, and the values of the Secrets that hold them."""
 
-import hashlib
 import secrets
 
 import pulumi
 
+from worldstack.cluster.logins import address_revision
 from worldstack.k8s.nats import NatsOptions
 from worldstack.k8s.postgres import PostgresOptions
 from worldstack.k8s.services import config_db_values
@@ -16,11 +16,14 @@ SecretValues = dict[str, pulumi.Output[str]]
 def helper_credentials(
     name: str, parent: pulumi.Resource, options: NatsOptions | PostgresOptions, namespace: pulumi.Input[str]
 ) -> SecretValues:
-    generation = options.password_generation if isinstance(options, PostgresOptions) else 1
-    values = pulumi.Output.all(namespace, _password(f"{name}/password", parent, generation)).apply(
-        lambda known: options.model_copy(update={"namespace": known[0]}).secret_values(known[1])
+    is_nats, generation = isinstance(options, NatsOptions), options.password_generation
+    # NATS's servers know each other by the first password. Changing that would split them while they restart.
+    kept = _password(f"{name}/password", parent, 1 if is_nats else generation)
+    newest = _password(f"{name}/login-password", parent, generation) if is_nats and generation > 1 else kept
+    values = pulumi.Output.all(namespace, newest).apply(
+        lambda known: options.model_copy(update={"namespace": known[0]}).secret_values(known[1], options.login)
     )
-    return {key: values[key] for key in options.secret_values("unused")}
+    return {key: values[key] for key in options.secret_values("unused")} | {"password": kept}
 
 
 def config_db_credentials(
@@ -32,12 +35,7 @@ def config_db_credentials(
 
 
 def revision_of(value: pulumi.Input[str]) -> pulumi.Output[str]:
-    """Changes when a secret does. It is short and slow to compute, since anyone who can list pods can read it."""
-
-    def stretched(text: str) -> str:
-        return hashlib.scrypt(text.encode(), salt=b"worldstack", n=1 << 14, r=8, p=1, dklen=4).hex()
-
-    return pulumi.Output.unsecret(pulumi.Output.from_input(value).apply(stretched))
+    return pulumi.Output.unsecret(pulumi.Output.from_input(value).apply(address_revision))
 
 
 def _password(name: str, parent: pulumi.Resource, generation: int = 1) -> pulumi.Output[str]:

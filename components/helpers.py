@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import pulumi
 
+from worldstack.cluster.logins import admit_login, end_old_logins
 from worldstack.components.component import Component, Delivery
 from worldstack.components.credentials import SecretValues, helper_credentials
 from worldstack.components.reporting import plain_errors
@@ -28,6 +29,9 @@ class _Helper(Component):
     def _deliver_with_password(self, options: NatsOptions | PostgresOptions, objects: list[Manifest]) -> SecretValues:
         values = helper_credentials(self._component_name, self, options, self._inputs.filled(options.namespace))
         self._deliver(self._declare([self._inputs.add_secret(options.name, options.namespace, values), *objects]))
+        if options.password_generation > 1:  # We cannot know when its users have restarted, so that is the next run's.
+            self._tend(options, admit_login, self.ready)
+            self._tend(options, end_old_logins, self.ready)
         return values
 
 

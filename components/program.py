@@ -11,6 +11,7 @@ import pulumi
 from worldstack.automation.pulumi import runtime
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
 from worldstack.cluster.client import Cluster, UnreachableError
+from worldstack.cluster.logins import warn_of_borrowers
 from worldstack.cluster.writers import nats_identity, running_instances, second_writers, unrecorded_losses
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
@@ -95,6 +96,8 @@ def _checked_record(
     problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
     refuse(f"Stack {stack.sources.name}", problems)
     _warn_of_seeded_images(stack, previous.record)
+    for helper in stack.helpers.rotated.values() if not is_blind else []:
+        warn_of_borrowers(cluster, helper)
     return record
 
 

@@ -84,7 +84,8 @@ start_node() {
     --cluster-cidr=10.200.0.0/24 --oom-score-adj=0
   start coredns -conf Corefile
   start traefik --entrypoints.web.address=127.0.0.1:80 --entrypoints.tls.address=127.0.0.1:443 \
-    --global.checknewversion=false --providers.providersThrottleDuration=100ms --providers.file.filename=traefik-tls.yaml \
+    --global.checknewversion=false --providers.providersThrottleDuration="${ROUTER_THROTTLE:-100ms}" \
+    --providers.file.filename=traefik-tls.yaml \
     --providers.kubernetescrd --providers.kubernetesgateway \
     --providers.kubernetesingress.allowEmptyServices --providers.kubernetesingress.strictPrefixMatching \
     --providers.kubernetesingress.ingressendpoint.ip=127.0.0.1

@@ -138,9 +138,9 @@ install_test_programs() {
   ln -sf "$CACHE"/testing/bin/{shellcheck,weed,actionlint} "$CACHE/bin"
 }
 
-install_helm() {
-  conda_create helm kubernetes-helm=4.2
-  ln -sf "$CACHE/helm/bin/helm" "$CACHE/bin"
+install_baselines() {
+  conda_create baselines kubernetes-helm=4.2 wrk
+  ln -sf "$CACHE"/baselines/bin/{helm,wrk} "$CACHE/bin"
 }
 
 install_go() {

@@ -1,7 +1,5 @@
 """What plain `pulumi up` and `pulumi destroy` refuse, and how they change a running game."""
 
-import base64
-
 from support.players import Player
 from support.projects import ONE_SHARD
 from support.sandbox import eventually
@@ -127,26 +125,3 @@ def test_worlds_move_from_the_official_chart_and_back_and_never_have_two_writers
     scale_chart(1)
     old.expect("ada", "grace")
     scale_chart(0)
-
-
-def test_rotating_the_databases_password_restarts_only_its_users(new_stack, game):
-    services = '[[services]]\nid = "scores"\npath = "."\ndb = true\n'
-    services += '[[services]]\nid = "idle"\nimage = "sandbox.local/busybox:1"\n'
-    stack = new_stack(pins={"db": "provision"})
-    stack.project.write("world.toml", ONE_SHARD.format(project=game) + services)
-    stack.up()
-
-    def dsn():
-        return base64.b64decode(stack.get("secret", f"{game}-db")["data"]["uri"]).decode()
-
-    def psql(address, query, status=0):
-        return stack.kubectl("exec", f"{game}-db-0", "--", "psql", address, "-Atc", query, status=status)
-
-    before, old = stack.pod_uids(), dsn()
-    stack.configure(provisioned={"db": {"password_generation": 2}})
-    stack.up()
-
-    assert {name for name, uid in stack.pod_uids().items() if uid != before[name]} == {"game", "scores"}
-    psql(old, "select 1", status=2)
-    stack.player().join("ada")
-    eventually(lambda: psql(dsn(), "select name from players") == "ada\n")

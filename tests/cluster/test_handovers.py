@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.faults import delete_pod, saved_ticks
+from support.faults import delete_pod
 from support.load import NO_FAULTS, under_load
 from support.players import read_frame
+from support.races import FAULTS, STEPS, disturb, racing
 from support.sandbox import eventually
 from worldstack import WorldstackError
 
@@ -108,34 +109,41 @@ def test_holding_is_bounded_and_a_closed_game_says_so(new_stack):
 
 
 @pytest.mark.long
-def test_a_keeper_or_a_pod_that_is_lost_in_any_step_of_a_handover_leaves_one_writer_and_every_player(stack, game):
-    """A slow restore holds the handover open. The store shows the writers: each save's tick is above the last."""
-    stack.apply()
-    (player := stack.player()).join("ada")
-
-    def newest():
-        return max(
-            stack.get("pods", "--selector=worldstack.dev/instance"), key=lambda it: it["metadata"]["creationTimestamp"]
-        )
-
-    def await_log(pod, container, text):
-        eventually(lambda: text in stack.kubectl("logs", pod["metadata"]["name"], f"--container={container}"))
-
-    faults = [
-        lambda old, new: stack.sandbox.kill(new, "keeper"),
-        lambda old, new: stack.sandbox.kill(old, "keeper"),
-        lambda old, new: stack.kubectl("delete", "pod", new["metadata"]["name"]),
-        lambda old, new: stack.kubectl("delete", "pod", old["metadata"]["name"]),
-    ]
-    with under_load(player, PLAYERS) as outcome, saved_ticks(stack, game) as ticks:
-        for number, fault in enumerate(faults):
-            old = newest()
-            stack.configure(shards={"game": {"env": {"STANDIN_RESTORE_DELAY": "3s", "ROLLOUT": str(number)}}})
-            stack.apply(wait=False)
-            new = eventually(lambda: (found := newest())["metadata"]["uid"] != old["metadata"]["uid"] and found)  # noqa: B023
-            await_log(new, "shard", "restoring slowly")
-            fault(old, newest())
-            stack.kubectl("rollout", "status", stack.shard, "--timeout=120s")
-            eventually(lambda: len(stack.get("pods", "--selector=worldstack.dev/instance")) == 1)
+def test_a_fault_in_each_step_of_a_handover_leaves_one_writer_and_every_player(stack):
+    """The `races` benchmark has every fault in every step."""
+    with racing(stack, stack.player(), PLAYERS) as (outcome, ticks):
+        for step, fault in zip([*STEPS, "restoring"], FAULTS, strict=True):
+            disturb(stack, step, fault)
     assert outcome.faults == NO_FAULTS
-    assert (len(ticks) > len(faults), ticks) == (True, sorted(ticks))
+    assert (len(ticks) > len(FAULTS), ticks) == (True, sorted(ticks))
+
+
+def play_for(player, ticks):
+    """Long enough for every time limit of the keeper and the gate to pass."""
+    last = player.tick() + ticks
+    eventually(lambda: player.tick() > last)
+
+
+@pytest.mark.long
+def test_a_world_plays_on_while_its_keeper_or_nats_is_away_and_is_handed_over_as_nats_returns(new_stack, game):
+    (stack := new_stack(pins={"nats": "provision"})).apply()
+    pod, nats = stack.pods()["game"], f"statefulset/{game}-nats"
+    with under_load(player := stack.player(), players=1) as outcome:
+        stack.sandbox.kill(pod, "keeper", "SIGSTOP")
+        play_for(player, 300)
+        stack.sandbox.kill(pod, "keeper", "SIGCONT")
+        stack.kubectl("scale", nats, "--replicas=0")
+        stack.kubectl("wait", "--for=delete", f"pod/{game}-nats-0", "--timeout=120s")
+        stack.kubectl("rollout", "restart", stack.shard)
+        play_for(player, 100)  # Each save now holds up its tick for 2 s.
+        stack.kubectl("scale", nats, "--replicas=1")
+        stack.kubectl("rollout", "status", stack.shard, "--timeout=120s")
+    assert outcome.faults == NO_FAULTS
+
+
+@pytest.mark.alone
+def test_a_world_plays_on_while_the_api_server_is_away(stack):
+    stack.apply()
+    with under_load(player := stack.player(), PLAYERS) as outcome, stack.sandbox.stopped("kube-apiserver"):
+        play_for(player, 240)
+    assert outcome.faults == NO_FAULTS

@@ -9,7 +9,7 @@ import pytest
 from support import RELEASES
 from support.faults import checkpoints, delete_pod
 from support.players import Player
-from support.releases import as_released
+from support.releases import as_released, without_later_keys
 
 # The keeper's ConfigMap is named by its content, and the gate's route takes the place of the instances'.
 _REPLACEABLE = re.compile(r":(ConfigMap|Ingress|Middleware)::")
@@ -59,8 +59,7 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     new_stack, tmp_path, release
 ):
     stack = new_stack(pins={"nats": "provision"})
-    tiers = (stack.project.root / "stacks/tiers.toml").read_text()
-    stack.project.write("stacks/tiers.toml", re.sub(r"(?m)^gate\b.*", "", tiers))  # A key that 0.1.0 lacks.
+    without_later_keys(stack.project)
     old = as_released(stack.sandbox, release, tmp_path / "release")
 
     def urns():

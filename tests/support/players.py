@@ -51,10 +51,16 @@ class Player:
         """Until it is accepted, since the router learns of a new pod a moment after it is ready."""
         return eventually(lambda: self.send_once(name, argument))
 
-    def values(self, component):
+    def state(self):
         with self.post("DebugService/GetState") as response:
             assert response.status == 200, response.read()
-            archetypes = json.load(response)["snapshot"]["worldState"]["archetypes"]
+            return json.load(response)["snapshot"]
+
+    def tick(self):
+        return int(self.state().get("tickHeight", 0))
+
+    def values(self, component):
+        archetypes = self.state()["worldState"]["archetypes"]
         columns = [column for each in archetypes for column in each["columns"] if column["componentName"] == component]
         return [base64.b64decode(value) for column in columns for value in column["components"]]
 

@@ -1,5 +1,6 @@
 """Running an earlier release's code."""
 
+import re
 import sys
 
 from support import ROOT
@@ -15,3 +16,9 @@ def as_released(sandbox, release, folder):
     where = "import worldstack.components as it; print(it.__file__)"
     assert sandbox.run(sys.executable, "-Pc", where, env=variables).startswith(str(folder))
     return variables
+
+
+def without_later_keys(project):
+    """Take the keys that 0.1.0 lacks out of a project's tiers, so that each has its default."""
+    tiers = (project.root / "stacks/tiers.toml").read_text()
+    project.write("stacks/tiers.toml", re.sub(r"(?m)^(gate|backups)\b.*", "", tiers))

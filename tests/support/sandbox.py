@@ -5,8 +5,11 @@ import json
 import os
 import socket
 import subprocess
+import time
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from signal import SIGCONT, SIGSTOP
 
 from support import ROOT, SHARED
 from support.projects import ScratchProject
@@ -31,9 +34,9 @@ def free_ports(count):
     return ports
 
 
-def eventually(check):
+def eventually(check, interval=None):
     """The first true result of `check`, which may raise AssertionError or OSError until then."""
-    for _ in polling(PATIENCE):
+    for _ in (time.sleep(interval) for _ in range(int(PATIENCE / interval))) if interval else polling(PATIENCE):
         try:
             result = check()
             assert result, f"never true: {check}"
@@ -99,11 +102,23 @@ class Sandbox:
     def ctr(self, *arguments):
         return self.run("ctr", "--address", self.folder / "containerd.sock", "--namespace=k8s.io", *arguments)
 
-    def kill(self, pod, sidecar=None):
+    def kill(self, pod, sidecar=None, signal="SIGKILL"):
         """Its first container, as a power cut would, with no time to save."""
-        status = pod["status"]["initContainerStatuses" if sidecar else "containerStatuses"][0]
+        status = pod["status"]["initContainerStatuses"][-1] if sidecar else pod["status"]["containerStatuses"][0]
         identity = status["containerID"].removeprefix("containerd://")
-        self.ctr("tasks", "kill", "--signal=SIGKILL", identity)
+        self.ctr("tasks", "kill", f"--signal={signal}", identity)
+
+    @contextmanager
+    def stopped(self, program):
+        """One of the node's own programs, such as kube-apiserver."""
+        process = (self.folder / "supervisor.pid").read_text().strip()
+        for name in ("unshare", "bash|node.sh", program):
+            (process,) = self.run("pgrep", "--parent", process, "--exact", name).split()
+        os.kill(int(process), SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(int(process), SIGCONT)
 
     def nats_shell(self, script, *arguments, **options):
         """A script with the NATS CLI, on the platform's NATS."""

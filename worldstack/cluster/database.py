@@ -1,7 +1,5 @@
 """The provisioned Postgres, reached through its own pod, where connections need no password."""
 
-import base64
-import io
 import posixpath
 from typing import IO
 
@@ -17,19 +15,6 @@ def server_pod(cluster: Cluster, namespace: str, name: str) -> Manifest:
     if not pod:
         raise WorldstackError(f"Postgres is not running: namespace {namespace} has no pod {name}-0.")
     return pod
-
-
-def follow_password(cluster: Cluster, secret: Manifest) -> None:
-    """Give the role the password that its Secret is about to hold. The image reads that only into an empty volume."""
-    live = cluster.get(secret)
-    if live and live.get("data", {}).get("password") != secret["data"]["password"]:
-        pod = server_pod(cluster, secret["metadata"]["namespace"], secret["metadata"]["name"])
-        password = base64.b64decode(secret["data"]["password"]).decode().replace("'", "''")
-        # On standard input, since the API server may log a command line.
-        statement = io.BytesIO(f"alter role {USER} password '{password}'".encode())
-        execute(
-            cluster, pod, ["psql", f"--username={USER}", "--set=ON_ERROR_STOP=1", "--set=VERBOSITY=terse"], statement
-        )
 
 
 def dump(cluster: Cluster, pod: Manifest, database: str, into: IO[bytes]) -> None:

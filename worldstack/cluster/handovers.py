@@ -1,13 +1,15 @@
 """What a rollout needs to know, and do, while two pods of one instance exist."""
 
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from textwrap import indent
 
 from worldstack.cluster import pods
 from worldstack.cluster.client import ApiError, Cluster
-from worldstack.k8s.objects import INSTANCE_LABEL, Manifest
+from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, Manifest
 from worldstack.k8s.paths import value_at
 from worldstack.k8s.pods import never_beside
+from worldstack.keeper.subjects import RECONNECT_SECONDS
 
 _REVISION = ("metadata", "annotations", "deployment.kubernetes.io/revision")
 
@@ -41,12 +43,27 @@ def stop_pod_without_lease(cluster: Cluster, workload: Manifest, own: list[Manif
     ((kind, (term,)),) = never_beside(workload["spec"]["selector"]["matchLabels"])["podAntiAffinity"].items()
     blocking = [pod for pod in own if term in (value_at(pod, ("spec", "affinity", "podAntiAffinity", kind)) or [])]
     for pod in blocking:
-        if "deletionTimestamp" not in pod["metadata"] and not _is_newest(cluster, workload, pod):
+        if (
+            "deletionTimestamp" not in pod["metadata"]
+            and not _is_newest(cluster, workload, pod)
+            and _can_save(cluster, pod)
+        ):
             cluster.merge(_replica_set(pod), {"spec": {"replicas": 0}})
     for pod in own if was_blocked and not blocking else []:
         if not pod["spec"].get("nodeName"):  # The scheduler would not try it again for five minutes.
             cluster.delete(pod)
     return bool(blocking)
+
+
+def _can_save(cluster: Cluster, pod: Manifest) -> bool:
+    """Not if its NATS has just restarted, as the same run may have had it do."""
+    servers = cluster.find("v1", "Pod", pod["metadata"]["namespace"], f"{COMPONENT_LABEL}=nats")
+    settled = f"{datetime.now(UTC) - timedelta(seconds=RECONNECT_SECONDS):%Y-%m-%dT%H:%M:%SZ}"
+    return all(
+        pods.is_ready(each) and pods.condition(each, "Ready")["lastTransitionTime"] < settled
+        for each in servers
+        if each["metadata"]["creationTimestamp"] > pod["metadata"]["creationTimestamp"]
+    )
 
 
 def _standing(cluster: Cluster, pod: Manifest) -> Manifest:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
+from worldstack.k8s.nats import USER
 from worldstack.k8s.paths import value_at
 from worldstack.planning.plan import Plan
 
@@ -29,7 +30,8 @@ class NatsIdentity:
         if credentials != "":
             return cls(servers, credentials and _account(credentials))
         first = urlsplit(url.strip().split(",")[0])
-        return cls(servers, f"user {first.username}" if first.password else "no user")
+        user = re.sub(rf"^{USER}_\d+$", USER, first.username or "")  # A provisioned NATS's, of any generation.
+        return cls(servers, f"user {user}" if first.password else "no user")
 
 
 class Volume(BaseModel):

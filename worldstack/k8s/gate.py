@@ -136,7 +136,7 @@ def _instance_rules(world: World, routing: Routing, options: ManifestOptions) ->
         return ["path,field(-3,/)", "req.fhdr(x-replaced-path),field(-3,/) if { path_beg /worldengine. }"]
     host = str(routing.host_for(organization=world.organization, project=world.project, region=options.region))
     before, _, after = host.partition("{instance}")
-    return [f"req.hdr(host),field(1,:),lower,regsub(^{before},),regsub({after.replace('{instance}', '.*')}\\$,)"]
+    return [f"'req.hdr(host),field(1,:),lower,regsub(^{before},),regsub({after.replace('{instance}', '.*')}$,)'"]
 
 
 @cache

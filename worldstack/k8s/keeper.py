@@ -7,7 +7,7 @@ from typing import Any
 from worldstack.k8s.keeper_archive import ARCHIVE, SCRIPT, keeper_files
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
-from worldstack.k8s.pods import container, environment, field_variable, literal, pod_template
+from worldstack.k8s.pods import container, environment, field_variable, literal, pod_template, revisions
 from worldstack.k8s.workloads import (
     IMAGE_VARIABLE,
     KEEPER_CONTAINER,
@@ -158,7 +158,13 @@ def _job_pod(
     identity = {"service_account": first.service_account} if options.snapshots.storage == "s3" else {}
     pods = options.pods.model_copy(update=identity)
     return pod_template(
-        pods, labels, [job], restartPolicy="Never", terminationGracePeriodSeconds=1, volumes=volumes.volumes
+        pods,
+        labels,
+        [job],
+        annotations=revisions(variables),
+        restartPolicy="Never",
+        terminationGracePeriodSeconds=1,
+        volumes=volumes.volumes,
     )
 
 

@@ -3,6 +3,8 @@
 import re
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from worldstack.errors import WorldstackError
 from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, config_map, helper_service, stateful_set
 from worldstack.k8s.network import network_policies
@@ -14,6 +16,7 @@ from worldstack.k8s.pods import (
     environment,
     field_variable,
     go_memory_limit,
+    literal,
     pod_template,
 )
 from worldstack.k8s.values import Image, SecretRef, matching, parse_quantity
@@ -23,7 +26,7 @@ from worldstack.names import digest
 NATS_IMAGE = "docker.io/library/nats:2.15.0-alpine"
 CLIENT_PORT, CLUSTER_PORT, MONITOR_PORT = 4222, 6222, 8222
 
-_USER = "game"
+USER = "game"
 _RESOURCES = {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}
 # A drain stops NATS and the shards together, and their final saves need JetStream. Shards have 10 s to leave.
 _OUTLIVE_CLIENTS = (
@@ -31,6 +34,20 @@ _OUTLIVE_CLIENTS = (
     f"wget -qO- http://127.0.0.1:{MONITOR_PORT}/connz | grep -q '\"num_connections\": *0,' && break; sleep 1; done"
 )
 _HAND_CLIENTS_OVER = "nats-server --signal ldm=/var/run/nats/nats.pid"
+# Logins are lines of `user:password`. A server admits the one in its Secret's URL, and those on its volume.
+_WRITE_LOGINS = (
+    """awk -F: 'BEGIN { print "users: [" } !seen[$1]++ { print "{user: \\"" $1 "\\", password: \\"" $2 "\\"}" } """
+    """END { print "]" }' >/var/run/nats/logins.conf"""
+)
+_START = (
+    f'login=${{URL#*//}}; echo "${{login%@*}}" | cat - /data/logins 2>/dev/null | {_WRITE_LOGINS}; '
+    "exec nats-server --config /etc/nats/nats.conf"
+)
+STORE_LOGINS = (
+    f'cat - "$@" >/data/logins.new && mv /data/logins.new /data/logins && </data/logins {_WRITE_LOGINS} && '
+    "nats-server --signal reload=/var/run/nats/nats.pid"
+)
+"""A script that has a running server admit only the logins on standard input, and in the files that it is given."""
 
 
 class NatsSettings(HelperSettings, VolumeOptions):
@@ -40,6 +57,10 @@ class NatsSettings(HelperSettings, VolumeOptions):
     """Servers. The engine keeps each snapshot on one of them whatever this is."""
     sync_interval: Annotated[str, matching(r"always|\d+(ms|s|m)", '"always", or a time such as "1s"')] = "1s"
     """How much a power cut can lose. `always` is safest, but a large snapshot may then miss the engine's 2 s limit."""
+    password_generation: Annotated[int, Field(ge=1)] = 1
+    """Raise it for a new password. The old one works until its last user has been handed over."""
+    keep_old_password: bool = True
+    """False ends the old password once this stack's pods have the new one, whoever else still uses it."""
 
 
 class NatsOptions(NatsSettings, HelperPlace):
@@ -48,17 +69,21 @@ class NatsOptions(NatsSettings, HelperPlace):
     @property
     def url(self) -> SecretRef:
         """The address to pass on."""
-        return SecretRef(name=self.name, key="url")
+        return SecretRef(name=self.name, key="url", revision=None if self.login == USER else self.login)
+
+    @property
+    def login(self) -> str:
+        return USER if self.password_generation == 1 else f"{USER}_{self.password_generation}"
 
     @property
     def usable_bytes(self) -> int:
         """What JetStream may fill. The rest is room for the file system."""
         return int(parse_quantity(self.storage_size)) * 9 // 10
 
-    def secret_values(self, password: str) -> dict[str, str]:
+    def secret_values(self, password: str, login: str = USER) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z][\w-]*", password, re.ASCII):
             raise WorldstackError("A NATS password must start with a letter, and hold only letters, digits, - and _.")
-        return {"password": password, "url": f"nats://{_USER}:{password}@{self.host}:{CLIENT_PORT}"}
+        return {"password": password, "url": f"nats://{login}:{password}@{self.host}:{CLIENT_PORT}"}
 
 
 def nats_manifests(options: NatsOptions, password: str | None = None) -> list[Manifest]:
@@ -85,7 +110,10 @@ def _config(options: NatsOptions) -> str:
         'pid_file: "/var/run/nats/nats.pid"',
         'lame_duck_grace_period: "10s"',
         'lame_duck_duration: "30s"',
-        f'authorization {{ user: "{_USER}", password: $PASSWORD }}',
+        'authorization { include "../../var/run/nats/logins.conf" }',
+        # A client on a lost node is dropped before its world can start elsewhere, and with it what it had yet to send.
+        'ping_interval: "5s"',
+        "ping_max: 5",
         "jetstream {",
         '  store_dir: "/data"',
         "  max_memory_store: 0",
@@ -123,10 +151,11 @@ def _pod(options: NatsOptions, identity: Identity, config: str, peers: str) -> M
     server = container(
         "nats",
         options.image,
-        command=["nats-server", "--config", "/etc/nats/nats.conf"],
+        command=["sh", "-c", literal(_START)],
         env=[
             field_variable("POD_NAME", "metadata.name"),
-            *environment({"PASSWORD": SecretRef(name=options.name, key="password"), **go_memory_limit(resources)}),
+            *environment({"PASSWORD": SecretRef(name=options.name, key="password"), "URL": options.url}),
+            *environment(go_memory_limit(resources)),
             *([{"name": "ROUTES", "value": f"[{routes}]"}] if clustered else []),
         ],
         ports=[{"name": "nats", "containerPort": CLIENT_PORT}, {"name": "monitor", "containerPort": MONITOR_PORT}],

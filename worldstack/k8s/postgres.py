@@ -22,8 +22,8 @@ READY_COMMAND = ["pg_isready", "--host=127.0.0.1", f"--username={USER}"]
 _RESOURCES = {"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory": "1Gi"}}
 
 
-def postgres_dsn(host: str, database: str, password: str) -> str:
-    login = f"{USER}:{quote(password, safe='')}"
+def postgres_dsn(host: str, database: str, password: str, user: str = USER) -> str:
+    login = f"{user}:{quote(password, safe='')}"
     return f"postgres://{login}@{host}:{POSTGRES_PORT}/{quote(database, safe='')}?sslmode=disable"
 
 
@@ -32,7 +32,9 @@ class PostgresSettings(HelperSettings, VolumeOptions):
     user: Annotated[int, Field(ge=1)] = 999
     """The image's numeric user: 999 on Debian, 70 on Alpine."""
     password_generation: Annotated[int, Field(ge=1)] = 1
-    """Raise it for a new password. The role is changed first, and then the pods that use it restart."""
+    """Raise it for a new password. The old one works until its last user has been handed over."""
+    keep_old_password: bool = True
+    """False ends the old password once this stack's pods have the new one, whoever else still uses it."""
 
 
 class PostgresOptions(PostgresSettings, HelperPlace):
@@ -42,10 +44,14 @@ class PostgresOptions(PostgresSettings, HelperPlace):
     @property
     def dsn(self) -> SecretRef:
         """The address to pass on."""
-        return SecretRef(name=self.name, key="uri", revision=str(self.password_generation))
+        return SecretRef(name=self.name, key="uri", revision="1" if self.login == USER else self.login)
 
-    def secret_values(self, password: str) -> dict[str, str]:
-        return {"password": password, "uri": postgres_dsn(self.host, self.database, password)}
+    @property
+    def login(self) -> str:
+        return USER if self.password_generation == 1 else f"{USER}_{self.password_generation}"
+
+    def secret_values(self, password: str, login: str = USER) -> dict[str, str]:
+        return {"password": password, "uri": postgres_dsn(self.host, self.database, password, login)}
 
 
 def postgres_manifests(options: PostgresOptions, password: str | None = None) -> list[Manifest]:

@@ -41,6 +41,11 @@ class StoredLease:
     def write(self, holder: str, deployment: str, fallback: str = "", tick_seconds: float = 0) -> None:
         """Raises ChangedError if another pod has written it since it was read."""
         lease = replace(self.last, epoch=self.last.epoch + 1, holder=holder, deployment=deployment, fallback=fallback)
-        lease = replace(lease, tick_seconds=tick_seconds or lease.tick_seconds)
+        self._put(replace(lease, tick_seconds=tick_seconds or lease.tick_seconds))
+
+    def rewrite(self) -> None:
+        self._put(self.last)
+
+    def _put(self, lease: Lease) -> None:
         self._revision = self._store.put(self._key, io.BytesIO(json.dumps(asdict(lease)).encode()), self._revision)
         self.last = lease

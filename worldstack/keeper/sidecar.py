@@ -20,7 +20,7 @@ from worldstack.keeper.keeper import BucketMissingError, Keeper
 from worldstack.keeper.paths import READY, SCRATCH
 from worldstack.keeper.snapshot import Snapshot
 from worldstack.keeper.store import StoreError
-from worldstack.keeper.subjects import HEARTBEAT_SECONDS
+from worldstack.keeper.subjects import HEARTBEAT_SECONDS, RECONNECT_SECONDS
 from worldstack.keeper.trial import Finding, Trial
 from worldstack.keeper.turn import Turn
 
@@ -73,7 +73,7 @@ class Sidecar:
         self._run: Run | None = None
         self._has_booted = self._has_made_bucket = False
         self._said: tuple[Standing, str] | None = None
-        self.refusal = ""
+        self._asked_at, self.refusal = 0.0, ""
 
     def boot(self) -> str:
         """`start`, `wait`, `refuse`, or `make-bucket` for a run of the engine that is meant to fail."""
@@ -241,7 +241,11 @@ class Sidecar:
         ):
             turn.successor = ""  # Kubernetes has yet to delete it.
             return
-        tick_seconds = self._stop_engine()
+        self._asked_at = self._asked_at or time.monotonic()
+        if memory.is_open and time.monotonic() - self._asked_at < RECONNECT_SECONDS and not turn.is_an_engine_on_nats():
+            return  # Its final save would fail.
+        turn.require_room()
+        self._asked_at, tick_seconds = 0, self._stop_engine()
         self._remember(handovers=memory.handovers + 1, handed_over_at=time.time())
         self._announcer.fall_silent()
         turn.pass_to(

@@ -9,6 +9,8 @@ from worldstack.keeper.paths import CLUSTER
 HEARTBEAT_SECONDS = 4
 SILENCE_SECONDS = 10
 """After which a keeper or a gate is taken to have gone."""
+RECONNECT_SECONDS = 25
+"""After NATS has restarted, an engine may take 20 to answer again."""
 
 
 class Subjects:

@@ -9,12 +9,10 @@ from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.lease import Lease, StoredLease
 from worldstack.keeper.nats_connection import Connection
 from worldstack.keeper.store import ChangedError, StoreError
-from worldstack.keeper.subjects import SILENCE_SECONDS, Subjects
+from worldstack.keeper.subjects import RECONNECT_SECONDS, SILENCE_SECONDS, Subjects
 
 _FOREIGN_SILENCE_SECONDS = 60
 """Another deployment may be on another NATS, where its saves are the only sign of it, or be replacing its pod."""
-_RECONNECT_SECONDS = 25
-"""After NATS has restarted, an engine may take 20 to answer again."""
 
 
 class Turn:
@@ -45,14 +43,14 @@ class Turn:
         is_foreign = lease.deployment not in ("", self._subjects.deployment())
         if lease.holder and self._tell(lease.holder, wants=may_ask and not is_foreign):
             self.obstacle = f"its world is run from {lease.deployment}" if is_foreign else ""
-        elif any(self._nats.ask(each, b"") is not None for each in self._subjects.engine_pings(self._keeper.instance)):
+        elif self.is_an_engine_on_nats():
             self.obstacle = "its world is run by a pod whose keeper does not answer, or that has none"
             self._has_heard_a_lone_engine = True
         else:
             self.obstacle = "its last pod may still be running its world, or be about to be replaced"
             patience = max(
                 _FOREIGN_SILENCE_SECONDS * is_foreign,
-                _RECONNECT_SECONDS * self._has_heard_a_lone_engine,
+                RECONNECT_SECONDS * self._has_heard_a_lone_engine,
                 SILENCE_SECONDS * bool(lease.holder or is_last_resort),
             )
             if patience and self._silence(lease) < patience:
@@ -62,6 +60,14 @@ class Turn:
                 return True
         self._last_sign = (None, 0, 0)
         return False
+
+    def is_an_engine_on_nats(self) -> bool:
+        return any(self._nats.ask(each, b"") is not None for each in self._subjects.engine_pings(self._keeper.instance))
+
+    def require_room(self) -> None:
+        """Raises StoreError if the store takes no write, as then neither the final save nor the lease would land."""
+        if not self.has_been_replaced():
+            self._stored.rewrite()
 
     def has_been_replaced(self) -> bool:
         """Only another pod's name in the lease says so. One that has gone, as with its store, is written again."""

@@ -36,6 +36,12 @@ class Helpers:
     db: PostgresOptions | None
     otel: OtelCollectorOptions | None
 
+    @property
+    def rotated(self) -> dict[Kind, NatsOptions | PostgresOptions]:
+        """Those that run, and have had more than one password."""
+        both: dict[Kind, NatsOptions | PostgresOptions | None] = {"nats": self.nats, "db": self.db}
+        return {kind: each for kind, each in both.items() if each and each.password_generation > 1 and not each.stopped}
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -26,6 +26,7 @@ type config struct {
 
 	LogLevel     string        `env:"LOG_LEVEL"`
 	TickInterval time.Duration `env:"STANDIN_TICK" envDefault:"50ms"`
+	StopDelay    time.Duration `env:"STANDIN_STOP_DELAY"`
 
 	// Plays the newest engine: no organization in its names, format 2, and no save after a failed boot.
 	IsNewest bool `env:"STANDIN_NEWEST"`

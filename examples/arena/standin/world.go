@@ -84,6 +84,10 @@ func (w *World) Emit(name, argument string) {
 // Send passes a command to another instance over NATS.
 func (w *World) Send(instance, name, argument string) {
 	subject := w.config.subject(instance, "command."+name)
+	if !w.nats.IsConnected() { // Or each command would hold the tick up for its whole time limit.
+		log.Printf("failed to send %s: not connected", subject)
+		return
+	}
 	if _, err := w.nats.Request(subject, encodeArgument(argument), 10*time.Second); err != nil {
 		log.Printf("failed to send %s: %v", subject, err)
 	}
@@ -141,6 +145,7 @@ func (w *World) shutdown() {
 	budget, cancel := context.WithTimeout(context.Background(), shutdownBudget)
 	defer cancel()
 	log.Print("Shutting down world")
+	time.Sleep(w.config.StopDelay)
 	if !w.config.IsNewest || w.state.tick > 0 {
 		w.store.save(w.state)
 	}
