@@ -8,15 +8,17 @@ from delivering import deliver
 from downtime import downtime, races
 from gating import gate
 from keeping import keeper
+from recovering import backups, disasters
 from rendering import render
 from starting import environments, laptop
 
 from support.platform import prepare
 from support.sandbox import Sandbox, free_ports
 
-WITHOUT_A_CLUSTER = (render, laptop)
+WITHOUT_A_CLUSTER = (render, laptop, backups)
 BENCHMARKS = {
-    each.__name__: each for each in (*WITHOUT_A_CLUSTER, downtime, races, gate, keeper, environments, deliver)
+    each.__name__: each
+    for each in (*WITHOUT_A_CLUSTER, downtime, races, gate, keeper, disasters, environments, deliver)
 }
 
 

@@ -88,7 +88,7 @@ class Component(pulumi.ComponentResource):
     def _tend(self, helper: HelperPlace, work: Callable[..., object], after: pulumi.Output[Any]) -> None:
         """Hold `ready` back until `work` has been done on a helper. Not in a preview, or if we do not wait."""
 
-        async def run(known: Sequence[Any]) -> Self:
+        async def run(known: Sequence[Any]) -> Component:
             with plain_errors():
                 await in_thread(work, known[0], helper.model_copy(update={"namespace": known[1]}))
             return self

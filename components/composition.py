@@ -18,6 +18,7 @@ from worldstack.errors import refuse, warn
 from worldstack.inputs.references import Kind
 from worldstack.k8s.objects import INSTANCE_LABEL, Manifest
 from worldstack.k8s.services import config_db_secret_name
+from worldstack.planning.backups import backup_secret_name
 from worldstack.planning.plan import Plan, references_secret_name, revision_name
 
 _HELPER_COMPONENTS: dict[Kind, str] = {"nats": "Nats", "db": "Postgres", "otel": "OtelCollector"}
@@ -53,8 +54,10 @@ class _Part(Component):
         self._tend(helper, work, after)
 
 
-def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], without_instances: bool) -> Composed:
-    """`pending` are the addresses that only Pulumi knows."""
+def compose(
+    plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], secrets: Mapping[str, Any], without_instances: bool
+) -> Composed:
+    """`pending` are the addresses that only Pulumi knows, and `secrets` the stack's Pulumi secrets."""
     context, rules, world = plan.sources.tier.context, plan.sources.settings, plan.world
     provider = stack_provider(context)
     delivery = Delivery(rules, plan.owner, stack_provider(context, server_side=False) if rules.client_side else None)
@@ -71,6 +74,8 @@ def compose(plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], without_i
     namespace = part("Objects", "namespace").deliver(plan.parts["namespace"])
     extras = part("Objects", "extras", namespace, wait=False)
     extras.add_secret(references_secret_name(world), {str(kind): address for kind, address in pending.items()})
+    for_restic = rules.backups.pulumi_secrets if plan.game.backups else {}
+    extras.add_secret(backup_secret_name(world), {name: str(secrets[key]) for name, key in for_restic.items()})
     prepared = then(extras.deliver(plan.parts["extras"]).ready, lambda _: _once_secrets_exist(cluster, plan, extras))
 
     def run_game(*after: pulumi.Input[pulumi.Resource]) -> _Part:

@@ -12,6 +12,7 @@ from worldstack.automation.pulumi import runtime
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
 from worldstack.cluster.client import Cluster, UnreachableError
 from worldstack.cluster.logins import warn_of_borrowers
+from worldstack.cluster.missing import lost_claims
 from worldstack.cluster.writers import nats_identity, running_instances, second_writers, unrecorded_losses
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
@@ -26,6 +27,7 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.references import Kind
 from worldstack.inputs.sources import sources_of, stack_documents
 from worldstack.k8s.game import urls
+from worldstack.k8s.objects import key_of
 from worldstack.planning.images import to_build
 from worldstack.planning.plan import Plan, plan
 
@@ -51,7 +53,7 @@ async def program() -> dict[str, Any]:
         pulumi.export("cluster", previous.cluster | here)
         pulumi.export("attempt", stored)
         without_instances = runtime.WITHOUT_INSTANCES in os.environ and not previous.record
-        composed = compose(stack, cluster, addresses, without_instances)
+        composed = compose(stack, cluster, addresses, secret_values, without_instances)
         # Awaited, since Pulumi saves what was exported before the program failed, but nothing if an export fails.
         is_complete = await composed.ready.future() is not None and not without_instances
     outputs = {"urls": urls(stack.world, stack.game), "addresses": pulumi.Output.secret(composed.addresses)}
@@ -94,6 +96,9 @@ def _checked_record(
     for loss in accepted:
         report_loss(loss)
     problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
+    if not pulumi.runtime.is_dry_run():
+        lost = lost_claims(cluster, stack.objects)
+        problems += (f"{key_of(each)} has been deleted. `worldstack up` makes it again." for each in lost)
     refuse(f"Stack {stack.sources.name}", problems)
     _warn_of_seeded_images(stack, previous.record)
     for helper in stack.helpers.rotated.values() if not is_blind else []:

@@ -42,7 +42,7 @@ def describe(kind: Any, pending: list[type[Model]]) -> str:
     if inspect.isclass(kind) and issubclass(kind, Model):
         pending += [] if kind in pending else [kind]
         return f"[{kind.__name__}](#{kind.__name__.lower()})"
-    return _WORDS.get(kind) or ("time" if getattr(kind, "__name__", "") == "datetime" else "anything")
+    return _WORDS.get(kind) or ("time" if getattr(kind, "__name__", "").lower().endswith("datetime") else "anything")
 
 
 def sections() -> Iterator[str]:

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: cluster.sh up DIR | down DIR | load DIR ARCHIVE | run DIR COMMAND...
 # Runs one Kubernetes node whose state is all in DIR. Its API (DIR/kubeconfig, context "sandbox") and its router listen
-# on loopback, at $API_PORT, $WEB_PORT and $TLS_PORT. $CRDS may name a folder of CRDs to install.
+# on loopback, at $API_PORT, $WEB_PORT and $TLS_PORT. $CRDS may name a folder of CRDs to install, and $BACKUPS another
+# folder than DIR/backups for the store at backups.sandbox:8000.
 set -euo pipefail
 umask 022
 HERE=$(cd "$(dirname "$0")" && pwd)
@@ -10,9 +11,13 @@ source "$HERE/paths.sh"
 DIR=$(realpath -m "$2")
 export CACHE API_PORT=${API_PORT:-16443} WEB_PORT=${WEB_PORT:-18080} TLS_PORT=${TLS_PORT:-18443} KUBECONFIG=$DIR/kubeconfig
 
-# The supervisor holds this lock for as long as it lives, so its process id is never trusted once it has gone.
-is_running() { [[ -e $DIR/running ]] && ! flock --nonblock --shared "$DIR/running" true; }
-load() { ctr --address "$DIR/containerd.sock" --namespace k8s.io images import "$1" >/dev/null; }
+load() {
+  local node
+  for node in "$DIR" "$DIR"/nodes/*; do
+    ! is_running "$node" || [[ -e $node/frozen ]] ||
+      ctr --address "$node/containerd.sock" --namespace k8s.io images import "$1" >/dev/null
+  done
+}
 
 supervise() {
   echo $$ >"$DIR/supervisor.pid"
@@ -40,12 +45,7 @@ up() {
     setsid "$0" supervise "$DIR" </dev/null >"$DIR/cluster.log" 2>&1 6>&- &
     exec 7>&-
   fi
-  for ((tenths = 0; tenths < 1800; tenths++)); do
-    [[ ! -e $DIR/ready ]] || break
-    is_running || break
-    sleep .1
-  done
-  [[ -e $DIR/ready ]] || fail "The sandbox did not start. Each program's log is in $DIR/log." "$(tail "$DIR/cluster.log")"
+  await_start "$DIR" "The sandbox"
   load_helpers
 }
 

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from worldstack.automation.archive import Link, pack, write_archive
+from worldstack.k8s.backup_options import RESTIC_IMAGE
 from worldstack.k8s.nats import NATS_IMAGE
 from worldstack.k8s.options import GATE_IMAGE, KEEPER_IMAGE
 from worldstack.k8s.otel import COLLECTOR_IMAGE
@@ -90,6 +91,9 @@ def main(cache: Path) -> None:
             Env=["PATH=/usr/local/sbin:/bin"],
             User="99",
             StopSignal="SIGUSR1",
+        ),
+        RESTIC_IMAGE: pack(
+            tools | {"/usr/bin/restic": cache / "bin/restic"}, architecture, Entrypoint=["/usr/bin/restic"]
         ),
         NATS_BOX: pack(tools | loader | {"/usr/local/bin/nats": cache / "bin/nats"}, architecture, Cmd=["sh"]),
         COLLECTOR_IMAGE: pack({"/otelcol-k8s": cache / "bin/otelcol"}, architecture, Entrypoint=["/otelcol-k8s"]),

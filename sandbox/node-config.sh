@@ -5,11 +5,11 @@ write_credentials() (
   umask 077
   certificate() { openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -keyout "$1.key" -out "$1.crt" "${@:2}" 2>/dev/null; }
   [[ -s sa.key ]] || openssl genrsa -out sa.key 2048 2>/dev/null
-  [[ -s tls.crt ]] || certificate tls -subj /CN=kubernetes -addext "subjectAltName=IP:$NODE_IP,IP:127.0.0.1,IP:10.201.0.1"
+  [[ -s tls.crt ]] || certificate tls -subj /CN=kubernetes -addext "subjectAltName=IP:$FIRST_IP,IP:127.0.0.1,IP:10.201.0.1"
   [[ -s client.crt ]] || certificate client -subj /O=system:masters/CN=apiserver
   [[ -s tokens.csv ]] || echo "$(openssl rand -hex 16),admin,admin,system:masters" >tokens.csv
-  print_kubeconfig 6443 >node.kubeconfig
-  print_kubeconfig "$API_PORT" >kubeconfig
+  print_kubeconfig "$FIRST_IP:6443" >node.kubeconfig
+  print_kubeconfig "127.0.0.1:$API_PORT" >kubeconfig
   chmod 700 etcd 2>/dev/null || mkdir etcd
 )
 
@@ -18,25 +18,25 @@ print_kubeconfig() {
 apiVersion: v1
 kind: Config
 current-context: sandbox
-clusters: [{name: sandbox, cluster: {server: "https://127.0.0.1:$1", certificate-authority: "$DIR/tls.crt", disable-compression: true}}]
+clusters: [{name: sandbox, cluster: {server: "https://$1", certificate-authority: "$DIR/tls.crt", disable-compression: true}}]
 users: [{name: admin, user: {token: "$(cut -d, -f1 tokens.csv)"}}]
 contexts: [{name: sandbox, context: {cluster: sandbox, user: admin}}]
 END
 }
 
-write_settings() {
+write_node_settings() {
   printf '#!/bin/sh\nexec runc --rootless=true "$@"\n' >runc-without-cgroups
   chmod +x runc-without-cgroups
   cat >cni/10-bridge.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "hairpinMode": true,
  "ipam": {"type": "host-local", "routes": [{"dst": "0.0.0.0/0"}],
-          "ranges": [[{"subnet": "10.200.0.0/24", "rangeStart": "10.200.0.10", "gateway": "$NODE_IP"}]]}}]}
+          "ranges": [[{"subnet": "$SUBNET.0/24", "rangeStart": "$SUBNET.10", "gateway": "$NODE_IP"}]]}}]}
 END
   cat >containerd.toml <<END
 version = 2
-root = "$DIR/containerd"
+root = "$NODE_DIR/containerd"
 [grpc]
-address = "$DIR/containerd.sock"
+address = "$NODE_DIR/containerd.sock"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "sandbox.local/busybox:1"
 restrict_oom_score_adj = true
@@ -44,17 +44,17 @@ disable_cgroup = true
 disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-options = {BinaryName = "$DIR/runc-without-cgroups"}
+options = {BinaryName = "$NODE_DIR/runc-without-cgroups"}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "$CACHE/debian/usr/lib/cni"
-conf_dir = "$DIR/cni"
+conf_dir = "$NODE_DIR/cni"
 [plugins."io.containerd.internal.v1.opt"]
-path = "$DIR/containerd/opt"
+path = "$NODE_DIR/containerd/opt"
 END
   cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix://$DIR/containerd.sock
+containerRuntimeEndpoint: unix://$NODE_DIR/containerd.sock
 address: $NODE_IP
 authentication: {x509: {clientCAFile: $DIR/client.crt}, anonymous: {enabled: false}, webhook: {enabled: true}}
 authorization: {mode: Webhook}
@@ -65,17 +65,24 @@ oomScoreAdj: 0
 maxPods: 240
 # Without cgroups a pod looks as if it needed resizing, and the attempt crashes the kubelet.
 featureGates: {KubeletInUserNamespace: true, InPlacePodVerticalScaling: false}
-clusterDNS: [$NODE_IP]
+clusterDNS: [$FIRST_IP]
 clusterDomain: cluster.local
 resolvConf: ""
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%"}
 END
+}
+
+write_cluster_settings() {
   # Without a default certificate, Traefik makes an RSA key whenever any route or endpoint changes.
   echo 'tls: {stores: {default: {defaultCertificate: {certFile: tls.crt, keyFile: tls.key}}}}' >traefik-tls.yaml
   cat >Corefile <<END
 .:53 {
-  bind $NODE_IP
+  bind $FIRST_IP
+  hosts {
+    $FIRST_IP backups.sandbox
+    fallthrough
+  }
   kubernetes cluster.local {
     kubeconfig $KUBECONFIG sandbox
   }

@@ -1,23 +1,23 @@
 #!/usr/bin/env bash
-# One real Kubernetes node. Runs as PID 1 of private network, mount, pid and uts namespaces, so when it ends, everything
-# that it started ends too. Started by cluster.sh.
+# Usage: node.sh DIR [NAME NUMBER]
+# One real Kubernetes node: the first, with the control plane, or another. It runs as PID 1 of private network, mount, pid
+# and uts namespaces, so when it ends, everything that it started ends too. Started by cluster.sh or nodes.sh.
 set -euo pipefail
-DIR=$1
-NODE_IP=10.200.0.1
+DIR=$1 NAME=${2:-node} SUBNET=10.200.${3:-0}
+NODE_DIR=$DIR${2:+/nodes/$2} NODE_IP=$SUBNET.1 FIRST_IP=10.200.0.1
 HERE=$(cd "$(dirname "$0")" && pwd)
 export KUBECONFIG=$DIR/node.kubeconfig
 # shellcheck source=sandbox/node-config.sh
 source "$HERE/node-config.sh"
 
 isolate() {
-  hostname node
+  hostname "$NAME"
   mount --make-rprivate /
   ip link set lo up
   # Left to itself a bridge takes the lowest address of its ports, so a pod that comes or goes cuts the others off.
   ip link add cni0 address 02:00:00:00:00:01 type bridge
-  ip addr add $NODE_IP/24 dev cni0
+  ip addr add "$NODE_IP/24" dev cni0
   ip link set cni0 up
-  ip route add default dev cni0
   sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
 
   # The kubelet insists on three machine-wide kernel settings. Show it the values it wants, and leave the machine's own.
@@ -41,9 +41,19 @@ isolate() {
   mount --make-rshared /
 }
 
+# Descriptor 5 is the first node's network, which routes between all the others.
+join_network() {
+  local first=/proc/self/fd/5 link=to-$SUBNET
+  ip link add uplink type veth peer name "$link" netns $first
+  ip link set uplink up
+  nsenter --net=$first ip link set "$link" up
+  nsenter --net=$first ip route add "$SUBNET.0/24" via "$NODE_IP" dev "$link" onlink
+  ip route add default via $FIRST_IP dev uplink onlink
+}
+
 start() { "$@" >"log/${LOG:-$1}.log" 2>&1 & }
 await() { until "$@" >/dev/null 2>&1; do sleep .2; done; }
-containers() { ctr --address containerd.sock --namespace k8s.io "$@"; }
+containers() { ctr --address "${SOCKET:-containerd.sock}" --connect-timeout 2s --namespace k8s.io "$@"; }
 
 # Local volumes honour fsGroup, which the built-in hostPath provisioner does not.
 # shellcheck disable=SC2329
@@ -59,7 +69,7 @@ provision_volumes() {
 
 start_control_plane() {
   start etcd --data-dir etcd
-  start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP \
+  start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$FIRST_IP \
     --service-cluster-ip-range=10.201.0.0/16 --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
     --token-auth-file=tokens.csv --authorization-mode=RBAC --enable-priority-and-fairness=false \
     --kubelet-preferred-address-types=InternalIP \
@@ -72,16 +82,21 @@ start_control_plane() {
     kubectl apply --server-side --force-conflicts ${CRDS:+-f "$CRDS"} -f - >/dev/null
   # Nothing runs after a restart, whatever the pods' last status says.
   kubectl delete pods --all --all-namespaces --force --grace-period=0 --wait=false >/dev/null 2>&1
+  kubectl delete nodes --field-selector 'metadata.name!=node' >/dev/null
   start kube-controller-manager --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0 \
     --service-account-private-key-file=sa.key --root-ca-file=tls.crt --kube-api-qps=200 --kube-api-burst=400
   start kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
 }
 
-start_node() {
-  start kubelet --config=kubelet.yaml --kubeconfig="$KUBECONFIG" --node-ip=$NODE_IP
+start_kubelet() {
+  start kubelet --config=kubelet.yaml --kubeconfig="$KUBECONFIG" --node-ip="$NODE_IP" ${TAINTS:+--register-with-taints="$TAINTS"}
   kubelet=$!
   start kube-proxy --kubeconfig="$KUBECONFIG" --proxy-mode=nftables --conntrack-max-per-core=0 \
-    --cluster-cidr=10.200.0.0/24 --oom-score-adj=0
+    --cluster-cidr=10.200.0.0/16 --oom-score-adj=0
+}
+
+start_services() {
+  start rclone serve restic "${BACKUPS:-backups}" --addr $FIRST_IP:8000 --cache-objects=false --config=
   start coredns -conf Corefile
   start traefik --entrypoints.web.address=127.0.0.1:80 --entrypoints.tls.address=127.0.0.1:443 \
     --global.checknewversion=false --providers.providersThrottleDuration="${ROUTER_THROTTLE:-100ms}" \
@@ -93,14 +108,34 @@ start_node() {
   for pair in api:6443 web:80 tls:443; do
     LOG=${pair%:*}-socket start socat "UNIX-LISTEN:${pair%:*}.sock,fork,unlink-early" "TCP:127.0.0.1:${pair#*:},nodelay"
   done
-  await kubectl wait --for=condition=Ready node/node --timeout=5s
   await kubectl get serviceaccount default
+}
+
+run_first_node() {
+  ip route add default dev cni0
+  write_credentials
+  write_cluster_settings
+  (await containers version && "$HERE/cluster.sh" load_helpers "$DIR") &
+  local loading=$!
+  start_control_plane
+  wait $loading
+  start_kubelet
+  start_services
+}
+
+run_other_node() {
+  join_network
+  await containers version
+  local images
+  mapfile -t images < <(SOCKET=$DIR/containerd.sock containers images list --quiet | grep -v ^sha256:)
+  SOCKET=$DIR/containerd.sock containers images export - "${images[@]}" | containers images import - >/dev/null
+  start_kubelet
 }
 
 # stop_containers SIGNAL FILTER: signal the containers that match, and give them 15 s to end.
 stop_containers() {
   local id ids
-  ids=$(containers containers list --quiet "labels.\"io.cri-containerd.kind\"==container,$2")
+  ids=$(containers containers list --quiet "labels.\"io.cri-containerd.kind\"==container,$2") || return 0
   for id in $ids; do containers tasks kill --signal "$1" "$id" 2>/dev/null || true; done
   for ((tries = 0; tries < 75; tries++)); do
     [[ $ids ]] && containers tasks list | grep RUNNING | grep -F "$ids" >/dev/null || return 0
@@ -108,29 +143,27 @@ stop_containers() {
   done
 }
 
-# Shards first, while NATS can still take their final saves.
+# Shards first, on every node, while NATS can still take their final saves.
 stop() {
   [[ ${kubelet:-} ]] || exit 0
   kill -KILL "$kubelet"
-  stop_containers SIGTERM 'labels."io.kubernetes.container.name"==shard'
-  stop_containers SIGINT 'labels."io.kubernetes.container.name"~=nats|postgres|service'
+  local SOCKET sockets
+  mapfile -t sockets < <(find . -maxdepth 3 -name containerd.sock)
+  for SOCKET in "${sockets[@]}"; do stop_containers SIGTERM 'labels."io.kubernetes.container.name"==shard'; done
+  for SOCKET in "${sockets[@]}"; do stop_containers SIGINT 'labels."io.kubernetes.container.name"~=nats|postgres|service'; done
   exit 0
 }
 
 trap stop TERM
-cd "$DIR"
+cd "$NODE_DIR"
 mkdir -p log varlog containerd cni volumes
 isolate
-write_credentials
-write_settings
+write_node_settings
 start containerd -c containerd.toml
-(await containers version && "$HERE/cluster.sh" load_helpers "$DIR") &
-loading=$!
-start_control_plane
-wait $loading
-start_node
+if [[ $NAME == node ]]; then run_first_node; else run_other_node; fi
+await kubectl wait --for=condition=Ready "node/$NAME" --timeout=5s
 touch ready
 # A node with a dead program would only hang whatever uses it.
 wait -n || true
-echo "A program of the node has ended; see $DIR/log." >&2
+echo "A program of the node has ended; see $NODE_DIR/log." >&2
 stop

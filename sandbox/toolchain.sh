@@ -60,6 +60,7 @@ install_sandbox() {
   once unpack_haproxy "$stamps/haproxy" "Fetching HAProxy"
   once install_conda_programs "$stamps/conda" "Fetching Kubernetes, Traefik and Postgres"
   once install_keepers_python "$stamps/python" "Fetching Python for the keeper's image"
+  once install_backup_programs "$stamps/backups" "Fetching restic, and rclone for its store"
   command -v go >/dev/null || once install_go "$stamps/go" "Fetching Go"
   once install_nats "$stamps/nats" "Installing NATS $NATS_VERSION and its CLI $NATS_CLI_VERSION"
   once install_collector "$stamps/collector" "Installing the collector $COLLECTOR_VERSION" "$go"/infra/{go.mod,collector/*}
@@ -68,7 +69,7 @@ install_sandbox() {
   [[ ${1:-} != with-test-programs ]] || once install_test_programs "$stamps/tests" "Fetching the tests' programs"
   image_names >"$stamps/image-names"
   once pack_images "$stamps/images" "Packing the helpers' images" \
-    "$stamps"/{debian,haproxy,conda,python,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
+    "$stamps"/{debian,haproxy,conda,python,backups,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
   exec 9>&-
 }
 
@@ -132,6 +133,11 @@ unpack_haproxy() (
 )
 
 install_keepers_python() { conda_create python python=3.13; }
+
+install_backup_programs() {
+  conda_create backups restic=0.18.1 rclone
+  ln -sf "$CACHE"/backups/bin/{restic,rclone} "$CACHE/bin"
+}
 
 install_test_programs() {
   conda_create testing shellcheck seaweedfs actionlint

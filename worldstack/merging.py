@@ -3,6 +3,9 @@
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
+_SOURCES = {"secret", "pulumi_secret"}
+"""A table with one of these keys is one value, which says where a secret is."""
+
 
 def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Container[str] = ()) -> dict[str, Any]:
     """The later over the earlier: tables key by key, anything else whole.
@@ -13,7 +16,7 @@ def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Cont
     for layer in layers:
         for key, value in layer.items():
             under = merged.get(key)
-            if isinstance(under, dict) and isinstance(value, dict):
+            if isinstance(under, dict) and isinstance(value, dict) and _SOURCES.isdisjoint([*under, *value]):
                 value = under | value if key in whole else merge(under, value)
             elif key in added_up and isinstance(under, list) and isinstance(value, list):
                 value = under + value

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import contextmanager
 
 from support import ROOT
-from support.sandbox import eventually
+from support.disasters import run_job
 from worldstack.keeper.snapshot import describe
 
 
@@ -30,9 +30,7 @@ def variable_set(stack, assignment):
 
 def run_checkpoint_job(stack, game, name):
     """Whether the job succeeded, and its log."""
-    stack.kubectl("create", "job", name, f"--from=cronjob/{game}-checkpoints")
-    status = eventually(lambda: (found := stack.get("job", name)["status"]).keys() & {"succeeded", "failed"} and found)
-    return "succeeded" in status, stack.kubectl("logs", f"job/{name}")
+    return run_job(stack, f"{game}-checkpoints", name)
 
 
 @contextmanager

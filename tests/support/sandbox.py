@@ -160,13 +160,13 @@ class Stack:
         (state := project.root / "state").mkdir(exist_ok=True)
         self.env = {"PULUMI_BACKEND_URL": f"file://{state}"}
         self.configure()
-        self._secrets, self._is_in_backend = secrets, False
+        self.secrets_provider, self._is_in_backend = secrets, False
 
     def init(self):
         """Many tests never run Pulumi, so this waits for the first command that does."""
         if not self._is_in_backend:
             self._is_in_backend = True
-            self.run("pulumi", "stack", "init", self.name, f"--secrets-provider={self._secrets}")
+            self.run("pulumi", "stack", "init", self.name, f"--secrets-provider={self.secrets_provider}")
 
     def configure(self, **changes):
         self.project.configure(self.name, **(self.base | changes))

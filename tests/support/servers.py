@@ -30,9 +30,18 @@ def _running(command, folder, env):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env=os.environ | env, cwd=folder, **quiet) as server:
         try:
-            yield
+            yield server
         finally:
             server.kill()
+
+
+@contextmanager
+def backup_server(folder, port, largest_file="unlimited"):
+    """restic's REST API. With a limit in bytes it plays a store that is full."""
+    command = ["prlimit", f"--fsize={largest_file}", "rclone", "serve", "restic", ".", f"--addr=127.0.0.1:{port}"]
+    with _running([*command, "--cache-objects=false", "--config="], folder, {}) as server:
+        eventually(lambda: create_connection(("127.0.0.1", port))).close()
+        yield server
 
 
 @contextmanager

@@ -1,7 +1,13 @@
+import itertools
+from contextlib import suppress
+
 import pytest
 
 from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
+from worldstack.k8s.paths import leaves
+from worldstack.keeper.backups import StoredBackup, choose
+from worldstack.keeper.journal import KeeperError
 from worldstack.operations.backups import open_backup
 from worldstack.operations.checkpoints import parse_target
 from worldstack.operations.places import writing
@@ -54,3 +60,88 @@ def test_a_backup_that_holds_nothing_is_refused(tmp_path, changes):
         open_backup(write_backup(tmp_path / "b", b"", **changes)),
     ):
         pass
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "problem"),
+    [
+        (8, b"\1\0", "is encrypted"),
+        (10, b"\x5d\0", "packed by method 93"),
+        (24, b"\0\0\0\xa0", "over the limit of 16,777,216"),
+    ],
+)
+def test_an_odd_zip_is_refused_by_its_directory(tmp_path, offset, value, problem):
+    write_backup(path := tmp_path / "b.zip", WORLD)
+    content = bytearray(path.read_bytes())
+    at = content.rindex(b"PK\1\2") + offset
+    content[at : at + len(value)] = value
+    path.write_bytes(content)
+    with pytest.raises(WorldstackError, match=problem), open_backup(str(path)):
+        pass
+
+
+def test_no_changed_byte_of_a_zip_gives_a_traceback_or_another_world(tmp_path):
+    write_backup(path := tmp_path / "b.zip", WORLD)
+    whole = path.read_bytes()
+    for at, bits in itertools.product(range(len(whole)), (1, 0x80)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ bits]) + whole[at + 1 :])
+        with suppress(WorldstackError), open_backup(str(path)) as backup:
+            assert backup.archive.read("worlds/game") == WORLD
+
+
+def taken(histories):
+    """A backup for each letter, a second apart, by the cluster of that name."""
+    return [StoredBackup(f"{name}{time}", time, name, 0) for time, name in enumerate(histories, 1)]
+
+
+@pytest.mark.parametrize(
+    ("histories", "own", "settings", "chosen"),
+    [
+        ("", "a", {}, None),
+        ("aa", "b", {}, "a2"),
+        ("aabb", "c", {}, "b4"),
+        ("aabb", "a", {}, "b4"),  # It moved away, and has come back.
+        ("abab", "a", {}, "a3"),  # A rehearsal runs beside it.
+        ("abab", "c", {"history": "a"}, "a3"),
+        ("aabb", "b", {"before": 2}, "a2"),
+    ],
+)
+def test_a_stack_comes_back_from_the_history_that_carried_on(histories, own, settings, chosen):
+    assert getattr(choose(taken(histories), own, **settings), "id", None) == chosen
+
+
+@pytest.mark.parametrize(("settings", "problem"), [({}, "more than one cluster"), ({"history": "x"}, "no backup fits")])
+def test_a_choice_of_backup_that_is_not_clear_starts_nothing(settings, problem):
+    with pytest.raises(KeeperError, match=problem):
+        choose(taken("abab"), "c", **settings)
+
+
+def repositories(plan):
+    return {value for path, value in leaves(plan.objects) if path[-2:] == ("WORLDSTACK_BACKUPS", "value")}
+
+
+def test_each_stack_has_its_own_repository_and_an_environment_has_none(project):
+    one, other = (repositories(project.plan(name, tier="local", namespace="games")) for name in ("one", "other"))
+    assert (len(one), len(one | other)) == (1, 2)
+    assert repositories(project.plan("pr-1", tier="local", state="ephemeral")) == set()
+
+
+@pytest.mark.parametrize(
+    ("backups", "problem"),
+    [
+        ({"key": "sesame"}, "backups.key: is plain text"),
+        ({"key": {"pulumi_secret": "k"}}, 'has no "k"'),
+        ({"store": "/var/backups"}, "is not a store"),
+        ({"store": "rest:https://me:sesame@host/"}, "holds a password"),
+        ({"before": "2026-03-01 14:30"}, "timezone"),
+    ],
+)
+def test_settings_that_could_lose_or_leak_the_backups_are_refused(project, backups, problem):
+    with pytest.raises(WorldstackError, match=problem) as refusal:
+        project.plan(tier="production", tag="1", backups=backups)
+    assert "sesame" not in str(refusal.value)
+
+
+def test_a_protected_tier_without_backups_warns(project):
+    with pytest.warns(match="has no backups"):
+        project.plan(tier="production", tag="1", backups=False)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.objects import by_key, container, env, pod
 from support.snapshots import snapshot
 from worldstack import WorldstackWarning
-from worldstack.k8s import keeper as keeper_builder
+from worldstack.k8s import keeper_pods
 from worldstack.keeper import aws, nkeys
 from worldstack.keeper.journal import Checkpoint, Journal, KeeperError
 from worldstack.keeper.legacy import with_legacy
@@ -93,7 +93,7 @@ def test_sigv4_gives_its_specifications_signatures(path, headers, signature):
 
 
 def test_the_shipped_archive_runs_on_the_standard_library_alone(project, tmp_path):
-    (code,) = [each for each in project.plan(tier="local").objects if "binaryData" in each]
+    (code,) = [each for each in project.plan(tier="local", backups=False).objects if "binaryData" in each]
     (archive := tmp_path / "keeper.pyz").write_bytes(base64.b64decode(code["binaryData"]["keeper.pyz"]))
     variables = {"CARDINAL_ORG": "a", "CARDINAL_PROJECT": "b", "NATS_URL": "nats://me:hunter2@127.0.0.1:1"}
     printed = subprocess.run([sys.executable, "-IS", archive, "report"], env=variables, capture_output=True, text=True)
@@ -102,17 +102,18 @@ def test_the_shipped_archive_runs_on_the_standard_library_alone(project, tmp_pat
 
 
 def test_new_keeper_code_changes_each_pod_and_no_running_pods_files(project, monkeypatch):
-    before = by_key(project.plan(tier="local").objects)
-    monkeypatch.setattr(keeper_builder, "keeper_files", lambda: ("0123abcd", "", "new"))
+    before = by_key(project.plan(tier="local", backups=False).objects)
+    monkeypatch.setattr(keeper_pods, "keeper_files", lambda: ("0123abcd", "", "new"))
     after = by_key(project.plan().objects)
     assert pod(before[GAME]) != pod(after[GAME])
     assert all(before[key] == after[key] for key in before.keys() & after.keys() if key.startswith("ConfigMap/"))
 
 
 def test_without_the_guard_the_game_is_bare_and_a_protected_tier_warns(project):
-    project.add_tiers('[bare]\nextends = "production"\nsnapshots.guard = false')
-    with pytest.warns(WorldstackWarning, match="a failed boot can wipe a world"):
+    project.add_tiers('[bare]\nextends = "production"\nsnapshots.guard = false\nbackups = false')
+    with pytest.warns(WorldstackWarning, match="a failed boot can wipe a world|has no backups") as warned:
         objects = by_key(project.plan(tier="bare", tag="1").objects)
+    assert len(warned) == 2
     assert ("initContainers" in pod(objects[GAME]), "command" in container(objects[GAME])) == (False, False)
     assert not [name for name in env(objects[GAME]) if name.startswith("WORLDSTACK")]
 

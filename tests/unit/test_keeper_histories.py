@@ -103,6 +103,12 @@ class History(RuleBasedStateMachine):
             self.kept = len(self.saved) if self.is_running else self.kept
             keeper.remove_orphans(list(self.store.file_names()))
 
+    @rule(fault=faults)
+    def copy_a_recent_save(self, fault):
+        with self.keeper(fault) as keeper:
+            if keeper.copy_recent_save():
+                self.kept = len(self.saved) if self.is_running else self.kept
+
     @rule(position=st.none() | st.integers(0, 9), fault=faults)
     def ask_to_restore_or_reset(self, position, fault):
         copies = [each for each in self.journal().checkpoints if each.kind in COPIES]

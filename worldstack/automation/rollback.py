@@ -16,7 +16,7 @@ from worldstack.inputs.sources import sources_of
 from worldstack.k8s.paths import FieldPath, leaves, with_value
 from worldstack.operations.checkpoints import ListedCheckpoint
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.keepers import checkpoint_job, open_keepers
+from worldstack.operations.keepers import cron_jobs, open_keepers
 from worldstack.planning.plan import Plan, plan
 
 
@@ -67,7 +67,7 @@ def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
     """An older engine may take a newer snapshot without an error, and lose or invent entities."""
     try:
         with open_keepers(game) as keepers:
-            stored = keepers.report() if checkpoint_job(game) else {}
+            stored = keepers.report() if cron_jobs(game, "checkpoints") else {}
     except WorldstackError as error:
         return could_not_check(f"that the old images can read the worlds as they are now. {error}")
     for name in sorted(stored.keys() & rollback.images.keys()):

@@ -6,13 +6,16 @@ from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import Report, Run
 from worldstack.automation.pulumi.runtime import WITHOUT_INSTANCES, Findings
 from worldstack.cluster.checks import fingerprint, is_same_cluster
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.client import Cluster, UnreachableError
+from worldstack.cluster.missing import lost_claims, missing_objects, replace_substitute, retained_volumes
 from worldstack.cluster.namespaces import remove_namespace
-from worldstack.errors import WorldstackError, redact, warn
-from worldstack.history.changes import ROUTE_KINDS, Preview, changes_of
+from worldstack.errors import WorldstackError, redact, warn, warnings_to
+from worldstack.history.changes import ROUTE_KINDS, Preview, Step, changes_of
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
-from worldstack.k8s.objects import INSTANCE_LABEL
+from worldstack.inputs.sources import load_sources
+from worldstack.k8s.objects import INSTANCE_LABEL, Manifest, key_of
+from worldstack.planning.plan import Plan, plan
 
 _HOLD_NO_DATA = ("shard", "service", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)
 _NO_FINDINGS = (
@@ -28,17 +31,56 @@ def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
     reported, refusals = engine.preview(pulumi_stack, run, destroy=destroy, refresh=is_stale)
     knows_losses = bool(reported or destroy or refusals)
     found = reported or Findings(losses=[], unchecked=[] if knows_losses else [_NO_FINDINGS], warnings=[])
+    gone, notes = ([], []) if destroy or refusals else _gone(project, stack, run)
+    planned = {key_of(step.manifest): step for step in run.steps}
+    for each in gone:
+        if wanted := planned.get(key_of(each), Step(each, each)).new:
+            planned[key_of(each)] = Step(None, wanted)
     return Preview(
         stack,
-        changes_of(run.steps),
+        changes_of(list(planned.values()) if gone else run.steps),
         found.losses,
         refusals,
         unchecked=list(dict.fromkeys(found.unchecked)),
-        warnings=list(dict.fromkeys([*found.warnings, *map(redact, logged)])),
+        warnings=list(dict.fromkeys([*found.warnings, *map(redact, logged), *notes])),
         is_first=not refusals
         and not any(INSTANCE_LABEL in each["metadata"].get("labels", ()) for each in run.existing),
         knows_losses=knows_losses,
+        gone=list(map(key_of, gone)),
     )
+
+
+def _gone(project: Project, stack: str, run: Run) -> tuple[list[Manifest], list[str]]:
+    """What the state has and the cluster lacks, and what that means for the data."""
+    stack_plan = _plan(project, stack)
+    cluster = Cluster(stack_plan.sources.tier.context)
+    try:
+        gone = missing_objects(cluster, {key_of(each): each for each in run.existing}.values())
+    except UnreachableError:  # The program has said so.
+        return [], []
+    if not (claims := [each["metadata"]["name"] for each in gone if each["kind"] == "PersistentVolumeClaim"]):
+        return gone, []
+    fate = (
+        "comes back from the last backup" if stack_plan.game.has_backups else "starts empty: the stack has no backups"
+    )
+    return gone, [
+        f"Volume {', '.join(claims)} is gone. What it held {fate}.",
+        *retained_volumes(cluster, stack_plan.namespace),
+    ]
+
+
+def _plan(project: Project, stack: str) -> Plan:
+    with warnings_to(lambda _: None):  # The program has them.
+        return plan(load_sources(project, stack))
+
+
+def mend_claims(project: Project, stack: str) -> bool:
+    """Before a refresh, which would take a StatefulSet's substitute for ours. Returns whether one is called for."""
+    stack_plan = _plan(project, stack)
+    cluster = Cluster(stack_plan.sources.tier.context)
+    for claim in lost_claims(cluster, stack_plan.objects):
+        replace_substitute(cluster, claim)
+    return bool(missing_objects(cluster, stack_plan.objects))
 
 
 def up(project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None) -> dict[str, str]:
@@ -48,7 +90,9 @@ def up(project: Project, stack: str, report: Report = print, *, previewed: Previ
         raise WorldstackError("\n".join(found.refusals))
     shown = {*found.warnings, *found.unchecked} if previewed else set()
     run = Run(report, lambda message: None if message in shown else warn(message))
-    return deploy(engine.open_stack(project, stack), run, found)
+    if found.gone:
+        mend_claims(project, stack)
+    return deploy(engine.open_stack(project, stack), run, found, refresh=bool(found.gone))
 
 
 def start(project: Project, stack: str, report: Report = print) -> dict[str, str]:
@@ -57,6 +101,7 @@ def start(project: Project, stack: str, report: Report = print) -> dict[str, str
     pulumi_stack = engine.open_stack(project, stack, create=True)
     build_images(sources, report)
     report(f"Deploying stack {stack}")
+    mend_claims(project, stack)
     return deploy(pulumi_stack, Run(report), refresh=True)  # Objects on a laptop get deleted by hand.
 
 
@@ -97,4 +142,10 @@ def destroy(
             engine.destroy(pulumi_stack, report, ignore_protect=ignore_protect, exclude=urns)
             remove_namespace(cluster, record.namespace, record.owner_label, timeout)
         engine.destroy(pulumi_stack, report, ignore_protect=ignore_protect)
-        return deferred_state.warn_of_leftovers(pulumi_stack, record) if was_stale else None
+        if was_stale:
+            deferred_state.warn_of_leftovers(pulumi_stack, record)
+    for volume in retained_volumes(cluster, record.namespace):
+        warn(volume)
+    if record.has_backups:
+        warn(f"The backups of stack {stack} stay in their store. If it is deployed again, it starts from them.")
+    return None

@@ -51,6 +51,7 @@ def _headline(preview: Preview) -> str:
         for ways in (("failing", "stop"), ("held",), ("unnoticed",))
     )
     parts = {
+        f"{counted(len(preview.gone), 'object')} gone from the cluster would be made again": preview.gone,
         "data would be lost": preview.loses_data,
         f"the players of {counted(restarts, 'instance')} would be disconnected": restarts,
         f"the players of {counted(held, 'instance')} would wait some seconds for a new pod": held,

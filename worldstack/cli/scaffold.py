@@ -13,6 +13,7 @@ from worldstack.inputs.schemas import schemas
 from worldstack.world import load_world
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_SANDBOX_BACKUPS = 'backups = { store = "rest:http://backups.sandbox:8000", key = "sandbox" }'
 
 
 def write_project(folder: Path, world_file: Path, context: str | None, github: bool) -> list[str]:
@@ -32,6 +33,7 @@ def write_project(folder: Path, world_file: Path, context: str | None, github: b
         "context": json.dumps(context),
         "load": json.dumps(load),
         "port": "18080" if context == "sandbox" else "8080",
+        "local_backups": _SANDBOX_BACKUPS if context == "sandbox" else "backups = false",
         "requirements": _requirements(),
     }
     files = _filled(_TEMPLATES / "project", Path(), values)

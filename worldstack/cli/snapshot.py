@@ -1,7 +1,11 @@
 """`worldstack snapshot`: saved worlds."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
-from typing import Annotated
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,7 +22,12 @@ from worldstack.cli.common import (
     print_table,
 )
 from worldstack.errors import WorldstackError, warn
-from worldstack.operations.checkpoints import listed, parse_target
+from worldstack.keeper.backups import StoredBackup, shown_time
+from worldstack.operations.checkpoints import ListedCheckpoint, listed, parse_target
+
+if TYPE_CHECKING:
+    from worldstack.operations.backups import Backup
+    from worldstack.operations.keepers import Keepers
 
 commands = typer.Typer(help="List, back up, restore, reset and fork saved worlds.", no_args_is_help=True)
 
@@ -28,20 +37,53 @@ Discard = Annotated[
 
 _ALL = (None, "*")
 _KEPT = "What is there now is kept as a checkpoint."
+_DATABASE_STAYS = "The database stays as it is now, so it may not match these worlds."
 
 
 @commands.command("list")
-def list_checkpoints(stack: Stack, instance: Instance = None, output: FormatOption = Format.TEXT) -> None:
-    """Show the checkpoints, oldest first. Those without a size are marks, and hold no world."""
+def list_checkpoints(
+    stack: Stack,
+    instance: Instance = None,
+    output: FormatOption = Format.TEXT,
+    only_backups: Annotated[
+        bool, typer.Option("--backups", help="Only the backups. JSON has one kind or the other.")
+    ] = False,
+) -> None:
+    """Show the checkpoints and the backups, oldest first. A checkpoint without a size is a mark, and holds no world."""
     game = deployed(stack)
     from worldstack.operations.keepers import open_keepers
 
     names = game.select(instance) if instance else None  # Without one, also instances that have been removed.
     with open_keepers(game) as keepers:
+        if only_backups:
+            return _print_backups(keepers.backups(), output)
         found = [each for each in listed(keepers.report()) if not names or each.instance in names]
+        if output is Format.JSON:
+            return print_json(list(map(asdict, found)))
+        _print_checkpoints(found)
+        if backups := _readable_backups(keepers):
+            print()
+            _print_backups(backups, output)
+    return None
+
+
+def _readable_backups(keepers: "Keepers") -> list[StoredBackup]:
+    """A backup store that is away must not keep anyone from the checkpoints."""
+    try:
+        return keepers.backups()
+    except WorldstackError as error:
+        warn(f"The backups cannot be listed. {error}")
+        return []
+
+
+def _print_backups(backups: Sequence[StoredBackup], output: Format) -> None:
     if output is Format.JSON:
-        print_json(list(map(asdict, found)))
-        return
+        return print_json([asdict(each) | {"time": shown_time(each.time)} for each in backups])
+    rows = [(each.id, shown_time(each.time), "backup", f"{each.size:,}", each.history) for each in backups]
+    return print_table([("BACKUP", "TIME", "KIND", "BYTES", "HISTORY"), *rows])
+
+
+def _print_checkpoints(found: Sequence[ListedCheckpoint]) -> None:
     rows = [
         (
             each.instance,
@@ -58,19 +100,21 @@ def list_checkpoints(stack: Stack, instance: Instance = None, output: FormatOpti
 @commands.command()
 def backup(
     stack: Stack,
-    to: Annotated[str, typer.Option(help="A folder, or s3://bucket/prefix.")],
+    to: Annotated[str | None, typer.Option(help="Write a zip to this folder, or s3://bucket/prefix.")] = None,
     instance: Instance = None,
 ) -> None:
-    """Write the worlds to one archive, and print where it is. Without INSTANCE, add the provisioned database."""
+    """Take a backup now, into the tier's store, and print its ID. A zip of one INSTANCE has no database."""
     game = deployed(stack)
     from worldstack.operations.backups import back_up
     from worldstack.operations.keepers import open_keepers
+    from worldstack.operations.stored_backups import back_up_now
 
-    names = game.select(instance)
-    if game.plan.world.config_db:
-        warn(f'Service "{game.plan.world.config_db.id}" is the game\'s own database, and is not in the backup.')
+    if to is None and instance not in _ALL:
+        raise WorldstackError("A backup in the tier's store holds every instance. For only some, give --to.")
+    if to is None:
+        return print(back_up_now(game, note))
     with open_keepers(game) as keepers:
-        print(back_up(keepers, names, to, with_database=instance in _ALL, report=note))
+        return print(back_up(keepers, game.select(instance), to, with_database=instance in _ALL, report=note))
 
 
 @commands.command()
@@ -78,7 +122,9 @@ def restore(
     stack: Stack,
     instance: Instance = None,
     to: Annotated[str | None, typer.Option(help="A checkpoint's number, or a time such as 2026-03-01T14:30Z.")] = None,
-    archive: Annotated[str | None, typer.Option("--from", help="A backup: a file, or s3://bucket/key.")] = None,
+    archive: Annotated[
+        str | None, typer.Option("--from", help="A backup: its ID, a time or `latest`; or a zip's path or s3:// URL.")
+    ] = None,
     discard: Discard = False,
     yes: Yes = False,
 ) -> None:
@@ -88,30 +134,59 @@ def restore(
     target, game = parse_target(to) if to else None, deployed(stack)
     from worldstack.operations import backups, restoring
     from worldstack.operations.keepers import open_keepers
+    from worldstack.operations.stored_backups import find_backup, names_a_backup, open_stored
 
-    names = game.select_to_replace(instance)
-    if target is not None:
-        with open_keepers(game, discard) as keepers:
+    names, is_all = game.select_to_replace(instance), instance in _ALL
+    with open_keepers(game, discard) as keepers:
+        if archive and (Path(archive).exists() or not names_a_backup(archive)):
+            return _restore_backup(keepers, backups.open_backup(archive), names, is_all, is_all, yes)
+        if archive:
+            stored = find_backup(keepers.backups(), archive)
+            return _restore_backup(keepers, open_stored(keepers, stored, names, is_all), names, is_all, is_all, yes)
+        assert target is not None
+        time = target.timestamp() if isinstance(target, datetime) else 0
+        earlier = [each for each in _readable_backups(keepers) if each.time <= time] if time else []
+        try:
             chosen = restoring.checkpoints_to_restore(keepers, names, target)
-            lines = [
-                f"{each.instance} goes back to tick {each.tick}, of {each.time:%Y-%m-%d %H:%M:%S} UTC."
-                for each in chosen
-            ]
-            confirm("\n".join([*lines, _KEPT]), yes)
-            return restoring.restore(keepers, chosen, note)
-    with backups.open_backup(str(archive)) as found:
+        except WorldstackError:
+            if not (earlier and isinstance(target, datetime)):
+                raise
+            note("No checkpoint is that old, so this goes to a backup.")
+            stored = find_backup(earlier, target)
+            return _restore_backup(keepers, open_stored(keepers, stored, names, is_all), names, is_all, is_all, yes)
+        lines = [f"{it.instance} goes back to tick {it.tick}, of {it.time:%Y-%m-%d %H:%M:%S} UTC." for it in chosen]
+        if game.plan.game.db_dsn:
+            lines.append(_DATABASE_STAYS)
+        if game.database and earlier:
+            lines.append(f"To take both back, to {shown_time(earlier[-1].time)}, use --from {earlier[-1].id} instead.")
+        confirm("\n".join([*lines, _KEPT]), yes)
+        return restoring.restore(keepers, chosen, note)
+
+
+def _restore_backup(
+    keepers: "Keepers",
+    opening: AbstractContextManager["Backup"],
+    names: list[str],
+    is_all: bool,
+    wants_database: bool,
+    yes: bool,
+) -> None:
+    from worldstack.operations.backups import restore_backup
+
+    game = keepers.game
+    with opening as found:
         index = found.index
-        names = _in_both(names, list(index.worlds), "the backup", all_wanted=instance in _ALL)
-        with_database = bool(instance in _ALL and index.database)
-        if with_database and not game.plan.helpers.db:
-            warn(f"The backup's database is not restored, as stack {stack} provisions none.")
+        names = _in_both(names, list(index.worlds), "the backup", all_wanted=is_all)
+        with_database = bool(wants_database and index.database and game.database)
+        if wants_database and index.database and not game.database:
+            warn(f"The backup's database is not restored, as stack {game.name} provisions none.")
         if empty := [name for name in names if not index.worlds[name].size]:
             warn(f"The backup has no saved world for {', '.join(empty)}, which would start empty.")
-        what = ", ".join(names) + (" and the database" if with_database and game.plan.helpers.db else "")
+        what = ", ".join(names) + " and the database" * with_database
         origin = f"{index.organization}/{index.project}, stack {index.stack}, at {index.created:%Y-%m-%d %H:%M:%S} UTC"
-        confirm(f"This replaces {what} in stack {stack} with the backup of {origin}.\n{_KEPT}", yes)
-        with open_keepers(game, discard) as keepers:
-            return backups.restore_backup(keepers, found, names, with_database, note)
+        lines = [f"This replaces {what} in stack {game.name} with the backup of {origin}."]
+        confirm("\n".join([*lines, *[_DATABASE_STAYS] * bool(game.plan.game.db_dsn and not with_database), _KEPT]), yes)
+        restore_backup(keepers, found, names, with_database, note)
 
 
 @commands.command()
@@ -132,6 +207,10 @@ def fork(
     stack: Stack,
     source: Annotated[str, typer.Option("--from", help="The stack to copy from. It is only read.")],
     instance: Instance = None,
+    stored: Annotated[
+        str | None, typer.Option("--backup", help="One of its backups: an ID, a time or `latest`.")
+    ] = None,
+    with_database: Annotated[bool, typer.Option("--with-database", help="Copy its database too.")] = False,
     discard: Discard = False,
     yes: Yes = False,
 ) -> None:
@@ -141,11 +220,22 @@ def fork(
     game, origin = deployed(stack), deployed(source)
     from worldstack.operations import restoring
     from worldstack.operations.keepers import open_keepers
+    from worldstack.operations.stored_backups import find_backup, open_stored
 
-    names = _in_both(game.select_to_replace(instance), origin.instances, f"stack {source}", all_wanted=instance in _ALL)
-    confirm(f"This replaces {', '.join(names)} in stack {stack} with the worlds of stack {source}.\n{_KEPT}", yes)
+    names, is_all = game.select_to_replace(instance), instance in _ALL
+    if with_database and (lacking := [each.name for each in (origin, game) if not each.database]):
+        raise WorldstackError(f"--with-database: stack {lacking[0]} runs no database of its own.")
     with open_keepers(origin) as reading, open_keepers(game, discard) as writing:
-        restoring.fork(reading, writing, names, note)
+        if stored:
+            opening = open_stored(reading, find_backup(reading.backups(), stored), names, with_database)
+            return _restore_backup(writing, opening, names, is_all, with_database, yes)
+        names = _in_both(names, origin.instances, f"stack {source}", all_wanted=is_all)
+        what = ", ".join(names) + " and the database" * with_database
+        lines = [f"This replaces {what} in stack {stack} with the worlds of stack {source}."]
+        if game.plan.game.db_dsn and not with_database:
+            lines.append(_DATABASE_STAYS + " --with-database copies it too." * bool(origin.database and game.database))
+        confirm("\n".join([*lines, _KEPT]), yes)
+        return restoring.fork(reading, writing, names, note, with_database)
 
 
 @commands.command()

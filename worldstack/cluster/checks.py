@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, UnknownKindError, in_parallel
+from worldstack.cluster.missing import is_substitute
 from worldstack.cluster.ownership import dry_run, require_ours
 from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError, could_not_check
@@ -112,6 +113,8 @@ def _refusals(cluster: Cluster, plan: Plan) -> list[str]:
 
     def refusal(manifest: Manifest) -> str | None:
         found = live.get(key := key_of(manifest))
+        if found and is_substitute(found):
+            return None
         is_custom = EXTRA_LABEL in manifest["metadata"]["labels"] or is_selected(manifest, patched)
         try:
             if found:

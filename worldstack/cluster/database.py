@@ -1,6 +1,7 @@
-"""The provisioned Postgres, reached through its own pod, where connections need no password."""
+"""A stack's own Postgres, reached through its pod, where connections need no password."""
 
-import posixpath
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import IO
 
 from worldstack.cluster.client import Cluster
@@ -10,20 +11,33 @@ from worldstack.k8s.objects import Manifest
 from worldstack.k8s.postgres import USER
 
 
-def server_pod(cluster: Cluster, namespace: str, name: str) -> Manifest:
-    pod = cluster.get({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"{name}-0", "namespace": namespace}})
-    if not pod:
-        raise WorldstackError(f"Postgres is not running: namespace {namespace} has no pod {name}-0.")
-    return pod
+@dataclass(frozen=True)
+class Database:
+    cluster: Cluster
+    namespace: str
+    selector: str
+    name: str
+    image: str
+    folder: str
+    """Where its pod has room for a dump."""
 
+    def dump(self, into: IO[bytes]) -> None:
+        execute(self.cluster, self._pod(), ["pg_dump", *self._login, "--format=custom"], stdout=into)
 
-def dump(cluster: Cluster, pod: Manifest, database: str, into: IO[bytes]) -> None:
-    execute(cluster, pod, ["pg_dump", f"--username={USER}", "--format=custom", f"--dbname={database}"], stdout=into)
+    def restore(self, source: IO[bytes]) -> str:
+        """All or nothing. Returns where the dump of what it replaced is."""
+        pod, kept = self._pod(), f"{self.folder}/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
+        execute(self.cluster, pod, ["pg_dump", *self._login, "--format=custom", f"--file={kept}"])
+        command = ["pg_restore", *self._login, "--clean", "--if-exists", "--single-transaction"]
+        execute(self.cluster, pod, command, source, folder=self.folder)
+        return f"pod {pod['metadata']['name']}, at {kept}"
 
+    @property
+    def _login(self) -> list[str]:
+        return [f"--username={USER}", f"--dbname={self.name}"]
 
-def restore(cluster: Cluster, pod: Manifest, database: str, source: IO[bytes], keep_at: str) -> None:
-    """All or nothing, after leaving a dump of what it replaces at `keep_at` in the pod."""
-    login = [f"--username={USER}", f"--dbname={database}"]
-    execute(cluster, pod, ["pg_dump", *login, "--format=custom", f"--file={keep_at}"])
-    command = ["pg_restore", *login, "--clean", "--if-exists", "--single-transaction"]
-    execute(cluster, pod, command, source, folder=posixpath.dirname(keep_at))
+    def _pod(self) -> Manifest:
+        for pod in self.cluster.find("v1", "Pod", self.namespace, self.selector):
+            if "deletionTimestamp" not in pod["metadata"]:
+                return pod
+        raise WorldstackError(f"Postgres is not running: namespace {self.namespace} has no pod with {self.selector}.")

@@ -76,6 +76,8 @@ class Preview:
     """Whether the stack has no instance yet."""
     knows_losses: bool = True
     """False if the program did not report them. Any change then trips every gate."""
+    gone: list[str] = field(default_factory=list)
+    """Objects that the stack has made, and that the cluster no longer has. `up` makes them again."""
 
     @property
     def loses_data(self) -> bool:
@@ -181,6 +183,8 @@ def _reasons(old: Manifest, new: Manifest) -> Iterator[str]:
 
 def _reason(path: FieldPath, old: object, new: object) -> str | None:
     match path:
+        case ("spec", "initContainers", "restic" | "recovery", *_):
+            return "backups"
         case ("spec", "containers" | "initContainers", name, "image") if name not in ("keeper", "guard-tools"):
             return f"image {old or 'none'} -> {new}"
         case ("spec", "containers" | "initContainers", _, "env", "WORLDSTACK_IMAGE", *_):

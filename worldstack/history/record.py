@@ -57,6 +57,7 @@ class Record(BaseModel):
     owner: str | None = None
     expires: datetime | None = None
     state: State
+    has_backups: bool = False
 
     @classmethod
     def of(cls, plan: Plan, previous: "Record | None" = None, nats: NatsIdentity | None = None) -> Self:
@@ -83,6 +84,7 @@ class Record(BaseModel):
             owner=config.owner,
             expires=config.expires,
             state=config.state,
+            has_backups=plan.game.has_backups,
         )
 
     @classmethod

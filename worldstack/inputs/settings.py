@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, JsonValue
 
+from worldstack.inputs.backups import BackupSettings
 from worldstack.k8s.declaration import DeliveryRules
 from worldstack.k8s.nats import NatsSettings
 from worldstack.k8s.network import Callers
@@ -51,6 +52,7 @@ class Settings(DeliveryRules):
     services: dict[str, ServiceOptions] = Field(default_factory=dict)
     """By service ID, or `"*"` for all."""
     gate: Gate = Field(default_factory=Gate)
+    backups: BackupSettings = Field(default_factory=BackupSettings)
     provisioned: Provisioned = Field(default_factory=Provisioned)
     storage_class: ObjectName | None = None
     """For every volume that names no other."""

@@ -144,8 +144,13 @@ def _config_errors(config: StackConfig, tier: Tier, world: World, secret_keys: l
     for kind, reference in tier.references.pinned(config.pins):
         key = getattr(reference, "pulumi_secret", None)
         if key and key not in secret_keys and (kind != "db" or world.needs_database or config.pins.db):
-            advice = choose_from(key, secret_keys) + " Or add" if secret_keys else "Add"
-            yield (
-                f'{kind}: {SECRETS_KEY} has no "{key}". {advice} it with '
-                f"`pulumi config set --secret --path '{SECRETS_KEY}.{key}'`."
-            )
+            yield _missing_secret(kind, key, secret_keys)
+    for key in combined(tier, config).backups.pulumi_secrets.values() if config.state == "standing" else []:
+        if key not in secret_keys:
+            yield _missing_secret("backups", key, secret_keys)
+
+
+def _missing_secret(place: str, key: str, secret_keys: list[str]) -> str:
+    advice = choose_from(key, secret_keys) + " Or add" if secret_keys else "Add"
+    command = f"pulumi config set --secret --path '{SECRETS_KEY}.{key}'"
+    return f'{place}: {SECRETS_KEY} has no "{key}". {advice} it with `{command}`.'

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from worldstack.errors import refuse
 from worldstack.k8s.gate import GATE_COMPONENT, gate_manifests
+from worldstack.k8s.jobs import job_manifests
 from worldstack.k8s.keeper import keeper_manifests
 from worldstack.k8s.network import Callers, network_policies
 from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest
@@ -30,6 +31,7 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
         *_network_policies(world, options),
         *shared_routing(world, options),
         *keeper_manifests(world, settings, options),
+        *job_manifests(world, settings, options),
         *gate_manifests(world, options),
     ]
     for service in world.services:

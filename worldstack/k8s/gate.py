@@ -4,10 +4,17 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-from worldstack.k8s import keeper
+from worldstack.k8s.keeper_pods import add_code, add_identity, code_name, keeper_container
 from worldstack.k8s.objects import HELPER_LABEL, PROJECT_LABEL, Manifest, metadata
 from worldstack.k8s.options import ManifestOptions, Routing
-from worldstack.k8s.pods import container, disruption_budget, field_variable, pod_template, revisions
+from worldstack.k8s.pods import (
+    container,
+    disruption_budget,
+    field_variable,
+    leaving_lost_nodes,
+    pod_template,
+    revisions,
+)
 from worldstack.k8s.routing import SHARD_PORT, api_service, gate_routes, routed_apis
 from worldstack.k8s.workloads import ROLLING, Identity, Volumes, engine_variables, game_labels, instance_name
 from worldstack.keeper.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SETTINGS, GATE_SOCKET, SCRATCH
@@ -77,15 +84,15 @@ def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
 
 def _pod(world: World, identity: Identity, settings: str, services: str, options: ManifestOptions) -> Manifest:
     shared = Volumes().add("scratch", SCRATCH, emptyDir={}).add("settings", GATE_SETTINGS, configMap={"name": settings})
-    own = keeper.add_identity(keeper.add_code(Volumes(), world)).add_nats_files(options)
+    own = add_identity(add_code(Volumes(), code_name(world))).add_nats_files(options)
     own.add("services", GATE_SERVICES, configMap={"name": services})
     own.add("closed", GATE_CLOSED, configMap={"name": closed_name(world), "optional": True})
     variables = engine_variables(world, GATE_COMPONENT, options)
-    control = keeper.keeper_container(
+    control = keeper_container(
         CONTROL_CONTAINER,
+        options.snapshots.keeper_image,
         ["gate"],
         variables,
-        options,
         restartPolicy="Always",
         volumeMounts=[*shared.mounts, *own.mounts],
     )
@@ -102,7 +109,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
     )
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
     return pod_template(
-        options.pods,
+        leaving_lost_nodes(options.pods),
         identity.labels,
         [proxy],
         annotations=revisions(variables),

@@ -16,6 +16,9 @@ from worldstack.validation import Model, given
 MAX_NAME = 52
 """A StatefulSet's name and an 11-character suffix must fit in a label."""
 
+NO_CLASS = "declared-by-worldstack"
+"""Of the claim that a StatefulSet makes in place of one that was deleted. It is never bound."""
+
 HelperName = Annotated[
     str, matching(r"[a-z]([-a-z0-9]{0,50}[a-z0-9])?", f"a lowercase name of at most {MAX_NAME} characters")
 ]
@@ -82,7 +85,7 @@ def stateful_set(
         # No class can satisfy this, so a claim that was deleted by hand stops the pod instead of coming back empty.
         "spec": {
             "accessModes": ["ReadWriteOnce"],
-            "storageClassName": "declared-by-worldstack",
+            "storageClassName": NO_CLASS,
             "volumeMode": "Filesystem",
             "resources": {"requests": {"storage": "1Gi"}},
         },

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from worldstack.k8s.backup_options import Backups
 from worldstack.k8s.network import Callers
 from worldstack.k8s.pods import NOBODY, PodOptions, Resources, Seconds, VolumeOptions
 from worldstack.k8s.values import (
@@ -17,6 +18,7 @@ from worldstack.k8s.values import (
     MountPath,
     ObjectName,
     Region,
+    Schedule,
     SecretRef,
     Value,
     checked,
@@ -103,9 +105,7 @@ class ServiceOptions(WorkloadOptions, VolumeOptions):
 
 
 class Checkpoints(Model):
-    schedule: Annotated[str, matching(r"@\w+|(\S+ +){4}\S+", 'a cron schedule, such as "*/15 * * * *"')] = (
-        "*/15 * * * *"
-    )
+    schedule: Schedule = "*/15 * * * *"
     """When the CronJob copies each world and checks on it."""
     keep: Annotated[int, Field(ge=1, le=1000)] = 12
     """How many of each kind to keep for each instance."""
@@ -263,6 +263,7 @@ class ManifestOptions(Model):
     debug: bool = False
     """Serve and route the debug service, which lets anyone read, pause and reset a world."""
     snapshots: Snapshots = Field(default_factory=Snapshots)
+    backups: Backups | None = None
     routing: Routing | None = None
     gate: Gate = Field(default_factory=Gate)
     callers: Callers | None = None
@@ -279,6 +280,10 @@ class ManifestOptions(Model):
     @property
     def has_keeper(self) -> bool:
         return self.snapshots.storage != "none" and self.snapshots.guard
+
+    @property
+    def has_backups(self) -> bool:
+        return bool(self.backups and self.backups.enabled and self.has_keeper)
 
     @property
     def has_gate(self) -> bool:

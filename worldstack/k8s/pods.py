@@ -142,6 +142,14 @@ def pod_template(
     }
 
 
+def leaving_lost_nodes(options: PodOptions) -> PodOptions:
+    """For pods that are safe to replace while they may still run. Kubernetes would wait five minutes."""
+    keys = [f"node.kubernetes.io/{fault}" for fault in ("not-ready", "unreachable")]
+    unset = [key for key in keys if all(each.key != key for each in options.tolerations)]
+    added = [Toleration(key=key, operator="Exists", effect="NoExecute", tolerationSeconds=1) for key in unset]
+    return options.model_copy(update={"tolerations": [*options.tolerations, *added]})
+
+
 def never_beside(selector: Mapping[str, str]) -> Manifest:
     """Affinity that keeps a pod unscheduled while another that matches exists, on any node, even one that is stopping.
 

@@ -5,20 +5,23 @@ from urllib.parse import quote
 
 from pydantic import Field
 
+from worldstack.k8s.backup_options import BackupSource
 from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, helper_service, stateful_set
 from worldstack.k8s.network import network_policies
 from worldstack.k8s.objects import Manifest, secret_manifest
 from worldstack.k8s.pods import VolumeOptions, container, environment, pod_template
+from worldstack.k8s.recovery import DATABASE_MOUNTS, add_recovery, recovered_probe, recovery_code
 from worldstack.k8s.values import Image, SecretRef
 from worldstack.k8s.workloads import Identity, Volumes
 from worldstack.world import POSTGRES_PORT
 
 POSTGRES_IMAGE = "docker.io/library/postgres:18.6"
 USER = "postgres"
-SOCKET_FOLDER = "/var/run/postgresql"
+SOCKET_FOLDER, VOLUME_FOLDER = "/var/run/postgresql", "/var/lib/postgresql"
 # Over TCP, because the temporary server of a first boot listens on the socket alone.
 READY_COMMAND = ["pg_isready", "--host=127.0.0.1", f"--username={USER}"]
 
+_DATA = f"{VOLUME_FOLDER}/pgdata"
 _RESOURCES = {"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory": "1Gi"}}
 
 
@@ -40,6 +43,8 @@ class PostgresSettings(HelperSettings, VolumeOptions):
 class PostgresOptions(PostgresSettings, HelperPlace):
     name: HelperName = "postgres"
     database: Annotated[str, Field(min_length=1, max_length=63)] = "game"
+    recover_from: BackupSource | None = None
+    """Backups that fill the database if its volume is empty."""
 
     @property
     def dsn(self) -> SecretRef:
@@ -59,6 +64,7 @@ def postgres_manifests(options: PostgresOptions, password: str | None = None) ->
     identity = options.identity("postgres")
     return [
         *([secret_manifest(options.name, options.namespace, options.secret_values(password))] if password else []),
+        *([recovery_code(identity)] if options.recover_from else []),
         helper_service(identity, {"postgres": POSTGRES_PORT}),
         *network_policies(options.name, options.namespace, identity.selector, options.callers, POSTGRES_PORT),
         *stateful_set(options, identity, _pod(options, identity), options, members=1, service=options.name),
@@ -77,6 +83,8 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
             "timeoutSeconds": 5,
         }
 
+    source, arguments = options.recover_from, ["database", _DATA]
+    recovery = add_recovery(volumes, identity, source, arguments, VOLUME_FOLDER) if source else []
     server = container(
         "postgres",
         options.image,
@@ -86,13 +94,13 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
                 "POSTGRES_PASSWORD": SecretRef(name=options.name, key="password"),
                 "POSTGRES_DB": options.database,
                 # With no version in the path, another major version refuses to start rather than starting empty.
-                "PGDATA": "/var/lib/postgresql/pgdata",
+                "PGDATA": _DATA,
             }
         ),
         ports=[{"name": "postgres", "containerPort": POSTGRES_PORT}],
         resources=options.resources_over(_RESOURCES),
-        volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": "/var/lib/postgresql"}],
-        startupProbe=ready(period=1, failures=1800),
+        volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": VOLUME_FOLDER}, *DATABASE_MOUNTS * bool(source)],
+        startupProbe=recovered_probe(VOLUME_FOLDER, READY_COMMAND) if source else ready(period=1, failures=1800),
         readinessProbe=ready(period=5, failures=3),
         livenessProbe=ready(period=30, failures=10),
     )
@@ -101,6 +109,7 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
         identity.labels,
         [server],
         user=options.user,
+        initContainers=recovery,
         terminationGracePeriodSeconds=120,
         volumes=volumes.volumes,
     )

@@ -1,9 +1,14 @@
 """The `[[services]]` of a world."""
 
+import posixpath
+
+from worldstack.k8s.backup_options import BackupSource
+from worldstack.k8s.keeper_pods import backup_source
 from worldstack.k8s.objects import PROJECT_LABEL, SERVICE_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ServiceOptions
 from worldstack.k8s.pods import container, environment, literal, never_beside, pod_template, revisions, volume_claim
 from worldstack.k8s.postgres import READY_COMMAND, SOCKET_FOLDER, USER, postgres_dsn
+from worldstack.k8s.recovery import DATABASE_MOUNTS, add_recovery, recovered_probe, recovery_code
 from worldstack.k8s.workloads import (
     RECREATE,
     ROLLING,
@@ -15,6 +20,8 @@ from worldstack.k8s.workloads import (
     eviction_annotations,
     game_labels,
 )
+from worldstack.keeper.backups import volume_part
+from worldstack.keeper.paths import VOLUME
 from worldstack.names import dns_label
 from worldstack.validation import given
 from worldstack.world import Service, World
@@ -42,6 +49,11 @@ def holds_data(service: Service) -> bool:
     return bool(service.volume or service.config_db)
 
 
+def backs_up_files(service: Service, source: BackupSource) -> bool:
+    """The files of a running database would not fit together, so the game's one is dumped instead."""
+    return bool(service.volume and not (service.config_db and not source.backups.database_image))
+
+
 def service_manifests(
     world: World, service: Service, settings: ServiceOptions, options: ManifestOptions
 ) -> list[Manifest]:
@@ -52,6 +64,7 @@ def service_manifests(
     template = _pod(world, service, identity, settings, options)
     return [
         *([volume_claim(identity.name, identity.namespace, labels, settings)] if service.volume else []),
+        *([recovery_code(identity)] if service.volume and options.has_backups else []),
         *deployment(identity, settings, template, replicas, RECREATE if holds_data(service) else ROLLING),
         *([_service(service, identity)] if service.served_ports else []),
     ]
@@ -79,6 +92,14 @@ def _pod(
         volumes.add("data", service.volume, persistentVolumeClaim={"claimName": identity.name})
     if service.config_db:
         volumes.add("socket", SOCKET_FOLDER, emptyDir={})
+    source, recovery, probe = backup_source(world, options), [], None
+    if source and backs_up_files(service, source):
+        recovery = add_recovery(volumes, identity, source, ["volume", volume_part(service.id)], VOLUME)
+    elif source and service.volume:
+        data = str(variables["PGDATA"])
+        recovery = add_recovery(volumes, identity, source, ["database", data], service.volume)
+        probe = recovered_probe(posixpath.dirname(data), READY_COMMAND)
+        volumes.mounts += DATABASE_MOUNTS
     check = _health_command(service)
     main = container(
         SERVICE_CONTAINER,
@@ -88,6 +109,7 @@ def _pod(
         ports=[{"containerPort": port} for port in service.served_ports],
         resources=given(settings.resources),
         volumeMounts=volumes.mounts,
+        startupProbe=probe,
         readinessProbe=check
         and {"exec": {"command": list(map(literal, check))}, "periodSeconds": 2, "timeoutSeconds": 5},
     )
@@ -101,6 +123,7 @@ def _pod(
         annotations=eviction_annotations(settings) | revisions(variables),
         sysctls=[{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}] if low_ports else None,
         affinity=never_beside(identity.selector) if holds_data(service) else None,
+        initContainers=recovery,
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,
     )

@@ -4,7 +4,7 @@ from worldstack.k8s import keeper
 from worldstack.k8s.gate import gate_name
 from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, RESTARTS_ANNOTATION, SHARD_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
-from worldstack.k8s.pods import container, environment, never_beside, pod_template, revisions
+from worldstack.k8s.pods import container, environment, leaving_lost_nodes, never_beside, pod_template, revisions
 from worldstack.k8s.routing import SHARD_PORT, api_service, instance_routes
 from worldstack.k8s.workloads import (
     RECREATE,
@@ -54,7 +54,7 @@ def _pod(
     variables = _variables(world, instance, settings, options)
     volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
     is_guarded = options.has_keeper
-    sidecars = [keeper.add_keeper(volumes, world, instance, settings, options)] if is_guarded else []
+    sidecars = keeper.add_keeper(volumes, world, instance, settings, options) if is_guarded else []
     # A pod that may yet take its world back stays ready, or a second rollout would delete it in place of the bad one.
     unready_after = settings.boot_timeout + 10 if is_guarded and settings.second_pod else 3
     shard = container(
@@ -70,7 +70,7 @@ def _pod(
         readinessProbe={"tcpSocket": {"port": SHARD_PORT}, "periodSeconds": 1, "failureThreshold": unready_after},
     )
     return pod_template(
-        settings,
+        leaving_lost_nodes(settings) if is_guarded else settings,
         identity.labels,
         [shard],
         annotations=eviction_annotations(settings) | revisions(variables),

@@ -76,6 +76,7 @@ LabelValue = Annotated[str, matching(f"({_LABEL_VALUE})?", "a label value: at mo
 Image = Annotated[str, checked(check_image)]
 Quantity = Annotated[str, BeforeValidator(_check_quantity)]
 Region = Annotated[str, matching(r"[a-z0-9-]+", "a region: lowercase letters, digits and hyphens")]
+Schedule = Annotated[str, matching(r"@\w+|(\S+ +){4}\S+", 'a cron schedule, such as "*/15 * * * *"')]
 MountPath = Annotated[str, matching(r"(/[^/:]+)+", 'an absolute path, such as "/etc/db-ca"')]
 
 

@@ -149,9 +149,9 @@ class Volumes:
         self.mounts.append({"name": name, "mountPath": path})
         return self
 
-    def add_secrets(self, mounts: Mapping[str, str]) -> "Volumes":
+    def add_secrets(self, mounts: Mapping[str, str], prefix: str = "secret") -> "Volumes":
         for path, secret in sorted(mounts.items()):
-            self.add(f"secret-{digest(path)}", path, secret={"secretName": secret})
+            self.add(f"{prefix}-{digest(path)}", path, secret={"secretName": secret})
         return self
 
     def add_nats_files(self, options: ManifestOptions) -> "Volumes":
@@ -177,8 +177,9 @@ def deployment(
     image = f"spec.template.spec.containers[{template['spec']['containers'][0]['name']}].image"
     # The keeper's variable is handed over with the image, or a new tag would restart the pod for nothing.
     copy = f"spec.template.spec.initContainers[{KEEPER_CONTAINER}].env[{IMAGE_VARIABLE}]"
+    has_keeper = any(each["name"] == KEEPER_CONTAINER for each in template["spec"].get("initContainers", []))
     seed_paths = {
-        "image": [image, copy] if "initContainers" in template["spec"] else [image],
+        "image": [image, copy] if has_keeper else [image],
         "replicas": ["spec.replicas"],
     }
     seeds = [each for field, paths in seed_paths.items() if field in settings.seed for each in paths]

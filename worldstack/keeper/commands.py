@@ -3,20 +3,26 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
+from worldstack.keeper import backup_times
 from worldstack.keeper.announcer import Announcer
+from worldstack.keeper.bucket import BucketWatch
+from worldstack.keeper.fence import Fence
 from worldstack.keeper.gate import Gate
 from worldstack.keeper.jetstream import JetStream
 from worldstack.keeper.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.nats_connection import Connection
+from worldstack.keeper.paging import fail_with, say
 from worldstack.keeper.paths import SEEDED
 from worldstack.keeper.server import serve
 from worldstack.keeper.sidecar import Patience, Sidecar
@@ -26,8 +32,6 @@ from worldstack.keeper.trial import Trial
 from worldstack.keeper.turn import Turn
 
 IDLE_SECONDS = 30
-
-_PAGED_TROUBLES = 20
 
 
 class Commands:
@@ -41,12 +45,18 @@ class Commands:
     def sidecar(self) -> None:
         instance, image = self._variables["CARDINAL_SHARD_ID"], self._variables.get("WORLDSTACK_IMAGE", "")
         keeper, limit = self._keeper(instance), float(self._variables["WORLDSTACK_SHRINK_LIMIT"])
-        trial = Trial(keeper, lambda: "" if Path(SEEDED, instance).exists() else image, limit)
+        recover = _recover if "WORLDSTACK_BACKUPS" in self._variables else None
+        trial = Trial(keeper, lambda: "" if Path(SEEDED, instance).exists() else image, limit, recover)
         subjects, pod = Subjects(self._variables), self._variables["POD_UID"]
         announcer = Announcer(self._nats, subjects, instance, pod, self._variables["POD_IP"])
         turn = Turn(keeper, self._nats, subjects, pod)
         patience = Patience(int(self._variables["WORLDSTACK_BOOT_TIMEOUT"]), "WORLDSTACK_QUIET" in self._variables)
-        sidecar = Sidecar(keeper, trial, turn, announcer, patience)
+        fence = Fence((self._variables["KUBERNETES_SERVICE_HOST"], int(self._variables["KUBERNETES_SERVICE_PORT"])))
+        sidecar = Sidecar(keeper, trial, turn, announcer, fence, patience)
+        threading.Thread(target=fence.watch, args=[sidecar.open_run], daemon=True).start()
+        if isinstance(self._store, JetStream):
+            watch = BucketWatch(self._store, self._keeper(instance), sidecar.open_run)
+            threading.Thread(target=watch.run, daemon=True).start()
         serve(sidecar, self._report)
         sidecar.watch()
 
@@ -62,6 +72,7 @@ class Commands:
         try:
             self._store.tidy()
             files = self._files()
+            troubles += self._late_backups()
         except KeeperError as error:
             troubles, instances = [f"no checkpoint could be made: {error}"], ()
         for keeper in map(self._keeper, instances):
@@ -72,9 +83,12 @@ class Commands:
             except KeeperError as error:
                 found = [f"no checkpoint could be made: {error}"]
             troubles += (f"{keeper.instance}: {each}" for each in found)
-        if troubles:
-            self._page(troubles)
-            sys.exit("\n".join(troubles))
+        fail_with(self._variables, troubles)
+
+    def backups(self, command: str, *arguments: str) -> None:
+        from worldstack.keeper.backup_commands import BackupCommands  # Only here, to save the sidecar's memory.
+
+        getattr(BackupCommands(self._variables, lambda: self._store), command)(*arguments)
 
     def export(self, instance: str) -> None:
         with self._keeper(instance).exporting() as world:
@@ -108,7 +122,12 @@ class Commands:
             time.sleep(1)
 
     def _keeper(self, instance: str) -> Keeper:
-        return Keeper(self._store, instance, int(self._variables["WORLDSTACK_KEEP"]), _say)
+        return Keeper(self._store, instance, int(self._variables["WORLDSTACK_KEEP"]), say)
+
+    def _late_backups(self) -> Iterator[str]:
+        for part in self._variables.get("WORLDSTACK_BACKUP_PARTS", "").split():
+            if (age := backup_times.note(self._store, part).age) > int(self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]):
+                yield f"backups are late: none of {part} has gone well for {age} s"
 
     def _files(self) -> dict[str, list[str]]:
         files: dict[str, list[str]] = {}
@@ -119,29 +138,25 @@ class Commands:
     def _report(self) -> Iterator[str]:
         """A line of JSON for each instance that has ever run, and a last one that says whether that was all."""
         try:
-            for instance in sorted({name.replace(",", "/").partition("/")[0] for name in self._store.file_names()}):
+            files = self._files()
+            parts = [name.partition("/")[2] for name in files.pop("_backups", [])]
+            backups = {part: asdict(found) for part in parts if (found := backup_times.read(self._store, part))}
+            for instance in sorted(files):
                 journal = (keeper := self._keeper(instance)).load()
                 saved = asdict(self._store.glance(keeper.snapshot_key()))
                 yield json.dumps({"instance": instance, "journal": journal.to_json(), "snapshot": saved}) + "\n"
-            yield json.dumps({"error": None}) + "\n"
+            yield json.dumps({"error": None, "backups": backups}) + "\n"
         except KeeperError as error:
             yield json.dumps({"error": str(error)}) + "\n"
 
-    def _page(self, troubles: list[str]) -> None:
-        from urllib.request import Request, urlopen
 
-        game = f"{self._variables['CARDINAL_ORG']}_{self._variables['CARDINAL_PROJECT']}"
-        lines = [
-            f"Worlds of {game} in {self._variables.get('POD_NAMESPACE')} need attention:",
-            *troubles[:_PAGED_TROUBLES],
-        ]
-        lines += [f"and {more} more"] if (more := len(troubles[_PAGED_TROUBLES:])) else []
-        if url := self._variables.get("WORLDSTACK_WEBHOOK", "").strip():
-            try:
-                body = json.dumps({"text": "\n".join(lines)}).encode()
-                urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=20).close()
-            except Exception as error:  # noqa: BLE001 Whatever it says may quote the URL, which is a secret.
-                _say(f"the webhook failed: {type(error).__name__} {getattr(error, 'code', '')}")
+def _recover(keeper: Keeper) -> None:
+    """In a process of its own, which gives its memory back."""
+    done = subprocess.run([*sys.orig_argv[:-1], "backups", "world", keeper.instance], capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().removeprefix("worldstack: ")
+        raise KeeperError(f"its world is not in the cluster and may be in a backup, but {reason}")
+    list(map(say, done.stdout.splitlines()))
 
 
 def open_store(variables: Mapping[str, str], nats: Connection | None = None) -> Store:
@@ -150,10 +165,6 @@ def open_store(variables: Mapping[str, str], nats: Connection | None = None) -> 
 
         return S3(variables)
     return JetStream(variables, nats or Connection(variables))
-
-
-def _say(message: str) -> None:
-    print(f"worldstack: {message}", file=sys.stderr, flush=True)
 
 
 def main() -> None:

@@ -35,7 +35,7 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
     elif found.state == "good":
         if journal.image != image:
             journal = _copied(journal, found, "deploy", file, now)
-        elif not _is_same(found, journal.last_good):
+        elif not _is_kept(found, journal.last_good):
             journal = _copied(journal, found, "boot", file, now)
     elif found.state == "foreign":
         raise KeeperError(f"the stored object is not a World Engine snapshot. {_WAYS_OUT}.")
@@ -106,7 +106,7 @@ def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_af
         return journal, [*troubles, "its snapshot is damaged, or is not World Engine's"]
     if now - (found.time or max((each.time for each in journal.checkpoints), default=0)) > stale_after:
         troubles.append(f"its snapshot is stale: it has not saved in the last {stale_after} s")
-    if found.state == "good" and (_new_alarms(journal) or not _is_same(found, good)):
+    if found.state == "good" and (_new_alarms(journal) or not _is_kept(found, good)):
         copied = replace(_copied(journal, found, "scheduled", file, now), is_unproven=False)
         alarms = _new_alarms(replace(copied, checkpoints=copied.checkpoints[:-1]))
         meanings = {
@@ -116,6 +116,18 @@ def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_af
         }
         return copied, troubles + [meaning for kind, meaning in meanings.items() if kind in alarms]
     return journal, troubles
+
+
+def at_interval(journal: Journal, found: Snapshot, file: str, now: int) -> Journal:
+    """A copy of the newest save, for when its server is lost. Only of a world that has plainly gone forward."""
+    is_newer = found.state == "good" and found.tick > (journal.last_good.tick if journal.last_good else 0)
+    is_settled = journal.has_booted and not (journal.is_replacing or journal.is_unproven)
+    return _copied(journal, found, "recent", file, now) if is_newer and is_settled else journal
+
+
+def is_unknown(journal: Journal, found: Snapshot) -> bool:
+    """Whether the store knows nothing of the world, so that it is either new or has been lost with the store."""
+    return not (journal.checkpoints or journal.request) and found.state in ("absent", "wiped")
 
 
 def _is_unrestored(journal: Journal, found: Snapshot) -> bool:
@@ -137,6 +149,10 @@ def _is_same(found: Snapshot, checkpoint: Checkpoint | None) -> bool:
     if checkpoint and not checkpoint.sha256:  # One of 0.1.0's.
         return (found.tick, found.size) == (checkpoint.tick, checkpoint.size)
     return bool(checkpoint and found.sha256 == checkpoint.sha256)
+
+
+def _is_kept(found: Snapshot, checkpoint: Checkpoint | None) -> bool:
+    return bool(checkpoint and checkpoint.kind != "recent" and _is_same(found, checkpoint))
 
 
 def _copy(found: Snapshot, kind: str, file: str, image: str, now: int) -> Checkpoint:

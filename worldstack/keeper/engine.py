@@ -15,6 +15,7 @@ class Run:
         self.began, self.listening_since = time.time(), 0.0
         self.is_ticking, self.has_exited = threading.Event(), threading.Event()
         self.must_stop, self.must_die, self.reason = threading.Event(), threading.Event(), ""
+        self.must_pause, self.may_resume = threading.Event(), threading.Event()
         self.is_to_be_repeated = False
         """Whether start.sh should stay for another run, since this one's end is no fault of the engine's."""
 
@@ -23,6 +24,14 @@ class Run:
             self.listening_since = self.listening_since or time.time()
             return True
         return False
+
+    def pause(self) -> None:
+        self.may_resume.clear()
+        self.must_pause.set()
+
+    def resume(self) -> None:
+        self.must_pause.clear()
+        self.may_resume.set()
 
     def stop(self, seconds: float = 12) -> None:
         """The engine saves, closes its port, and then waits 10 s for streams that never end. That is cut short."""
@@ -41,5 +50,5 @@ class Run:
             raise KeeperError("its engine does not end.")
 
     def note_exit(self) -> None:
-        for each in (self.has_exited, self.must_stop, self.must_die):  # The last two free those who wait for them.
-            each.set()
+        for each in (self.has_exited, self.must_stop, self.must_die, self.must_pause, self.may_resume):
+            each.set()  # The orders too, to free those who wait for them.

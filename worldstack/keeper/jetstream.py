@@ -4,7 +4,7 @@ An object is chunks on a subject of their own, and then an entry that names it. 
 write on a condition nor read an object that is being replaced, and it may ask a replica that is behind. So this speaks
 to the streams, whose leader answers.
 
-The engine's buckets are never created or altered here: it panics on any difference in their configuration.
+The engine's buckets are never altered here: it panics on any difference in their configuration.
 """
 
 import asyncio
@@ -126,6 +126,16 @@ class JetStream(Store):
     def awaits_engine(self, key: Key) -> bool:
         return not self._api("INFO", key, {})
 
+    def bucket_settings(self, key: Key) -> dict[str, Any]:
+        """Empty if there is no such bucket."""
+        return dict(self._api("INFO", key, {}).get("config", {}))
+
+    def create_bucket(self, key: Key, settings: Mapping[str, Any]) -> None:
+        self._api("CREATE", key, settings)
+
+    def delete_bucket(self, key: Key) -> None:
+        _accepted(self._nats.request(f"$JS.API.STREAM.DELETE.OBJ_{key.bucket}"))
+
     def legacy_names(self, instance: str) -> list[str]:
         names = [name for name in self._legacy_names if name.startswith(f"{instance},")]
         entries = {name: self._stored_entry(self.file_key(name)) for name in names}
@@ -146,7 +156,7 @@ class JetStream(Store):
         self._api("PURGE", key, {"filter": _chunk_subject(key, save)})
 
     def tidy(self) -> None:
-        config = self._api("INFO", key := self.file_key(""), {}).get("config")
+        config = self.bucket_settings(key := self.file_key(""))
         if config and self._max_bytes not in (-1, config["max_bytes"]):
             self._api("UPDATE", key, config | {"max_bytes": self._max_bytes})
         writes, names = {name for name, _ in self._subjects(key, "C")}, list(self.file_names())

@@ -14,7 +14,7 @@ Layout = Literal["organization", "project"]
 """What the name of an engine's snapshot starts with. The newest engine leaves the organization out."""
 LAYOUTS: tuple[Layout, ...] = ("organization", "project")
 
-COPIES = ("boot", "deploy", "scheduled", "replaced", "restored")
+COPIES = ("boot", "deploy", "scheduled", "recent", "replaced", "restored")
 """The kinds of checkpoint that a world may come back from by itself. A `discarded` or `damaged` one is only kept."""
 FRESH_STARTS = ("new", "reset")
 ALARMS = ("rewound", "shrunk", "unrestored")
@@ -99,7 +99,7 @@ class Journal:
             seen[each.kind] += 1
             is_spared = is_before_a_break and each.kind in COPIES
             is_before_a_break &= not is_spared
-            if is_spared or seen[each.kind] <= keep:
+            if is_spared or seen[each.kind] <= (1 if each.kind == "recent" else keep):
                 kept.append(each)
             is_before_a_break |= seen[each.kind] <= keep and each.kind in (*ALARMS, "reset", "restored")
         return replace(self, checkpoints=tuple(reversed(kept)))

@@ -82,6 +82,25 @@ class Keeper:
 
         return self._retrying(step)
 
+    def copy_recent_save(self) -> int:
+        """Returns how many bytes that took."""
+
+        def step() -> int:
+            seen = self.store.glance(self.snapshot_key())
+            if decisions.at_interval(self.journal, seen, "", 0) == self.journal:
+                return 0
+            with self._reading_snapshot() as (found, content):
+                self._commit(decisions.at_interval(self.journal, found, self._new_file(), _now()), content)
+            return found.size
+
+        return self._retrying(step)
+
+    def is_unknown(self) -> bool:
+        if self.load().checkpoints:
+            return False
+        with self._reading_snapshot() as (found, _):
+            return decisions.is_unknown(self.journal, found)
+
     def change(self, decide: Callable[[Journal], Journal]) -> None:
         self._retrying(lambda: self._commit(decide(self.journal)))
 

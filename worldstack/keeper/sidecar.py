@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from worldstack.keeper.announcer import Announcer
 from worldstack.keeper.engine import Run
+from worldstack.keeper.fence import Fence
 from worldstack.keeper.journal import KeeperError
 from worldstack.keeper.keeper import BucketMissingError, Keeper
 from worldstack.keeper.paths import READY, SCRATCH
@@ -60,20 +61,20 @@ class Memory:
 
 
 class Sidecar:
-    def __init__(self, keeper: Keeper, trial: Trial, turn: Turn, announcer: Announcer, patience: Patience) -> None:
-        self._keeper, self._trial, self._turn, self._announcer, self._patience = (
-            keeper,
-            trial,
-            turn,
-            announcer,
-            patience,
-        )
+    def __init__(
+        self, keeper: Keeper, trial: Trial, turn: Turn, announcer: Announcer, fence: Fence, patience: Patience
+    ) -> None:
+        self._keeper, self._trial, self._turn = keeper, trial, turn
+        self._announcer, self._fence, self._patience = announcer, fence, patience
         self._memory = Memory(**json.loads(_MEMORY.read_text())) if _MEMORY.exists() else Memory()
         self._lock, self._adopting, self._wake = threading.Lock(), threading.Lock(), threading.Event()
         self._run: Run | None = None
         self._has_booted = self._has_made_bucket = False
         self._said: tuple[Standing, str] | None = None
         self._asked_at, self.refusal = 0.0, ""
+
+    def open_run(self) -> Run | None:
+        return self._run if self._memory.is_open else None
 
     def boot(self) -> str:
         """`start`, `wait`, `refuse`, or `make-bucket` for a run of the engine that is meant to fail."""
@@ -100,11 +101,12 @@ class Sidecar:
         self._wake.set()
         return ""
 
-    def await_order(self, is_kill: bool) -> str:
+    def await_order(self, order: Literal["stop", "kill", "pause", "resume"]) -> str:
         run = self._adopted()
-        if not (run.must_die if is_kill else run.must_stop).wait(_ORDER_SECONDS):
+        given = {"stop": run.must_stop, "kill": run.must_die, "pause": run.must_pause, "resume": run.may_resume}
+        if not given[order].wait(_ORDER_SECONDS):
             raise ConnectionAbortedError  # It asks again.
-        return f"worldstack: {self._keeper.instance} {run.reason}\n" if is_kill and run.reason else ""
+        return f"worldstack: {self._keeper.instance} {run.reason}\n" if order == "kill" and run.reason else ""
 
     def exited(self) -> str:
         """`again` if the container should stay, to run the engine when its turn comes."""
@@ -127,7 +129,11 @@ class Sidecar:
             tick_seconds = self._stop_engine()
             if not self._turn.has_been_replaced():
                 fallback = self._turn.lease.fallback if self._turn.has_fallback() else ""
-                self._turn.pass_to(self._turn.successor or fallback, fallback=fallback, tick_seconds=tick_seconds)
+                self._turn.pass_to(
+                    self._turn.successor if self._turn.has_successor() else fallback,
+                    fallback=fallback,
+                    tick_seconds=tick_seconds,
+                )
         self._announcer.fall_silent()
         return ""
 
@@ -137,7 +143,8 @@ class Sidecar:
         while True:
             try:
                 with self._lock, suppress(KeeperError):  # The engine's own log tells of a store that is away.
-                    if time.monotonic() - announced > HEARTBEAT_SECONDS or not self._said:
+                    is_paused = self._run and self._run.must_pause.is_set()
+                    if time.monotonic() - announced > HEARTBEAT_SECONDS or is_paused or not self._said:
                         self._check_lease()
                         announced = time.monotonic()
                     self._follow_run()
@@ -156,6 +163,7 @@ class Sidecar:
         if turn.is_leaving or not turn.seek(may_ask=is_due and not memory.failure, is_last_resort=bool(memory.failure)):
             self._say("failed" if memory.failure else "waiting", memory.failure or turn.obstacle)
             return False
+        self._fence.confirm(None, time.monotonic())
         self._announcer.announce(turn.lease.epoch, is_open=False)
         self._remember(handovers=memory.handovers * is_due)  # A world that came back unasked does not count.
         self._judge()
@@ -179,7 +187,9 @@ class Sidecar:
     def _check_lease(self) -> None:
         if self._turn.is_leaving or not (self._run or self._turn.is_ours):
             return
+        read_at = time.monotonic()
         if not self._turn.has_been_replaced():
+            self._fence.confirm(self._run, read_at)
             self._announcer.announce(self._turn.lease.epoch, self._memory.is_open and bool(self._run))
             if not self._said:
                 self._keeper.load()
@@ -232,9 +242,8 @@ class Sidecar:
 
     def _hand_over(self) -> None:
         memory, turn = self._memory, self._turn
-        is_booting = self._run and time.time() - memory.began < self._patience.boot_timeout
-        if is_booting and not memory.is_open and (memory.handed_over_at or turn.has_fallback()):
-            return  # This handover, or this taking back, ends first.
+        if self._run and not memory.is_open and time.time() - memory.began < self._patience.boot_timeout:
+            return  # This boot ends first, or the players would wait through one after another.
         if (
             turn.successor == turn.lease.fallback
             and time.time() - memory.began < self._patience.boot_timeout + _ASK_AGAIN_SECONDS
@@ -245,7 +254,9 @@ class Sidecar:
         if memory.is_open and time.monotonic() - self._asked_at < RECONNECT_SECONDS and not turn.is_an_engine_on_nats():
             return  # Its final save would fail.
         turn.require_room()
-        self._asked_at, tick_seconds = 0, self._stop_engine()
+        self._asked_at, tick_seconds = 0, self._stop_engine() if turn.has_successor() else 0
+        if not turn.has_successor():
+            return  # It has gone meanwhile. If our engine has stopped, it starts again.
         self._remember(handovers=memory.handovers + 1, handed_over_at=time.time())
         self._announcer.fall_silent()
         turn.pass_to(

@@ -25,6 +25,8 @@ run() {
   worldstack_orders=$!
   { ask kill-order >&2 && kill -KILL $worldstack_engine 2>/dev/null; } &
   worldstack_orders="$worldstack_orders $!"
+  while ask pause-order && kill -STOP $worldstack_engine && ask resume-order; do kill -CONT $worldstack_engine; done 2>/dev/null &
+  worldstack_orders="$worldstack_orders $!"
   # The keeper stops the engine once its players' requests are held. If the keeper is away, the engine just stops.
   trap 'worldstack_is_leaving=true; { try leaving 15; kill -TERM $worldstack_engine 2>/dev/null; } &' TERM INT
   worldstack_status=0

@@ -25,11 +25,17 @@ class Subjects:
     def keeper(self, pod: str) -> str:
         return f"{self._game}._worldstack.pod.{pod}"
 
+    def backup_writer(self, part: str) -> str:
+        return f"{self._game}._worldstack.{self._namespace}.backups.{part}"
+
     def engine_pings(self, instance: str) -> list[str]:
         """Every generation of the engine answers one of these, whoever deployed it."""
         return [f"{prefix}.{instance}.ping" for prefix in (self._game, self._project)]
 
     def deployment(self) -> str:
-        """A pod knows its cluster only by the certificate authority, which is read anew since it can be rotated."""
-        authority = b"".join(path.read_bytes() for path in Path(CLUSTER).glob("ca.crt"))
-        return f"namespace {self._namespace} of cluster {hashlib.sha256(authority).hexdigest()[:8]}"
+        return f"namespace {self._namespace} of cluster {cluster_name()}"
+
+
+def cluster_name() -> str:
+    """A pod knows its cluster only by the certificate authority, which is read anew since it can be rotated."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in Path(CLUSTER).glob("ca.crt"))).hexdigest()[:8]

@@ -30,8 +30,15 @@ class Place(NamedTuple):
 
 
 class Trial:
-    def __init__(self, keeper: Keeper, image: Callable[[], str], shrink_limit: float) -> None:
-        self._keeper, self._image, self._shrink_limit = keeper, image, shrink_limit
+    def __init__(
+        self,
+        keeper: Keeper,
+        image: Callable[[], str],
+        shrink_limit: float,
+        recover: Callable[[Keeper], object] | None = None,
+    ) -> None:
+        """`recover` asks for the world of the last backup, if there is one."""
+        self._keeper, self._image, self._shrink_limit, self._recover = keeper, image, shrink_limit, recover
         self.given: Snapshot | None = None
         """The world that the engine was started on, until a save has shown what it made of it."""
         self._elsewhere: dict[Layout, Place] = {}
@@ -50,6 +57,8 @@ class Trial:
     def prepare(self, has_made_bucket: bool) -> Snapshot:
         self.given, keeper = None, self._keeper
         self._is_first_boot = not keeper.load().has_booted
+        if self._recover and self._is_first_boot and keeper.is_unknown():
+            self._recover(keeper)
         try:
             given = keeper.prepare_boot(self._image())
         except BucketMissingError:

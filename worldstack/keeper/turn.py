@@ -80,6 +80,11 @@ class Turn:
     def has_fallback(self) -> bool:
         return self.is_ours and bool(self.lease.fallback) and self._tell(self.lease.fallback)
 
+    def has_successor(self) -> bool:
+        if (asking := self.successor) and not self._tell(asking) and self.successor == asking:
+            self.successor = ""
+        return bool(self.successor)
+
     def pass_to(self, pod: str, *, fallback: str = "", tick_seconds: float = 0) -> None:
         """Only once our engine has exited. With no `pod` the lease is free."""
         self.successor = ""

@@ -1,37 +1,29 @@
-"""Backups: a zip of a stack's worlds and its provisioned database, with an index of their checksums."""
+"""Backups as files: a zip of a stack's worlds and its own database, with an index of their checksums."""
 
 import shutil
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from pydantic import BaseModel, ValidationError
 
-from worldstack.cluster import database
 from worldstack.cluster.execute import checksum
 from worldstack.errors import WorldstackError, refuse
+from worldstack.keeper.backups import DATABASE, INDEX, VERSION, Member
 from worldstack.operations import places
 from worldstack.operations.deployed import Report
 from worldstack.operations.keepers import Keepers
-from worldstack.operations.restoring import replace_worlds
+from worldstack.operations.restoring import replace_worlds, restart_with_database
 
-VERSION = 1
-
-_INDEX, _DATABASE = "index.json", "database.dump"
-
-
-class Member(BaseModel):
-    file: str
-    sha256: str
-    size: int
-    """0 for a world that was empty."""
-    image: str = ""
+MAX_INDEX_BYTES, MAX_WORLD_BYTES = 16 << 20, 2 << 30
+"""The second is protobuf's own limit."""
 
 
 class _Versioned(BaseModel):
@@ -62,7 +54,7 @@ class Backup:
 def back_up(keepers: Keepers, instances: Sequence[str], place: str, with_database: bool, report: Report) -> str:
     """Write a backup into a folder or under an s3:// prefix, one world at a time, and return where it is."""
     game, now = keepers.game, datetime.now(UTC).replace(microsecond=0)
-    world, server = game.plan.world, game.plan.helpers.db
+    world, server = game.plan.world, game.database
     index = Index(
         version=VERSION, created=now, stack=game.name, organization=world.organization, project=world.project, worlds={}
     )
@@ -83,13 +75,8 @@ def back_up(keepers: Keepers, instances: Sequence[str], place: str, with_databas
             report(f"Backed up {instance}" if index.worlds[instance].size else f"{instance} has no saved world")
         if server and with_database:
             with tempfile.TemporaryFile() as content:
-                database.dump(
-                    game.cluster,
-                    database.server_pod(game.cluster, game.namespace, server.name),
-                    server.database,
-                    content,
-                )
-                index.database = _add(archive, _DATABASE, content, server.image)
+                server.dump(content)
+                index.database = _add(archive, DATABASE, content, server.image)
             report("Backed up the database")
         if not index.has_a_world:
             problems.append(
@@ -97,7 +84,7 @@ def back_up(keepers: Keepers, instances: Sequence[str], place: str, with_databas
             )
         if not index.has_a_world and not index.database:
             refuse("No backup was written", problems)
-        archive.writestr(_INDEX, index.model_dump_json(indent=2))
+        archive.writestr(INDEX, index.model_dump_json(indent=2))
         archive.close()
         _verified_index(path, name)
     refuse(where := f"{place.rstrip('/')}/{name}", problems)
@@ -105,9 +92,9 @@ def back_up(keepers: Keepers, instances: Sequence[str], place: str, with_databas
 
 
 @contextmanager
-def open_backup(place: str) -> Iterator[Backup]:
+def open_backup(place: str, shown_as: str = "") -> Iterator[Backup]:
     with places.reading(place) as path:
-        index = _verified_index(path, place)
+        index = _verified_index(path, place := shown_as or place)
         if not index.has_a_world and not index.database:
             raise WorldstackError(f"{place}: holds no world. To start afresh, use `worldstack snapshot reset`.")
         with zipfile.ZipFile(path) as archive:
@@ -117,23 +104,30 @@ def open_backup(place: str) -> Iterator[Backup]:
 def restore_backup(
     keepers: Keepers, backup: Backup, instances: Sequence[str], with_database: bool, report: Report
 ) -> None:
-    game, index, server = keepers.game, backup.index, keepers.game.plan.helpers.db
+    game, index = keepers.game, backup.index
 
     def ask(instance: str) -> None:
         with backup.archive.open((member := index.worlds[instance]).file) as content:
             keepers.request(instance, world=content if member.size else None, image=member.image)
 
-    def restart() -> None:
-        if with_database and index.database and server:
-            kept = f"/var/lib/postgresql/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
-            report("Restoring the database. Once all of it has been sent, that goes on even if this is stopped.")
-            pod = database.server_pod(game.cluster, game.namespace, server.name)
-            with backup.archive.open(index.database.file) as content:
-                database.restore(game.cluster, pod, server.database, content, kept)
-            report(f"Restored the database. What it replaced is in pod {server.name}-0, at {kept}")
-        game.restart(instances, report)
+    with backup.archive.open(index.database.file) if with_database and index.database else nullcontext() as dump:
+        replace_worlds(keepers, instances, ask, report, partial(restart_with_database, game, instances, dump, report))
 
-    replace_worlds(keepers, instances, ask, report, restart)
+
+def _require_plain(archive: zipfile.ZipFile) -> None:
+    """By its directory alone, before anything is unpacked. No member unpacks to more than that says."""
+    for each in archive.infolist():
+        limit = {INDEX: MAX_INDEX_BYTES, DATABASE: max(MAX_WORLD_BYTES, 100 * each.compress_size)}.get(
+            each.filename, MAX_WORLD_BYTES
+        )
+        if each.flag_bits & 1:
+            raise zipfile.BadZipFile(f"{each.filename} is encrypted; unpack it, and zip it again without a password")
+        if each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise zipfile.BadZipFile(f"{each.filename} is packed by method {each.compress_type}, not by deflate")
+        if each.file_size > limit:
+            raise zipfile.BadZipFile(
+                f"{each.filename} unpacks to {each.file_size:,} bytes, over the limit of {limit:,}"
+            )
 
 
 def _add(archive: zipfile.ZipFile, name: str, content: IO[bytes], image: str) -> Member:
@@ -144,18 +138,31 @@ def _add(archive: zipfile.ZipFile, name: str, content: IO[bytes], image: str) ->
 
 
 def _verified_index(path: Path, place: str) -> Index:
+    path.open("rb").close()  # A file that cannot be read is not a damaged one.
     try:
         with zipfile.ZipFile(path) as archive:
-            text = archive.read(_INDEX)
+            _require_plain(archive)
+            text = archive.read(INDEX)
             if _Versioned.model_validate_json(text).version > VERSION:
                 raise WorldstackError(f"{place}: was written by a newer worldstack. Upgrade to restore it.")
             index = Index.model_validate_json(text)
             for member in filter(None, [*index.worlds.values(), index.database]):
+                if archive.getinfo(member.file).file_size != member.size:
+                    raise zipfile.BadZipFile(f"{member.file} has another size than its index says")
                 with archive.open(member.file) as content:
                     if checksum(content) != member.sha256:
                         raise zipfile.BadZipFile(f"{member.file} does not match its checksum")
             return index
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValidationError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        NotImplementedError,
+        UnicodeError,
+        OSError,
+        ValidationError,
+    ) as error:
         reason = "its index is not valid" if isinstance(error, ValidationError) else error
         raise WorldstackError(
             f"{place}: is cut short, damaged or not a backup ({reason}). Nothing was restored."

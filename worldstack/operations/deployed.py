@@ -5,18 +5,22 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.database import Database
 from worldstack.cluster.pods import PodIndex
 from worldstack.cluster.readiness import await_workloads
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import (
+    HELPER_LABEL,
     INSTANCE_LABEL,
     OWNER_LABEL,
+    PROJECT_LABEL,
     RESTARTS_ANNOTATION,
     SERVICE_LABEL,
     SHARD_LABEL,
     Manifest,
 )
+from worldstack.k8s.postgres import VOLUME_FOLDER
 from worldstack.k8s.waves import waves
 from worldstack.planning.plan import Plan
 from worldstack.validation import choose_from
@@ -53,6 +57,18 @@ class Deployed:
     @property
     def instances(self) -> list[str]:
         return [name for name, each in self.workloads.items() if INSTANCE_LABEL in each["metadata"]["labels"]]
+
+    @property
+    def database(self) -> Database | None:
+        """The one that the stack runs itself: a provisioned one, or its `config_db` service."""
+        if server := self.plan.helpers.db:
+            selector = f"{HELPER_LABEL}={server.name}"
+            return Database(self.cluster, self.namespace, selector, server.database, server.image, VOLUME_FOLDER)
+        if service := self.plan.world.config_db:
+            project = self.plan.world.project
+            selector, image = f"{PROJECT_LABEL}={project},{SERVICE_LABEL}={service.id}", self.image(service.id)
+            return Database(self.cluster, self.namespace, selector, project, image, service.volume or "/tmp")
+        return None
 
     def select(self, name: str | None, *, services: bool = False) -> list[str]:
         """One instance, or all of them. `game-*` is the pool of shard `game`, and `game` its first instance."""

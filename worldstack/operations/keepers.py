@@ -10,9 +10,12 @@ from typing import IO
 from worldstack.cluster.execute import execute
 from worldstack.cluster.scratch import scratch_pod
 from worldstack.errors import WorldstackError
-from worldstack.k8s.keeper import KEEPER_COMMAND, checkpoints_name
-from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, Manifest
+from worldstack.k8s.jobs import DRILL_COMPONENT
+from worldstack.k8s.keeper_pods import KEEPER_COMMAND
+from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, PROJECT_LABEL, Manifest
 from worldstack.k8s.workloads import KEEPER_CONTAINER
+from worldstack.keeper.backup_times import Outcome
+from worldstack.keeper.backups import StoredBackup
 from worldstack.keeper.journal import Journal
 from worldstack.keeper.paths import PORT, SCRATCH
 from worldstack.keeper.snapshot import Snapshot
@@ -40,6 +43,8 @@ class Keepers:
         self.game, self._pods, self._may_discard = game, pods, may_discard
         self.request_id = secrets.token_hex(8)
         self._own_pod: Manifest | None = None
+        self.backup_outcomes: dict[str, Outcome] = {}
+        """As of the last report."""
 
     def report(self) -> dict[str, Stored]:
         """By instance, those that have been removed included."""
@@ -51,9 +56,20 @@ class Keepers:
         *found, last = [*map(json.loads, text.splitlines())] or [{}]
         if error := last.get("error", "the keeper stopped before it had answered"):
             raise WorldstackError(error)
+        self.backup_outcomes = {part: Outcome(**each) for part, each in last.get("backups", {}).items()}
         return {
             each["instance"]: Stored(Journal.from_json(each["journal"]), Snapshot(**each["snapshot"])) for each in found
         }
+
+    def backups(self) -> list[StoredBackup]:
+        """Those in the tier's store, oldest first."""
+        if not cron_jobs(self.game, DRILL_COMPONENT):
+            return []
+        return [StoredBackup(**each) for each in json.loads(self._run("backups", "show"))]
+
+    def unpack(self, backup: str, instances: Sequence[str], with_database: bool, into: IO[bytes]) -> None:
+        """Write part of one of those as a zip."""
+        self._run("backups", "unpack", backup, "true" * with_database, *instances, stdout=into)
 
     def export(self, instance: str, into: IO[bytes]) -> None:
         """Write the world that the instance would start from: nothing, if that is an empty one."""
@@ -91,15 +107,15 @@ class Keepers:
         return None
 
     def _started_pod(self) -> Manifest:
-        """The CronJob's, as deployed, so it reaches the same store whatever the checkout says."""
+        """A CronJob's, as deployed, so it reaches the same store whatever the checkout says."""
         live = self._own_pod and self.game.cluster.get(self._own_pod)
         if live and live["status"]["phase"] == "Running":
             return live
-        if not (job := checkpoint_job(self.game)):
+        if not (jobs := cron_jobs(self.game, DRILL_COMPONENT) or cron_jobs(self.game, "checkpoints")):
             raise WorldstackError(
                 f"Stack {self.game.name} keeps no checkpoints: its tier saves nothing, or has no guard."
             )
-        template = job["spec"]["jobTemplate"]["spec"]["template"]
+        template = jobs[0]["spec"]["jobTemplate"]["spec"]["template"]
         if (container := template["spec"]["containers"][0])["command"][0] != KEEPER_COMMAND[0]:
             raise WorldstackError(
                 f"Stack {self.game.name} still runs worldstack 0.1.0. Deploy it, or use that version."
@@ -110,9 +126,12 @@ class Keepers:
         return self._own_pod
 
 
-def checkpoint_job(game: Deployed) -> Manifest | None:
-    name = checkpoints_name(game.plan.world.project)
-    return next((each for each in game.owned("batch/v1", "CronJob") if each["metadata"]["name"] == name), None)
+def cron_jobs(game: Deployed, component: str) -> list[Manifest]:
+    return [
+        each
+        for each in game.owned("batch/v1", "CronJob")
+        if each["metadata"]["labels"].get(COMPONENT_LABEL) == component
+    ]
 
 
 @contextmanager

@@ -6,12 +6,14 @@ has either asked or not.
 
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
+from functools import partial
+from typing import IO
 
 from worldstack.errors import WorldstackError
 from worldstack.operations.checkpoints import ListedCheckpoint, choose, listed
-from worldstack.operations.deployed import Report
+from worldstack.operations.deployed import Deployed, Report
 from worldstack.operations.keepers import NEVER_RUN, Keepers
 
 
@@ -31,13 +33,27 @@ def reset(keepers: Keepers, instances: Sequence[str], report: Report) -> None:
     replace_worlds(keepers, instances, keepers.request, report)
 
 
-def fork(source: Keepers, target: Keepers, instances: Sequence[str], report: Report) -> None:
+def fork(
+    source: Keepers, target: Keepers, instances: Sequence[str], report: Report, with_database: bool = False
+) -> None:
     def ask(instance: str) -> None:
         with tempfile.TemporaryFile() as world:
             source.export(instance, world)
             target.request(instance, world=world if world.tell() else None, image=source.game.image(instance))
 
-    replace_worlds(target, instances, ask, report)
+    with tempfile.TemporaryFile() if with_database else nullcontext() as dump:
+        if dump and source.game.database:
+            source.game.database.dump(dump)
+        replace_worlds(
+            target, instances, ask, report, partial(restart_with_database, target.game, instances, dump, report)
+        )
+
+
+def restart_with_database(game: Deployed, instances: Sequence[str], dump: IO[bytes] | None, report: Report) -> None:
+    if dump and game.database:
+        report("Restoring the database. Once all of it has been sent, that goes on even if this is stopped.")
+        report(f"Restored the database. What it replaced is in {game.database.restore(dump)}")
+    game.restart(instances, report)
 
 
 def replace_worlds(

@@ -1,17 +1,21 @@
 """How each world is doing, and what mends it if it is not well."""
 
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from worldstack.cluster import pods
 from worldstack.cluster.handovers import failed_handover, obstacle
+from worldstack.cluster.nodes import pods_on_lost_nodes
 from worldstack.cluster.readiness import describe_fault, is_ready, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import Manifest
+from worldstack.keeper.backup_times import DRILL, Outcome
+from worldstack.keeper.backups import GAME, volume_part
 from worldstack.keeper.journal import COPIES, Checkpoint, Journal
 from worldstack.keeper.snapshot import Snapshot
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.keepers import NEVER_RUN, checkpoint_job, open_keepers
+from worldstack.operations.keepers import NEVER_RUN, cron_jobs, open_keepers
 from worldstack.operations.maintenance import closed_since
 
 
@@ -37,7 +41,7 @@ class Row:
 
 def status(game: Deployed) -> tuple[list[Row], list[Trouble]]:
     troubles = [
-        Trouble(instance.id, "is in world.toml, but not in the cluster.", f"pulumi up --refresh --stack {game.name}")
+        Trouble(instance.id, "is in world.toml, but not in the cluster.", f"worldstack up {game.name}")
         for instance in game.plan.world.instances
         if instance.id not in game.workloads
     ]
@@ -45,6 +49,7 @@ def status(game: Deployed) -> tuple[list[Row], list[Trouble]]:
         troubles.append(
             Trouble("the game", f"has been closed to players since {since}.", f"worldstack open {game.name}")
         )
+    troubles += _lost_nodes(game)
     saved = _saved_worlds(game, troubles)
     rows = []
     for name, own in game.pods().items():
@@ -59,6 +64,43 @@ def status(game: Deployed) -> tuple[list[Row], list[Trouble]]:
             Row(name, state, game.image(name), restarts, snapshot.tick if snapshot and snapshot.time else None, age)
         )
     return rows, troubles
+
+
+def _lost_nodes(game: Deployed) -> Iterator[Trouble]:
+    everything = game.cluster.find("v1", "Pod", game.namespace)
+    for node, own in pods_on_lost_nodes(game.cluster, everything).items():
+        # Kubernetes starts no second pod on a volume until someone says that the first has stopped.
+        stuck = [pod for pod in own if any("persistentVolumeClaim" in each for each in pod["spec"].get("volumes", []))]
+        if stuck:
+            names = ", ".join(pod["metadata"]["name"] for pod in stuck)
+            what = f"is lost. Worlds move by themselves, but {names} waits for it. Only once it is surely off:"
+            yield Trouble(
+                f"node {node}", what, f"kubectl taint node {node} node.kubernetes.io/out-of-service=:NoExecute"
+            )
+        else:
+            what = "is lost. What ran there moves by itself, so there is nothing to do. If it will not be back:"
+            yield Trouble(f"node {node}", what, f"kubectl delete node {node}")
+
+
+def _backup_troubles(game: Deployed, outcomes: Mapping[str, Outcome]) -> Iterator[Trouble]:
+    if not (backups := game.plan.game.backups) or game.plan.sources.config.is_dormant:
+        return
+    volumes = [
+        each.id for each in game.plan.world.services if each.id in game.workloads and not game.is_stopped(each.id)
+    ]
+    for part in (GAME, *map(volume_part, volumes), DRILL):
+        outcome, subject = outcomes.get(part), "the drill" if part == DRILL else f"the backup of {part}"
+        if outcome and outcome.trouble:
+            again = (
+                f"kubectl -n {game.namespace} create job drill --from=cronjob/{game.plan.world.project}-backup-drill"
+            )
+            yield Trouble(
+                subject,
+                f"failed: {outcome.trouble}",
+                again if part == DRILL else f"worldstack snapshot backup {game.name}",
+            )
+        elif outcome and part != DRILL and outcome.age > backups.late_after:
+            yield Trouble(subject, f"is late: none for {outcome.age} s.", f"worldstack snapshot backup {game.name}")
 
 
 def _unready(game: Deployed, name: str, own: list[Manifest], containers: list[tuple[Manifest, Manifest]]) -> Trouble:
@@ -76,11 +118,12 @@ def _unready(game: Deployed, name: str, own: list[Manifest], containers: list[tu
 
 
 def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Snapshot]:
-    if not checkpoint_job(game):
+    if not cron_jobs(game, "checkpoints"):
         return {}
     try:
         with open_keepers(game) as keepers:
             stored = keepers.report()
+            troubles += _backup_troubles(game, keepers.backup_outcomes)
     except WorldstackError as error:
         troubles.append(
             Trouble("snapshots", f"cannot be read. {error}", f"kubectl --namespace {game.namespace} get pods")
@@ -101,7 +144,7 @@ def _snapshot_trouble(game: Deployed, name: str, journal: Journal, saved: Snapsh
     shrunk_from = None
     for each in journal.since_fresh_start:
         copies = [each] if each.kind == "restored" else [*copies, each] if each.kind in COPIES else copies
-        if each.kind != "scheduled":  # Any later start accepts the smaller world.
+        if each.kind not in ("scheduled", "recent"):  # Any later start accepts the smaller world.
             shrunk_from = copies[-1] if each.kind == "shrunk" and copies else None
     best = shrunk_from or max(copies, key=lambda each: each.tick, default=None)
     restore = f"worldstack snapshot restore {game.name} {name} --to {best.number if best else 'CHECKPOINT'}"

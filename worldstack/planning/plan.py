@@ -1,7 +1,7 @@
 """The one plan that `render`, `diff` and the Pulumi program all work from. Making it is pure."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from worldstack.errors import refuse, warn
@@ -10,6 +10,7 @@ from worldstack.inputs.sources import Sources
 from worldstack.k8s.declaration import declare, owner_of
 from worldstack.k8s.game import manifests, option_errors, sized, unknown_name_errors
 from worldstack.k8s.helpers import MAX_NAME
+from worldstack.k8s.keeper_pods import backup_source
 from worldstack.k8s.namespace import namespace_manifest
 from worldstack.k8s.nats import NatsOptions, nats_manifests
 from worldstack.k8s.objects import Manifest, pending_secret, placeholder, present
@@ -21,6 +22,7 @@ from worldstack.k8s.values import SecretRef
 from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.planning import customisation
+from worldstack.planning.backups import backup_options, backup_secret_name
 from worldstack.planning.images import choose_images, fill_image
 from worldstack.validation import given
 from worldstack.world import World
@@ -89,18 +91,25 @@ def plan(sources: Sources) -> Plan:
     references = _needed_references(sources, chosen, problems)
     helpers = _helpers(sources, references, namespace)
     workloads = _workload_options(sources, world, problems)
+    backups = backup_options(sources, helpers.db.image if helpers.db else None, problems)
     extra_objects = customisation.extra_objects(sources.extra_objects, namespace, problems)
     refuse(sources.config_file, list(dict.fromkeys(problems)))
 
     game = _game_options(sources, namespace, chosen, _addresses(world, references, helpers), workloads)
-    game = _with_room_for_saves(game, helpers.nats)
+    game = _with_room_for_saves(game, helpers.nats).model_copy(update={"backups": backups})
+    if helpers.db:
+        helpers = replace(helpers, db=helpers.db.model_copy(update={"recover_from": backup_source(world, game)}))
     _warn_of_snapshot_settings(sources)
     refuse(sources.config_file, option_errors(world, game))
     game = customisation.with_patched_routes(world, game, sources.settings)
     pending = [kind for kind, reference in references.items() if reference.is_pending]
     built: dict[Part, list[Manifest]] = {
         "namespace": [namespace_manifest(namespace, game.pods.labels)] if sources.tier.create_namespace else [],
-        "extras": [*extra_objects, *_secret(references_secret_name(world), namespace, pending)],
+        "extras": [
+            *extra_objects,
+            *_secret(references_secret_name(world), namespace, pending),
+            *_secret(backup_secret_name(world), namespace, sources.settings.backups.pulumi_secrets if backups else []),
+        ],
         **_helper_parts(helpers),
         "game": [
             *_secret(config_db_secret_name(world), namespace, ["password", "uri"] if world.config_db else []),

@@ -242,7 +242,9 @@ class Environments:
 
     def _deploy(self, name: str, config: Mapping[str, Any]) -> dict[str, str]:
         with self._workdir(name, present(**config)) as scratch:
-            return stacks.deploy(engine.open_stack(scratch, name), Run(self._report))
+            return stacks.deploy(
+                engine.open_stack(scratch, name), Run(self._report), refresh=stacks.mend_claims(scratch, name)
+            )
 
     def _remove(self, name: str, timeout: float) -> None:
         with self._workdir(name, None) as scratch:

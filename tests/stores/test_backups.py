@@ -1,0 +1,97 @@
+"""Backups by the real restic, of worlds in a real NATS."""
+
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.sandbox import eventually
+from support.snapshots import snapshot
+from support.stores import engine_on
+from worldstack.keeper.backup_jobs import Writer
+from worldstack.keeper.commands import open_store
+from worldstack.keeper.journal import Checkpoint, Request
+from worldstack.keeper.keeper import Keeper
+from worldstack.keeper.nats_connection import Connection
+from worldstack.keeper.recovery import Contents, recover_volume
+from worldstack.keeper.restic import Repository
+
+NAMES = {"organization": "studio", "project": "arena", "stack": "test"}
+
+
+class Game:
+    def __init__(self, engine, folder):
+        self.engine, self.writers = engine, 0
+        self.variables = engine.variables | {
+            "WORLDSTACK_BACKUPS": str(folder),
+            "WORLDSTACK_RESTIC": shutil.which("restic"),
+            "WORLDSTACK_RESTIC_RESTIC_PASSWORD": "sesame",
+            "WORLDSTACK_BACKUP_KEEP": "--keep-last=1",
+        }
+        self.keepers = {name: Keeper(open_store(engine.variables), name, keep=2) for name in ("game", "lobby")}
+
+    def save(self, instance, world):
+        self.engine.save(self.keepers[instance].snapshot_key(), world)
+
+    def repository(self, part="game", history="aaaaaaaa"):
+        return Repository(self.variables, part, history)
+
+    def writer(self, *place):
+        self.writers += 1  # A job's end frees its subject. Here each has its own.
+        return Writer(self.repository(*place), Connection(self.variables), f"writer.{self.writers}")
+
+    def back_up(self, history="aaaaaaaa"):
+        writer = self.writer("game", history)
+        contents = Contents(self.repository(), writer.back_up_game(NAMES, list(self.keepers.values())))
+        with contents.unpacked(list(contents.worlds.values())) as folder:
+            return {name: (folder / each.file).read_bytes() for name, each in contents.worlds.items()}
+
+
+@pytest.fixture
+def game(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with engine_on("jetstream", tmp_path / "nats") as engine:
+        yield Game(engine, tmp_path / "store")
+
+
+def test_a_wiped_world_pushes_no_good_copy_out_but_one_that_was_reset_stays_empty(game):
+    ada, news = snapshot(5, 5, "ada"), snapshot(7, 7, "news")
+    game.save("game", ada)
+    game.save("lobby", snapshot(6, 6))
+    game.back_up()
+    game.save("game", snapshot(0, 8))
+    game.save("lobby", news)
+    assert game.back_up() == {"game": ada, "lobby": news}
+
+    game.keepers["game"].ask(Request(Checkpoint("reset", 0)))
+    game.keepers["game"].prepare_boot("v1")
+    assert game.back_up(history="bbbbbbbb") == {"game": b"", "lobby": news}
+    assert [each.history for each in game.repository().backups()] == ["aaaaaaaa", "bbbbbbbb"]
+    assert "cluster bbbbbbbb also backs this stack up" in game.writer().troubles[0]
+
+
+def test_a_volume_is_filled_only_if_it_is_empty_or_was_left_half_filled(game, tmp_path):
+    (volume := tmp_path / "volume").mkdir()
+    (volume / "map").write_text("hills")
+    game.writer("volume-maps").back_up_volume(volume)
+    (volume / "map").write_text("dales")
+    recover_volume(game.repository("volume-maps"), volume, print)
+    assert (volume / "map").read_text() == "dales"
+
+    (volume / ".worldstack-recovering").touch()
+    recover_volume(game.repository("volume-maps"), volume, print)
+    assert {each.name: each.read_text() for each in volume.iterdir()} == {"map": "hills"}
+
+
+def test_a_second_job_waits_until_the_first_has_gone(game):
+    Writer(game.repository(), first := Connection(game.variables), "writer")
+    asked = []
+    (watcher := Connection(game.variables)).subscribe("writer", asked.append)
+    watcher.run(lambda client: client.flush())
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(Writer, game.repository(), Connection(game.variables), "writer")
+        eventually(lambda: len(asked) > 2)
+        assert not second.done()
+        first.run(lambda client: client.close())
+        assert second.result(60).backups == []

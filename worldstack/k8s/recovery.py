@@ -1,0 +1,61 @@
+"""Init containers that fill an empty database or volume from the last backup, before its pod serves anyone."""
+
+import posixpath
+import shlex
+from collections.abc import Sequence
+
+from worldstack.k8s.backup_options import BackupSource
+from worldstack.k8s.keeper_pods import (
+    SCRATCH_MOUNT,
+    add_code,
+    add_identity,
+    add_restic,
+    add_scratch,
+    code_config_map,
+    keeper_container,
+    restic_variables,
+)
+from worldstack.k8s.objects import Manifest
+from worldstack.k8s.pods import literal
+from worldstack.k8s.workloads import Identity, Volumes
+from worldstack.keeper.paths import INIT_SCRIPT, RECOVERING
+from worldstack.names import dns_label
+
+# Only this file, and last, so that an image's own scripts still run.
+_SCRIPT = {"mountPath": "/docker-entrypoint-initdb.d/zz-worldstack.sh", "subPath": posixpath.basename(INIT_SCRIPT)}
+DATABASE_MOUNTS = (SCRATCH_MOUNT, SCRATCH_MOUNT | _SCRIPT)
+
+
+def recovery_code(identity: Identity) -> Manifest:
+    """Under a name that stays. It is read only when a pod starts, so new code need not restart a database."""
+    return code_config_map(_code_name(identity), identity.namespace, identity.labels)
+
+
+def add_recovery(
+    volumes: Volumes, identity: Identity, source: BackupSource, arguments: Sequence[str], data_at: str
+) -> list[Manifest]:
+    """Add to the volumes of a pod that has one called `data`, and return its init containers."""
+    own = add_scratch(add_identity(add_code(Volumes(), _code_name(identity))))
+    restic = add_restic(own, source)
+    volumes.volumes += own.volumes
+    variables, mounts = (
+        restic_variables(source, identity.namespace),
+        [*own.mounts, {"name": "data", "mountPath": data_at}],
+    )
+    words = ["backups", *map(literal, arguments)]
+    return [restic, keeper_container("recovery", source.keeper_image, words, variables, volumeMounts=mounts)]
+
+
+def recovered_probe(data_at: str, ready: Sequence[str]) -> Manifest:
+    """A server whose restore was cut off comes up empty. It must not be reached, and its next pod starts over."""
+    check = f"test ! -e {shlex.quote(f'{data_at}/{RECOVERING}')} && {shlex.join(ready)}"
+    return {
+        "exec": {"command": ["sh", "-c", literal(check)]},
+        "periodSeconds": 1,
+        "timeoutSeconds": 5,
+        "failureThreshold": 86400,
+    }
+
+
+def _code_name(identity: Identity) -> str:
+    return dns_label(f"{identity.name}-recovery")

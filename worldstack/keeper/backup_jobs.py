@@ -1,0 +1,128 @@
+"""Taking a backup, and the drill that shows the newest to be whole. Each returns what needs a person."""
+
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from worldstack.keeper.backups import DATABASE, GAME, INDEX, VERSION, Member, StoredBackup, live_histories, shown_time
+from worldstack.keeper.journal import KeeperError
+from worldstack.keeper.keeper import Keeper
+from worldstack.keeper.nats_connection import Connection
+from worldstack.keeper.paths import DUMP_ERROR, RECOVERING
+from worldstack.keeper.recovery import Contents, is_empty
+from worldstack.keeper.restic import Repository
+from worldstack.keeper.store import describe_file, sha256_of
+
+_ACTIVE_SECONDS = 24 * 3600
+
+
+class Writer:
+    """The one job of this cluster that may change a repository. A job that was killed no longer answers."""
+
+    def __init__(self, repository: Repository, nats: Connection, subject: str) -> None:
+        self._repository, self._ticket, self._has_begun = repository, time.time_ns(), False
+        nats.subscribe(
+            subject, lambda other: (other != self._ticket and (self._has_begun or self._ticket < other)) or None
+        )
+        while nats.ask(subject, self._ticket):
+            time.sleep(1)
+        self._has_begun = True
+        self.backups = repository.backups()
+        self.own = [each for each in self.backups if each.history == repository.history]
+        others = [each for each in self.backups if each not in self.own and time.time() - each.time < _ACTIVE_SECONDS]
+        if not self.backups:
+            repository.create()
+        repository.unlock(is_only_writer=not others)
+        rivals = {each.history for each in others if self.own and each.time > self.own[-1].time}
+        self.troubles = [
+            f"cluster {name} also backs this stack up. Its backups are kept apart, but only one should run it"
+            for name in sorted(rivals & live_histories(self.backups))
+        ]
+
+    def back_up_volume(self, volume: Path) -> str | None:
+        return None if is_empty(volume) or (volume / RECOVERING).exists() else self._back_up(volume)
+
+    def back_up_game(self, names: Mapping[str, str], keepers: Sequence[Keeper]) -> str | None:
+        """What is missing or cannot be read now is taken from the backup before, so it can push no good copy out."""
+        scratch = Path(tempfile.gettempdir())
+        (folder := scratch / "backup" / "worlds").mkdir(parents=True)
+        folder, worlds, database = folder.parent, dict[str, Member](), None
+        for keeper in keepers:
+            try:
+                worlds |= _export(keeper, folder)
+            except KeeperError as error:
+                self.troubles.append(f"{keeper.instance} could not be backed up: {error}")
+        if (scratch / DATABASE).exists():
+            database = _member((scratch / DATABASE).rename(folder / DATABASE), folder, "")
+        elif (scratch / DUMP_ERROR).exists() and (said := (scratch / DUMP_ERROR).read_text().strip()):
+            self.troubles.append(f"the database could not be backed up: {said}")
+        if not (database or any(each.size for each in worlds.values())):
+            return None
+        wanted = [each.instance for each in keepers if each.instance not in worlds]
+        if (wanted or (not database and (scratch / DUMP_ERROR).exists())) and (last := self._last()):
+            before = Contents(self._repository, last.id)
+            kept = {name: each for name, each in before.worlds.items() if name in wanted}
+            before.unpack([*kept.values(), *([before.database] if before.database and not database else [])], folder)
+            worlds, database = worlds | kept, database or before.database
+        index: dict[str, object] = {"version": VERSION, "created": shown_time(int(time.time())), **names}
+        index |= {
+            "worlds": {name: asdict(each) for name, each in worlds.items()},
+            "database": database and asdict(database),
+        }
+        (folder / INDEX).write_text(json.dumps(index))
+        try:
+            return self._back_up(folder)
+        finally:
+            shutil.rmtree(folder)
+
+    def drill(self, say: Callable[[str], object]) -> None:
+        if self.own:
+            verify(self._repository, self.own[-1].id)
+            say(f"backup {self.own[-1].id} of {self._repository.part} is whole")
+            self._repository.prune_and_check()
+
+    def _last(self) -> StoredBackup | None:
+        return self.own[-1] if self.own else self._repository.to_come_back_from(self.backups)
+
+    def _back_up(self, folder: Path) -> str:
+        backup = self._repository.back_up(folder)
+        try:
+            self._repository.forget()
+        except KeeperError as error:
+            self.troubles.append(f"old backups could not be removed: {error}")
+        return backup
+
+
+def verify(repository: Repository, backup: str) -> None:
+    """Restore all of it to a scratch folder."""
+    if repository.part != GAME:
+        with tempfile.TemporaryDirectory() as scratch:
+            return repository.restore(backup, Path(scratch))
+    contents = Contents(repository, backup)
+    with contents.unpacked([*contents.worlds.values(), *filter(None, [contents.database])]) as folder:
+        for name, member in contents.worlds.items():
+            with (folder / member.file).open("rb") as world:
+                if member.size and describe_file(world).state != "good":
+                    raise KeeperError(f"{name} in backup {backup} is not a whole snapshot.")
+    return None
+
+
+def _export(keeper: Keeper, folder: Path) -> dict[str, Member]:
+    """An empty world is in a backup only if someone has reset it."""
+    with keeper.exporting() as world:
+        is_reset = any(each.kind == "reset" for each in keeper.journal.since_fresh_start)
+        if not world.seek(0, 2) and not is_reset:
+            return {}
+        world.seek(0)
+        with (path := folder / "worlds" / keeper.instance).open("wb") as copy:
+            shutil.copyfileobj(world, copy)
+    return {keeper.instance: _member(path, folder, keeper.journal.image)}
+
+
+def _member(path: Path, folder: Path, image: str) -> Member:
+    with path.open("rb") as content:
+        return Member(path.relative_to(folder).as_posix(), sha256_of(content).hex(), content.tell(), image)
