@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import pulumi
 
-from worldstack.automation.pulumi.runtime import refuse_force, stop_quietly
+from worldstack.automation.pulumi.runtime import refuse_force, require_supported_provider, stop_quietly
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.logins import admit_coming_login
 from worldstack.cluster.ownership import seeded_for_dry_run
@@ -49,7 +49,7 @@ class Component(pulumi.ComponentResource):
     def __init__(self, name: str, delivery: Delivery | None, opts: pulumi.ResourceOptions | None, kind: str) -> None:
         super().__init__(f"worldstack:index:{kind}", name, None, opts)
         self._component_name, self._kind, self._delivery = name, kind, delivery or Delivery()
-        self._inputs, self._trials = Inputs(), PullTrials()
+        self._inputs, self._trials, self._has_new_login = Inputs(), PullTrials(), False
         self._cluster = cluster_of(self.get_provider("kubernetes:core/v1:Service"))
         self._hooks = Hooks(self._cluster, self._inputs, self._before_update)
 
@@ -65,6 +65,7 @@ class Component(pulumi.ComponentResource):
         stop_quietly()
         with plain_errors():
             refuse_force()
+            require_supported_provider()
             first = [self._register(each, []) for each in declared if each["kind"] in _BEFORE_WORKLOADS]
             rest = [
                 self._register(each, [])
@@ -130,7 +131,7 @@ class Component(pulumi.ComponentResource):
 
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
         if self._kind in ("Postgres", "Nats") and manifest["kind"] == "Secret":
-            admit_coming_login(cluster, manifest)
+            self._has_new_login = admit_coming_login(cluster, manifest)
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
 

@@ -31,7 +31,7 @@ class _Helper(Component):
         self._deliver(self._declare([self._inputs.add_secret(options.name, options.namespace, values), *objects]))
         if options.password_generation > 1:  # We cannot know when its users have restarted, so that is the next run's.
             self._tend(options, admit_login, self.ready)
-            self._tend(options, end_old_logins, self.ready)
+            self._tend(options, lambda *place: None if self._has_new_login else end_old_logins(*place), self.ready)
         return values
 
 

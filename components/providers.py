@@ -30,5 +30,7 @@ def stack_provider(context: str, *, server_side: bool = True) -> pulumi.Provider
 
 def cluster_of(provider: pulumi.ProviderResource | None) -> pulumi.Output[Cluster]:
     config = pulumi.Config("kubernetes")
-    settings = [getattr(provider, key, None) if provider else config.get(key) for key in ("context", "kubeconfig")]
+    settings = [
+        getattr(provider, key, None) if provider else config.get(key) for key in ("context", "kubeconfig", "cluster")
+    ]
     return pulumi.Output.unsecret(pulumi.Output.all(*settings).apply(lambda values: connect(*values)))

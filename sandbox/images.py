@@ -96,7 +96,9 @@ def main(cache: Path) -> None:
             tools | {"/usr/bin/restic": cache / "bin/restic"}, architecture, Entrypoint=["/usr/bin/restic"]
         ),
         NATS_BOX: pack(tools | loader | {"/usr/local/bin/nats": cache / "bin/nats"}, architecture, Cmd=["sh"]),
-        COLLECTOR_IMAGE: pack({"/otelcol-k8s": cache / "bin/otelcol"}, architecture, Entrypoint=["/otelcol-k8s"]),
+        COLLECTOR_IMAGE: pack(
+            {"/otelcol-k8s": cache / "bin/otelcol"}, architecture, Entrypoint=["/otelcol-k8s"], User="10001:10001"
+        ),
         POSTGRES_IMAGE: pack(
             tools | postgres(cache / "postgres"),
             architecture,

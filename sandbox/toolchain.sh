@@ -67,6 +67,7 @@ install_sandbox() {
   has_recent_pulumi || once install_pulumi "$stamps/pulumi" "Installing Pulumi $PULUMI_VERSION" "$go/pulumi/go.mod"
   once install_provider "$stamps/provider" "Installing Pulumi's Kubernetes provider $PROVIDER_VERSION" "$go"/provider/{go.mod,main.go}
   [[ ${1:-} != with-test-programs ]] || once install_test_programs "$stamps/tests" "Fetching the tests' programs"
+  [[ ${1:-} != with-test-programs ]] || once install_linter "$stamps/linter" "Installing kube-linter" "$go/linter/go.mod"
   image_names >"$stamps/image-names"
   once pack_images "$stamps/images" "Packing the helpers' images" \
     "$stamps"/{debian,haproxy,conda,python,backups,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
@@ -143,6 +144,8 @@ install_test_programs() {
   conda_create testing shellcheck seaweedfs actionlint
   ln -sf "$CACHE"/testing/bin/{shellcheck,weed,actionlint} "$CACHE/bin"
 }
+
+install_linter() { go_build linter "$CACHE/bin/kube-linter" golang.stackrox.io/kube-linter/cmd/kube-linter; }
 
 install_baselines() {
   conda_create baselines kubernetes-helm=4.2 wrk

@@ -14,7 +14,8 @@ from support.sandbox import free_ports
 
 def pytest_configure(config):
     """Choose the place of the one sandbox that all workers share. The first test to need it starts it."""
-    if not hasattr(config, "workerinput"):
+    config.owns_sandbox = "TEST_SANDBOX" not in os.environ  # Otherwise this is a worker, or is given a cluster.
+    if config.owns_sandbox:
         os.environ["TEST_SANDBOX"] = json.dumps([tempfile.mkdtemp(prefix="worldstack-"), free_ports(3)])
         os.environ["ETCD_UNSAFE_NO_FSYNC"] = "true"  # This cluster ends with the run.
         os.environ["GOGC"] = "400"  # Pulumi and Kubernetes then use more memory and less CPU, which is what is scarce.
@@ -26,7 +27,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_unconfigure(config):
-    if not hasattr(config, "workerinput"):
+    if config.owns_sandbox:
         folder = Path(json.loads(os.environ["TEST_SANDBOX"])[0])
         if (folder / "running").exists():
             subprocess.run([ROOT / "sandbox/cluster.sh", "down", folder], check=True)

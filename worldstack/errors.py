@@ -1,24 +1,10 @@
 """How worldstack refuses and warns. Every message passes through `redact`."""
 
-import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-_CREDENTIALS = (
-    re.compile(r"(://[^\s:/@]*:)\S+(?=@)"),  # The password of a URL.
-    re.compile(r"(\b(?:nats|tls|wss?)://)[^\s:/@]+(?=@)"),  # A NATS token.
-    re.compile(r"(password=)('[^']*'|[^\s&\"]+)", re.IGNORECASE),
-)
-
-
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Hide the given values, and any password or token written into an address."""
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    for pattern in _CREDENTIALS:
-        text = pattern.sub(r"\1***", text)
-    return text
+from worldstack.redaction import redact
 
 
 class WorldstackError(Exception):

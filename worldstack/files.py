@@ -1,5 +1,6 @@
 """Reading the TOML and YAML that people edit."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -55,12 +56,15 @@ class _Loader(yaml.CSafeLoader):
     def construct_int(self, node: yaml.ScalarNode) -> int:
         return TypedInt(self.construct_yaml_int(node)).typed_as(node.value)
 
-    def construct_float(self, node: yaml.ScalarNode) -> float:
-        return TypedFloat(self.construct_yaml_float(node)).typed_as(node.value)
+    def construct_float(self, node: yaml.ScalarNode) -> float | str:
+        number = self.construct_yaml_float(node)
+        return TypedFloat(number).typed_as(node.value) if math.isfinite(number) else str(node.value)  # As `12e4567`.
 
 
 for _type, _pattern in _GO_SCALARS.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_type}", re.compile(f"(?:{_pattern})$"), None)
+for _type in ("timestamp", "binary", "set", "omap", "pairs"):  # JSON, and so Kubernetes, has none of them.
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_type}", _Loader.construct_undefined)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_float)
 
@@ -96,7 +100,7 @@ def read_yaml_documents(path: Path) -> list[Any]:
         raise WorldstackError(
             f"{path}: is not valid YAML: {error.problem}{line}.{_likely_cause(text, indents=True)}"
         ) from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError) as error:
         raise WorldstackError(f"{path}: is not valid YAML: {str(error).splitlines()[0]}.") from None
     _check_size(documents, path)
     return documents

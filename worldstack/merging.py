@@ -3,9 +3,6 @@
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
-_SOURCES = {"secret", "pulumi_secret"}
-"""A table with one of these keys is one value, which says where a secret is."""
-
 
 def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Container[str] = ()) -> dict[str, Any]:
     """The later over the earlier: tables key by key, anything else whole.
@@ -16,12 +13,17 @@ def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Cont
     for layer in layers:
         for key, value in layer.items():
             under = merged.get(key)
-            if isinstance(under, dict) and isinstance(value, dict) and _SOURCES.isdisjoint([*under, *value]):
+            if isinstance(under, dict) and isinstance(value, dict) and not _is_one_value(under, value):
                 value = under | value if key in whole else merge(under, value)
             elif key in added_up and isinstance(under, list) and isinstance(value, list):
                 value = under + value
             merged[key] = value
     return merged
+
+
+def _is_one_value(*tables: Mapping[str, Any]) -> bool:
+    """A Pulumi secret's name cannot be combined with a Kubernetes Secret's."""
+    return any(table.keys() == {"pulumi_secret"} for table in tables)
 
 
 class Traced(NamedTuple):
@@ -38,6 +40,12 @@ def traced(document: Mapping[str, Any], origin: str) -> dict[str, Any]:
         return traced(value, origin) if isinstance(value, dict) else Traced(value, origin)
 
     return {key: trace(value) for key, value in document.items() if value is not None}
+
+
+def untraced(value: Any) -> Any:
+    return (
+        list(map(untraced, value)) if isinstance(value, list) else value.value if isinstance(value, Traced) else value
+    )
 
 
 def origin_of(value: Any, *path: str) -> str | None:

@@ -5,9 +5,18 @@ import difflib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 Location = tuple[str | int, ...]
@@ -45,6 +54,17 @@ class Model(BaseModel):
             return data
         known = list(cls.model_fields)
         return {key: value if key in known else _Unknown(known) for key, value in data.items()}
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _not_misread(cls, written: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        """Pydantic takes true for 1, and 20270101 for seconds since 1970."""
+        value = read(written)
+        if isinstance(written, bool) and type(value) in (int, float):
+            raise ValueError(f"{quoted(written)} is not a number.")
+        if isinstance(value, datetime) and value.year < 2000:
+            raise ValueError(f'{quoted(written)} is not a time, such as "2027-01-01" or "2027-01-01T12:00Z".')
+        return value
 
 
 @dataclass(frozen=True)

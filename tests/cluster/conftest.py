@@ -30,7 +30,8 @@ def sandbox(tmp_path_factory, worker_id):
     with (sandbox.folder / "tests.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (done := sandbox.folder / "prepared").exists():
-            sandbox.control("up")
+            if not (sandbox.folder / "kubeconfig").exists():
+                sandbox.control("up")
             prepare(sandbox, tmp_path_factory.mktemp("images") / "project")
             packages.write_text(sandbox.run(sys.executable, "-m", "pip", "list", "-v", "--format=json", stderr=-1))
             done.touch()

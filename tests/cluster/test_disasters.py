@@ -59,7 +59,7 @@ def test_up_alone_brings_back_a_deleted_namespace_and_deleted_volumes(new_stack,
         delete_volume(stack, f"{game}-{helper}")
     stack.worldstack("up", "--yes")
     assert (rows(stack, game), stack.pod_uids()["game"]) == (["ada"], running)
-    eventually(lambda: json.loads(stack.worldstack("status", "--format=json", stderr=-1))["instances"][0]["tick"])
+    eventually(lambda: json.loads(stack.worldstack("status", "--format=json", stderr=-1))["workloads"][0]["tick"])
     delete_pod(stack)
     player.expect("ada", "grace")  # It ran all the while, so it is not the backup's.
 

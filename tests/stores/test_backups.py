@@ -1,20 +1,24 @@
 """Backups by the real restic, of worlds in a real NATS."""
 
+import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.disasters import flip_a_byte
 from support.sandbox import eventually
 from support.snapshots import snapshot
 from support.stores import engine_on
 from worldstack.keeper.backup_jobs import Writer
+from worldstack.keeper.bucket import BucketWatch
 from worldstack.keeper.commands import open_store
-from worldstack.keeper.journal import Checkpoint, Request
+from worldstack.keeper.decisions import moved
+from worldstack.keeper.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.nats_connection import Connection
-from worldstack.keeper.recovery import Contents, recover_volume
+from worldstack.keeper.recovery import Contents, recover_volume, recover_world
 from worldstack.keeper.restic import Repository
 
 NAMES = {"organization": "studio", "project": "arena", "stack": "test"}
@@ -39,7 +43,10 @@ class Game:
 
     def writer(self, *place):
         self.writers += 1  # A job's end frees its subject. Here each has its own.
-        return Writer(self.repository(*place), Connection(self.variables), f"writer.{self.writers}")
+        (
+            writer := Writer(self.repository(*place), Connection(self.variables), f"writer.{self.writers}")
+        ).has_ended.set()
+        return writer
 
     def back_up(self, history="aaaaaaaa"):
         writer = self.writer("game", history)
@@ -85,7 +92,7 @@ def test_a_volume_is_filled_only_if_it_is_empty_or_was_left_half_filled(game, tm
 
 
 def test_a_second_job_waits_until_the_first_has_gone(game):
-    Writer(game.repository(), first := Connection(game.variables), "writer")
+    writer = Writer(game.repository(), first := Connection(game.variables), "writer")
     asked = []
     (watcher := Connection(game.variables)).subscribe("writer", asked.append)
     watcher.run(lambda client: client.flush())
@@ -93,5 +100,44 @@ def test_a_second_job_waits_until_the_first_has_gone(game):
         second = pool.submit(Writer, game.repository(), Connection(game.variables), "writer")
         eventually(lambda: len(asked) > 2)
         assert not second.done()
+        writer.has_ended.set()
         first.run(lambda client: client.close())
         assert second.result(60).backups == []
+
+
+def test_a_backup_that_cannot_be_listed_is_not_taken_for_none(game, tmp_path):
+    game.save("game", snapshot(5, 5, "ada"))
+    game.back_up()
+    flip_a_byte(tmp_path / "store/game/snapshots")
+    shutil.rmtree(tmp_path / "restic-cache")
+    with pytest.raises(KeeperError, match="cannot be read, and may be the newest"):
+        recover_world(game.repository(), game.keepers["lobby"], print)
+    assert "a backup that cannot be read" in game.writer().troubles[0]
+
+
+def test_a_damaged_last_backup_stops_no_later_one_and_its_world_never_starts_empty(game, tmp_path):
+    game.save("game", snapshot(5, 5, os.urandom(50_000).hex()))
+    game.back_up()
+    flip_a_byte(tmp_path / "store")
+    game.save("game", snapshot(0, 8))
+    for tick in (7, 8):
+        game.save("lobby", news := snapshot(tick, tick, "news"))
+        assert game.back_up() == {"lobby": news}
+    with pytest.raises(KeeperError, match="could get no copy"):
+        recover_world(game.repository(), game.keepers["game"], print)
+
+
+def test_a_running_engines_bucket_is_made_again_under_its_own_name_by_a_keeper_that_has_restarted(game, tmp_path):
+    keeper = game.keepers["game"]
+    keeper.change(lambda journal: moved(journal, "project", has_world=False))
+    game.save("game", snapshot(5, 5))
+
+    def look():
+        BucketWatch(keeper.store, keeper, lambda: True, lambda: True, tmp_path / "bucket.json").look()
+
+    look()
+    for bucket in ("arena_game_snapshot", "studio_arena_checkpoints"):
+        game.engine.nats("object", "rm", bucket, "--force")
+    look()
+    assert not keeper.store.awaits_engine(keeper.snapshot_key("project"))
+    assert keeper.load().layout == "project"

@@ -1,6 +1,5 @@
 import pytest
 
-from worldstack.errors import redact
 from worldstack.k8s.declaration import DeliveryRules, declare, owner_of, prune
 from worldstack.k8s.paths import value_at
 
@@ -51,19 +50,3 @@ def test_owners_are_lawful_and_distinct():
     owners = {owner_of(*pair) for pair in [("a", "b"), ("A", "b"), ("a", "b" * 99), ("a", "b" * 98), ("a_", "b")]}
     assert len(owners) == 5
     assert all(len(owner) <= 63 for owner in owners)
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("dial postgres://me:a?b@c/d@db:5432/x failed", "dial postgres://me:***@db:5432/x failed"),
-        ("nats://token@nats", "nats://***@nats"),
-        ("host=db password='a b' user=me", "host=db password=*** user=me"),
-        ("postgres://db/x?password=abc&sslmode=off", "postgres://db/x?password=***&sslmode=off"),
-        ("postgres://me@db:5432/x",) * 2,
-        ("https://auth.example.com:8443/path",) * 2,
-        ("registry.example.com/game@sha256:ab",) * 2,
-    ],
-)
-def test_passwords_in_addresses_are_hidden(text, shown):
-    assert redact(text) == shown

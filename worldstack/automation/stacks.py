@@ -9,13 +9,14 @@ from worldstack.cluster.checks import fingerprint, is_same_cluster
 from worldstack.cluster.client import Cluster, UnreachableError
 from worldstack.cluster.missing import lost_claims, missing_objects, replace_substitute, retained_volumes
 from worldstack.cluster.namespaces import remove_namespace
-from worldstack.errors import WorldstackError, redact, warn, warnings_to
+from worldstack.errors import WorldstackError, warn, warnings_to
 from worldstack.history.changes import ROUTE_KINDS, Preview, Step, changes_of
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources
 from worldstack.k8s.objects import INSTANCE_LABEL, Manifest, key_of
 from worldstack.planning.plan import Plan, plan
+from worldstack.redaction import redact
 
 _HOLD_NO_DATA = ("shard", "service", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)
 _NO_FINDINGS = (

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from worldstack.errors import WorldstackError
+from worldstack.files import read_toml
 from worldstack.inputs.lifecycle import is_environment
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources
+from worldstack.inputs.tiers import parse_tiers
 from worldstack.planning.plan import Plan, plan
 
 if TYPE_CHECKING:
@@ -51,7 +53,9 @@ def plan_of(stack: str, tag: str | None = None) -> Plan:
     if is_environment(stack) and stack not in found.stack_names:  # Its config is in its record.
         from worldstack.automation import Environments
 
-        return Environments(found).plan(stack)
+        # Any tier that has environments can read it, and the record names its own.
+        tiers = parse_tiers(read_toml(found.tiers_file), found.shown(found.tiers_file))
+        return Environments(found, next((name for name, each in tiers.items() if each.environments), None)).plan(stack)
     return plan(load_sources(found, stack, {"tag": tag} if tag else None))
 
 

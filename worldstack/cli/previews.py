@@ -7,7 +7,7 @@ from textwrap import indent
 import typer
 
 from worldstack.errors import counted
-from worldstack.history.changes import Change, Preview
+from worldstack.history.changes import URLS_GO, Change, Preview
 
 COMMENT_LIMIT = 65536
 
@@ -50,13 +50,16 @@ def _headline(preview: Preview) -> str:
         sum(len(each.names) for each in shards if (each.players or each.effect) in ways)
         for ways in (("failing", "stop"), ("held",), ("unnoticed",))
     )
+    removed = sum(len(each.names) for each in shards if each.effect == "remove")
     parts = {
         f"{counted(len(preview.gone), 'object')} gone from the cluster would be made again": preview.gone,
         "data would be lost": preview.loses_data,
         f"the players of {counted(restarts, 'instance')} would be disconnected": restarts,
         f"the players of {counted(held, 'instance')} would wait some seconds for a new pod": held,
         f"{counted(unnoticed, 'instance')} would be handed over, with a short pause and streams reopened": unnoticed,
-        "URLs would change": preview.moves_urls,
+        f"the URLs of {counted(removed, 'instance')} would go": removed,
+        "URLs would go": not removed and any(URLS_GO in each.reasons for each in preview.changes),
+        "URLs would change": preview.moves_urls and not any(URLS_GO in each.reasons for each in preview.changes),
         "no player would be disconnected": preview.changes
         and not (restarts or held or unnoticed or preview.moves_urls or preview.loses_data),
         "no changes": not preview.trips("change"),

@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
+import sys
 from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
 
 from worldstack.errors import WorldstackError
+from worldstack.files import read_text
 from worldstack.inputs.schemas import schemas
 from worldstack.world import load_world
 
@@ -46,7 +49,7 @@ def write_project(folder: Path, world_file: Path, context: str | None, github: b
                 f"{path} exists and is not worldstack's, so nothing was written. Give the project its own folder:\n"
                 f"  mkdir deploy && cd deploy && worldstack init --world {Path('..', world_file)}"
             )
-    lines = []
+    lines = _vendored(folder, files) if github else []
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -63,6 +66,21 @@ def write_project(folder: Path, world_file: Path, context: str | None, github: b
         "  pulumi login --local && export PULUMI_CONFIG_PASSPHRASE=",
         "  worldstack start local",
     ]
+
+
+def _vendored(folder: Path, files: dict[Path, str]) -> list[str]:
+    """A runner has no path of this machine, so a worldstack that came from one goes into the repository as a wheel."""
+    path = Path("requirements.txt")
+    text = read_text(folder / path) if (folder / path).exists() else files[path]
+    if not (local := re.search(r"(?m)^(worldstack @ |git\+)file:\S+", text)):
+        return []
+    command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir=vendor", local[0]]
+    if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+        raise WorldstackError(f"Nothing was written, as no wheel could be made of {local[0]}:\n{done.stderr.strip()}")
+    wheel = f"vendor/worldstack-{distribution('worldstack').version}-py3-none-any.whl"
+    files[path] = text.replace(local[0], f"./{wheel}")
+    advice = [f"In {path}, put ./{wheel} in place of {local[0]}, which no runner has."] * (folder / path).exists()
+    return [f"Wrote {wheel}", *advice]
 
 
 def _filled(templates: Path, target: Path, values: dict[str, str]) -> dict[Path, str]:
@@ -90,7 +108,8 @@ def _local_cluster(context: str) -> tuple[str, list[str]]:
     if context == "minikube":
         return context, ["minikube", "image", "load", "{archive}"]
     cluster = cluster if tool == "k3d" and cluster else "worldstack"
-    return f"k3d-{cluster}", ["k3d", "image", "import", "{archive}", "--cluster", cluster]
+    # In its usual mode, k3d exits with 0 when an import fails.
+    return f"k3d-{cluster}", ["k3d", "image", "import", "{archive}", "--cluster", cluster, "--mode=direct"]
 
 
 def _requirements() -> str:

@@ -146,14 +146,11 @@ def restore(
         assert target is not None
         time = target.timestamp() if isinstance(target, datetime) else 0
         earlier = [each for each in _readable_backups(keepers) if each.time <= time] if time else []
-        try:
-            chosen = restoring.checkpoints_to_restore(keepers, names, target)
-        except WorldstackError:
-            if not (earlier and isinstance(target, datetime)):
-                raise
+        if earlier and isinstance(target, datetime) and not restoring.has_checkpoint_by(keepers, names, target):
             note("No checkpoint is that old, so this goes to a backup.")
             stored = find_backup(earlier, target)
             return _restore_backup(keepers, open_stored(keepers, stored, names, is_all), names, is_all, is_all, yes)
+        chosen = restoring.checkpoints_to_restore(keepers, names, target)
         lines = [f"{it.instance} goes back to tick {it.tick}, of {it.time:%Y-%m-%d %H:%M:%S} UTC." for it in chosen]
         if game.plan.game.db_dsn:
             lines.append(_DATABASE_STAYS)

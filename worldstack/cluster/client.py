@@ -1,20 +1,18 @@
 """The Kubernetes API, spoken in the same plain dicts that the builders make."""
 
-import os
+import json
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
-import yaml
-from kubernetes import client, config
-from kubernetes.stream.ws_client import create_websocket
 from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
-from urllib3.util import Retry
 from websocket import WebSocket
 
+from worldstack.cluster.kubeconfig import KubeconfigError, read_access
+from worldstack.cluster.transport import Transport
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects import Manifest, key_of
 
@@ -45,57 +43,35 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 class Cluster:
-    def __init__(self, context: str | None, kubeconfig: str | None = None) -> None:
-        """`kubeconfig` is a path or the file's content, as for Pulumi's provider. The default is kubectl's."""
+    def __init__(self, context: str | None, kubeconfig: str | None = None, cluster: str | None = None) -> None:
+        """As for Pulumi's provider: `kubeconfig` is a path or its content, and `cluster` replaces the context's."""
         self.context = context
         self.name = f'context "{context}"' if context else "the current context"
         self.was_unreachable = False
-        self._kubeconfig = kubeconfig
+        self._choice = (context, kubeconfig, cluster)
         self._kinds: dict[str, dict[str, Manifest]] = {}
 
     @cached_property
-    def _api(self) -> Any:
-        context, kubeconfig, settings = self.context, self._kubeconfig, client.Configuration()
-        settings.connection_pool_maxsize = 4 * _PARALLEL
-        settings.retries = Retry(total=2, backoff_factor=0.2, raise_on_status=False)
+    def _transport(self) -> Transport:
         try:
-            if kubeconfig and ":" in kubeconfig and not Path(kubeconfig[:255]).expanduser().exists():
-                config.load_kube_config_from_dict(yaml.safe_load(kubeconfig), context, settings, persist_config=False)
-            else:
-                config.load_kube_config(
-                    kubeconfig or os.environ.get("KUBECONFIG"), context, settings, persist_config=False
-                )
-        except (config.ConfigException, yaml.YAMLError, OSError):
-            # The library's message may quote the file, credentials included.
-            raise self._unreachable(
-                f"The kubeconfig has no usable {self.name}. Compare the tier's with `kubectl config get-contexts`."
-            ) from None
-        return client.ApiClient(settings)
+            return Transport(read_access(*self._choice, self.name), 4 * _PARALLEL)
+        except KubeconfigError as error:
+            raise self._unreachable(str(error)) from None
+        except (OSError, ValueError) as error:
+            raise self._unreachable(f"The certificates or the proxy of {self.name} cannot be used: {error}") from None
 
     def _unreachable(self, message: str) -> UnreachableError:
         self.was_unreachable = True
         return UnreachableError(message)
 
-    def _prepare(
-        self, method: str, path: str, query: Iterable[tuple[str, Any]], **headers: str
-    ) -> tuple[str, dict[str, str]]:
-        given = [(name, value) for name, value in query if value is not None]
-        _, url, prepared, *_ = self._api.param_serialize(
-            method, path, query_params=given, header_params=headers, auth_settings=["BearerToken"]
-        )
-        return url, prepared
-
     def open(
         self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
     ) -> BaseHTTPResponse:
         """A reply that has yet to be read."""
-        url, headers = self._prepare(method, path, query.items(), **{"Content-Type": content_type})
+        content, seconds = None if body is None else json.dumps(body).encode(), None if query.get("follow") else 120
         try:
-            timeouts = (10, None if query.get("follow") else 120)
-            response: BaseHTTPResponse = self._api.call_api(
-                method, url, headers, body, _request_timeout=timeouts
-            ).response
-        except (HTTPError, client.ApiException) as error:
+            response = self._transport.request(method, _target(path, query.items()), content, content_type, seconds)
+        except HTTPError as error:
             reason = getattr(error, "reason", error)
             raise self._unreachable(f"Cannot reach the cluster of {self.name}: {reason}") from None
         if response.status >= 400:
@@ -103,9 +79,7 @@ class Cluster:
         return response
 
     def open_socket(self, path: str, query: Iterable[tuple[str, Any]]) -> WebSocket:
-        url, headers = self._prepare("GET", path, query)
-        socket: WebSocket = create_websocket(self._api.configuration, url.replace("http", "ws", 1), headers)
-        return socket
+        return self._transport.open_socket(_target(path, query))
 
     def request(
         self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
@@ -194,3 +168,10 @@ class Cluster:
 
 def _root(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+def _target(path: str, query: Iterable[tuple[str, Any]]) -> str:
+    given = [
+        (name, str(value).lower() if isinstance(value, bool) else value) for name, value in query if value is not None
+    ]
+    return f"{path}?{urlencode(given)}" if given else path

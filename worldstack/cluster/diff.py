@@ -10,13 +10,14 @@ from worldstack.cluster import managers
 from worldstack.cluster.client import ApiError, Cluster, in_parallel
 from worldstack.cluster.ownership import dry_run, dry_run_payload, require_ours
 from worldstack.cluster.waiting import SETTLE_SECONDS, polling
-from worldstack.errors import WorldstackError, redact
+from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER, is_selected, seeded_paths
 from worldstack.k8s.objects import OWNER_LABEL, Manifest, key_of
-from worldstack.k8s.paths import FieldPath, children, matches, rebuilt, value_at, without
+from worldstack.k8s.paths import FieldPath, children, leaves, matches, rebuilt, value_at, with_value, without
 from worldstack.k8s.pods import pod_spec_path
 from worldstack.k8s.values import parse_quantity
 from worldstack.planning.plan import Plan
+from worldstack.redaction import HIDDEN, is_secret_name, redact
 from worldstack.validation import choose_from
 from worldstack.yaml_text import to_yaml
 
@@ -46,20 +47,16 @@ class Difference:
         return redact("".join(difflib.unified_diff(old, new, f"live/{self.key}", f"declared/{self.key}")))
 
     def _masked(self) -> tuple[Any, Any]:
-        if not self.key.startswith("Secret/"):
-            return self.live, self.wanted
-
         def mask(side: Any, other: Any, label: str) -> Any:
-            theirs = (other or {}).get("data", {})
-            data = {
-                key: "***" if theirs.get(key, value) == value else f"*** ({label})"
-                for key, value in side.get("data", {}).items()
-            }
-            return side | {"data": data}
+            for path, value in leaves(side):
+                is_variable = path[-3::2] == ("env", "value") and is_secret_name(path[-2])
+                if is_variable or (self.key.startswith("Secret/") and path[:-1] == ("data",)):
+                    side = with_value(
+                        side, path, HIDDEN if value_at(other, path) in (None, value) else f"{HIDDEN} ({label})"
+                    )
+            return side
 
-        return self.live and mask(self.live, self.wanted, "live"), self.wanted and mask(
-            self.wanted, self.live, "declared"
-        )
+        return mask(self.live, self.wanted, "live"), mask(self.wanted, self.live, "declared")
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,12 @@ def address_revision(address: str) -> str:
     return hashlib.scrypt(address.encode(), salt=b"worldstack", n=1 << 14, r=8, p=1, dklen=4).hex()
 
 
-def admit_coming_login(cluster: Cluster, secret: Manifest) -> None:
-    """Have a helper's servers take the login that its Secret is about to hold, beside those that they take now."""
+def admit_coming_login(cluster: Cluster, secret: Manifest) -> bool:
+    """Have a helper's servers also take the login that its Secret is about to hold. Returns whether it is new."""
     if (live := cluster.get(secret)) and _address(live) != _address(secret):
         _set_logins(cluster, secret, [_address(secret), _address(live)], ends_others=False)
+        return True
+    return False
 
 
 def admit_login(cluster: Cluster, helper: Helper) -> None:

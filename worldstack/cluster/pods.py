@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from worldstack.cluster.client import ApiError, Cluster
-from worldstack.errors import redact
 from worldstack.k8s.objects import Manifest
 from worldstack.k8s.secrets import secrets_used
 from worldstack.k8s.workloads import KEEPER_CONTAINER
+from worldstack.redaction import is_secret_name, redact, secrets_in
 
 _CANNOT_START = {
     "ErrImagePull": "cannot pull its image",
@@ -111,11 +111,13 @@ def log_lines(cluster: Cluster, pod: Manifest, **query: Any) -> Iterator[str]:
 
 def secret_values(cluster: Cluster, pod: Manifest) -> list[str]:
     """The values of the Secrets that a pod was given, as far as we may read them, so that they can be hidden."""
-    values = []
+    values: list[str] = []
     for name in {name for name, _ in secrets_used(pod["spec"])}:
         with suppress(ApiError):
             secret = cluster.read(f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets/{name}") or {}
-            values += [
-                base64.b64decode(value).decode(errors="replace").strip() for value in secret.get("data", {}).values()
-            ]
-    return values
+            data = secret.get("data", {}).items()
+            values += secrets_in({key: base64.b64decode(value).decode(errors="replace").strip() for key, value in data})
+    variables = [
+        it for each in pod["spec"]["containers"] + pod["spec"].get("initContainers", []) for it in each.get("env", [])
+    ]
+    return [*values, *secrets_in({it["name"]: it.get("value", "") for it in variables if is_secret_name(it["name"])})]

@@ -19,6 +19,7 @@ from worldstack.k8s.paths import FieldPath, leaves, value_at
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete"]
 Gate = Literal["restart", "data-loss", "change"]
 
+URLS_GO = "its URLs go"
 ROUTE_KINDS = ("Ingress", "HTTPRoute")
 _REFERENCES = {
     "NATS_URL": "NATS",
@@ -126,7 +127,9 @@ def changes_of(steps: Sequence[Step]) -> list[Change]:
             groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),), ""), []).append(name)
         elif role != "shard" or labels[INSTANCE_LABEL] not in come_or_go:  # Those go without saying.
             is_moved = kind in ROUTE_KINDS and step.old and not _origins(step.old) <= served
-            groups.setdefault((kind, "", _effect(step), ("other URLs",) if is_moved else (), ""), []).append(name)
+            groups.setdefault(
+                (kind, "", _effect(step), (("other URLs",) if served else (URLS_GO,)) if is_moved else (), ""), []
+            ).append(name)
     order = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
     changes = [
         Change(what, tuple(sorted(names, key=lambda name: (len(name), name))), effect, reasons, players)
@@ -151,6 +154,7 @@ def _players(step: Step) -> str:
     ways = {
         value_at(each, ("metadata", "annotations", RESTARTS_ANNOTATION)) or "failing" for each in (step.old, step.new)
     }
+    ways |= {"held"} if value_at(step.new, ("spec", "strategy", "type")) == "Recreate" else set()  # By a patch.
     return next(way for way in ("failing", "held", "unnoticed") if way in ways)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationError
 
 from worldstack.inputs.backups import BackupSettings
 from worldstack.k8s.declaration import DeliveryRules
@@ -10,15 +10,18 @@ from worldstack.k8s.nats import NatsSettings
 from worldstack.k8s.network import Callers
 from worldstack.k8s.options import Gate, InstanceOptions, ServiceOptions, ShardOptions
 from worldstack.k8s.otel import OtelCollectorSettings
-from worldstack.k8s.paths import PathText
+from worldstack.k8s.paths import PathText, without
 from worldstack.k8s.pods import PodOptions
 from worldstack.k8s.postgres import PostgresSettings
 from worldstack.k8s.values import ObjectName
-from worldstack.merging import merge
+from worldstack.merging import merge, untraced
 from worldstack.validation import Model, given
 
-ADDED_UP = ("patches", "objects", "keep_empty", "client_side", "ignore_drift")
+ADDED_UP = ("patches", "objects", "keep_empty", "client_side", "ignore_drift", "foreign_keys")
 """Lists that grow from a tier to the tiers and stacks above it. Other lists are replaced."""
+
+
+_PATHS = TypeAdapter(list[PathText])
 
 
 def _object_or_file(entry: JsonValue) -> JsonValue:
@@ -62,11 +65,30 @@ class Settings(DeliveryRules):
     """More objects for the stack's namespace: each written out, or the path of a YAML file."""
     ignore_drift: list[PathText] = Field(default_factory=list)
     """Paths that `worldstack diff --drift` passes over."""
+    foreign_keys: list[str] = Field(default_factory=list)
+    """Other tools' keys in the stack config that would be taken for misspellings of ours."""
 
 
 def layered(*documents: dict[str, Any]) -> dict[str, Any]:
     """Documents of settings, each laid over those before it."""
-    return merge(*documents, added_up=ADDED_UP, whole=["references"])
+    result: dict[str, Any] = {}
+    for document in documents:
+        # `gate = true` says nothing against the rest of an inherited table.
+        switches = {
+            key: {"enabled": document[key]} for key in ("gate", "backups") if untraced(document.get(key)) is True
+        }
+        result = merge(
+            without(result, unset_paths(document)), document | switches, added_up=ADDED_UP, whole=["references"]
+        )
+    return result
+
+
+def unset_paths(document: dict[str, Any]) -> list[str]:
+    """None if any is not valid, which is told where the tier is checked."""
+    try:
+        return _PATHS.validate_python(untraced(document["unset"])) if "unset" in document else []
+    except ValidationError:
+        return []
 
 
 def combined(tier: Settings, stack: Settings) -> Settings:

@@ -1,6 +1,8 @@
 """Reading everything that a stack is made from. After this, planning touches no file."""
 
 import json
+import re
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,8 +56,21 @@ def stack_documents(project: Project, name: str) -> tuple[Any, list[str]]:
     """What a stack's file has as `worldstack:stack`, and the keys of its `worldstack:secrets`."""
     config = read_yaml(project.existing_stack_file(name)).get("config")
     config = config if isinstance(config, dict) else {}
+    refuse(project.shown(project.stack_file(name)), list(_stray_keys(config)))
     secrets = config.get(SECRETS_KEY)
     return config.get(STACK_KEY), list(secrets) if isinstance(secrets, dict) else []
+
+
+def _stray_keys(config: dict[str, Any]) -> Iterator[str]:
+    """What `pulumi config set` writes without --path, and nothing reads."""
+    for key in config:
+        namespace, _, name = str(key).rpartition(":")
+        if namespace == "worldstack" and (re.match(r"(stack|secrets)[.\[]", name) or name in StackConfig.model_fields):
+            meant = f"{STACK_KEY}.{name}" if name in StackConfig.model_fields else key
+            yield (
+                f"{key}: is a key of its own, which nothing reads. Remove it, "
+                f"and use --path: `pulumi config set --path {shlex.quote(meant)}`."
+            )
 
 
 def sources_of(project: Project, name: str, document: Any, secret_keys: list[str]) -> Sources:
@@ -90,7 +105,7 @@ def sources_of(project: Project, name: str, document: Any, secret_keys: list[str
     refuse(config_file, [*problems, *_config_errors(config, tier, sized(world, settings.shards), secret_keys)])
 
     layers = [traced(tiers_document[each], f"{tiers_file} [{each}]") for each in lineage(config.tier, tiers_document)]
-    origins = layered(*layers, traced(document | {"references": document.get("pins", {})}, config_file))
+    origins = layered(*layers, traced(document | {"references": document.get("pins") or {}}, config_file))
     extra_objects = [
         manifest
         for entry in settings.objects

@@ -19,7 +19,8 @@ from worldstack.validation import UnknownKey, choose_from, near_miss, validate
 STACK_KEY = "worldstack:stack"
 SECRETS_KEY = "worldstack:secrets"
 
-Tag = Annotated[str, matching(r"\w[\w.-]{0,127}", "an image tag: letters, digits and . _ -")]
+_IF_FOREIGN = "If it is another tool's, list it in foreign_keys."
+Tag = Annotated[str, matching(r"(?a)\w[\w.-]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag: letters, digits and . _ -")]
 
 
 class StackConfig(Settings):
@@ -77,15 +78,24 @@ def parse_stack_config(
         problems.append(f"config.{STACK_KEY}: is missing, or is not a table. It needs at least `tier: NAME`.")
         return None
 
+    tier, declared = tiers.get(str(document.get("tier"))), document.get("foreign_keys")
+    foreign = [*(tier.foreign_keys if tier else []), *(declared if isinstance(declared, list) else [])]
+
     def on_unknown(key: UnknownKey) -> None:
         name = str(key.location[0])
         if name in TIER_KEYS:
             advice = "Use pins here" if name == "references" else "Set it there, or add a tier that extends this one"
             problems.append(f"{name}: can only be set in tiers.toml. {advice}.")
-        elif key.suggestion or len(key.location) > 1:  # Inside our own tables, no key is foreign.
+        elif len(key.location) > 1:  # Inside our own tables, no key is foreign.
             near_misses.append(str(key))
+        elif name in foreign:
+            return
+        elif key.suggestion:
+            near_misses.append(f"{key} {_IF_FOREIGN}")
         elif tier_key := near_miss(name, TIER_KEYS):
-            near_misses.append(f'{name}: is not a setting, and "{tier_key}" can only be set in tiers.toml.')
+            near_misses.append(
+                f'{name}: is not a setting, and "{tier_key}" can only be set in tiers.toml. {_IF_FOREIGN}'
+            )
 
     if secrets := list(_secure_values(document)):
         problems += secrets
@@ -94,6 +104,11 @@ def parse_stack_config(
     if config and config.tier not in tiers:
         problems.append(f'tier: tiers.toml has no "{config.tier}". {choose_from(config.tier, tiers)}')
         return None
+    problems += (
+        f'foreign_keys: "{key}" is one of worldstack\'s own.'
+        for key in foreign
+        if key in [*StackConfig.model_fields, *TIER_KEYS]
+    )
     return config
 
 

@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 from worldstack.errors import refuse
 from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.references import References
-from worldstack.inputs.settings import Settings, layered
+from worldstack.inputs.settings import Settings, layered, unset_paths
 from worldstack.k8s.options import Routing, Snapshots
+from worldstack.k8s.paths import PathText, without
 from worldstack.k8s.values import Region
 from worldstack.validation import Model, choose_from, validate
 from worldstack.world import MAX_POOL
@@ -27,7 +28,7 @@ def check_image_pattern(pattern: str) -> str:
 
 
 def _names_the_archive(command: list[str]) -> list[str]:
-    if not any("{archive}" in word for word in command):
+    if command and not any("{archive}" in word for word in command):
         raise ValueError('must pass on the images, as in ["k3d", "image", "import", "{archive}"].')
     return command
 
@@ -51,12 +52,14 @@ class EnvironmentPolicy(Model):
 class Tier(Settings):
     extends: str | None = None
     """A tier to start from. Tables merge key by key."""
+    unset: list[PathText] = Field(default_factory=list)
+    """What not to inherit from it, as in `["load", "routing.port"]`."""
     context: Annotated[str, Field(min_length=1)]
     """The kubeconfig context."""
     image: Annotated[str, AfterValidator(check_image_pattern)] | None = None
     """Each image, made of `{organization}`, `{project}`, `{shard}`, `{tag}`, `{stack}`, `{region}`."""
     load: Annotated[list[str], AfterValidator(_names_the_archive)] | None = None
-    """A command that loads `{archive}` into the cluster. With it, `worldstack start` builds the images."""
+    """A command that loads `{archive}` into the cluster, or `[]`. With one, `worldstack start` builds the images."""
     protected: bool = False
     """Refuses dev auth, debug, unsaved worlds and near-miss keys. Stopping a world for good needs consent."""
     region: Region = "us-west1"
@@ -98,6 +101,12 @@ def parse_tiers(document: dict[str, Any], source: str) -> dict[str, Tier]:
         if base := document[names[0]].get("extends"):
             why = "goes in a circle." if base in names else f"is not a tier. {choose_from(str(base), lineages)}"
             found.append(f'extends: "{base}" {why}')
+        before = layered(*(document[each] for each in names[:-1]))
+        found += (
+            f'unset: "{path}" is not inherited.'
+            for path in unset_paths(document[name])
+            if without(before, [path]) == before
+        )
         tier = validate(Tier, layered(*(document[each] for each in names)), found, stand_ins={"context": "x"})
         if tier:
             tiers[name] = tier

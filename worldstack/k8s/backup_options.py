@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from worldstack.errors import redact
 from worldstack.k8s.pods import Resources
 from worldstack.k8s.values import Image, MountPath, ObjectName, Schedule, Value, checked, matching
+from worldstack.redaction import redact
 from worldstack.validation import Model, quoted
 from worldstack.world import EnvName
 
@@ -53,7 +53,7 @@ class BackupPolicy(Model):
     image: Image = RESTIC_IMAGE
     """restic 0.17.2 or later, at /usr/bin/restic."""
     resources: Resources = Field(default_factory=Resources)
-    """Of the jobs."""
+    """Of the jobs, and of the containers that bring a database or a volume back."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
 
-from worldstack.k8s.objects import OWNER_LABEL, SEEDS_ANNOTATION, Manifest, key_of
+from worldstack.k8s.mirrors import Mirror, mirrored
+from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, SEEDS_ANNOTATION, Manifest, key_of
+from worldstack.k8s.patching import merged
 from worldstack.k8s.paths import (
     FieldPath,
     PathText,
     children,
-    is_named_list,
     matches,
     rebuilt,
     value_at,
@@ -20,6 +21,7 @@ from worldstack.k8s.paths import (
 )
 from worldstack.k8s.pods import pod_spec_path
 from worldstack.k8s.values import matching
+from worldstack.merging import merge
 from worldstack.names import LABEL, dns_label
 from worldstack.validation import Model
 
@@ -38,18 +40,19 @@ MEANINGFUL_EMPTIES = (
 )
 """Where `{}` says something: a kind of volume, "select everything", "allow everything"."""
 
-ObjectPattern = Annotated[str, matching(r"[\w*?]+/[^/\s]+", 'Kind/name, such as "Deployment/arena-game-*"')]
+ObjectPattern = Annotated[str, matching(r"[\w*?.-]+/[^/\s]+", 'Kind/name, such as "Deployment/arena-game-*"')]
 
 
 def is_selected(manifest: Manifest, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(key_of(manifest).lower(), pattern.lower()) for pattern in patterns)
+    keys = {key_of(manifest).lower(), f"{manifest['kind']}/{manifest['metadata']['name']}".lower()}
+    return any(fnmatchcase(key, pattern.lower()) for pattern in patterns for key in keys)
 
 
 class Patch(Model):
     target: ObjectPattern
     """`Kind/name`, where `*` matches anything."""
     merge: dict[str, JsonValue] = Field(default_factory=dict)
-    """Merged in: tables by key, lists of named items by name, anything else whole."""
+    """Merged in, as by `kubectl patch`."""
     remove: list[PathText] = Field(default_factory=list)
     """Paths to take out first."""
 
@@ -58,7 +61,9 @@ class DeliveryRules(Model):
     patches: list[Patch] = Field(default_factory=list)
     """Changes to the objects that no setting covers. A stack's are applied after its tier's."""
     keep_empty: list[PathText] = Field(default_factory=list)
-    """More paths at which `{}` and `[]` mean something, and so are not pruned."""
+    """More paths in worldstack's own objects at which `{}` and `[]` are not pruned. Yours never are."""
+    image_mirror: Mirror | None = None
+    """Takes the place of the registry in each helper's default image, as in `mirror.example.com/hub`."""
     client_side: list[ObjectPattern] = Field(default_factory=list)
     """Objects to deliver by client-side apply, which overwrites other writers' changes instead of reporting them."""
 
@@ -71,18 +76,23 @@ def owner_of(project: str, stack: str) -> str:
 
 def declare(objects: Iterable[Manifest], owner: str, rules: DeliveryRules) -> list[Manifest]:
     """The objects exactly as they are delivered."""
-    meaningful = (*MEANINGFUL_EMPTIES, *rules.keep_empty)
-    return [prune(_owned(_with_restart_policy(patched(each, rules.patches)), owner), meaningful) for each in objects]
+    return [_owned(_with_restart_policy(mirrored(patched(each, rules), rules.image_mirror)), owner) for each in objects]
 
 
-def patched(manifest: Manifest, patches: Iterable[Patch]) -> Manifest:
-    for patch in [patch for patch in patches if is_selected(manifest, [patch.target])]:
-        manifest = _merged(without(manifest, patch.remove), patch.merge)
+def patched(manifest: Manifest, rules: DeliveryRules) -> Manifest:
+    """Only what we wrote is pruned. In a user's object or patch, `{}` and `[]` may mean something."""
+    is_ours = EXTRA_LABEL not in manifest["metadata"].get("labels", ())
+    patches = [patch for patch in rules.patches if is_selected(manifest, [patch.target])]
+    manifest = prune(manifest, (*MEANINGFUL_EMPTIES, *rules.keep_empty)) if is_ours else _without_nulls(manifest)
+    for patch in patches:
+        # What names it stays, so that the checks can say which object a patch has spoilt.
+        identity: Manifest = {key: manifest[key] for key in ("apiVersion", "kind")} | {"metadata": {}}
+        manifest = identity | _with_port_names(merged(identity | without(manifest, patch.remove), patch.merge))
     return manifest
 
 
 def seeded_paths(manifest: Manifest) -> list[str]:
-    paths = manifest["metadata"].get("annotations", {}).get(SEEDS_ANNOTATION, "")
+    paths = manifest["metadata"].get("annotations", {}).get(SEEDS_ANNOTATION) or ""
     return [path.strip() for path in paths.split(",") if path.strip()]
 
 
@@ -105,12 +115,23 @@ def prune(value: Any, meaningful: Iterable[str] = MEANINGFUL_EMPTIES, path: Fiel
     return rebuilt(value, kept)
 
 
-def _merged(base: Any, patch: Any) -> Any:
-    both_tables = isinstance(base, dict) and isinstance(patch, dict)
-    if not (both_tables or (patch and is_named_list(base) and is_named_list(patch))):
-        return patch
-    under = children(base)
-    return rebuilt(base, under | {step: _merged(under.get(step), child) for step, child in children(patch).items()})
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(child) for name, child in value.items() if child is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _with_port_names(manifest: Manifest) -> Manifest:
+    """A Service with a second port must name each."""
+    if (manifest["apiVersion"], manifest["kind"]) != ("v1", "Service") or not value_at(
+        manifest, ("spec", "ports", "1")
+    ):
+        return manifest
+    ports = [
+        {"name": f"{each.get('protocol', 'port')}-{each.get('port')}".lower()} | each
+        for each in manifest["spec"]["ports"]
+    ]
+    return merge(manifest, {"spec": {"ports": ports}})
 
 
 def _owned(manifest: Manifest, owner: str) -> Manifest:
@@ -119,8 +140,7 @@ def _owned(manifest: Manifest, owner: str) -> Manifest:
         # The provider's own wait takes ten minutes to notice a crash. For a Namespace it only awaits deletion.
         annotations["pulumi.com/skipAwait"] = "true"
     labels = {"app.kubernetes.io/managed-by": MANAGER, OWNER_LABEL: owner}
-    owned: Manifest = _merged(manifest, {"metadata": {"labels": labels, "annotations": annotations}})
-    return owned
+    return merge(manifest, {"metadata": {"labels": labels, "annotations": annotations}})
 
 
 def _with_restart_policy(manifest: Manifest) -> Manifest:

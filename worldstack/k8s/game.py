@@ -12,11 +12,11 @@ from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, Shard
 from worldstack.k8s.routing import SHARD_PORT, instance_host, instance_url, shared_routing
 from worldstack.k8s.services import holds_data, service_manifests
 from worldstack.k8s.shards import instance_manifests
-from worldstack.k8s.values import check_image, parse_quantity
+from worldstack.k8s.values import check_image
 from worldstack.k8s.workloads import instance_name, instance_settings, service_settings
 from worldstack.names import LABEL, MAX_LABEL, dns_label
 from worldstack.validation import choose_from
-from worldstack.world import World
+from worldstack.world import Service, World
 
 
 def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
@@ -91,27 +91,29 @@ def option_errors(world: World, options: ManifestOptions) -> list[str]:
         for each in world.instances
     }
     for place, own in places.items():
-        problems += (f"{place}.{problem}" for problem in _workload_errors(own))
+        problems += (f"{place}.{problem}" for problem in _workload_errors(own, "/tmp"))
     for service in world.services:
-        found = _service_errors(service_settings(service, options), holds_data(service), service.id in options.stopped)
+        found = _service_errors(service_settings(service, options), service, service.id in options.stopped)
         problems += (f"services.{service.id}.{problem}" for problem in found)
+    for name, helper in (("gate", options.gate), ("backups", options.backups)):
+        problems += (f"{name}.resources: {fault}" for fault in (helper.resources.faults() if helper else ()))
     return problems + _host_errors(world, options)
 
 
-def _workload_errors(settings: WorkloadOptions) -> Iterator[str]:
+def _workload_errors(settings: WorkloadOptions, own_folder: str) -> Iterator[str]:
     try:
         check_image(settings.image or "")
     except ValueError as error:
         yield f"image: {error}" if settings.image else "image: is missing. Give one in `images`."
-    for name, request in settings.resources.requests.items():
-        limit = settings.resources.limits.get(name, request)
-        if parse_quantity(request) > parse_quantity(limit):
-            yield f"resources: the request for {name} ({request}) is above its limit ({limit}). Set the limit too."
+    yield from (f"resources: {fault}" for fault in settings.resources.faults())
+    for path in settings.mounts:
+        if path == own_folder or path.startswith(("/worldstack/", "/var/run/worldstack/")):
+            yield f'mounts: "{path}" already has a volume. Choose another folder.'
 
 
-def _service_errors(settings: ServiceOptions, has_data: bool, stopped: bool) -> Iterator[str]:
-    yield from _workload_errors(settings)
-    if has_data and (settings.replicas > 1 or "replicas" in settings.seed):
+def _service_errors(settings: ServiceOptions, service: Service, stopped: bool) -> Iterator[str]:
+    yield from _workload_errors(settings, service.volume)
+    if holds_data(service) and (settings.replicas > 1 or "replicas" in settings.seed):
         yield "replicas: a service with a volume or a database has one pod. They cannot be raised or seeded."
     if stopped and "replicas" in settings.seed:
         yield "seed: its replicas are left to another writer, so it cannot be stopped here. Stop it there."

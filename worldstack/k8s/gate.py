@@ -9,6 +9,7 @@ from worldstack.k8s.objects import HELPER_LABEL, PROJECT_LABEL, Manifest, metada
 from worldstack.k8s.options import ManifestOptions, Routing
 from worldstack.k8s.pods import (
     container,
+    disposable,
     disruption_budget,
     field_variable,
     leaving_lost_nodes,
@@ -18,9 +19,7 @@ from worldstack.k8s.pods import (
 from worldstack.k8s.routing import SHARD_PORT, api_service, gate_routes, routed_apis
 from worldstack.k8s.workloads import ROLLING, Identity, Volumes, engine_variables, game_labels, instance_name
 from worldstack.keeper.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SETTINGS, GATE_SOCKET, SCRATCH
-from worldstack.merging import merge
 from worldstack.names import digest, dns_label
-from worldstack.validation import given
 from worldstack.world import World
 
 GATE_COMPONENT, CONTROL_CONTAINER = "gate", "control"
@@ -102,7 +101,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
         command=["haproxy", "-db", "-f", f"{GATE_SETTINGS}/haproxy.cfg"],
         env=[field_variable("POD_IP", "status.podIP")],
         ports=[{"name": "api", "containerPort": SHARD_PORT}],
-        resources=merge(_RESOURCES, given(options.gate.resources)),
+        resources=options.gate.resources.over(_RESOURCES),
         volumeMounts=shared.mounts,
         readinessProbe={"httpGet": {"port": HEALTH_PORT}, "periodSeconds": 1},
         lifecycle={"preStop": {"exec": {"command": ["sh", "-c", _FINISH]}}},
@@ -112,7 +111,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
         leaving_lost_nodes(options.pods),
         identity.labels,
         [proxy],
-        annotations=revisions(variables),
+        annotations=disposable(shared.volumes) | revisions(variables),
         initContainers=[control],
         terminationGracePeriodSeconds=_ROUTER_SECONDS + options.gate.hold_seconds + 10,
         topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": dict(identity.selector)}}],

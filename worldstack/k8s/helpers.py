@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from worldstack.errors import refuse
 from worldstack.k8s.network import Callers
 from worldstack.k8s.objects import COMPONENT_LABEL, HELPER_LABEL, Manifest, metadata, present
 from worldstack.k8s.pods import PodOptions, Resources, VolumeOptions, volume_claim
 from worldstack.k8s.values import Label, matching
 from worldstack.k8s.workloads import Identity
-from worldstack.merging import merge
-from worldstack.validation import Model, given
+from worldstack.validation import Model
 
 MAX_NAME = 52
 """A StatefulSet's name and an 11-character suffix must fit in a label."""
@@ -28,7 +28,8 @@ class HelperSettings(Model):
     resources: Resources = Field(default_factory=Resources)
 
     def resources_over(self, defaults: Manifest) -> Manifest:
-        return merge(defaults, given(self.resources))
+        refuse("provisioned", [f"resources: {fault}" for fault in self.resources.faults()])
+        return self.resources.over(defaults)
 
 
 class HelperPlace(Model):

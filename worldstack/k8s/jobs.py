@@ -27,15 +27,15 @@ from worldstack.keeper.backups import DATABASE, GAME, volume_part
 from worldstack.keeper.paths import DUMP_ERROR, SCRATCH, VOLUME
 from worldstack.merging import merge
 from worldstack.names import dns_label
-from worldstack.validation import given
 from worldstack.world import POSTGRES_PORT, Service, World
 
 BACKUP_COMPONENT, DRILL_COMPONENT = "backup", "backup-drill"
 
 _MAX_NAME = 52
-# It never fails, since a database that is away must not cost the worlds their backup. An empty one gives no dump.
+# It never fails, since a database that is away must not cost the worlds their backup. One with no row gives no dump.
 _DUMP = f"""cd {SCRATCH}; exec 2>{DUMP_ERROR}
-tables=$(psql --dbname="$DSN" -Atc "select count(*) from pg_tables where schemaname !~ '^(pg_|information_schema)'") &&
+tables=$(psql --dbname="$DSN" -Atc "select count(*) from pg_tables where schemaname !~ '^(pg_|information_schema)'
+  and pg_relation_size(format('%I.%I', schemaname, tablename)) > 0") &&
   [ "$tables" != 0 ] && pg_dump --dbname="$DSN" --format=custom --compress=0 --file=part && mv part {DATABASE}
 true"""
 
@@ -160,7 +160,7 @@ class _Jobs:
             "WORLDSTACK_BACKUP_KEEP": " ".join(f"--keep-{name}={count}" for name, count in backups.keep),
         }
         pod = self.pod(component, ["backups", *arguments], variables, volumes, place, user)
-        pod["spec"]["containers"][0]["resources"] = merge(RESTIC_RESOURCES, given(backups.resources))
+        pod["spec"]["containers"][0]["resources"] = backups.resources.over(RESTIC_RESOURCES)
         return merge(pod, {"spec": {"initContainers": [restic]}})
 
     def _dump(self, source: BackupSource) -> list[Manifest]:
@@ -178,7 +178,7 @@ class _Jobs:
                 image,
                 command=["sh", "-c", literal(_DUMP)],
                 env=environment(login | {"PGCONNECT_TIMEOUT": "10"}),
-                resources=RESTIC_RESOURCES,
+                resources=source.backups.resources.over(RESTIC_RESOURCES),
                 volumeMounts=[SCRATCH_MOUNT],
             )
         ]

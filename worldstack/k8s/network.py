@@ -14,7 +14,7 @@ from worldstack.validation import Model
 class Callers(Model):
     """Who may connect, besides the pods of the same namespace."""
 
-    namespaces: list[Annotated[str, matching(r"\*|[a-z0-9-]{1,63}", 'a namespace, or "*"')]] = Field(
+    namespaces: list[Annotated[str, matching(r"\*|[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", 'a namespace, or "*"')]] = Field(
         default_factory=list
     )
     """Names, or `"*"` for all."""

@@ -15,6 +15,8 @@ OWNER_LABEL = "worldstack.dev/owner"
 EXTRA_LABEL = "worldstack.dev/extra-object"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 
+GROUP_ANNOTATION = "worldstack.dev/group"
+"""On an extra object whose kind and name another group's also has. It then goes by `Kind.group/name`."""
 SEEDS_ANNOTATION = "worldstack.dev/seeded-fields"
 RESTARTS_ANNOTATION = "worldstack.dev/restarts"
 """On a shard's Deployment: whether a restart is `unnoticed` by players, or their requests are `held` or `failing`."""
@@ -37,7 +39,8 @@ def present(**fields: Any) -> Manifest:
 
 def key_of(manifest: Mapping[str, Any]) -> str:
     """`Kind/name`, which is how people and settings name one object of a stack."""
-    return f"{manifest['kind']}/{manifest['metadata']['name']}"
+    group = manifest["metadata"].get("annotations", {}).get(GROUP_ANNOTATION)
+    return f"{manifest['kind']}{f'.{group}' if group else ''}/{manifest['metadata']['name']}"
 
 
 def placeholder(what: str) -> str:

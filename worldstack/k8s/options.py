@@ -16,10 +16,12 @@ from worldstack.k8s.values import (
     Label,
     MetadataKey,
     MountPath,
+    Natural,
     ObjectName,
     Region,
     Schedule,
     SecretRef,
+    UserId,
     Value,
     checked,
     clean_otlp_endpoint,
@@ -30,7 +32,7 @@ from worldstack.validation import AnyCase, Model
 from worldstack.world import MAX_POOL, EnvName, LogLevel, clean_auth_url
 
 KEEPER_IMAGE = "docker.io/library/python:3.13.7-alpine3.22"
-GATE_IMAGE = "docker.io/library/haproxy:2.6.21-alpine"
+GATE_IMAGE = "docker.io/library/haproxy:2.6.31-alpine"
 
 EVERY = "*"
 """In `shards` and `services`: the settings that all of them start from."""
@@ -60,7 +62,7 @@ class WorkloadOptions(PodOptions):
     grace_period: Seconds = 30
     """Seconds between SIGTERM and SIGKILL."""
     eviction: Annotated[Literal["allow", "avoid", "block"], AnyCase] = "allow"
-    """`avoid` asks autoscalers to leave the pod alone, and lets node drains through. `block` stops drains too."""
+    """`avoid` asks the cluster autoscaler to leave the pod alone. `block` also stops Karpenter, and drains."""
 
 
 class InstanceOptions(WorkloadOptions):
@@ -96,9 +98,9 @@ class ShardOptions(InstanceOptions):
 
 
 class ServiceOptions(WorkloadOptions, VolumeOptions):
-    replicas: Annotated[int, Field(ge=0)] = 1
+    replicas: Natural = 1
     """More than one needs a service without a volume."""
-    user: Annotated[int, Field(ge=1)] = NOBODY
+    user: UserId = NOBODY
     """The numeric user and group to run as. A `config_db` service defaults to 999."""
     seed: list[Literal["image", "replicas"]] = Field(default_factory=list)
     """Fields that are set at creation and then left to other writers."""
@@ -124,9 +126,11 @@ class Snapshots(Model):
     """Ticks between saves. A rate set in the game's code wins."""
     max_bytes: Annotated[int, Field(ge=1)] | None = None
     """A cap on each bucket, which some NATS providers require. Leave room for two snapshots: it can never change."""
-    bucket: str | None = None
+    bucket: Annotated[str, matching(r"[\w.-]+", "a bucket's name alone, without s3:// or a path")] | None = None
     """For S3: a bucket that exists."""
-    endpoint: str | None = None
+    endpoint: (
+        Annotated[str, matching(r"https?://[^\s/@]+(/\S*)?", 'a URL, such as "https://s3.example.com"')] | None
+    ) = None
     """For S3: the URL of a store other than AWS."""
     region: str | None = None
     """For S3: sets `AWS_REGION`."""
@@ -151,6 +155,10 @@ class Snapshots(Model):
     def _s3_has_a_bucket(self) -> Self:
         if self.storage == "s3" and not self.bucket:
             raise ValueError('storage "s3" needs a bucket.')
+        if "storage" not in self.model_fields_set and (self.bucket or self.endpoint or self.region):
+            raise ValueError(
+                'bucket, endpoint and region are for S3, and worlds would stay on JetStream. Add storage = "s3".'
+            )
         return self
 
 

@@ -1,6 +1,7 @@
 """Paths to fields, written as `spec.template.spec.containers[shard].image`.
 
-Brackets hold a list item's name (or its position, where items have no names), or a key that has dots in it.
+Brackets hold a list item's name, its position, its keys as in `[port=80]`, or a key that has dots in it.
+A JSON pointer is a path too.
 In a pattern, `*` stands for any one step, and a leading `**` for any number.
 """
 
@@ -13,15 +14,17 @@ from pydantic import AfterValidator
 
 FieldPath = tuple[str, ...]
 
-_STEP = r"""\[["']?([^\[\]"']+)["']?\]|\.?([^.\[\]]+)"""
+_STEP = r"""\[([^\[\]]+)\]|\.?("[^"]+"|[^.\[\]"]+)"""
 
 
 @cache
 def parse_path(text: str) -> FieldPath:
+    if text.startswith("/"):
+        return tuple(step.replace("~1", "/").replace("~0", "~") for step in text[1:].split("/"))
     steps = list(re.finditer(_STEP, text))
     if not text or "".join(step[0] for step in steps) != text:
         raise ValueError(f'"{text}" is not a path, such as "spec.template.spec.containers[shard].image".')
-    return tuple(step[1] or step[2] for step in steps)
+    return tuple(re.sub(r"""["']|^name=(?=[^,]*$)""", "", step[1] or step[2]) for step in steps)
 
 
 PathText = Annotated[str, AfterValidator(lambda text: parse_path(text) and text)]
@@ -78,9 +81,30 @@ def with_value(value: Any, path: FieldPath, new: Any) -> Any:
     return rebuilt(value or {}, inside | {path[0]: with_value(inside.get(path[0]), path[1:], new)})
 
 
-def without(value: Any, patterns: Iterable[str], path: FieldPath = ()) -> Any:
+def without(value: Any, patterns: Iterable[str]) -> Any:
     """A copy without the fields that match."""
-    if not isinstance(value, dict | list):
+    return _without(value, list(map(parse_path, patterns)))
+
+
+def _without(value: Any, patterns: list[FieldPath]) -> Any:
+    if not (patterns and (inside := children(value))):
         return value
-    kept = {step: child for step, child in children(value).items() if not matches((*path, step), patterns)}
-    return rebuilt(value, {step: without(child, patterns, (*path, step)) for step, child in kept.items()})
+    deeper, kept = [each for each in patterns if each[0] == "**" and each[1:]], {}
+    for position, (step, child) in enumerate(inside.items()):
+        names = {"*", step}
+        if isinstance(value, list):
+            names |= {str(position), str(value_at(child, ("name",)))} - inside.keys()
+        tails = [
+            tail
+            for first, *tail in [*patterns, *(each[1:] for each in deeper)]
+            if first in names or (isinstance(value, list) and _has_keys(child, first))
+        ]
+        if all(tails):
+            kept[step] = _without(child, [*deeper, *map(tuple, tails)])
+    return rebuilt(value, kept)
+
+
+def _has_keys(item: Any, step: str) -> bool:
+    """As a conflict's message spells them, with a port's protocol even where the object leaves it out."""
+    fields = {"protocol": "TCP", **item} if isinstance(item, dict) else {}
+    return set(step.split(",")) <= {f"{key}={value}" for key, value in fields.items()}

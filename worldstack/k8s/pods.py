@@ -1,24 +1,38 @@
 """Pods that pass the `restricted` Pod Security level, placed as the options say."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from worldstack.k8s.objects import REVISION_ANNOTATION, Manifest, metadata, present
-from worldstack.k8s.values import LabelValue, MetadataKey, ObjectName, Quantity, SecretRef, parse_quantity
+from worldstack.k8s.values import LabelValue, MetadataKey, ObjectName, Quantity, SecretRef, check_bytes, parse_quantity
+from worldstack.merging import merge
 from worldstack.names import dns_label
-from worldstack.validation import Model
+from worldstack.validation import Model, choose_from, given
 
 NOBODY = 65534
+_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
 class Toleration(Model):
-    key: str | None = None
+    key: Annotated[MetadataKey | None, BeforeValidator(lambda key: key or None)] = None
     operator: Literal["Equal", "Exists"] | None = None
-    value: str | None = None
+    value: LabelValue | None = None
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    tolerationSeconds: int | None = None  # noqa: N815
+    tolerationSeconds: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None  # noqa: N815
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        faults = {
+            'Without a key, the operator must be "Exists".': not self.key and self.operator != "Exists",
+            '"Exists" takes no value.': self.operator == "Exists" and self.value,
+            'tolerationSeconds needs the effect "NoExecute".': self.tolerationSeconds is not None
+            and self.effect != "NoExecute",
+        }
+        if any(faults.values()):
+            raise ValueError(" ".join(filter(faults.get, faults)))
+        return self
 
 
 class PodOptions(Model):
@@ -43,9 +57,45 @@ class Resources(Model):
     requests: dict[MetadataKey, Quantity] = Field(default_factory=dict)
     limits: dict[MetadataKey, Quantity] = Field(default_factory=dict)
 
+    @field_validator("requests", "limits")
+    @classmethod
+    def _in_their_own_units(cls, amounts: dict[str, str]) -> dict[str, str]:
+        for name, amount in amounts.items():
+            if name not in _RESOURCES and "/" not in name and not name.startswith("hugepages-"):
+                raise ValueError(f'"{name}" is not a resource. {choose_from(name, _RESOURCES)}')
+            if name == "cpu" and amount[-1] in "ikMGTPE":
+                raise ValueError(f'cpu: "{amount}" is not a number of cores. A thousandth of one is "1m".')
+            if name in _RESOURCES[1:]:
+                check_bytes(amount)
+        return amounts
+
+    def faults(self) -> Iterator[str]:
+        """Once every layer of settings has had its say."""
+        for name, request in self.requests.items():
+            limit = parse_quantity(self.limits.get(name, request))
+            if parse_quantity(request) > limit:
+                yield f"the request for {name} ({request}) is above its limit ({self.limits[name]}). Set the limit too."
+            elif name not in _RESOURCES and (name not in self.limits or parse_quantity(request) != limit):
+                yield f"{name} needs a limit that is the same as its request."
+
+    def over(self, defaults: Manifest) -> Manifest:
+        """A default gives way where it would put a request above its limit."""
+        result = merge(defaults, given(self))
+        for name in result["requests"].keys() & result["limits"].keys():
+            if parse_quantity(result["requests"][name]) > parse_quantity(result["limits"][name]):
+                amount = self.requests.get(name) or self.limits[name]
+                result = merge(result, {side: {name: amount} for side in result}, given(self))
+        return result
+
+
+def _check_size(size: str) -> str:
+    if not parse_quantity(size):
+        raise ValueError('is nothing. Give a size, such as "10Gi".')
+    return check_bytes(size)
+
 
 class VolumeOptions(Model):
-    storage_size: Quantity = "10Gi"
+    storage_size: Annotated[Quantity, AfterValidator(_check_size)] = "10Gi"
     """Size of the volume. It can grow if the storage class allows that."""
     storage_class: ObjectName | None = None
     """The default is the cluster's."""
@@ -133,7 +183,7 @@ def pod_template(
             "containers": list(containers),
             **present(
                 serviceAccountName=options.service_account,
-                imagePullSecrets=[{"name": name} for name in options.pull_secrets],
+                imagePullSecrets=[{"name": name} for name in dict.fromkeys(options.pull_secrets)],
                 nodeSelector=dict(options.node_selector),
                 tolerations=[toleration.model_dump(exclude_none=True) for toleration in options.tolerations],
                 **spec,
@@ -150,13 +200,19 @@ def leaving_lost_nodes(options: PodOptions) -> PodOptions:
     return options.model_copy(update={"tolerations": [*options.tolerations, *added]})
 
 
-def never_beside(selector: Mapping[str, str]) -> Manifest:
-    """Affinity that keeps a pod unscheduled while another that matches exists, on any node, even one that is stopping.
+def never_beside(selector: Mapping[str, str], topology: str = "kubernetes.io/os") -> Manifest:
+    """Affinity that keeps a pod unscheduled while another that matches exists, even one that is stopping.
 
     The Recreate strategy covers only rollouts: a deleted or evicted pod is replaced while it still runs.
     """
-    term = {"labelSelector": {"matchLabels": dict(selector)}, "topologyKey": "kubernetes.io/os"}
+    term = {"labelSelector": {"matchLabels": dict(selector)}, "topologyKey": topology}
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def disposable(volumes: Sequence[Manifest]) -> dict[str, str]:
+    """Without this annotation, the cluster autoscaler keeps every node whose pods have an emptyDir."""
+    names = ",".join(each["name"] for each in volumes if "emptyDir" in each)
+    return {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": names}
 
 
 def volume_claim(name: str, namespace: str, labels: Mapping[str, str], options: VolumeOptions) -> Manifest:

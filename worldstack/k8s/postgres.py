@@ -11,7 +11,7 @@ from worldstack.k8s.network import network_policies
 from worldstack.k8s.objects import Manifest, secret_manifest
 from worldstack.k8s.pods import VolumeOptions, container, environment, pod_template
 from worldstack.k8s.recovery import DATABASE_MOUNTS, add_recovery, recovered_probe, recovery_code
-from worldstack.k8s.values import Image, SecretRef
+from worldstack.k8s.values import Image, SecretRef, UserId
 from worldstack.k8s.workloads import Identity, Volumes
 from worldstack.world import POSTGRES_PORT
 
@@ -32,7 +32,7 @@ def postgres_dsn(host: str, database: str, password: str, user: str = USER) -> s
 
 class PostgresSettings(HelperSettings, VolumeOptions):
     image: Image = POSTGRES_IMAGE
-    user: Annotated[int, Field(ge=1)] = 999
+    user: UserId = 999
     """The image's numeric user: 999 on Debian, 70 on Alpine."""
     password_generation: Annotated[int, Field(ge=1)] = 1
     """Raise it for a new password. The old one works until its last user has been handed over."""
@@ -100,7 +100,7 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
         ports=[{"name": "postgres", "containerPort": POSTGRES_PORT}],
         resources=options.resources_over(_RESOURCES),
         volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": VOLUME_FOLDER}, *DATABASE_MOUNTS * bool(source)],
-        startupProbe=recovered_probe(VOLUME_FOLDER, READY_COMMAND) if source else ready(period=1, failures=1800),
+        startupProbe=recovered_probe(_DATA, READY_COMMAND) if source else ready(period=1, failures=1800),
         readinessProbe=ready(period=5, failures=3),
         livenessProbe=ready(period=30, failures=10),
     )

@@ -43,12 +43,15 @@ def add_recovery(
         [*own.mounts, {"name": "data", "mountPath": data_at}],
     )
     words = ["backups", *map(literal, arguments)]
-    return [restic, keeper_container("recovery", source.keeper_image, words, variables, volumeMounts=mounts)]
+    recovery = keeper_container("recovery", source.keeper_image, words, variables, volumeMounts=mounts)
+    return [restic, recovery | {"resources": source.backups.resources.over(recovery["resources"])}]
 
 
-def recovered_probe(data_at: str, ready: Sequence[str]) -> Manifest:
-    """A server whose restore was cut off comes up empty. It must not be reached, and its next pod starts over."""
-    check = f"test ! -e {shlex.quote(f'{data_at}/{RECOVERING}')} && {shlex.join(ready)}"
+def recovered_probe(data: str, ready: Sequence[str]) -> Manifest:
+    """A server whose restore was cut off comes up empty. It is never reached: it is made to start over."""
+    marker = shlex.quote(f"{posixpath.dirname(data)}/{RECOVERING}")
+    start_over = f"rm -rf {marker}.cut-off; mv {shlex.quote(data)} {marker}.cut-off; kill -QUIT 1; false"
+    check = f"{shlex.join(ready)} && if [ -e {marker} ]; then {start_over}; fi"
     return {
         "exec": {"command": ["sh", "-c", literal(check)]},
         "periodSeconds": 1,

@@ -1,7 +1,5 @@
 """The `[[services]]` of a world."""
 
-import posixpath
-
 from worldstack.k8s.backup_options import BackupSource
 from worldstack.k8s.keeper_pods import backup_source
 from worldstack.k8s.objects import PROJECT_LABEL, SERVICE_LABEL, Manifest, present
@@ -98,7 +96,7 @@ def _pod(
     elif source and service.volume:
         data = str(variables["PGDATA"])
         recovery = add_recovery(volumes, identity, source, ["database", data], service.volume)
-        probe = recovered_probe(posixpath.dirname(data), READY_COMMAND)
+        probe = recovered_probe(data, READY_COMMAND)
         volumes.mounts += DATABASE_MOUNTS
     check = _health_command(service)
     main = container(
@@ -122,7 +120,8 @@ def _pod(
         user=settings.user,
         annotations=eviction_annotations(settings) | revisions(variables),
         sysctls=[{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}] if low_ports else None,
-        affinity=never_beside(identity.selector) if holds_data(service) else None,
+        # Its volume goes to one node at a time. GKE Autopilot admits no other topology.
+        affinity=never_beside(identity.selector, "kubernetes.io/hostname") if holds_data(service) else None,
         initContainers=recovery,
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,

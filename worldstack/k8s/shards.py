@@ -4,7 +4,15 @@ from worldstack.k8s import keeper
 from worldstack.k8s.gate import gate_name
 from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, RESTARTS_ANNOTATION, SHARD_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
-from worldstack.k8s.pods import container, environment, leaving_lost_nodes, never_beside, pod_template, revisions
+from worldstack.k8s.pods import (
+    container,
+    disposable,
+    environment,
+    leaving_lost_nodes,
+    never_beside,
+    pod_template,
+    revisions,
+)
 from worldstack.k8s.routing import SHARD_PORT, api_service, instance_routes
 from worldstack.k8s.workloads import (
     RECREATE,
@@ -73,7 +81,7 @@ def _pod(
         leaving_lost_nodes(settings) if is_guarded else settings,
         identity.labels,
         [shard],
-        annotations=eviction_annotations(settings) | revisions(variables),
+        annotations=disposable(volumes.volumes) | eviction_annotations(settings) | revisions(variables),
         initContainers=sidecars,
         affinity=None if is_guarded else never_beside(identity.selector),  # With a keeper, the lease does that.
         terminationGracePeriodSeconds=settings.grace_period,

@@ -1,19 +1,26 @@
 """The kinds of value that options hold, checked here so that the API server has nothing left to refuse."""
 
 import re
+import string
 from collections.abc import Callable
 from decimal import Decimal
+from functools import cache
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Tag
+from cronsim import CronSimError
+from cronsim.cronsim import Field as CronField
+from docker_image.digest import InvalidDigest
+from docker_image.reference import InvalidReference, Reference
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from worldstack.k8s.objects import has_placeholder
 from worldstack.names import check_label
 from worldstack.validation import Model, quoted
 
-_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?")
-_IMAGE = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-f]{32,})?", re.ASCII)
+# The Kubernetes client has a parser, but takes 0.4 s to import, and accepts "1K" and "NaN", which its server does not.
+_QUANTITY = re.compile(r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][-+]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?", re.ASCII)
 _DECIMAL_UNITS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_GO_DURATION = r"((\d{1,5}\.?\d*|\.\d+)(ns|us|ms|s|m|h))+"
 _DNS_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _LABEL_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
@@ -50,10 +57,42 @@ def _check_quantity(value: Any) -> Any:
     return value
 
 
+def check_bytes(quantity: str) -> str:
+    if 0 < parse_quantity(quantity) < 1 << 20:
+        number = quantity.rstrip(string.ascii_letters)
+        raise ValueError(f'"{quantity}" is {parse_quantity(quantity):f} bytes. Did you mean "{number}Mi"?')
+    return quantity
+
+
+@cache
 def check_image(image: str) -> str:
-    if not (has_placeholder(image) or _IMAGE.fullmatch(image)):
-        raise ValueError(f'{quoted(image)} is not an image, such as "registry.example.com/game:1.4".')
+    try:
+        if not has_placeholder(image):
+            Reference.parse_normalized_named(
+                image if image.isascii() and image.isprintable() and len(image) < 1024 else ""
+            )
+    except (InvalidReference, InvalidDigest):
+        raise ValueError(f'{quoted(image)} is not an image, such as "registry.example.com/game:1.4".') from None
     return image
+
+
+def _check_schedule(text: str) -> str:
+    """As Kubernetes reads one: Sunday is only 0, `?` is `*`, and there is no L, W, # or time zone."""
+    if re.fullmatch(rf"@(yearly|annually|monthly|weekly|daily|midnight|hourly|every {_GO_DURATION})", text, re.ASCII):
+        return text
+    fields, fault = text.upper().replace("?", "*").split(), "it needs five fields"
+    try:
+        if len(fields) == 5:
+            for position, field in enumerate(fields, start=CronField.MINUTE):
+                CronField(position).parse(field)
+            if re.search(r"(?<![/\d])0*7", fields[4]):
+                raise CronSimError("Sunday is 0")
+            if re.search("[L#]", fields[2] + fields[4]) or re.search("/[^, ]*[-/]", " ".join(fields)):
+                raise CronSimError("Kubernetes has no L, W or #, and takes one step for each range")
+            return text
+    except (CronSimError, ValueError) as error:
+        fault = str(error)
+    raise ValueError(f'{quoted(text)} is not a cron schedule, such as "*/15 * * * *": {fault[0].lower()}{fault[1:]}.')
 
 
 def clean_otlp_endpoint(endpoint: str) -> str:
@@ -71,12 +110,16 @@ Label = Annotated[str, checked(check_label)]
 ObjectName = Annotated[
     str, matching(f"(?=.{{1,253}}$){_DNS_NAME}", "a Kubernetes name: lowercase letters, digits, - and .")
 ]
-MetadataKey = Annotated[str, matching(f"({_DNS_NAME}/)?{_LABEL_VALUE}", 'a Kubernetes key, such as "example.com/team"')]
+MetadataKey = Annotated[
+    str, matching(f"((?=[^/]{{1,253}}/){_DNS_NAME}/)?{_LABEL_VALUE}", 'a Kubernetes key, such as "example.com/team"')
+]
 LabelValue = Annotated[str, matching(f"({_LABEL_VALUE})?", "a label value: at most 63 letters, digits, - _ and .")]
 Image = Annotated[str, checked(check_image)]
 Quantity = Annotated[str, BeforeValidator(_check_quantity)]
+Natural = Annotated[int, Field(ge=0, lt=2**31)]
+UserId = Annotated[int, Field(ge=1, lt=2**31)]
 Region = Annotated[str, matching(r"[a-z0-9-]+", "a region: lowercase letters, digits and hyphens")]
-Schedule = Annotated[str, matching(r"@\w+|(\S+ +){4}\S+", 'a cron schedule, such as "*/15 * * * *"')]
+Schedule = Annotated[str, checked(_check_schedule)]
 MountPath = Annotated[str, matching(r"(/[^/:]+)+", 'an absolute path, such as "/etc/db-ca"')]
 
 
@@ -84,7 +127,7 @@ class SecretRef(Model):
     """One key of a Secret in the workload's namespace."""
 
     name: ObjectName
-    key: Annotated[str, matching(r"[-._a-zA-Z0-9]+", "a key of a Secret")]
+    key: Annotated[str, matching(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", "a key of a Secret")]
     revision: str | None = None
     """Change this when the value changes, and the pods that use it restart."""
 

@@ -33,7 +33,6 @@ ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavail
 _SHARD_RESOURCES = {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _SERVICE_RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}}
 _NATS_FILES = "/var/run/worldstack/nats"
-_AVOID_EVICTION = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
 @dataclass(frozen=True)
@@ -163,7 +162,9 @@ class Volumes:
 
 
 def eviction_annotations(settings: WorkloadOptions) -> dict[str, str]:
-    return {} if settings.eviction == "allow" else _AVOID_EVICTION
+    avoid = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    # Karpenter would not let such a pod go even in a drain.
+    return {"allow": {}, "avoid": avoid, "block": avoid | {"karpenter.sh/do-not-disrupt": "true"}}[settings.eviction]
 
 
 def deployment(

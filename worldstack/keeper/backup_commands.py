@@ -49,7 +49,8 @@ class BackupCommands:
         troubles = []
         for part in parts:
             try:
-                self._writer(self._repository(part)).drill(say)
+                (writer := self._writer(self._repository(part))).drill(say)
+                troubles += writer.troubles
             except KeeperError as error:
                 troubles.append(f"the drill could not restore and check the backups of {part}: {error}")
         self._end(backup_times.DRILL, troubles)

@@ -3,21 +3,25 @@
 import json
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from worldstack.keeper.backups import DATABASE, GAME, INDEX, VERSION, Member, StoredBackup, live_histories, shown_time
+from worldstack.keeper.backups import DATABASE, GAME, INDEX, VERSION, Member, live_histories, shown_time
 from worldstack.keeper.journal import KeeperError
 from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.nats_connection import Connection
 from worldstack.keeper.paths import DUMP_ERROR, RECOVERING
 from worldstack.keeper.recovery import Contents, is_empty
 from worldstack.keeper.restic import Repository
-from worldstack.keeper.store import describe_file, sha256_of
+from worldstack.keeper.store import StoreError, describe_file, sha256_of
 
 _ACTIVE_SECONDS = 24 * 3600
+_RECONNECT_SECONDS = 15
+"""For a job that holds a lock to be heard again, if NATS has just restarted."""
 
 
 class Writer:
@@ -28,20 +32,23 @@ class Writer:
         nats.subscribe(
             subject, lambda other: (other != self._ticket and (self._has_begun or self._ticket < other)) or None
         )
-        while nats.ask(subject, self._ticket):
-            time.sleep(1)
+        self.has_ended = threading.Event()
+        threading.Thread(target=self._stay_connected, args=[nats], daemon=True).start()
+        self._await_silence(nats, subject, 0)
+        repository.create()
+        if is_locked := repository.is_locked():
+            self._await_silence(nats, subject, _RECONNECT_SECONDS)
         self._has_begun = True
         self.backups = repository.backups()
         self.own = [each for each in self.backups if each.history == repository.history]
         others = [each for each in self.backups if each not in self.own and time.time() - each.time < _ACTIVE_SECONDS]
-        if not self.backups:
-            repository.create()
-        repository.unlock(is_only_writer=not others)
+        if is_locked:
+            repository.unlock(is_only_writer=not others)
         rivals = {each.history for each in others if self.own and each.time > self.own[-1].time}
         self.troubles = [
             f"cluster {name} also backs this stack up. Its backups are kept apart, but only one should run it"
             for name in sorted(rivals & live_histories(self.backups))
-        ]
+        ] + [f"{repository.damage}. Delete it"] * bool(repository.damage)
 
     def back_up_volume(self, volume: Path) -> str | None:
         return None if is_empty(volume) or (volume / RECOVERING).exists() else self._back_up(volume)
@@ -63,15 +70,14 @@ class Writer:
         if not (database or any(each.size for each in worlds.values())):
             return None
         wanted = [each.instance for each in keepers if each.instance not in worlds]
-        if (wanted or (not database and (scratch / DUMP_ERROR).exists())) and (last := self._last()):
-            before = Contents(self._repository, last.id)
-            kept = {name: each for name, each in before.worlds.items() if name in wanted}
-            before.unpack([*kept.values(), *([before.database] if before.database and not database else [])], folder)
-            worlds, database = worlds | kept, database or before.database
+        wanted += [DATABASE] if not database and (scratch / DUMP_ERROR).exists() else []
+        kept, lacking = self._carry_over(wanted, folder)
+        database, worlds = kept.pop(DATABASE, database), worlds | kept
         index: dict[str, object] = {"version": VERSION, "created": shown_time(int(time.time())), **names}
         index |= {
             "worlds": {name: asdict(each) for name, each in worlds.items()},
             "database": database and asdict(database),
+            "lacking": lacking,
         }
         (folder / INDEX).write_text(json.dumps(index))
         try:
@@ -85,8 +91,33 @@ class Writer:
             say(f"backup {self.own[-1].id} of {self._repository.part} is whole")
             self._repository.prune_and_check()
 
-    def _last(self) -> StoredBackup | None:
-        return self.own[-1] if self.own else self._repository.to_come_back_from(self.backups)
+    def _stay_connected(self, nats: Connection) -> None:
+        while not self.has_ended.wait(1):
+            with suppress(StoreError):
+                nats.run(lambda client: client.flush())
+
+    def _await_silence(self, nats: Connection, subject: str, seconds: float) -> None:
+        heard = time.monotonic()
+        while (is_heard := nats.ask(subject, self._ticket)) or time.monotonic() - heard < seconds:
+            heard = time.monotonic() if is_heard else heard
+            time.sleep(1)
+
+    def _carry_over(self, wanted: Sequence[str], folder: Path) -> tuple[dict[str, Member], list[str]]:
+        """From the last backup: those that it has, and the names of those whose last copy cannot be read."""
+        try:
+            last = self.own[-1] if self.own else self._repository.to_come_back_from(self.backups)
+            if not (wanted and last):
+                return {}, []
+            before = Contents(self._repository, last.id)
+            members = before.worlds | ({DATABASE: before.database} if before.database else {})
+            kept = {name: each for name, each in members.items() if name in wanted}
+            before.unpack(list(kept.values()), folder)
+            return kept, [name for name in before.lacking if name in wanted]
+        except KeeperError as error:
+            for name in wanted:
+                (folder / name if name == DATABASE else folder / "worlds" / name).unlink(missing_ok=True)
+            self.troubles += [f"{', '.join(wanted)} could not be taken from the last backup: {error}"] * bool(wanted)
+            return {}, list(wanted)
 
     def _back_up(self, folder: Path) -> str:
         backup = self._repository.back_up(folder)

@@ -1,13 +1,16 @@
 """Outliving the NATS server that holds a world's bucket, to which the engine gives only one replica."""
 
+import json
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from worldstack.keeper import decisions
 from worldstack.keeper.jetstream import JetStream
-from worldstack.keeper.journal import KeeperError
+from worldstack.keeper.journal import Checkpoint, KeeperError
 from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.store import StoreError
 
@@ -18,11 +21,19 @@ _COPIED_BYTES_A_SECOND = 1_000_000
 
 
 class BucketWatch:
-    def __init__(self, store: JetStream, keeper: Keeper, is_playing: Callable[[], object]) -> None:
-        self._store, self._keeper, self._is_playing = store, keeper, is_playing
-        self._settings: dict[str, Any] = {}
-        """As the engine made it. It would panic at any other."""
-        self._seen, self._next_copy = time.monotonic(), 0.0
+    def __init__(
+        self,
+        store: JetStream,
+        keeper: Keeper,
+        is_holder: Callable[[], object],
+        is_playing: Callable[[], object],
+        memory: Path,
+    ) -> None:
+        """`memory` outlives this keeper. It has the bucket as the engine made it, which would panic at any other."""
+        self._store, self._keeper, self._is_holder, self._is_playing = store, keeper, is_holder, is_playing
+        self._memory = memory
+        self._known: dict[str, Any] = json.loads(memory.read_text()) if memory.exists() else {}
+        self._away_since = self._next_copy = 0.0
 
     def run(self) -> None:
         """Never returns."""
@@ -35,25 +46,34 @@ class BucketWatch:
                 traceback.print_exc()
 
     def look(self, away_seconds: float = _AWAY_SECONDS) -> None:
+        away_since, self._away_since = self._away_since or time.monotonic(), 0
+        # If these fail, it is all of NATS that is away, or we are.
+        is_fragile, journal, is_playing = self._store.has_fragile_snapshots(), self._keeper.load(), self._is_playing()
+        if is_playing and not journal.has_booted and self._known.get("layout", journal.layout) != journal.layout:
+            self._keeper.change(lambda lost: decisions.moved(lost, self._known["layout"], has_world=False))
         try:
-            replicas = self._store.bucket_settings(self._store.file_key("")).get("num_replicas", 1)
-            self._keeper.load()
-        except StoreError:  # It is all of NATS that is away, or we are.
-            self._seen = time.monotonic()
-            raise
-        key = self._keeper.snapshot_key()
-        try:
-            found, self._seen = self._store.bucket_settings(key), time.monotonic()
+            found = self._store.bucket_settings(key := self._keeper.snapshot_key())
         except StoreError:
-            has_a_copy = self._keeper.journal.last_good or self._is_playing()
-            if replicas > 1 and has_a_copy and time.monotonic() - self._seen >= away_seconds:
-                self._store.delete_bucket(key)
+            self._away_since = away_since
+            if is_fragile and self._is_holder() and time.monotonic() - away_since >= away_seconds:
+                self._give_up(bool(is_playing))
             raise
-        if not self._is_playing():
-            self._settings = found
-        elif not found and self._settings:
-            self._store.create_bucket(key, self._settings)  # The running engine's next save fills it.
+        if is_playing and not found and self._known:
+            self._store.create_bucket(key, self._known["settings"])  # The running engine's next save fills it.
         elif found:
-            self._settings = found
-            if replicas > 1 and time.monotonic() > self._next_copy:
+            self._remember({"layout": self._keeper.journal.layout, "settings": found})
+            if is_playing and is_fragile and time.monotonic() > self._next_copy:
                 self._next_copy = time.monotonic() + self._keeper.copy_recent_save() / _COPIED_BYTES_A_SECOND
+
+    def _give_up(self, is_playing: bool) -> None:
+        """A running engine still has the world. Otherwise it goes back to its last copy, and a person is told."""
+        if self._known if is_playing else self._keeper.journal.last_good:
+            self._store.delete_bucket(self._keeper.snapshot_key())
+            if not is_playing:
+                self._keeper.change(lambda journal: journal.adding(Checkpoint("rewound", int(time.time()))))
+
+    def _remember(self, known: dict[str, Any]) -> None:
+        if known != self._known:
+            (draft := self._memory.with_suffix(".draft")).write_text(json.dumps(known))
+            draft.replace(self._memory)
+            self._known = known

@@ -23,7 +23,7 @@ from worldstack.keeper.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.nats_connection import Connection
 from worldstack.keeper.paging import fail_with, say
-from worldstack.keeper.paths import SEEDED
+from worldstack.keeper.paths import SCRATCH, SEEDED
 from worldstack.keeper.server import serve
 from worldstack.keeper.sidecar import Patience, Sidecar
 from worldstack.keeper.store import Store, chunks
@@ -55,7 +55,13 @@ class Commands:
         sidecar = Sidecar(keeper, trial, turn, announcer, fence, patience)
         threading.Thread(target=fence.watch, args=[sidecar.open_run], daemon=True).start()
         if isinstance(self._store, JetStream):
-            watch = BucketWatch(self._store, self._keeper(instance), sidecar.open_run)
+            watch = BucketWatch(
+                self._store,
+                self._keeper(instance),
+                lambda: turn.is_ours,
+                sidecar.open_run,
+                Path(SCRATCH, "bucket.json"),
+            )
             threading.Thread(target=watch.run, daemon=True).start()
         serve(sidecar, self._report)
         sidecar.watch()

@@ -3,6 +3,7 @@
 A pause loses nothing. Without it, the engine of a node that comes back could save, or answer, before it is killed.
 """
 
+import itertools
 import socket
 import time
 from collections.abc import Callable
@@ -27,9 +28,10 @@ class Fence:
 
     def watch(self, current_run: Callable[[], Run | None]) -> None:
         """Never returns."""
-        self._is_api_server_silent()
-        while True:
+        for look in itertools.count():
             before = time.time()  # The monotonic clock may stand still while a machine does.
+            if not (self._has_heard_api_server or look % 600):
+                self._is_api_server_silent()
             time.sleep(0.1)
             is_cut_off = time.monotonic() - self._confirmed > _ISOLATED_SECONDS and self._is_cut_off()
             if (run := current_run()) and (is_cut_off or time.time() - before > SILENCE_SECONDS):

@@ -126,6 +126,9 @@ class JetStream(Store):
     def awaits_engine(self, key: Key) -> bool:
         return not self._api("INFO", key, {})
 
+    def has_fragile_snapshots(self) -> bool:
+        return bool(self.bucket_settings(self.file_key("")).get("num_replicas", 1) > 1)
+
     def bucket_settings(self, key: Key) -> dict[str, Any]:
         """Empty if there is no such bucket."""
         return dict(self._api("INFO", key, {}).get("config", {}))

@@ -115,6 +115,17 @@ class Journal:
                 raise KeeperError("its journal was written by a newer worldstack. Upgrade.")
             checkpoints, request = tuple(Checkpoint(**each) for each in found.pop("checkpoints")), found.pop("request")
             request = request and Request(**request | {"outcome": Checkpoint(**request["outcome"])})
-            return cls(checkpoints, request, **found)
+            journal = cls(checkpoints, request, **found)
+            _check_types(cls(), journal, "request")
+            for each in (*checkpoints, *([request.outcome] if request else [])):
+                _check_types(Checkpoint("", 0), each)
+            if {journal.layout, *journal.layouts.values()} - set(LAYOUTS) or not isinstance(request, Request | None):
+                raise ValueError
+            return journal
         except (ValueError, TypeError, KeyError, AttributeError):
             raise KeeperError("its journal is not one that worldstack wrote.") from None
+
+
+def _check_types(model: object, found: object, *but: str) -> None:
+    if any(type(value) is not type(getattr(found, name)) for name, value in vars(model).items() if name not in but):
+        raise TypeError

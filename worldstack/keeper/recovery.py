@@ -24,7 +24,7 @@ _RESTORE_DUMP = """
 restore() {{ pg_restore -U postgres --dbname="$POSTGRES_DB" --clean --if-exists --single-transaction "$@" {dump}; }}
 if [ -e {marker} ]; then
   restore || restore --no-owner --no-acl
-  rm {marker}
+  rm -rf {marker}.* {marker}
 fi
 """
 
@@ -42,6 +42,12 @@ class Contents:
             raise KeeperError(f"backup {backup} was written by a newer worldstack. Upgrade.")
         self.worlds = {name: Member(**each) for name, each in self.index["worlds"].items()}
         self.database = Member(**self.index["database"]) if self.index["database"] else None
+        self.lacking: list[str] = self.index["lacking"]
+        """What could be read neither from the cluster nor from the backup before."""
+
+    def require(self, name: str) -> None:
+        if name in self.lacking:
+            raise KeeperError(f"backup {self._backup} could get no copy of it. For an older one, set backups.before.")
 
     def unpack(self, members: Sequence[Member], folder: Path) -> None:
         if members:
@@ -61,7 +67,7 @@ class Contents:
 def recover_world(repository: Repository, keeper: Keeper, say: Say) -> None:
     if not (backup := repository.to_come_back_from(repository.backups())):
         return
-    contents = Contents(repository, backup.id)
+    (contents := Contents(repository, backup.id)).require(keeper.instance)
     if (member := contents.worlds.get(keeper.instance)) and member.size:
         say(_bringing(keeper.instance, backup))
         with contents.unpacked([member]) as folder, (folder / member.file).open("rb") as world:
@@ -77,7 +83,8 @@ def recover_database(repository: Repository, data: Path, say: Say) -> None:
         marker.unlink()
     if (data / "PG_VERSION").exists() or not (backup := repository.to_come_back_from(repository.backups())):
         return
-    if member := (contents := Contents(repository, backup.id)).database:
+    (contents := Contents(repository, backup.id)).require(DATABASE)
+    if member := contents.database:
         say(_bringing("the database", backup))
         contents.unpack([member], scratch)
         data.parent.mkdir(parents=True, exist_ok=True)

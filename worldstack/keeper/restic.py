@@ -32,6 +32,9 @@ class Repository:
             if name.startswith(RESTIC_VARIABLE)
         }
         self._settings, self.part, self.history = variables, part, history
+        self._complaints: list[str] = []
+        self.damage = ""
+        """What the last listing had to leave out, which restic does with a word and no failure."""
         self._variables = {**variables, "GOGC": "20", **{name: value.strip() for name, value in own.items()}}
         self._variables["RESTIC_REPOSITORY"] = f"{variables['WORLDSTACK_BACKUPS']}/{part}"
         self._variables["RESTIC_CACHE_DIR"] = f"{tempfile.gettempdir()}/restic-cache"
@@ -44,6 +47,10 @@ class Repository:
             if error.status == _NO_REPOSITORY:
                 return []
             raise
+        skipped = [name for each in self._complaints for name in re.findall(r'^Ignoring "?(\w+)', each)]
+        self.damage = (
+            f"the store's file {self.part}/snapshots/{skipped[0]} is a backup that cannot be read" if skipped else ""
+        )
         times = {each["id"]: datetime.fromisoformat(each["time"]).timestamp() for each in found}
         return [
             StoredBackup(
@@ -57,6 +64,8 @@ class Repository:
 
     def to_come_back_from(self, backups: list[StoredBackup]) -> StoredBackup | None:
         history, before = (self._settings.get(f"WORLDSTACK_BACKUP_{name}", "") for name in ("HISTORY", "BEFORE"))
+        if self.damage and not before:
+            raise BackupError(f"{self.damage}, and may be the newest. To take another, set backups.before.")
         return choose(backups, self.history, history, int(before or 0))
 
     def read(self, backup: str, file: str, into: IO[bytes]) -> None:
@@ -78,6 +87,9 @@ class Repository:
             if error.status != _NO_REPOSITORY:
                 raise
             self._run("init")
+
+    def is_locked(self) -> bool:
+        return bool(self._run("list", "locks", "--no-lock").strip())
 
     def unlock(self, is_only_writer: bool) -> None:
         """A killed run leaves its lock, which restic takes to be stale only after 30 minutes."""
@@ -115,6 +127,7 @@ class Repository:
                     if is_retried and sum(each.startswith(request) for each in complaints) >= _RETRIES:
                         restic.kill()
                         break
+            self._complaints = complaints
             if restic.returncode:
                 raise BackupError(self._reason(restic.returncode, complaints), restic.returncode)
             printed.seek(0)

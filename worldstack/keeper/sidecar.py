@@ -134,6 +134,8 @@ class Sidecar:
                     fallback=fallback,
                     tick_seconds=tick_seconds,
                 )
+            if tick_seconds and self._keeper.store.has_fragile_snapshots():
+                self._keeper.copy_recent_save()  # The same drain may be taking the server that has the final save.
         self._announcer.fall_silent()
         return ""
 

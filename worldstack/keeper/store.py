@@ -72,6 +72,10 @@ class Store(ABC):
         """Whether the place for a snapshot is missing, and only the engine may make it."""
         return False
 
+    def has_fragile_snapshots(self) -> bool:
+        """Whether the loss of one server can take a snapshot, and leave the checkpoints."""
+        return False
+
     def legacy_names(self, instance: str) -> list[str]:
         """Those of release 0.1.0's checkpoints, in the order of writing."""
         return []

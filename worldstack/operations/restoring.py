@@ -12,6 +12,7 @@ from functools import partial
 from typing import IO
 
 from worldstack.errors import WorldstackError
+from worldstack.keeper.journal import COPIES
 from worldstack.operations.checkpoints import ListedCheckpoint, choose, listed
 from worldstack.operations.deployed import Deployed, Report
 from worldstack.operations.keepers import NEVER_RUN, Keepers
@@ -22,6 +23,10 @@ def checkpoints_to_restore(keepers: Keepers, instances: Sequence[str], to: int |
         raise WorldstackError("Each instance numbers its own checkpoints. Name one instance, or give a time.")
     found = listed(keepers.report())
     return [choose(found, instance, to) for instance in instances]
+
+
+def has_checkpoint_by(keepers: Keepers, instances: Sequence[str], time: datetime) -> bool:
+    return any(it.instance in instances and it.kind in COPIES and it.time <= time for it in listed(keepers.report()))
 
 
 def restore(keepers: Keepers, checkpoints: Sequence[ListedCheckpoint], report: Report) -> None:

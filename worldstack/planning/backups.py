@@ -26,6 +26,8 @@ def backup_options(sources: Sources, database_image: str | None, problems: list[
             warn(f"tier {sources.config.tier} is protected, and has no backups. Set backups.store and backups.key.")
         elif settings.enabled and not settings.store and given(settings).keys() - {"enabled"}:
             warn("backups: none are taken without a store.")
+        elif not settings.enabled and sources.config.backups.is_on:
+            warn(f"backups: none are taken, as tier {sources.config.tier} turns them off. Add `enabled: true`.")
         return None
     if not settings.key or (isinstance(settings.key, str) and (tier.protected or not settings.key.strip())):
         fault = "is plain text, on a protected tier" if tier.protected and settings.key else "is missing"

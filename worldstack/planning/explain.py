@@ -4,20 +4,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from worldstack.errors import redact
 from worldstack.inputs.references import KINDS
 from worldstack.inputs.settings import ADDED_UP
 from worldstack.inputs.stack import TIER_KEYS, StackConfig
-from worldstack.k8s.objects import key_of
 from worldstack.k8s.paths import FieldPath
 from worldstack.k8s.workloads import service_settings, shard_settings, workload_settings
 from worldstack.merging import Traced, merge, origin_of, traced
+from worldstack.planning.extra_objects import unlisted
 from worldstack.planning.images import to_build
 from worldstack.planning.plan import Plan
+from worldstack.redaction import HIDDEN, is_secret_name, redact
 from worldstack.validation import given
 from worldstack.world import Service, Shard
 
-_SHOWN_APART = {"references", "pins", "shards", "instances", "services", "provisioned", "extends", *ADDED_UP}
+_SECRETS = (("checkpoints", "webhook"), ("backups", "key"))
+_SHOWN_APART = {"references", "pins", "shards", "instances", "services", "provisioned", "extends", "unset", *ADDED_UP}
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ def _workloads(plan: Plan) -> Iterator[Setting]:
 def _lists(plan: Plan) -> Iterator[Setting]:
     for key in ADDED_UP:
         for entry, origin in plan.sources.origins.get(key, []):
-            yield Setting(key, entry.get("target") or key_of(entry) if isinstance(entry, dict) else entry, origin)
+            for each in unlisted([entry]):
+                named = isinstance(each, dict) and (each.get("target") or f"{each['kind']}/{each['metadata']['name']}")
+                yield Setting(key, named or each, origin)
 
 
 def _pick(table: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -115,4 +118,10 @@ def _flatten(values: Mapping[str, Any], path: FieldPath = ()) -> Iterator[tuple[
 
 
 def _setting(path: FieldPath, value: Any, origin: str | None) -> Setting:
-    return Setting(".".join(path), redact(value) if isinstance(value, str) else value, origin or "default")
+    is_secret = (
+        path[-2:] in _SECRETS
+        or path[-2:-1] == ("export_headers",)
+        or (path[-2:-1] == ("env",) and is_secret_name(path[-1]))
+    )
+    shown = (HIDDEN if is_secret else redact(value)) if isinstance(value, str) else value
+    return Setting(".".join(path), shown, origin or "default")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from worldstack.errors import WorldstackError
-from worldstack.k8s.objects import Manifest, has_placeholder
+from worldstack.k8s.objects import Manifest, has_placeholder, key_of
 from worldstack.k8s.paths import leaves, without
 from worldstack.k8s.secrets import secrets_needed
 from worldstack.planning.plan import Plan
@@ -19,7 +19,8 @@ def export_folder(plan: Plan, folder: Path) -> tuple[int, list[str]]:
     """
     mark = f"# Written by `worldstack render {plan.sources.name} --out`. Changes here will be lost.\n"
     files = {
-        f"{each['kind'].lower()}.{each['metadata']['name'].replace('/', '_')}.yaml": mark + to_yaml([_settled(each)])
+        f"{key_of(each).partition('/')[0].lower()}.{each['metadata']['name'].replace('/', '_')}.yaml": mark
+        + to_yaml([_settled(each)])
         for each in plan.objects
         if each["kind"] != "Secret" or "data" not in each
     }

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from worldstack.errors import refuse, warn
 from worldstack.inputs.references import KINDS, Kind, Reference, References
 from worldstack.inputs.sources import Sources
-from worldstack.k8s.declaration import declare, owner_of
+from worldstack.k8s.declaration import DeliveryRules, declare, owner_of
 from worldstack.k8s.game import manifests, option_errors, sized, unknown_name_errors
 from worldstack.k8s.helpers import MAX_NAME
 from worldstack.k8s.keeper_pods import backup_source
@@ -15,7 +15,7 @@ from worldstack.k8s.namespace import namespace_manifest
 from worldstack.k8s.nats import NatsOptions, nats_manifests
 from worldstack.k8s.objects import Manifest, pending_secret, placeholder, present
 from worldstack.k8s.options import EVERY, Gate, ManifestOptions, Snapshots
-from worldstack.k8s.otel import OtelCollectorOptions, otel_collector_manifests
+from worldstack.k8s.otel import GRPC_PORT, HTTP_PORT, OtelCollectorOptions, otel_collector_manifests
 from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
 from worldstack.k8s.services import config_db_secret_name
 from worldstack.k8s.values import SecretRef
@@ -23,6 +23,7 @@ from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.planning import customisation
 from worldstack.planning.backups import backup_options, backup_secret_name
+from worldstack.planning.extra_objects import extra_objects, told_apart
 from worldstack.planning.images import choose_images, fill_image
 from worldstack.validation import given
 from worldstack.world import World
@@ -92,7 +93,7 @@ def plan(sources: Sources) -> Plan:
     helpers = _helpers(sources, references, namespace)
     workloads = _workload_options(sources, world, problems)
     backups = backup_options(sources, helpers.db.image if helpers.db else None, problems)
-    extra_objects = customisation.extra_objects(sources.extra_objects, namespace, problems)
+    extras = extra_objects(sources.extra_objects, namespace, problems)
     refuse(sources.config_file, list(dict.fromkeys(problems)))
 
     game = _game_options(sources, namespace, chosen, _addresses(world, references, helpers), workloads)
@@ -100,13 +101,13 @@ def plan(sources: Sources) -> Plan:
     if helpers.db:
         helpers = replace(helpers, db=helpers.db.model_copy(update={"recover_from": backup_source(world, game)}))
     _warn_of_snapshot_settings(sources)
+    _warn_of_otlp_over_http(references, helpers)
     refuse(sources.config_file, option_errors(world, game))
     game = customisation.with_patched_routes(world, game, sources.settings)
     pending = [kind for kind, reference in references.items() if reference.is_pending]
     built: dict[Part, list[Manifest]] = {
         "namespace": [namespace_manifest(namespace, game.pods.labels)] if sources.tier.create_namespace else [],
         "extras": [
-            *extra_objects,
             *_secret(references_secret_name(world), namespace, pending),
             *_secret(backup_secret_name(world), namespace, sources.settings.backups.pulumi_secrets if backups else []),
         ],
@@ -116,9 +117,11 @@ def plan(sources: Sources) -> Plan:
             *manifests(world, game),
         ],
     }
-    _check_customisation(sources, [manifest for part in built.values() for manifest in part])
+    built["extras"][:0] = told_apart(extras, [manifest for part in built.values() for manifest in part])
+    rules = customisation.for_todays_objects(sources.settings)
+    _check_customisation(sources, rules, [manifest for part in built.values() for manifest in part])
     owner = owner_of(sources.project.name, sources.name)
-    parts = {part: declare(objects, owner, sources.settings) for part, objects in built.items()}
+    parts = {part: declare(objects, owner, rules) for part, objects in built.items()}
     return Plan(sources, world, namespace, references, helpers, game, parts)
 
 
@@ -137,8 +140,10 @@ def _helper_parts(helpers: Helpers) -> dict[Part, list[Manifest]]:
     }
 
 
-def _check_customisation(sources: Sources, objects: list[Manifest]) -> None:
-    refuse(sources.config_file, list(customisation.patch_errors(objects, sources.settings)))
+def _check_customisation(sources: Sources, rules: DeliveryRules, objects: list[Manifest]) -> None:
+    refuse(sources.config_file, list(dict.fromkeys(customisation.patch_errors(objects, rules))))
+    for problem in customisation.unused_removals(objects, rules):
+        warn(problem)
     # A tier serves stacks that differ, so only the stack's own patterns must match.
     refuse(sources.config_file, list(customisation.unused_patterns(objects, sources.config)))
     for problem in customisation.unused_patterns(objects, sources.tier):
@@ -286,8 +291,21 @@ def _warn_of_snapshot_settings(sources: Sources) -> None:
         warn(
             f"{place}.guard: false leaves this protected tier without checkpoints, and a failed boot can wipe a world."
         )
+    if snapshots.max_bytes and snapshots.storage == "s3":
+        warn(f"{place}.max_bytes: has no effect on S3.")
+    if sources.tier.protected and isinstance(snapshots.checkpoints.webhook, str):
+        warn(
+            f"{place}.checkpoints.webhook: anyone who can list pods can read it. Give it as {{secret = {{name, key}}}}."
+        )
     if snapshots.tools_image and "keeper_image" not in snapshots.model_fields_set:
         warn(f"{place}.tools_image: has no effect. Set keeper_image to your copy of {snapshots.keeper_image}.")
+
+
+def _warn_of_otlp_over_http(references: dict[Kind, Reference], helpers: Helpers) -> None:
+    address = references["otel"].address if "otel" in references else None
+    for place, value in (("otel", address), ("provisioned.otel.export_to", helpers.otel and helpers.otel.export_to)):
+        if str(value).endswith(f":{HTTP_PORT}"):
+            warn(f"{place}: {HTTP_PORT} is for OTLP over HTTP, and gRPC is sent. Its port is usually {GRPC_PORT}.")
 
 
 def _stopped(sources: Sources) -> list[str]:

@@ -20,6 +20,15 @@ from worldstack.automation.pulumi.runtime import OLDEST_CLI, WRONG_CLI
 from worldstack.errors import WorldstackError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Its input ends if we are killed. It then takes what Pulumi prints, which would otherwise die and leave its plugins,
+# and asks it to stop: first so that it saves its state and drops its lock, and after a minute at once.
+_WATCHDOG = """read -r _
+cat "/dev/fd/$2" & cat "/dev/fd/$3" &
+for second in $(seq 0 70); do
+  case $second in 0 | 60) signal=INT ;; 70) signal=KILL ;; *) signal=0 ;; esac
+  kill -$signal "$1" || break
+  sleep 1
+done"""
 
 
 class Pulumi(auto.PulumiCommand):
@@ -35,7 +44,7 @@ class Pulumi(auto.PulumiCommand):
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [self.command, "--non-interactive", *args]
         process = subprocess.Popen(command, cwd=cwd, env=env, encoding="utf-8", process_group=0, **pipes)
-        with _on_stop(lambda: process.send_signal(signal.SIGINT)) as stops:
+        with _watched(process), _on_stop(lambda: process.send_signal(signal.SIGINT)) as stops:
             stdout, stderr = process.communicate()
         if stops:
             raise KeyboardInterrupt
@@ -43,6 +52,16 @@ class Pulumi(auto.PulumiCommand):
         if result.code:
             raise create_command_error(result)
         return result
+
+
+@contextmanager
+def _watched(process: "subprocess.Popen[str]") -> Iterator[None]:
+    outputs = [each.fileno() for each in (process.stdout, process.stderr) if each]
+    command = ["sh", "-c", _WATCHDOG, "sh", *map(str, [process.pid, *outputs])]
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=outputs, process_group=0, **quiet) as watchdog:
+        yield
+        watchdog.kill()
 
 
 @contextmanager

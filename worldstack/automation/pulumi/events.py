@@ -38,7 +38,7 @@ class Run:
                 self._errors[message] = None
             elif diagnostic.severity == "warning":
                 self._on_warning(message)
-            elif not diagnostic.urn and message.endswith(" is ready"):
+            elif not diagnostic.urn and re.fullmatch(r"\S+/\S+ is ready", message):
                 self._report(message)
         elif (planned := event.resource_pre_event) and planned.planning:
             if planned.metadata.type.startswith("kubernetes:"):

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import pulumi
@@ -14,6 +15,7 @@ from worldstack.errors import WorldstackError
 
 OLDEST_CLI = "3.238.0"
 """The first in which a hook that fails after a step fails the run."""
+PROVIDER = "4.25.0"
 WRONG_CLI = f"worldstack needs Pulumi {OLDEST_CLI} or a later 3.x: see https://www.pulumi.com/docs/install/"
 
 WITHOUT_INSTANCES = "WORLDSTACK_FOUNDATION_ONLY"
@@ -45,6 +47,15 @@ def require_supported_cli() -> None:
         pulumi.require_pulumi_version(f">={OLDEST_CLI} <4.0.0")
     except Exception as error:  # noqa: BLE001 The SDK raises no narrower kind.
         raise WorldstackError(f"{WRONG_CLI} ({error})") from None
+
+
+def require_supported_provider() -> None:
+    """From 4.29 it creates objects in another way, and our seeding and conflicts lean on how it applies them."""
+    if (installed := version("pulumi-kubernetes")) != PROVIDER:
+        raise WorldstackError(
+            f"worldstack needs pulumi-kubernetes {PROVIDER}, and {installed} is installed. "
+            f"Put pulumi-kubernetes=={PROVIDER} in requirements.txt, and run `pulumi install`."
+        )
 
 
 def stop_quietly() -> None:

@@ -1,0 +1,3 @@
+# kube-linter's default checks apply to every tier's objects, but for these.
+checks:
+  exclude: []

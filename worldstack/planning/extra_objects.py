@@ -1,0 +1,60 @@
+"""The objects that users add to a stack, as they and their other tools write them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from worldstack.k8s.api_types import type_errors, type_of
+from worldstack.k8s.objects import EXTRA_LABEL, GROUP_ANNOTATION, Manifest, key_of
+from worldstack.k8s.patching import merged
+from worldstack.k8s.paths import parse_path, value_at
+from worldstack.merging import merge
+
+IDENTITY = ("apiVersion", "kind", "metadata.name", "metadata.namespace")
+
+
+def extra_objects(documents: list[Any], namespace: str, problems: list[str]) -> list[Manifest]:
+    objects = []
+    for number, document in enumerate(unlisted(documents)):
+        api_version, kind, name, own_namespace = (value_at(document, parse_path(path)) for path in IDENTITY)
+        if not all(value and isinstance(value, str) for value in (api_version, kind, name)):
+            problems.append(f"objects[{number}]: needs apiVersion, kind and metadata.name, each as text.")
+        elif faults := list(type_errors(document, type_of(document))):
+            problems += (f"objects: {kind}/{name}: {fault}" for fault in faults)
+        elif own_namespace not in (None, namespace):
+            problems.append(
+                f'objects: {kind}/{name} is for namespace "{own_namespace}". Remove that line to use the stack\'s.'
+            )
+        elif kind == "Secret" and (document.get("data") or document.get("stringData")):
+            problems.append(f"objects: {kind}/{name} holds secret values. Make it by hand, or with an ExternalSecret.")
+        else:
+            # To Pulumi another version is another resource, whose arrival deletes this one. The label makes that loud.
+            ours = {"namespace": namespace, "labels": {EXTRA_LABEL: api_version.rpartition("/")[2]}}
+            nulls = {key: None for key, value in document["metadata"].items() if value is None}
+            objects.append(merged(document, {"metadata": nulls | ours}))
+    return objects
+
+
+def unlisted(documents: list[Any]) -> Iterator[Any]:
+    """With each List's items in its place, as `kubectl get` writes several objects."""
+    for document in documents:
+        is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List") and "items" in document
+        yield from (
+            unlisted(document["items"] or []) if is_list and isinstance(document["items"], list | None) else [document]
+        )
+
+
+def told_apart(extras: list[Manifest], ours: list[Manifest]) -> list[Manifest]:
+    """Two groups may each have a kind called Gateway."""
+
+    def group(manifest: Manifest) -> str:
+        return str(manifest["apiVersion"].rpartition("/")[0])
+
+    groups: dict[str, set[str]] = {}
+    for each in [*extras, *ours] if extras else []:
+        groups.setdefault(key_of(each), set()).add(group(each))
+    return [
+        merge(each, {"metadata": {"annotations": {GROUP_ANNOTATION: group(each)}}})
+        if len(groups[key_of(each)]) > 1
+        else each
+        for each in extras
+    ]
