@@ -1,6 +1,7 @@
 """The one path by which every component delivers its objects."""
 
 import asyncio
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -10,18 +11,21 @@ import pulumi
 from worldstack.automation.pulumi.runtime import refuse_force, require_supported_provider, stop_quietly
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.logins import admit_coming_login
+from worldstack.cluster.migrations import migrate
 from worldstack.cluster.ownership import seeded_for_dry_run
 from worldstack.cluster.pulling import PullTrials
 from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
 from worldstack.components.providers import PROVIDER_VERSION, cluster_of
-from worldstack.components.reporting import in_thread, plain_errors
-from worldstack.errors import WorldstackError
+from worldstack.components.reporting import in_thread, plain_errors, progress
+from worldstack.errors import WorldstackError, listed
 from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds
 from worldstack.k8s.helpers import HelperPlace
-from worldstack.k8s.objects import Manifest, key_of
+from worldstack.k8s.migrations import MIGRATION_COMPONENT, is_migration
+from worldstack.k8s.objects import COMPONENT_LABEL, DATABASE_LABEL, Manifest, key_of
 from worldstack.k8s.waves import waves
+from worldstack.merging import merge
 from worldstack.names import digest, dns_label
 
 T = TypeVar("T")
@@ -66,25 +70,51 @@ class Component(pulumi.ComponentResource):
         with plain_errors():
             refuse_force()
             require_supported_provider()
-            first = [self._register(each, []) for each in declared if each["kind"] in _BEFORE_WORKLOADS]
+            objects = [each for each in declared if not is_migration(each)]
+            first = [self._register(each, []) for each in objects if each["kind"] in _BEFORE_WORKLOADS]
             rest = [
                 self._register(each, [])
-                for each in declared
+                for each in objects
                 if each["kind"] not in (*_BEFORE_WORKLOADS, *WORKLOAD_KINDS)
             ]
             passed, resources = pulumi.Output.from_input(first), [*first, *rest]
-            for wave in waves(each for each in declared if each["kind"] in WORKLOAD_KINDS):
+            workloads = [each for each in objects if each["kind"] in WORKLOAD_KINDS]
+            database = [each for each in workloads if DATABASE_LABEL in each["metadata"]["labels"]]
+            if len(objects) < len(declared):
+                resources += [self._register(each, first) for each in database]
+                passed = self._once_migrated(declared, self._once_running(database, resources, first))
+                workloads = [each for each in workloads if each not in database]
+            for number, wave in enumerate(all_waves := waves(workloads), start=1):
                 resources += (registered := [self._register(each, passed) for each in wave])
-                passed = self._once_running(wave, registered, first)
+                title = f"Wave {number} of {len(all_waves)}" if self._kind == "Game" else ""
+                passed = self._once_running(wave, registered, first, title)
         delivered = self._once_running([], resources, passed)
         self.ready = then([delivered, *(each.urn for each in resources)], lambda _: self)
 
-    def _once_running(self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any) -> pulumi.Output[Any]:
+    def _once_running(
+        self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any, title: str = ""
+    ) -> pulumi.Output[Any]:
         """`value`, once the resources are delivered and the workloads among them run."""
         if pulumi.runtime.is_dry_run():
             return pulumi.Output.from_input(value)
         # Not an `apply` on the resources, or the state would list all of one wave under each instance of the next.
-        return then(self._wait(workloads, resources), lambda _: pulumi.Output.from_input(value))
+        return then(self._wait(workloads, resources, title), lambda _: pulumi.Output.from_input(value))
+
+    def _once_migrated(self, declared: Sequence[Manifest], value: pulumi.Output[Any]) -> pulumi.Output[Any]:
+        """The Job is no resource of Pulumi's, which would neither run a failed one again nor keep an old one."""
+        mark, job = (each for each in declared if _is_of_migrations(each))
+
+        async def run(known: Sequence[Any]) -> None:
+            cluster, filled, filled_mark = known[:3]
+            if filled["spec"] != job["spec"]:  # Its name must also follow what came in as Inputs.
+                name = f"{job['metadata']['name'][:-8]}{digest(json.dumps(filled['spec'], sort_keys=True))}"
+                filled = merge(filled, {"metadata": {"name": name}})
+            await in_thread(migrate, cluster, filled, filled_mark, progress())
+
+        if pulumi.runtime.is_dry_run() or self._delivery.timeout is None:
+            return value
+        inputs = [self._cluster, self._inputs.filled_object(job), self._inputs.filled_object(mark), value]
+        return then(inputs, run).apply(lambda _: value)
 
     def _tend(self, helper: HelperPlace, work: Callable[..., object], after: pulumi.Output[Any]) -> None:
         """Hold `ready` back until `work` has been done on a helper. Not in a preview, or if we do not wait."""
@@ -135,7 +165,7 @@ class Component(pulumi.ComponentResource):
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
 
-    async def _wait(self, workloads: Sequence[Manifest], resources: Sequence[Any]) -> object:
+    async def _wait(self, workloads: Sequence[Manifest], resources: Sequence[Any], title: str) -> object:
         metadata = await asyncio.gather(*(resource.metadata.future() for resource in resources))
         if None in metadata:  # Pulumi skipped one, as it does with --target.
             return pulumi.UNKNOWN
@@ -146,10 +176,18 @@ class Component(pulumi.ComponentResource):
             assert cluster
             # A look at a time, so that no thread outlasts a program that has failed.
             looks = await_workloads(cluster, identities or [], self._delivery.timeout)
-            while (started := await in_thread(lambda: next(looks, None))) is not None:
-                for key in started:
+            is_first_look = True
+            while (look := await in_thread(lambda: next(looks, None))) is not None:
+                if title and is_first_look and look.waiting:
+                    pulumi.log.info(f"{title}: waiting for {listed(look.waiting)}")
+                for key in look.started:
                     pulumi.log.info(f"{key} is ready")
+                is_first_look = False
         return None
+
+
+def _is_of_migrations(manifest: Manifest) -> bool:
+    return bool(manifest["metadata"]["labels"].get(COMPONENT_LABEL) == MIGRATION_COMPONENT)
 
 
 def _identity(manifest: Manifest) -> Manifest:

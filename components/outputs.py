@@ -22,8 +22,8 @@ class StackOutputs:
 
     @cached_property
     def attempt(self) -> Record | None:
-        """What the last run set out to deploy, whether or not it succeeded."""
-        return Record.from_output(self.values.get("attempt"), self.stack)
+        """What the last run set out to deploy. It is an output of its own only until a run succeeds."""
+        return Record.from_output(self.values.get("attempt"), self.stack) or self.record
 
     @property
     def cluster(self) -> Fingerprint:
@@ -38,7 +38,7 @@ class StackOutputs:
         """A run that refuses would otherwise leave the stack with no outputs, and so with no record."""
         for name, value in self.values.items():
             if value != {}:  # A secret that could not be decrypted must not come back as an empty one.
-                pulumi.export(name, value if name in ("urls", "cluster") else pulumi.Output.secret(value))
+                pulumi.export(name, value if name in ("urls", "cluster", "release") else pulumi.Output.secret(value))
 
 
 async def read_outputs(stack: str) -> StackOutputs:

@@ -2,7 +2,8 @@
 
 import gc
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,54 +11,61 @@ import pulumi
 
 from worldstack.automation.pulumi import runtime
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
-from worldstack.cluster.client import Cluster, UnreachableError
+from worldstack.cluster.client import ApiError, Cluster, UnreachableError
 from worldstack.cluster.logins import warn_of_borrowers
+from worldstack.cluster.migrations import is_due
 from worldstack.cluster.missing import lost_claims
 from worldstack.cluster.writers import nats_identity, running_instances, second_writers, unrecorded_losses
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect
+from worldstack.components.recording import export_attempt, note_origin, outputs_of_success, with_history
 from worldstack.components.references import resolve_pending
 from worldstack.components.reporting import in_thread, plain_errors, reporting
 from worldstack.errors import WorldstackError, could_not_check, refuse, warn
 from worldstack.history.locations import NatsIdentity
 from worldstack.history.losses import consent, losses
-from worldstack.history.record import Record, seeded_images
+from worldstack.history.record import Record, history_of, seeded_images
+from worldstack.history.releases import with_remembered_tag
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import Kind
 from worldstack.inputs.sources import sources_of, stack_documents
 from worldstack.k8s.game import urls
-from worldstack.k8s.objects import key_of
-from worldstack.planning.images import to_build
+from worldstack.k8s.objects import Manifest, key_of
+from worldstack.planning.images import pinned_images, to_build
 from worldstack.planning.plan import Plan, plan
 
 
 async def program() -> dict[str, Any]:
     """Deploy the current stack. Pass this to `pulumi.run`."""
     gc.set_threshold(100_000)  # A large plan is millions of small objects, few of them garbage.
-    with reporting() as report_loss, plain_errors():
+    with reporting() as findings, plain_errors():
         previous = await read_outputs(pulumi.get_stack())
         previous.export_again()
+
         # Everything that can refuse comes first: resources that are already registered would be deployed regardless.
         runtime.require_supported_cli()
         runtime.refuse_force()
         secrets = pulumi.Config("worldstack").get_secret_object("secrets")
         secret_values = (await secrets.future() if secrets is not None else None) or {}
-        stack = _plan(list(secret_values))
+        stack = _plan(list(secret_values), previous.record)
         cluster = connect(stack.sources.tier.context, None)
         here = await in_thread(_fingerprint, cluster, stack)
         _check_cluster(cluster, here, previous)
         addresses = await resolve_pending(stack, secret_values, here)
-        record = await in_thread(_checked_record, cluster, stack, addresses, previous, report_loss)
-        stored = pulumi.Output.secret(record.to_output())  # Secret, to keep the config out of CI logs.
-        pulumi.export("cluster", previous.cluster | here)
-        pulumi.export("attempt", stored)
+        record = await in_thread(_checked_record, cluster, stack, addresses, previous, findings)
+
         without_instances = runtime.WITHOUT_INSTANCES in os.environ and not previous.record
+        record = record if without_instances else with_history(record, stack, previous)
+        pulumi.export("cluster", previous.cluster | here)
+        export_attempt(record)
         composed = compose(stack, cluster, addresses, secret_values, without_instances)
-        # Awaited, since Pulumi saves what was exported before the program failed, but nothing if an export fails.
+        # Awaited, since Pulumi saves nothing if an export fails.
         is_complete = await composed.ready.future() is not None and not without_instances
+        if is_complete and not pulumi.runtime.is_dry_run():
+            await in_thread(note_origin, cluster, stack, record)
     outputs = {"urls": urls(stack.world, stack.game), "addresses": pulumi.Output.secret(composed.addresses)}
-    return outputs | ({"record": stored} if is_complete else {})
+    return outputs | (outputs_of_success(record) if is_complete else {})
 
 
 def _fingerprint(cluster: Cluster, stack: Plan) -> Fingerprint:
@@ -76,7 +84,7 @@ def _checked_record(
     stack: Plan,
     addresses: Mapping[Kind, str],
     previous: StackOutputs,
-    report_loss: Callable[[str], object],
+    findings: runtime.Findings | None,
 ) -> Record:
     """The record that this run will leave, if nothing stands in its way."""
     url = stack.helpers.nats.host if stack.helpers.nats else addresses.get("nats") or stack.game.nats_url
@@ -94,13 +102,19 @@ def _checked_record(
         found = list(unrecorded_losses(cluster, stack))
     record, accepted = consent(found, record, stack.sources.config.retire, problems)
     for loss in accepted:
-        report_loss(loss)
+        findings.losses.append(loss) if findings else warn(f"With consent: {loss}")
     problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
     if not pulumi.runtime.is_dry_run():
         lost = lost_claims(cluster, stack.objects)
         problems += (f"{key_of(each)} has been deleted. `worldstack up` makes it again." for each in lost)
     refuse(f"Stack {stack.sources.name}", problems)
     _warn_of_seeded_images(stack, previous.record)
+    _warn_of_tags(stack, previous.record)
+    if pulumi.runtime.is_dry_run() and (job := stack.migration) and _may_be_due(cluster, job):
+        if findings:
+            findings.migration = job["metadata"]["name"]
+        else:
+            warn(f"Migration {job['metadata']['name']} will run, before any shard or service rolls.")
     for helper in stack.helpers.rotated.values() if not is_blind else []:
         warn_of_borrowers(cluster, helper)
     return record
@@ -123,7 +137,15 @@ def _records_to_protect(cluster: Cluster, stack: Plan, previous: StackOutputs) -
     return [each for each in (record, attempt if has_new_worlds else None) if each]
 
 
-def _plan(secret_keys: list[str]) -> Plan:
+def _may_be_due(cluster: Cluster, job: Manifest) -> bool:
+    try:
+        return cluster.was_unreachable or is_due(cluster, job)
+    except ApiError as error:
+        could_not_check(f"whether the migration has run: {error}")
+        return True
+
+
+def _plan(secret_keys: list[str], previous: Record | None) -> Plan:
     project, name = Project.find(Path.cwd()), pulumi.get_stack()
     if runtime.is_secret_config("worldstack:stack"):
         raise WorldstackError(
@@ -134,7 +156,13 @@ def _plan(secret_keys: list[str]) -> Plan:
     document = pulumi.Config("worldstack").get_object("stack")
     # The file, where it says the same, also knows how a number was typed: Pulumi has made 1.1 of 1.10.
     written = stack_documents(project, name)[0] if project.stack_file(name).is_file() else None
-    sources = sources_of(project, name, written if written == document else document, secret_keys)
+    project = replace(project, configs=runtime.given_configs())
+    document = project.configs.get(name, written if written == document else document)
+    sources = sources_of(
+        project, name, with_remembered_tag(document, previous.config if previous else None), secret_keys
+    )
+    if (given := sources.config.tag_in_force) and "given_tag" not in document:
+        pulumi.log.info(f"The stack stays on tag {given.tag}, which --tag gave it, until its config's own tag changes.")
     result = plan(sources)
     if unbuilt := sorted(to_build(sources).keys() - sources.built_images.keys()):
         raise WorldstackError(
@@ -158,3 +186,10 @@ def _warn_of_seeded_images(stack: Plan, previous: Record | None) -> None:
     for image in sorted(set(changed.values())):
         names = ", ".join(name for name in changed if changed[name] == image)
         warn(f"{image} has no effect on {names}: a seeded image is another writer's. Change it there, or unseed it.")
+
+
+def _warn_of_tags(stack: Plan, previous: Record | None) -> None:
+    tag, history = stack.sources.config.image_tag, history_of(previous, None)
+    if history and tag not in (None, history[-1].tag):
+        for setting, image in pinned_images(stack.sources).items():
+            warn(f"{setting} is pinned to {image}, and does not follow tag {tag}. Remove the pin if it should.")

@@ -10,8 +10,8 @@ from typing import ParamSpec, TypeVar
 import pulumi
 from pydantic import ValidationError
 
-from worldstack.automation.pulumi.runtime import findings_requested
-from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, warn, warnings_to
+from worldstack.automation.pulumi.runtime import Findings, findings_requested
+from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, warnings_to
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,8 +36,8 @@ async def in_thread(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> 
 
 
 @contextmanager
-def reporting() -> Iterator[Callable[[str], object]]:
-    """Send warnings to Pulumi's log, or as data to a preview that asks. Gives the same for losses that have consent."""
+def reporting() -> Iterator[Findings | None]:
+    """Send warnings to Pulumi's log, or as data to a preview that asks. Gives that data, for more to be added."""
     loop = asyncio.get_running_loop()
 
     def on_warning(warning: WorldstackWarning) -> None:
@@ -47,4 +47,10 @@ def reporting() -> Iterator[Callable[[str], object]]:
             loop.call_soon_threadsafe(pulumi.log.warn, str(warning))
 
     with findings_requested() as findings, warnings_to(on_warning):
-        yield findings.losses.append if findings else lambda loss: warn(f"With consent: {loss}")
+        yield findings
+
+
+def progress() -> Callable[[str], object]:
+    """Pulumi's log, for work in another thread."""
+    loop = asyncio.get_running_loop()
+    return lambda message: loop.call_soon_threadsafe(partial(pulumi.log.info, message))

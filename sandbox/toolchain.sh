@@ -141,8 +141,11 @@ install_backup_programs() {
 }
 
 install_test_programs() {
-  conda_create testing shellcheck seaweedfs actionlint
-  ln -sf "$CACHE"/testing/bin/{shellcheck,weed,actionlint} "$CACHE/bin"
+  conda_create testing shellcheck seaweedfs actionlint gh
+  ln -sf "$CACHE"/testing/bin/{shellcheck,weed,actionlint,gh} "$CACHE/bin"
+  (cd "$CACHE/testing" && apt-get update -qq && apt-get -qq -o APT::Sandbox::User=root download prometheus)
+  dpkg --extract "$CACHE"/testing/prometheus_*.deb "$CACHE/testing/debian"
+  ln -sf "$CACHE"/testing/debian/usr/bin/{prometheus,promtool} "$CACHE/bin"
 }
 
 install_linter() { go_build linter "$CACHE/bin/kube-linter" golang.stackrox.io/kube-linter/cmd/kube-linter; }

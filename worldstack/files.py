@@ -64,7 +64,7 @@ class _Loader(yaml.CSafeLoader):
 for _type, _pattern in _GO_SCALARS.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_type}", re.compile(f"(?:{_pattern})$"), None)
 for _type in ("timestamp", "binary", "set", "omap", "pairs"):  # JSON, and so Kubernetes, has none of them.
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_type}", _Loader.construct_undefined)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_type}", _Loader.construct_undefined)  # type: ignore[type-var]
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_float)
 

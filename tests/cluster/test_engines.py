@@ -28,7 +28,6 @@ def test_a_world_follows_the_newest_engine_to_its_bucket_and_back(new_stored_sta
     stack.worldstack("snapshot restore", "--from", backup, "--yes")
     player.expect("ada", "grace")
 
-    stack.configure(tag="v2")
     warning = stack.worldstack("rollback", status=2, input="")
     assert ("saved in format 2" in warning, "--with-snapshots" in warning) == (True, True)
     stack.worldstack("rollback", "--with-snapshots", "--yes")

@@ -35,14 +35,14 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
     studio.run("git", "switch", "--quiet", "--create", BRANCH)
     game, player = studio.push("game", studio.commit()), studio.player("pr-7")
 
-    def deploy(**options):
-        return studio.job("env", "up", "--pr=7", f"--branch={BRANCH}", "--owner=ada", branch=BRANCH, **options)
+    def deploy(*flags, **options):
+        return studio.job("env", "up", "--pr=7", f"--branch={BRANCH}", "--owner=ada", *flags, branch=BRANCH, **options)
 
     def move(verb, *flags, **options):
-        return studio.job("env", verb, "--pr=7", *flags, **options)
+        return studio.job("env", verb, "pr-7", *flags, **options)
 
     assert "docker login" in deploy(env={"DOCKER_CONFIG": "/nowhere"}, status=2)
-    assert f"{studio.game}.pr-7.test:{studio.sandbox.web_port}/studio/{studio.game}/game\n" in deploy()
+    assert f"{studio.game}.pr-7.test:{studio.sandbox.web_port}/studio/{studio.game}/game\n" in deploy("--set=MOTD=007")
     assert studio.run("git", "status", "--porcelain", cwd=studio.clone) == ""
     images = studio.kubectl("pr-7", "get", "deployments", "-ojsonpath={..containers[0].image}")
     assert images.split() == [game, lobby]
@@ -54,8 +54,18 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
 
     move("sleep")
     assert studio.kubectl("pr-7", "get", "pods", "--selector=!job-name", "--output=name") == ""
-    deploy()
+    assert "The stack is asleep" in studio.job("status", "pr-7")
+    move("wake")
     player.expect("ada")
+    running, head = (
+        studio.kubectl("pr-7", "get", "pods", "--selector=worldstack.dev/instance", "-oname"),
+        studio.commit(),
+    )
+    assert "keeps the branch's last image" in deploy()
+    assert studio.kubectl("pr-7", "get", "pods", "--selector=worldstack.dev/instance", "-oname") == running
+    assert "007" in studio.kubectl("pr-7", "get", "deployments", "-ojsonpath={..env[?(@.name=='MOTD')].value}")
+    notes = studio.sandbox.cluster.read(f"/api/v1/namespaces/{studio.game}-pr-7")["metadata"]["annotations"]
+    assert (notes["worldstack.dev/commit"], notes["worldstack.dev/stack-owner"]) == (head, "ada")
     assert studio.estate()["pr-7"]["expires"] > first["pr-7"]["expires"]
 
     move("freeze")

@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import subprocess
 
 import pytest
 import yaml
@@ -11,7 +12,7 @@ from support import ARENA, ROOT
 from support.objects import by_key
 from support.players import Player, read_frame
 from support.projects import ScratchProject
-from support.sandbox import Stack, eventually
+from support.sandbox import UNFORKED, Stack, eventually
 from worldstack.k8s.objects import has_placeholder
 from worldstack.k8s.paths import leaves, value_at
 from worldstack.k8s.values import parse_quantity
@@ -126,3 +127,53 @@ def test_after_an_edit_only_that_shard_restarts(local):
     assert f"http://localhost:{local.sandbox.web_port}/example/arena/lobby" in printed
     assert {name for name, uid in local.pod_uids().items() if uid != before[name]} == {"lobby"}
     local.player("lobby").send("shout", "new code")
+
+
+def test_a_save_is_handed_over_and_a_mistake_is_waited_out(local):
+    source, player = local.project.root / "examples/arena/shards/lobby/main.go", local.player("lobby")
+    player.send("announce", "before")
+    text, command = source.read_text(), ["worldstack", "start", "local", "--watch"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": local.project.root}
+    with subprocess.Popen(command, env=local.sandbox.env | local.env | UNFORKED, **options) as watching:
+        try:
+            assert any("Watching" in line for line in watching.stdout)
+            source.write_text(text + "nonsense")
+            assert any("syntax error" in line for line in watching.stdout)
+            source.write_text(text.replace('"announce": announce', '"announce": announce, "sing": announce'))
+            assert any("Up to date" in line for line in watching.stdout)
+        finally:
+            watching.kill()
+    player.send("sing", "after")
+    eventually(lambda: {b"before", b"after"} <= set(player.values("message")))
+
+
+def test_an_environment_is_built_and_served_beside_it(local):
+    urls = json.loads(
+        local.run(
+            "worldstack",
+            "env",
+            "up",
+            "--tier=local",
+            "--pr=1",
+            "--set=shards.game.pool_size=1",
+            "--format=json",
+            stderr=-1,
+        )
+    )
+    assert urls.keys() == {"game", "lobby"}
+    Player(urls["game"], "arena", "game", "example").join("ada")
+    local.run("worldstack", "env", "down", "pr-1", "--yes")
+
+
+def test_doctor_passes_it_and_says_what_another_stack_lacks(local):
+    assert "FAILED" not in local.worldstack("doctor")
+    pins = {"nats": "nats://nats.nowhere:4222", "db": {"secret": {"name": "absent", "key": "uri"}}}
+    local.project.configure("lacking", **local.base, pins=pins, services={"*": {"mounts": {"/k": "keys"}}})
+    results = json.loads(local.run("worldstack", "doctor", "lacking", "--format=json", status=1, stderr=-1))
+    failed = [each["detail"] for each in results if each["outcome"] == "FAILED" and each["remedy"]]
+    assert [any(word in each for each in failed) for word in ('"absent"', '"keys"', "nowhere/nats")] == [True] * 3
+
+
+def test_logs_are_found_for_a_pool_and_a_helper(local):
+    assert {line.partition(":")[0] for line in local.worldstack("logs", "game-*").splitlines()} == {"game", "game-2"}
+    assert "Server is ready" in local.worldstack("logs", "nats", "--since=2h")

@@ -29,7 +29,7 @@ def test_an_unpullable_image_fails_the_run(stack):
     log = stack.up(status=None)
     assert "cannot pull" in log
     assert "test.local/game:missing" in log
-    assert stack.outputs().keys() == {"attempt", "cluster"}
+    assert stack.outputs().keys() == {"attempt", "cluster", "release"}
 
 
 def test_a_refusal_leaves_the_outputs_as_they_were(stack):

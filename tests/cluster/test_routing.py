@@ -3,6 +3,7 @@ from http.client import HTTPSConnection
 
 import pytest
 
+from support.gateways import GATEWAY, add_gateway
 from support.players import Player, read_frame
 from support.sandbox import eventually
 
@@ -50,13 +51,8 @@ def test_other_controllers_get_a_host_for_each_instance(new_stack, game):
 
 
 def test_gateway_routes_serve_both_url_forms_and_streams(new_stack, sandbox, game):
-    api = {"apiVersion": "gateway.networking.k8s.io/v1", "metadata": {"name": "public", "namespace": "platform"}}
-    listener = {"name": "web", "protocol": "HTTP", "port": 80, "allowedRoutes": {"namespaces": {"from": "All"}}}
-    sandbox.apply(
-        api | {"kind": "GatewayClass", "spec": {"controllerName": "traefik.io/gateway-controller"}},
-        api | {"kind": "Gateway", "spec": {"gatewayClassName": "public", "listeners": [listener]}},
-    )
-    stack = new_stack(tier='routing = { kind = "gateway", gateway = { name = "public", namespace = "platform" } }')
+    add_gateway(sandbox)
+    stack = new_stack(tier=f"routing = {{ {GATEWAY} }}")
     stack.up()
 
     old, new = Player(stack.outputs()["urls"]["game"], game, "game"), stack.player()

@@ -8,7 +8,6 @@ import zipfile
 import pytest
 
 from support.faults import checkpoints, delete_pod, run_checkpoint_job
-from support.objects import container
 from support.sandbox import eventually
 from support.servers import webhook
 from support.snapshots import snapshot
@@ -144,26 +143,3 @@ def test_a_hundred_worlds_are_backed_up(new_stack, game, tmp_path):
     backup = zipfile.ZipFile(stack.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip())
 
     assert all(backup.read(f"worlds/{name}")[:-2].endswith(f"_{name}_snapshot".encode()) for name in names)
-
-
-def test_a_rollback_edits_the_config_and_can_take_the_world_back_too(stack):
-    config = stack.project.root / "stacks/Pulumi.test.yaml"
-    stack.up()
-    player = stack.player()
-    player.join("ada")
-    assert "only ever run" in stack.worldstack("rollback", "--yes", status=2)
-    stack.configure(tag="v2")
-    config.write_text("# Keep this comment.\n" + config.read_text())
-    stack.up()
-    player.join("grace")
-
-    stack.worldstack("rollback", "--with-snapshots", "--yes")
-    player.expect("ada")
-    assert container(stack.get(stack.shard))["image"] == "test.local/game:v1"
-    assert config.read_text().startswith("# Keep this comment.\n")
-    stack.pulumi("preview", "--expect-no-changes")
-
-    player.join("edsger")
-    stack.worldstack("rollback", "--yes")
-    player.expect("ada", "edsger")
-    assert container(stack.get(stack.shard))["image"] == "test.local/game:v2"

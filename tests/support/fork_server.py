@@ -12,7 +12,7 @@ import socket
 import sys
 import threading
 
-import worldstack.automation.environments.registry
+import worldstack.automation.registry
 import worldstack.automation.rollback
 import worldstack.cli.app
 import worldstack.components  # noqa: F401

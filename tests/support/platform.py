@@ -12,9 +12,10 @@ NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
 BASE_TIER = """
 [base]
 extends = "local"
+unset = ["environments"]
 image = "test.local/{shard}:{tag}"
 routing = { host = "{project}.{stack}.test", port = PORT }
-references = { nats = "nats://nats.platform:4222", otel = "none" }
+references = { nats = "nats://nats.platform:4222", db = "none", otel = "none" }
 snapshots = { rate = 10, checkpoints.schedule = "0 0 29 2 *" } # The tests run the CronJob themselves.
 backups = false
 gate = false # One more pod for every test. Those of handovers, routing, releases and the local stack have it.

@@ -36,6 +36,11 @@ class Player:
         finally:
             connection.close()
 
+    def request(self, method, path, **headers):
+        connection = self.connect()
+        connection.request(method, self.url.path + path, headers=headers | {"Host": self.url.hostname})
+        return connection.getresponse()
+
     def status(self, method):
         with self.post(method) as response:
             return response.status

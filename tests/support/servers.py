@@ -138,9 +138,12 @@ def certificate(folder, name):
 
 
 @contextmanager
-def reachable_from_pods(sandbox, port):
-    """Gives the address at which the sandbox's pods reach a port of this machine's loopback."""
-    path, address = f"{sandbox.folder}/port-{port}.sock", "10.200.0.1"
+def reachable_from_pods(sandbox, port, address="10.200.0.1"):
+    """Gives the address at which the sandbox's pods reach a port of this machine's loopback.
+
+    With the address 127.0.0.1 it is the first node that reaches it, as it would a registry.
+    """
+    path = f"{sandbox.folder}/port-{port}.sock"
     inside = [ROOT / "sandbox/cluster.sh", "run", sandbox.folder]
     with (
         _running(

@@ -25,7 +25,7 @@ class Studio:
         with (project.root / "Pulumi.yaml").open("a") as settings:
             settings.write("backend: {url: 'file://../state'}\n")
         tiers = (project.root / "stacks/tiers.toml").read_text()
-        project.write("stacks/tiers.toml", re.sub(r"(?m)^environments = .*", "", tiers))
+        project.write("stacks/tiers.toml", re.sub(r"(?m)^(environments|unset) = .*", "", tiers))
         project.add_tiers(
             f'[shared]\nextends = "base"\nimage = "{registry}/{{project}}/{{shard}}:{{tag}}"\n'
             f'[previews]\nextends = "shared"\nreferences.nats = "provision"\nenvironments.base = "staging"\n{tier}'

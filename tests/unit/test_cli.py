@@ -45,7 +45,7 @@ def test_another_version_than_the_projects_stops(project, run):
 @pytest.mark.parametrize("arguments", ["--help", "render test", "diff missing", "start bad", "up bad", "preview bad"])
 def test_help_render_and_config_errors_import_neither_pulumi_nor_the_cluster_client(project, arguments):
     project.configure("test", tier="local")
-    project.configure("bad", tier="staging")
+    project.configure("bad", tier="staging", stopped=["nobody"])
     command = [sys.executable, "-X", "importtime", "-c", "from worldstack.cli.app import main; main()"]
     command += arguments.split()
     imports = subprocess.run(command, cwd=project.root, capture_output=True, text=True).stderr
@@ -130,3 +130,22 @@ def test_init_beside_another_python_project_writes_nothing_and_offers_a_folder(r
     run("init", "--world=../world.toml", "--context=gke-production", folder=deploy)
     assert "gke-production" not in (deploy / "stacks/tiers.toml").read_text()
     assert "rampage-game-shard" in run("render", "local", folder=deploy).out
+
+
+def test_render_takes_one_object_and_a_config_that_is_in_no_stacks_file(run, tmp_path):
+    (path := tmp_path / "made.json").write_text('{"tier": "staging", "tag": "7"}')
+    (found,) = yaml.safe_load_all(run("render", "made", "deployment/arena-lobby-*", "--stack-config", path).out)
+    assert found["metadata"]["namespace"] == "arena-made"
+    assert "Did you mean" in run("render", "made", "Service/arena-loby-shard", "--stack-config", path, status=2).err
+
+
+def test_init_takes_the_region_that_the_games_code_names(run, tmp_path):
+    (game := tmp_path / "game").mkdir()
+    (game / "world.toml").write_text(ONE_SHARD.format(project="rampage"))
+    (game / "main_test.go").write_text('var a = World{\n\tRegion: "local",\n}')
+    (game / "a.go").write_text('// Region: "old"\nvar a = World{\n\tRegion:       "us-west-2",\n}')
+    (game / "b.go").write_text('var b = World{Region: "eu"}')
+    assert "names the regions eu and us-west-2" in run("init", folder=game, status=2).err
+    (game / "b.go").unlink()
+    run("init", folder=game)
+    assert all("value: us-west-2" in run("render", stack, folder=game).out for stack in ("local", "production"))

@@ -90,7 +90,7 @@ def test_options_become_variables(changes, variables):
 
 
 def test_the_dsn_goes_only_where_the_world_needs_a_database():
-    assert "DB_DSN" not in env(build(db_dsn=DSN)[GAME])
+    assert env(build(db_dsn=DSN)[GAME])["DB_DSN"] == "db/uri"
     objects = build(world(services=[{"id": "a", "image": "a", "db": True}, {"id": "b", "image": "b"}]), db_dsn=DSN)
     dsns = {key: env(each).get("DB_DSN") for key, each in objects.items() if each["kind"] == "Deployment"}
     assert dsns == {GAME: "db/uri", "Deployment/arena-a-service": "db/uri", "Deployment/arena-b-service": None}

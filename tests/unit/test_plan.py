@@ -30,10 +30,15 @@ def test_the_remote_stacks_provision_nothing(stack):
     assert all(name.endswith(("-shard", "-service", "-gate")) for name in names)
 
 
-def test_local_provisions_postgres_only_for_a_world_that_needs_it(project):
+def test_local_provisions_postgres_unless_the_stack_wants_none(project):
     assert {"arena-nats", "arena-otel", "arena-db"} < workloads(project.plan(tier="local"))
     project.write("world.toml", ONE_SHARD.format(project="arena"))
-    assert workloads(project.plan(tier="local")) == {"arena-nats", "arena-otel", "arena-gate", "arena-game-shard"}
+    assert workloads(project.plan(tier="local", pins={"db": "none"})) == {
+        "arena-nats",
+        "arena-otel",
+        "arena-gate",
+        "arena-game-shard",
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,21 @@
-"""Going back to the images that were deployed before."""
+"""Going back to an earlier release: its images and its config."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pulumi import automation as auto
-
-from worldstack.automation import stacks
-from worldstack.automation.pulumi import engine
+from worldstack.automation.edits import Edit
+from worldstack.automation.environments.summaries import read_stack
 from worldstack.automation.pulumi.events import Report
-from worldstack.errors import WorldstackError, could_not_check, warn
-from worldstack.history.record import Record, Release, configured_images, seeded_images
+from worldstack.automation.pulumi.runtime import RETURNS_TO
+from worldstack.errors import WorldstackError, could_not_check, warn, warnings_to
+from worldstack.history.changes import Preview
+from worldstack.history.record import Record, configured_images, history_of, seeded_images
+from worldstack.history.releases import NOT_ROLLED_BACK, Release, rollback_target, with_remembered_tag
 from worldstack.inputs.project import Project
-from worldstack.inputs.sources import sources_of
-from worldstack.k8s.paths import FieldPath, leaves, with_value
+from worldstack.inputs.sources import load_sources, stack_documents
+from worldstack.inputs.stack import StackConfig
+from worldstack.k8s.paths import with_value
 from worldstack.operations.checkpoints import ListedCheckpoint
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keepers import cron_jobs, open_keepers
@@ -22,32 +24,42 @@ from worldstack.planning.plan import Plan, plan
 
 @dataclass(frozen=True)
 class Rollback:
+    release: Release
     images: dict[str, tuple[str, str]]
     """For each instance and service that changes: its image now, and the one to go back to."""
-    edits: dict[FieldPath, str | None]
-    """To the stack config. None removes a key."""
+    edit: Edit
 
 
-def plan_rollback(stack: auto.Stack, game: Deployed) -> Rollback:
-    """After a deploy that failed, back to the last that succeeded. Otherwise back to the one before that."""
-    record = Record.from_output(engine.outputs(stack).get("record"), game.name)
-    if not record:
-        raise WorldstackError(
-            f"Stack {game.name} has never been deployed with success, so there is nothing to go back to."
-        )
-    seeded, configured = seeded_images(game.plan), configured_images(game.plan)
-    now = {name: game.image(name) for name in game.workloads if name in configured and name not in seeded}
-    has_moved_on = any(
-        record.images.get(name, image) != image or configured[name] != image for name, image in now.items()
-    )
-    release = Release(images=record.images, config=record.config) if has_moved_on else record.previous
-    if not release:
-        raise WorldstackError(f"Stack {game.name} has only ever run the images that it runs now.")
-    wanted = {name: image for name, image in release.images.items() if name in now}
-    return Rollback(
-        {name: (now[name], image) for name, image in wanted.items() if image != now[name]},
-        _edits(game.plan, release, wanted),
-    )
+def plan_rollback(game: Deployed, to: int | None = None) -> Rollback:
+    project, stack = game.plan.sources.project, game.name
+    if stack not in project.stack_names:
+        raise WorldstackError(f"Stack {stack} has no config file to take back. Deploy the earlier commit instead.")
+    known = read_stack(project, stack)
+    if not (record := known.record):
+        raise WorldstackError(f"Stack {stack} has never been deployed with success, so there is nothing to go back to.")
+    history, written = history_of(record, known.attempt), stack_documents(project, stack)[0]
+    now = _plan(project, stack, with_remembered_tag(written, record.config))
+    planned = Record.of(now, record).release(now)
+    release = rollback_target(history, planned, to)
+    if release.files and release.files != planned.files:
+        since = f"commit {release.commit[:12]}" if release.commit else f"release {release.number}"
+        changed = f"The tier, world.toml or another file has changed since {since}"
+        if release.content == history[-1].content == planned.content:
+            raise WorldstackError(f"{changed}, and nothing else has. Take that back in Git, and deploy.")
+        warn(f"{changed}. A rollback leaves that as it is.")
+
+    config = _config_of(release, written, now)
+    seeded = seeded_images(now)
+    wanted = {
+        name: it for name, it in release.images_for(now.world).items() if name in game.workloads and name not in seeded
+    }
+    # After a rollback that failed, a Deployment has the old image already, while its world still runs on the other.
+    running = {
+        name: record.images.get(name, image) if game.image(name) == image else game.image(name)
+        for name, image in wanted.items()
+    }
+    images = {name: (running[name], image) for name, image in wanted.items() if image != running[name]}
+    return Rollback(release, images, Edit(project, stack, config))
 
 
 def checkpoints_before(
@@ -81,44 +93,28 @@ def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
     return None
 
 
-def roll_back(project: Project, stack: auto.Stack, rollback: Rollback, report: Report) -> None:
-    engine.edit_config(stack, rollback.edits, report)
-    stacks.up(project, stack.name, report)
+def roll_back(game: Deployed, rollback: Rollback, previewed: Preview, report: Report) -> None:
+    # A pod that gave its world back does not ask again, and Pulumi sees nothing to change.
+    game.restart([name for name, (_, image) in rollback.images.items() if game.image(name) == image], report)
+    rollback.edit.deploy(previewed, report, **{RETURNS_TO: str(rollback.release.number)})
 
 
-def _edits(current: Plan, release: Release, wanted: Mapping[str, str]) -> dict[FieldPath, str | None]:
-    """The old config's tag and images. Where those no longer give the old image, a pin of it."""
-    config = current.sources.config.model_dump(mode="json", exclude_unset=True)
-    now, then = _image_settings(config), _image_settings(release.config)
-    known = {
-        "tag": [],
-        "shards": ["*", *(shard.id for shard in current.world.shards)],
-        "instances": wanted,
-        "services": ["*", *wanted],
+def _config_of(release: Release, written: Mapping[str, Any], now: Plan) -> dict[str, Any]:
+    """The release's config. Where that no longer gives its images, as when they were built here, with pins of them."""
+    kept = {
+        key: value for key, value in written.items() if key in NOT_ROLLED_BACK or key not in StackConfig.model_fields
     }
-    edits = {
-        path: then.get(path)
-        for path in now | then
-        if now.get(path) != then.get(path) and (len(path) == 1 or path[1] in known[path[0]])
-    }
-    for path, value in edits.items():
-        config = with_value(config, path, value)
-    sources = current.sources
-    secrets = [key for each in current.references.values() if (key := each.pulumi_secret)]
-    result = configured_images(plan(sources_of(sources.project, sources.name, config, secrets)))
-    instances = {instance.id for instance in current.world.instances}
-    pins = {
-        ("instances" if name in instances else "services", name, "image"): image
-        for name, image in wanted.items()
-        if result[name] != image
-    }
-    return edits | pins
+    config = {"given_tag": None} | {key: value for key, value in release.config.items() if key not in NOT_ROLLED_BACK}
+    config |= kept
+    then = _plan(now.sources.project, now.sources.name, config)
+    result, seeded = configured_images(then), seeded_images(then)
+    instances = {instance.id for instance in then.world.instances}
+    for name, image in release.images_for(then.world).items():
+        if result[name] != image and name not in seeded:
+            config = with_value(config, ("instances" if name in instances else "services", name, "image"), image)
+    return config
 
 
-def _image_settings(config: Mapping[str, Any]) -> dict[FieldPath, str]:
-    tables = ("shards", "instances", "services")
-    return {
-        path: value
-        for path, value in leaves(config)
-        if value and (path == ("tag",) or (path[0] in tables and path[2:] == ("image",)))
-    }
+def _plan(project: Project, stack: str, config: Mapping[str, Any]) -> Plan:
+    with warnings_to(lambda _: None):  # The preview will have them.
+        return plan(load_sources(project.with_config(stack, config), stack))

@@ -1,37 +1,48 @@
 """Previewing, deploying and destroying a stack."""
 
+from collections.abc import Iterable
+
 from worldstack.automation.build import build_images, buildable
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import Report, Run
 from worldstack.automation.pulumi.runtime import WITHOUT_INSTANCES, Findings
+from worldstack.automation.tags import warn_of_missing, with_tag
 from worldstack.cluster.checks import fingerprint, is_same_cluster
 from worldstack.cluster.client import Cluster, UnreachableError
 from worldstack.cluster.missing import lost_claims, missing_objects, replace_substitute, retained_volumes
 from worldstack.cluster.namespaces import remove_namespace
-from worldstack.errors import WorldstackError, warn, warnings_to
-from worldstack.history.changes import ROUTE_KINDS, Preview, Step, changes_of
+from worldstack.errors import UncheckedWarning, WorldstackError, warn, warnings_to
+from worldstack.history.changes import ROUTE_KINDS, Change, Preview, Step, changes_of
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
-from worldstack.inputs.sources import load_sources
+from worldstack.k8s.migrations import is_migration
 from worldstack.k8s.objects import INSTANCE_LABEL, Manifest, key_of
-from worldstack.planning.plan import Plan, plan
+from worldstack.k8s.paths import value_at
+from worldstack.planning.plan import Plan, plan_for_any_tag
 from worldstack.redaction import redact
 
-_HOLD_NO_DATA = ("shard", "service", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)
-_NO_FINDINGS = (
-    "Could not check what this would lose: the project's program did not say. It is not worldstack's `program`, "
-    "or its virtualenv has an older worldstack, which `pulumi install` mends."
+_HOLD_NO_DATA = ("shard", "service", "migration", "Namespace", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)
+_OLD_PROGRAM = (
+    "It is not worldstack's `program`, or its virtualenv has an older worldstack, which `pulumi install` mends."
 )
+_NO_FINDINGS = f"Could not check what this would lose: the project's program did not say. {_OLD_PROGRAM}"
 
 
-def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
+def preview(project: Project, stack: str, *, destroy: bool = False, tag: str | None = None) -> Preview:
     """A real Pulumi preview, in the game's terms. What would stop `up` is in the result, not raised."""
+    project = with_tag(project, stack, tag) if tag else project
     pulumi_stack, logged = engine.open_stack(project, stack), list[str]()
     run, is_stale = Run(lambda _: None, logged.append), not destroy and deferred_state.is_stale(pulumi_stack)
     reported, refusals = engine.preview(pulumi_stack, run, destroy=destroy, refresh=is_stale)
     knows_losses = bool(reported or destroy or refusals)
     found = reported or Findings(losses=[], unchecked=[] if knows_losses else [_NO_FINDINGS], warnings=[])
+    if stack in project.configs and not (destroy or refusals or found.reads_given_configs):
+        refusals = [f"The project's program would deploy the stack's file, not what it was given. {_OLD_PROGRAM}"]
+    with warnings_to(
+        lambda said: (found.unchecked if isinstance(said, UncheckedWarning) else logged).append(str(said))
+    ):
+        warn_of_missing(_main_images(step.new for step in run.steps) - _main_images(run.existing))
     gone, notes = ([], []) if destroy or refusals else _gone(project, stack, run)
     planned = {key_of(step.manifest): step for step in run.steps}
     for each in gone:
@@ -39,7 +50,8 @@ def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
             planned[key_of(each)] = Step(None, wanted)
     return Preview(
         stack,
-        changes_of(list(planned.values()) if gone else run.steps),
+        [Change("migration", (name,), "run") for name in [found.migration] if name]
+        + changes_of(list(planned.values()) if gone else run.steps),
         found.losses,
         refusals,
         unchecked=list(dict.fromkeys(found.unchecked)),
@@ -49,6 +61,12 @@ def preview(project: Project, stack: str, *, destroy: bool = False) -> Preview:
         knows_losses=knows_losses,
         gone=list(map(key_of, gone)),
     )
+
+
+def _main_images(objects: Iterable[Manifest | None]) -> set[str]:
+    """Of the shards, which is where a tag goes."""
+    shards = [each for each in objects if each and INSTANCE_LABEL in each["metadata"].get("labels", ())]
+    return {value_at(each, ("spec", "template", "spec", "containers", "shard", "image")) for each in shards} - {None}
 
 
 def _gone(project: Project, stack: str, run: Run) -> tuple[list[Manifest], list[str]]:
@@ -72,7 +90,7 @@ def _gone(project: Project, stack: str, run: Run) -> tuple[list[Manifest], list[
 
 def _plan(project: Project, stack: str) -> Plan:
     with warnings_to(lambda _: None):  # The program has them.
-        return plan(load_sources(project, stack))
+        return plan_for_any_tag(project, stack)
 
 
 def mend_claims(project: Project, stack: str) -> bool:
@@ -81,29 +99,49 @@ def mend_claims(project: Project, stack: str) -> bool:
     cluster = Cluster(stack_plan.sources.tier.context)
     for claim in lost_claims(cluster, stack_plan.objects):
         replace_substitute(cluster, claim)
-    return bool(missing_objects(cluster, stack_plan.objects))
+    return bool(missing_objects(cluster, (each for each in stack_plan.objects if not is_migration(each))))
 
 
-def up(project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None) -> dict[str, str]:
-    """Deploy, and return each instance's URL. It previews first, unless given a preview that was just made."""
+def up(
+    project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None, tag: str | None = None
+) -> dict[str, str]:
+    """Deploy, and return the URLs. It previews first, unless given a preview that was just made."""
+    project = with_tag(project, stack, tag) if tag else project
     found = previewed or preview(project, stack)
-    if found.refusals:
-        raise WorldstackError("\n".join(found.refusals))
-    shown = {*found.warnings, *found.unchecked} if previewed else set()
+    return deploy_previewed(project, engine.open_stack(project, stack), found, report, was_shown=bool(previewed))
+
+
+def deploy_previewed(
+    project: Project, stack: Stack, found: Preview, report: Report, was_shown: bool = True
+) -> dict[str, str]:
+    require_allowed(found)
+    shown = {*found.warnings, *found.unchecked} if was_shown else set()
     run = Run(report, lambda message: None if message in shown else warn(message))
     if found.gone:
-        mend_claims(project, stack)
-    return deploy(engine.open_stack(project, stack), run, found, refresh=bool(found.gone))
+        mend_claims(project, stack.name)
+    return deploy(stack, run, found, refresh=bool(found.gone))
+
+
+def require_allowed(found: Preview) -> Preview:
+    if found.refusals:
+        raise WorldstackError("\n".join(found.refusals))
+    return found
 
 
 def start(project: Project, stack: str, report: Report = print) -> dict[str, str]:
     """Build and load the images, deploy the stack, and return each instance's URL."""
     sources = buildable(project, stack)
-    pulumi_stack = engine.open_stack(project, stack, create=True)
+    engine.open_stack(project, stack, create=True)  # A missing login is told before the slow part.
     build_images(sources, report)
+    return deploy_built(project, stack, report)
+
+
+def deploy_built(project: Project, stack: str, report: Report) -> dict[str, str]:
     report(f"Deploying stack {stack}")
     mend_claims(project, stack)
-    return deploy(pulumi_stack, Run(report), refresh=True)  # Objects on a laptop get deleted by hand.
+    return deploy(
+        engine.open_stack(project, stack), Run(report), refresh=True
+    )  # Objects on a laptop get deleted by hand.
 
 
 def deploy(stack: Stack, run: Run, previewed: Preview | None = None, *, refresh: bool = False) -> dict[str, str]:
@@ -127,7 +165,7 @@ def destroy(
     """Remove all that the stack made. It stays in the backend, empty. `timeout` bounds the wait for its namespace."""
     pulumi_stack = engine.open_stack(project, stack)
     outputs = engine.outputs(pulumi_stack)
-    if not (record := Record.from_output(outputs.get("attempt"), stack)):
+    if not (record := Record.from_output(outputs.get("attempt") or outputs.get("record"), stack)):
         return engine.destroy(pulumi_stack, report, ignore_protect=ignore_protect)
     cluster = Cluster(record.context)
     if is_same_cluster(fingerprint(cluster, record.namespace), outputs.get("cluster", {})) is False:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import worldstack
-from worldstack.cli import deploying, env, inspecting, operating, setup, snapshot
+from worldstack.cli import deploying, env, inspecting, operating, releasing, setup, snapshot
 from worldstack.cli.common import note
 from worldstack.errors import WorldstackError, warnings_to
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (setup.commands, deploying.commands, inspecting.commands, operating.commands):
+for commands in (setup.commands, deploying.commands, releasing.commands, inspecting.commands, operating.commands):
     app.add_typer(commands)
 app.add_typer(env.commands, name="env")
 app.add_typer(snapshot.commands, name="snapshot")

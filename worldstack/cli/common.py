@@ -13,9 +13,10 @@ from worldstack.errors import WorldstackError
 from worldstack.files import read_toml
 from worldstack.inputs.lifecycle import is_environment
 from worldstack.inputs.project import Project
-from worldstack.inputs.sources import load_sources
+from worldstack.inputs.sources import load_sources, read_stack_config
 from worldstack.inputs.tiers import parse_tiers
-from worldstack.planning.plan import Plan, plan
+from worldstack.k8s.objects import present
+from worldstack.planning.plan import Plan, plan, plan_for_any_tag
 
 if TYPE_CHECKING:
     from worldstack.operations.deployed import Deployed
@@ -26,8 +27,9 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def project() -> Project:
-    return Project.find(Path.cwd())
+def project(stack: str = "", config: Path | None = None) -> Project:
+    found = Project.find(Path.cwd())
+    return found.with_config(stack, read_stack_config(config)) if config else found
 
 
 def _stack_names() -> list[str]:
@@ -41,6 +43,10 @@ Stack = Annotated[
     str, typer.Argument(help="As in stacks/Pulumi.STACK.yaml.", autocompletion=_stack_names, metavar="STACK")
 ]
 Tag = Annotated[str | None, typer.Option(help="An image tag to try in place of the stack's.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--stack-config", metavar="FILE", help="YAML or JSON to take for the stack's config.")
+]
+Only = Annotated[str | None, typer.Argument(metavar="[KIND/NAME]", help="One object. `*` matches anything.")]
 Instance = Annotated[
     str | None, typer.Argument(help="One instance, or a pool as 'game-*'. The default is all.", metavar="[INSTANCE]")
 ]
@@ -48,15 +54,15 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 FormatOption = Annotated[Format, typer.Option("--format")]
 
 
-def plan_of(stack: str, tag: str | None = None) -> Plan:
-    found = project()
-    if is_environment(stack) and stack not in found.stack_names:  # Its config is in its record.
+def plan_of(stack: str, config: Path | None = None, *, tag: str | None = None, any_tag: bool = False) -> Plan:
+    found = project(stack, config)
+    if is_environment(stack) and stack not in [*found.stack_names, *found.configs]:  # Its config is in its record.
         from worldstack.automation import Environments
 
         # Any tier that has environments can read it, and the record names its own.
         tiers = parse_tiers(read_toml(found.tiers_file), found.shown(found.tiers_file))
         return Environments(found, next((name for name, each in tiers.items() if each.environments), None)).plan(stack)
-    return plan(load_sources(found, stack, {"tag": tag} if tag else None))
+    return plan_for_any_tag(found, stack) if any_tag else plan(load_sources(found, stack, present(tag=tag)))
 
 
 def note(message: str) -> None:
@@ -80,8 +86,8 @@ def print_table(rows: Sequence[Sequence[str]], widest: int = 60) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def deployed(stack: str) -> "Deployed":
-    plan = plan_of(stack)
+def deployed(stack: str, config: Path | None = None) -> "Deployed":
+    plan = plan_of(stack, config, any_tag=True)
     from worldstack.operations.deployed import Deployed
 
     return Deployed(plan)

@@ -2,25 +2,29 @@
 
 from dataclasses import asdict
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from worldstack.cli.common import (
+    ConfigFile,
     Format,
     FormatOption,
     Stack,
     Yes,
     confirm,
     note,
-    plan_of,
     print_json,
     print_urls,
     project,
 )
 from worldstack.cli.previews import as_markdown, as_text
-from worldstack.errors import WorldstackError, warnings_to
+from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, warnings_to
 from worldstack.history.changes import Preview
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import stack_documents
+from worldstack.planning.plan import plan_for_any_tag
 
 commands = typer.Typer()
 
@@ -37,15 +41,22 @@ class Gate(StrEnum):
     CHANGE = "change"
 
 
+Tag = Annotated[
+    str | None, typer.Option(help="Deploy this tag's images. The stack remembers it until its own tag changes.")
+]
+
+
 @commands.command()
 def preview(
     stack: Stack,
+    tag: Tag = None,
     fail_on: Annotated[Gate | None, typer.Option(help="Exit 1 if the change would do this, or worse.")] = None,
     output: Annotated[PreviewFormat, typer.Option("--format")] = PreviewFormat.TEXT,
+    config: ConfigFile = None,
 ) -> None:
     """Say what `up` would do to the players. Exits 2 if it would be refused."""
     try:
-        found = _previewed(stack)
+        found = _previewed(stack, config, tag)[1]
     except WorldstackError as error:  # So that a pull request's comment says it too.
         found = Preview(stack, refusals=[str(error)])
     if output is PreviewFormat.JSON:
@@ -56,12 +67,15 @@ def preview(
 
 
 @commands.command()
-def up(stack: Stack, yes: Yes = False, output: FormatOption = Format.TEXT) -> None:
+def up(
+    stack: Stack, tag: Tag = None, yes: Yes = False, output: FormatOption = Format.TEXT, config: ConfigFile = None
+) -> None:
     """Show the preview, ask, deploy, and print the URLs."""
-    found = _confirmed_preview(stack, yes, destroy=False)
+    chosen, found = _previewed(stack, config, tag)
+    _confirm(found, yes)
     from worldstack import automation
 
-    print_urls(automation.up(project(), stack, note, previewed=found), output)
+    print_urls(automation.up(chosen, stack, note, previewed=found), output)
 
 
 @commands.command()
@@ -69,27 +83,33 @@ def destroy(
     stack: Stack,
     ignore_protect: Annotated[bool, typer.Option("--ignore-protect", help="Consent, for a protected tier.")] = False,
     yes: Yes = False,
+    config: ConfigFile = None,
 ) -> None:
     """Show what would go, ask, and remove it."""
-    _confirmed_preview(stack, yes, destroy=True)
+    stack_documents(chosen := project(stack, config), stack)
     from worldstack import automation
 
-    automation.destroy(project(), stack, note, ignore_protect=ignore_protect)
+    _confirm(automation.preview(chosen, stack, destroy=True), yes)
+    automation.destroy(chosen, stack, note, ignore_protect=ignore_protect)
 
 
-def _previewed(stack: str, destroy: bool = False) -> Preview:
-    project().existing_stack_file(stack)
-    if not destroy:
-        with warnings_to(lambda _: None):  # The preview will have them.
-            plan_of(stack)  # A mistake in the files is told before the slow imports.
+def _previewed(stack: str, config: Path | None, tag: str | None) -> tuple[Project, Preview]:
+    with warnings_to(lambda _: None):  # The preview will have them.
+        plan_for_any_tag(chosen := project(stack, config), stack)  # A mistake is told before the slow imports.
     from worldstack import automation
+    from worldstack.automation.tags import with_tag
 
-    return automation.preview(project(), stack, destroy=destroy)
+    said: list[WorldstackWarning] = []
+    with warnings_to(said.append):
+        chosen = with_tag(chosen, stack, tag) if tag else chosen
+    found = automation.preview(chosen, stack)
+    for each in said:
+        if str(each) not in (notes := found.unchecked if isinstance(each, UncheckedWarning) else found.warnings):
+            notes.append(str(each))
+    return chosen, found
 
 
-def _confirmed_preview(stack: str, yes: bool, destroy: bool) -> Preview:
-    found = _previewed(stack, destroy)
+def _confirm(found: Preview, yes: bool) -> None:
     if found.refusals:
         raise WorldstackError("\n".join(found.refusals))
     confirm(as_text(found).rstrip(), yes or not found.trips("change"))
-    return found

@@ -1,6 +1,5 @@
 """`worldstack env`: short-lived environments."""
 
-import subprocess
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,51 +8,80 @@ import yaml
 
 from worldstack.cli.common import Format, FormatOption, Yes, confirm, note, print_json, print_table, print_urls, project
 from worldstack.errors import WorldstackError
-from worldstack.inputs.lifecycle import parse_duration, slug
+from worldstack.inputs.lifecycle import is_environment, parse_duration, slug
 
 if TYPE_CHECKING:
     from worldstack.automation import Environments
 
 commands = typer.Typer(help="An environment for each branch or pull request.", no_args_is_help=True)
 
+Name = Annotated[str | None, typer.Argument(help="As `env list` shows it, such as pr-128.", metavar="[NAME]")]
 Branch = Annotated[str | None, typer.Option(help="The branch. It names the environment unless --pr does.")]
 Pr = Annotated[int | None, typer.Option("--pr", help="The pull request's number.")]
 Tier = Annotated[str | None, typer.Option(help="Needed only if several tiers have environments.")]
 Timeout = Annotated[int, typer.Option(min=1, help="Seconds to wait for a namespace to go.")]
 
 
-def environments(tier: str | None = None) -> "Environments":
+def environments(tier: str | None = None, holding: str | None = None) -> "Environments":
     found = project()
     from worldstack.automation import Environments
 
-    return Environments(found, tier, note)
+    return Environments.holding(found, holding, note) if holding and not tier else Environments(found, tier, note)
+
+
+def _name(name: str | None, branch: str | None, pr: int | None) -> str:
+    if name and (pr is not None or (branch and name != slug(branch))):
+        raise WorldstackError("Name the environment once: by NAME, by --pr or by --branch.")
+    if name and not is_environment(name):
+        raise WorldstackError(f'"{name}" is no environment\'s name, such as pr-128. For a branch, give --branch.')
+    return name or slug(branch, pr)
 
 
 @commands.command()
 def up(
-    owner: Annotated[str, typer.Option(help="Who to ask about it.")],
+    name: Name = None,
+    owner: Annotated[str | None, typer.Option(help="Who to ask about it. The default is you.")] = None,
     branch: Branch = None,
     pr: Pr = None,
     tag: Annotated[str | None, typer.Option(help="The tag of the commit's images. The default is Git's HEAD.")] = None,
     pin: Annotated[
         list[str] | None, typer.Option(help="As in 'db={stack: staging}'. Kept until other pins are given.")
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="As in MOTD=hello or shards.game.pool_size=2. Kept for later runs."),
+    ] = None,
+    unset: Annotated[list[str] | None, typer.Option(help="The key of an earlier --set.")] = None,
     tier: Tier = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Make or update an environment from this checkout, wake it, extend it, and print its URLs."""
-    name, pins = slug(branch, pr), dict(map(_parse_pin, pin or []))
-    note(f"Environment {name}")
-    print_urls(environments(tier).up(name, tag=tag or _head(), owner=owner, branch=branch, pins=pins), output)
+    """Make or update an environment from this checkout, wake it, renew it, and print its URLs.
+
+    With no name, it is that of the checkout's branch.
+    """
+    found, pins = project(), dict(map(_parse_pin, pin or []))
+    from worldstack.automation import checkout
+    from worldstack.automation.environments.own_settings import parse_setting
+
+    branch = branch or (checkout.branch(found) if not name and pr is None else None)
+    own, chosen = dict(map(parse_setting, settings or [])), _name(name, branch, pr)
+    note(f"Environment {chosen}")
+    urls = environments(tier, name).up(
+        chosen, tag=tag, owner=owner, branch=branch, pins=pins, settings=own, unset=unset or []
+    )
+    print_urls(urls, output)
 
 
 @commands.command("list")
-def list_estate(output: FormatOption = Format.TEXT) -> None:
+def list_estate(
+    with_retired: Annotated[bool, typer.Option("--all", help="Also those that were removed.")] = False,
+    output: FormatOption = Format.TEXT,
+) -> None:
     """Show every stack, standing ones included, as the backend and the clusters have it now."""
     found = project()
     from worldstack.automation import list_estate
 
-    entries = list_estate(found)
+    entries = list_estate(found, with_retired=with_retired)
     if output is Format.JSON:
         return print_json(list(map(asdict, entries)))
     rows = [
@@ -65,7 +93,9 @@ def list_estate(output: FormatOption = Format.TEXT) -> None:
             each.expires and f"{each.expires:%Y-%m-%dT%H:%MZ}",
             f"{each.cpu:g}",
             f"{each.memory}Mi",
-            each.health,
+            f"{each.retired:%Y-%m-%dT%H:%MZ}: {each.reason}"
+            if each.retired
+            else each.health + ", but expired" * each.is_expired,
         )
         for each in entries
     ]
@@ -79,6 +109,7 @@ def list_estate(output: FormatOption = Format.TEXT) -> None:
 
 @commands.command()
 def extend(
+    name: Name = None,
     branch: Branch = None,
     pr: Pr = None,
     by: Annotated[str | None, typer.Option(help="From now, as in 12h or 7d. The default is the tier's ttl.")] = None,
@@ -89,43 +120,64 @@ def extend(
         length = parse_duration(by) if by else None
     except ValueError as error:
         raise WorldstackError(f"--by: {error}") from None
-    print(f"{environments(tier).extend(slug(branch, pr), length):%Y-%m-%dT%H:%M:%SZ}")
+    name = _name(name, branch, pr)
+    print(f"{environments(tier, name).extend(name, length):%Y-%m-%dT%H:%M:%SZ}")
 
 
 @commands.command()
-def sleep(branch: Branch = None, pr: Pr = None, tier: Tier = None) -> None:
-    """Stop every pod and keep the data. The next `env up` wakes it."""
-    environments(tier).sleep(slug(branch, pr))
+def sleep(name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None) -> None:
+    """Stop every pod and keep the data. `env wake` or the next `env up` wakes it."""
+    environments(tier, name := _name(name, branch, pr)).sleep(name)
 
 
 @commands.command()
-def freeze(branch: Branch = None, pr: Pr = None, tier: Tier = None) -> None:
+def wake(
+    name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None, output: FormatOption = Format.TEXT
+) -> None:
+    """Run a sleeping environment again, with the images that it had."""
+    print_urls(environments(tier, name := _name(name, branch, pr)).wake(name), output)
+
+
+@commands.command()
+def freeze(name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None) -> None:
     """Stop every pod, keep the data, and refuse deploys and removal until `env thaw`."""
-    environments(tier).freeze(slug(branch, pr))
+    environments(tier, name := _name(name, branch, pr)).freeze(name)
 
 
 @commands.command()
-def thaw(branch: Branch = None, pr: Pr = None, tier: Tier = None, output: FormatOption = Format.TEXT) -> None:
+def thaw(
+    name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None, output: FormatOption = Format.TEXT
+) -> None:
     """Run a frozen environment again, with a new expiry."""
-    print_urls(environments(tier).thaw(slug(branch, pr)), output)
+    print_urls(environments(tier, name := _name(name, branch, pr)).thaw(name), output)
 
 
 @commands.command()
 def promote(
+    name: Name = None,
     branch: Branch = None,
     pr: Pr = None,
     to: Annotated[str | None, typer.Option(help="A standing stack. The default is the tier's base.")] = None,
     tier: Tier = None,
 ) -> None:
     """Write the branch's own images, by digest, into a standing stack's config. That stack is not deployed."""
-    note(f"Review and commit {environments(tier).promote(slug(branch, pr), to)}. These images override its tag.")
+    name = _name(name, branch, pr)
+    note(f"Review and commit {environments(tier, name).promote(name, to)}. These images override its tag.")
 
 
 @commands.command()
-def down(branch: Branch = None, pr: Pr = None, tier: Tier = None, timeout: Timeout = 300, yes: Yes = False) -> None:
+def down(
+    name: Name = None,
+    branch: Branch = None,
+    pr: Pr = None,
+    tier: Tier = None,
+    timeout: Timeout = 300,
+    reason: Annotated[str | None, typer.Option(help="For `env list --all`.")] = None,
+    yes: Yes = False,
+) -> None:
     """Remove an environment, with its worlds."""
-    confirm(f"This removes environment {(name := slug(branch, pr))}, with its worlds.", yes)
-    environments(tier).down(name, timeout)
+    confirm(f"This removes environment {(name := _name(name, branch, pr))}, with its worlds.", yes)
+    environments(tier, name).down(name, timeout, reason)
 
 
 @commands.command()
@@ -150,10 +202,3 @@ def _parse_pin(text: str) -> tuple[str, Any]:
         return kind.strip(), yaml.safe_load(value) if value.strip().startswith("{") else value
     except yaml.YAMLError:
         raise WorldstackError(f"--pin {kind}: is not valid YAML, such as '{{stack: staging}}'.") from None
-
-
-def _head() -> str:
-    done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=project().root, capture_output=True, text=True)
-    if done.returncode:
-        raise WorldstackError("This is no Git checkout, so give the images' tag with --tag.")
-    return done.stdout.strip()

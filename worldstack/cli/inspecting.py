@@ -8,11 +8,25 @@ from typing import Annotated
 
 import typer
 
-from worldstack.cli.common import Format, FormatOption, Stack, Tag, note, plan_of, print_json, print_table
-from worldstack.errors import counted, refuse, warn
+from worldstack.cli.common import (
+    ConfigFile,
+    Format,
+    FormatOption,
+    Only,
+    Stack,
+    Tag,
+    note,
+    plan_of,
+    print_json,
+    print_table,
+)
+from worldstack.errors import WorldstackError, counted, refuse, warn
 from worldstack.history.record import seeded_images
+from worldstack.k8s.declaration import is_selected
+from worldstack.k8s.objects import key_of
 from worldstack.planning.explain import explain as explain_plan
 from worldstack.planning.export import export_folder
+from worldstack.validation import choose_from
 from worldstack.yaml_text import to_yaml
 
 commands = typer.Typer()
@@ -21,16 +35,23 @@ commands = typer.Typer()
 @commands.command()
 def render(
     stack: Stack,
+    only: Only = None,
     out: Annotated[Path | None, typer.Option(help="Keep a file for each object in this folder, for GitOps.")] = None,
     tag: Tag = None,
+    config: ConfigFile = None,
 ) -> None:
     """Print the objects that the stack deploys. Needs neither Pulumi nor a cluster.
 
     Values that only Pulumi knows appear as <pending:...>. With --out, the Secrets are left for you to supply.
     """
-    plan = plan_of(stack, tag)
+    if only and out:
+        raise WorldstackError("--out keeps a folder of all objects, and takes no KIND/NAME.")
+    plan = plan_of(stack, config, tag=tag)
     if out is None:
-        sys.stdout.write(to_yaml(plan.objects))
+        if not (objects := [each for each in plan.objects if not only or is_selected(each, [only])]):
+            choices = choose_from(str(only), map(key_of, plan.objects))
+            raise WorldstackError(f'Stack {stack} has no object "{only}". {choices}')
+        sys.stdout.write(to_yaml(objects))
         return
     count, secrets = export_folder(plan, out)
     note(f"Wrote {counted(count, 'object')} to {out}.")
@@ -39,9 +60,9 @@ def render(
 
 
 @commands.command()
-def explain(stack: Stack, output: FormatOption = Format.TEXT) -> None:
+def explain(stack: Stack, output: FormatOption = Format.TEXT, config: ConfigFile = None) -> None:
     """Show each setting, its value, and where that came from."""
-    settings = explain_plan(plan_of(stack))
+    settings = explain_plan(plan_of(stack, config))
     if output is Format.JSON:
         print_json(list(map(asdict, settings)))
         return
@@ -52,7 +73,7 @@ def explain(stack: Stack, output: FormatOption = Format.TEXT) -> None:
 @commands.command()
 def diff(
     stack: Stack,
-    only: Annotated[str | None, typer.Argument(metavar="[KIND/NAME]", help="One object. `*` matches anything.")] = None,
+    only: Only = None,
     drift: Annotated[
         bool, typer.Option("--hash-diff", "--drift", help="Compare the declared fields locally, without a dry run.")
     ] = False,
@@ -61,18 +82,21 @@ def diff(
     ] = False,
     tag: Tag = None,
     output: FormatOption = Format.TEXT,
+    config: ConfigFile = None,
 ) -> None:
     """Compare the live objects with what the API server would admit.
 
     Exits 0 in silence if they are the same, 1 if they differ, and 2 if they could not be compared.
     """
-    plan = plan_of(stack, tag)
+    plan = plan_of(stack, config, tag=tag, any_tag=not tag)
     from worldstack.cluster.client import Cluster
-    from worldstack.cluster.diff import compare
+    from worldstack.cluster.diff import compare, with_given_tag
 
+    cluster = Cluster(plan.sources.tier.context)
+    plan = with_given_tag(cluster, plan)
     if tag and (seeded := seeded_images(plan)):
         warn(f"The tag has no effect on {', '.join(seeded)} once deployed: a seeded image is another writer's.")
-    found = compare(Cluster(plan.sources.tier.context), plan, only, drift=drift, primary=primary)
+    found = compare(cluster, plan, only, drift=drift, primary=primary)
     if output is Format.JSON:
         print_json([{"object": each.key, "action": each.action, "diff": each.text} for each in found.differences])
     else:

@@ -20,6 +20,7 @@ _SIGNS = {
     "restart": "!",
     "replace": "!",
     "update": "~",
+    "run": "!",
 }
 _COLOURS = {"+": "green", "-": "red", "!": "yellow", "~": "cyan", "?": "magenta"}
 _VERBS = {"stop": "stop, keeping its data", "remove": "stop for good"}
@@ -54,6 +55,7 @@ def _headline(preview: Preview) -> str:
     parts = {
         f"{counted(len(preview.gone), 'object')} gone from the cluster would be made again": preview.gone,
         "data would be lost": preview.loses_data,
+        "a migration would run": any(each.what == "migration" for each in preview.changes),
         f"the players of {counted(restarts, 'instance')} would be disconnected": restarts,
         f"the players of {counted(held, 'instance')} would wait some seconds for a new pod": held,
         f"{counted(unnoticed, 'instance')} would be handed over, with a short pause and streams reopened": unnoticed,
@@ -83,6 +85,6 @@ def _lines(preview: Preview) -> Iterator[str]:
 
 def _line(change: Change) -> str:
     names = ", ".join(change.names) if len(change.names) <= 4 else f"{change.names[0]} and {len(change.names) - 1} more"
-    verb = change.effect if change.effect in ("start", "restart", "stop", "remove") else f"be {change.effect}d"
+    verb = change.effect if change.effect in ("start", "restart", "stop", "remove", "run") else f"be {change.effect}d"
     line = f"{_SIGNS[change.effect]} {change.what} {names} will {_VERBS.get(verb, verb)}"
     return f"{line}: {'; '.join(change.reasons)}" if change.reasons else line

@@ -12,14 +12,18 @@ from string import Template
 
 from worldstack.errors import WorldstackError
 from worldstack.files import read_text
+from worldstack.inputs.regions import regions_in_code
 from worldstack.inputs.schemas import schemas
+from worldstack.inputs.tiers import Tier
 from worldstack.world import load_world
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SANDBOX_BACKUPS = 'backups = { store = "rest:http://backups.sandbox:8000", key = "sandbox" }'
 
 
-def write_project(folder: Path, world_file: Path, context: str | None, github: bool) -> list[str]:
+def write_project(
+    folder: Path, world_file: Path, context: str | None, github: bool, region: str | None = None
+) -> list[str]:
     """Write the files that are missing, and return what to tell the user."""
     if not world_file.is_file():
         raise WorldstackError(f"There is no {world_file} here. Run this in the game's folder, or give --world.")
@@ -30,9 +34,11 @@ def write_project(folder: Path, world_file: Path, context: str | None, github: b
     values = {
         "folder": json.dumps(inside.as_posix()),
         "requirements_file": json.dumps((inside / "requirements.txt").as_posix()),
+        "go_module": json.dumps(_go_module(world_file.resolve().parent, repository)),
         # JSON's strings and lists are also TOML's and YAML's.
         "name": json.dumps(world.project),
         "world": json.dumps(Path(os.path.relpath(world_file, folder)).as_posix()),
+        "region": json.dumps(region := _region(region, world_file.parent)),
         "context": json.dumps(context),
         "load": json.dumps(load),
         "port": "18080" if context == "sandbox" else "8080",
@@ -61,11 +67,27 @@ def write_project(folder: Path, world_file: Path, context: str | None, github: b
     return [
         *lines,
         "",
-        f'The local tier uses the context "{context}". Add .venv and __pycache__ to .gitignore.',
+        f'The local tier uses the context "{context}". Each tier has the region "{region}".',
+        "Add .venv and __pycache__ to .gitignore.",
         "To run the game, with Pulumi's state in a local file:",
         "  pulumi login --local && export PULUMI_CONFIG_PASSPHRASE=",
         "  worldstack start local",
     ]
+
+
+def _go_module(game: Path, repository: Path) -> str:
+    """The same Go gives the same digests, so CI takes the version that go.mod names."""
+    folder = next((each for each in (game, *game.parents) if (each / "go.mod").is_file()), game)
+    return Path(os.path.relpath(folder / "go.mod", repository)).as_posix()
+
+
+def _region(given: str | None, game: Path) -> str:
+    named = [given] if given else regions_in_code(game) or [Tier.model_fields["region"].default]
+    if len(named) > 1:
+        raise WorldstackError(f"The game's code names the regions {' and '.join(named)}. Choose one with --region.")
+    if not re.fullmatch("[a-z0-9-]+", named[0]):
+        raise WorldstackError(f'--region: "{given}" must be lowercase letters, digits and hyphens.')
+    return named[0]
 
 
 def _vendored(folder: Path, files: dict[Path, str]) -> list[str]:

@@ -1,11 +1,13 @@
 """Commands that get a game running."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from worldstack.cli.common import (
+    ConfigFile,
     Format,
     FormatOption,
     Stack,
@@ -17,6 +19,7 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.cli.scaffold import write_project
+from worldstack.errors import WorldstackError
 from worldstack.inputs.schemas import schemas
 
 commands = typer.Typer()
@@ -29,32 +32,68 @@ def init(
         str | None, typer.Option(help="The local cluster's context. The default is the current one.")
     ] = None,
     github: Annotated[bool, typer.Option("--github", help="Also add workflows for GitHub Actions.")] = False,
+    region: Annotated[str | None, typer.Option(help="The default is the one that the game's code names.")] = None,
 ) -> None:
     """Add a Pulumi project to this folder. No existing file is changed."""
-    for line in write_project(Path.cwd(), world, context, github):
+    for line in write_project(Path.cwd(), world, context, github, region):
         print(line)
 
 
 @commands.command()
-def start(stack: Stack, output: FormatOption = Format.TEXT) -> None:
+def start(
+    stack: Stack,
+    watch: Annotated[bool, typer.Option("--watch", help="Stay, and do it again at each save of a file.")] = False,
+    output: FormatOption = Format.TEXT,
+    config: ConfigFile = None,
+) -> None:
     """Build the shards, load their images, deploy, and print the URLs.
 
     Only the shards whose code changed restart.
     """
-    plan_of(stack)  # A mistake in the config is told before the slow imports.
+    plan_of(stack, config)  # A mistake in the config is told before the slow imports.
     from worldstack.automation import start
 
-    print_urls(start(project(), stack, note), output)
+    if not watch:
+        return print_urls(start(project(stack, config), stack, note), output)
+    from worldstack.automation.watching import keep_started
+
+    return keep_started(project(stack, config), stack, note, lambda urls: print_urls(urls, output))
 
 
 @commands.command()
-def build(stack: Stack, output: FormatOption = Format.TEXT) -> None:
-    """Build the shards and load their images, for the next `pulumi up`."""
-    plan_of(stack)
-    from worldstack.automation.build import build_images, buildable
+def build(
+    stack: Stack,
+    push: Annotated[bool, typer.Option("--push", help="To the tier's registry, with Docker's logins.")] = False,
+    tag: Annotated[str | None, typer.Option(help="For --push. The default is the stack's, or else Git's HEAD.")] = None,
+    output: FormatOption = Format.TEXT,
+    config: ConfigFile = None,
+) -> None:
+    """Build the shards and Go services, without Docker, and load their images or push them."""
+    if tag and not push:
+        raise WorldstackError("--tag is for --push. An image that is loaded is tagged by its content.")
+    plan_of(stack, config, any_tag=True)
+    from worldstack.automation.build import build_images, buildable, push_images
 
-    images = build_images(buildable(project(), stack), note)
-    print_json(images) if output is Format.JSON else print_table(list(images.items()))
+    found = project(stack, config)
+    images = push_images(found, stack, tag, note) if push else build_images(buildable(found, stack), note)
+    print_json(images) if output is Format.JSON else print_table(list(images.items()), widest=200)
+
+
+@commands.command()
+def doctor(stack: Stack, output: FormatOption = Format.TEXT, config: ConfigFile = None) -> None:
+    """Check what a first deploy needs, and say how to mend what fails. It changes nothing. Exits 1 on a failure."""
+    plan = plan_of(stack, config, any_tag=True)
+    from worldstack.automation.doctor import examine
+
+    results = examine(plan)
+    if output is Format.JSON:
+        print_json(list(map(asdict, results)))
+    else:
+        for each in results:
+            print(
+                f"{each.outcome:<9}  {each.subject:<11}  {each.detail}" + f"\n{'':<24}{each.remedy}" * bool(each.remedy)
+            )
+    raise typer.Exit(1 if any(each.outcome == "FAILED" for each in results) else 0)
 
 
 @commands.command("schemas")

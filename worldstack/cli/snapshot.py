@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from worldstack.cli.common import (
+    ConfigFile,
     Format,
     FormatOption,
     Instance,
@@ -48,9 +49,10 @@ def list_checkpoints(
     only_backups: Annotated[
         bool, typer.Option("--backups", help="Only the backups. JSON has one kind or the other.")
     ] = False,
+    config: ConfigFile = None,
 ) -> None:
     """Show the checkpoints and the backups, oldest first. A checkpoint without a size is a mark, and holds no world."""
-    game = deployed(stack)
+    game = deployed(stack, config)
     from worldstack.operations.keepers import open_keepers
 
     names = game.select(instance) if instance else None  # Without one, also instances that have been removed.
@@ -102,9 +104,10 @@ def backup(
     stack: Stack,
     to: Annotated[str | None, typer.Option(help="Write a zip to this folder, or s3://bucket/prefix.")] = None,
     instance: Instance = None,
+    config: ConfigFile = None,
 ) -> None:
     """Take a backup now, into the tier's store, and print its ID. A zip of one INSTANCE has no database."""
-    game = deployed(stack)
+    game = deployed(stack, config)
     from worldstack.operations.backups import back_up
     from worldstack.operations.keepers import open_keepers
     from worldstack.operations.stored_backups import back_up_now
@@ -127,11 +130,12 @@ def restore(
     ] = None,
     discard: Discard = False,
     yes: Yes = False,
+    config: ConfigFile = None,
 ) -> None:
     """Put worlds back. Each instance restarts. If this is interrupted, run it again."""
     if bool(to) == bool(archive):
         raise WorldstackError("Give either --to, with a checkpoint's number or a time, or --from, with a backup.")
-    target, game = parse_target(to) if to else None, deployed(stack)
+    target, game = parse_target(to) if to else None, deployed(stack, config)
     from worldstack.operations import backups, restoring
     from worldstack.operations.keepers import open_keepers
     from worldstack.operations.stored_backups import find_backup, names_a_backup, open_stored
@@ -152,6 +156,7 @@ def restore(
             return _restore_backup(keepers, open_stored(keepers, stored, names, is_all), names, is_all, is_all, yes)
         chosen = restoring.checkpoints_to_restore(keepers, names, target)
         lines = [f"{it.instance} goes back to tick {it.tick}, of {it.time:%Y-%m-%d %H:%M:%S} UTC." for it in chosen]
+        lines += game.replacement_notices({it.instance: it.image for it in chosen})
         if game.plan.game.db_dsn:
             lines.append(_DATABASE_STAYS)
         if game.database and earlier:
@@ -182,14 +187,17 @@ def _restore_backup(
         what = ", ".join(names) + " and the database" * with_database
         origin = f"{index.organization}/{index.project}, stack {index.stack}, at {index.created:%Y-%m-%d %H:%M:%S} UTC"
         lines = [f"This replaces {what} in stack {game.name} with the backup of {origin}."]
+        lines += game.replacement_notices({name: index.worlds[name].image for name in names})
         confirm("\n".join([*lines, *[_DATABASE_STAYS] * bool(game.plan.game.db_dsn and not with_database), _KEPT]), yes)
         restore_backup(keepers, found, names, with_database, note)
 
 
 @commands.command()
-def reset(stack: Stack, instance: Instance = None, discard: Discard = False, yes: Yes = False) -> None:
+def reset(
+    stack: Stack, instance: Instance = None, discard: Discard = False, yes: Yes = False, config: ConfigFile = None
+) -> None:
     """Start worlds afresh, on purpose."""
-    game = deployed(stack)
+    game = deployed(stack, config)
     from worldstack.operations import restoring
     from worldstack.operations.keepers import open_keepers
 
@@ -210,15 +218,21 @@ def fork(
     with_database: Annotated[bool, typer.Option("--with-database", help="Copy its database too.")] = False,
     discard: Discard = False,
     yes: Yes = False,
+    config: ConfigFile = None,
 ) -> None:
     """Copy another stack's worlds into STACK."""
     if source == stack:
         raise WorldstackError("--from names the same stack. To go back in time, use `worldstack snapshot restore`.")
-    game, origin = deployed(stack), deployed(source)
+    game, origin = deployed(stack, config), deployed(source)
     from worldstack.operations import restoring
     from worldstack.operations.keepers import open_keepers
     from worldstack.operations.stored_backups import find_backup, open_stored
 
+    if lacking := sorted(origin.data_scopes - set(game.plan.sources.settings.data_scopes)):
+        raise WorldstackError(
+            f"Stack {source} holds data of scope {', '.join(lacking)}, which stack {stack} may not. "
+            "Nothing was copied. If it may, add that to its data_scopes."
+        )
     names, is_all = game.select_to_replace(instance), instance in _ALL
     if with_database and (lacking := [each.name for each in (origin, game) if not each.database]):
         raise WorldstackError(f"--with-database: stack {lacking[0]} runs no database of its own.")
@@ -229,6 +243,7 @@ def fork(
         names = _in_both(names, origin.instances, f"stack {source}", all_wanted=is_all)
         what = ", ".join(names) + " and the database" * with_database
         lines = [f"This replaces {what} in stack {stack} with the worlds of stack {source}."]
+        lines += game.replacement_notices({name: origin.image(name) for name in names})
         if game.plan.game.db_dsn and not with_database:
             lines.append(_DATABASE_STAYS + " --with-database copies it too." * bool(origin.database and game.database))
         confirm("\n".join([*lines, _KEPT]), yes)
@@ -236,9 +251,9 @@ def fork(
 
 
 @commands.command()
-def cancel(stack: Stack, instance: Instance = None) -> None:
+def cancel(stack: Stack, instance: Instance = None, config: ConfigFile = None) -> None:
     """Withdraw a restore or reset that is still waiting for its instance to start."""
-    game = deployed(stack)
+    game = deployed(stack, config)
     from worldstack.operations.keepers import open_keepers
 
     with open_keepers(game) as keepers:

@@ -53,9 +53,13 @@ def preflight(cluster: Cluster, plan: Plan) -> list[str]:
         return unknown
     problems = [*_refusals(cluster, plan), *_claimed_urls(cluster, plan)]
     # A Secret cannot precede its namespace, or an extra object that makes it. `wait_for_secrets` comes after those.
-    supplied_later = json.dumps([each for each in plan.objects if EXTRA_LABEL in each["metadata"]["labels"]])
     missing = missing_secrets(cluster, plan)
-    return problems + [problem for name, problem in missing if has_namespace and json.dumps(name) not in supplied_later]
+    return problems + [problem for name, problem in missing if has_namespace and not supplies_secret(plan, name)]
+
+
+def supplies_secret(plan: Plan, name: str) -> bool:
+    """Whether an extra object names it, as an ExternalSecret would."""
+    return json.dumps(name) in json.dumps([each for each in plan.objects if EXTRA_LABEL in each["metadata"]["labels"]])
 
 
 def missing_secrets(cluster: Cluster, plan: Plan) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Two comparisons with the live objects: against what the API server would admit, and against the bare declaration."""
 
 import difflib
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,12 +12,16 @@ from worldstack.cluster.client import ApiError, Cluster, in_parallel
 from worldstack.cluster.ownership import dry_run, dry_run_payload, require_ours
 from worldstack.cluster.waiting import SETTLE_SECONDS, polling
 from worldstack.errors import WorldstackError
+from worldstack.history.releases import with_remembered_tag
+from worldstack.inputs.sources import sources_of
 from worldstack.k8s.declaration import MANAGER, is_selected, seeded_paths
+from worldstack.k8s.migrations import is_migration
 from worldstack.k8s.objects import OWNER_LABEL, Manifest, key_of
 from worldstack.k8s.paths import FieldPath, children, leaves, matches, rebuilt, value_at, with_value, without
 from worldstack.k8s.pods import pod_spec_path
 from worldstack.k8s.values import parse_quantity
-from worldstack.planning.plan import Plan
+from worldstack.planning.description import given_tag_map
+from worldstack.planning.plan import Plan, plan
 from worldstack.redaction import HIDDEN, is_secret_name, redact
 from worldstack.validation import choose_from
 from worldstack.yaml_text import to_yaml
@@ -105,6 +110,16 @@ def compare(
     return Comparison([each for each in differences if each.live != each.wanted], sorted(problems))
 
 
+def with_given_tag(cluster: Cluster, stack: Plan) -> Plan:
+    """As `up` would deploy it, which stays on a tag that `--tag` has given."""
+    sources, found = stack.sources, cluster.get(given_tag_map(stack.world, stack.namespace))
+    last = found and {"given_tag": json.loads(found["data"]["given_tag"])}
+    document = with_remembered_tag(sources.document, last)
+    if document == sources.document and sources.config.tag == document.get("tag"):
+        return stack
+    return plan(sources_of(sources.project, sources.name, document, sources.secret_keys))
+
+
 def owned_objects(cluster: Cluster, namespace: str, owner: str) -> list[Manifest]:
     """Whatever a stack has delivered to its namespace, of any kind, found without Pulumi's state."""
     versions = [
@@ -129,7 +144,8 @@ def owned_objects(cluster: Cluster, namespace: str, owner: str) -> list[Manifest
 
     found = in_parallel(members, (kind for group in in_parallel(kinds, versions) for kind in group))
     # Controllers copy labels to what they make, such as Endpoints.
-    return [each for group in found for each in group if managers.we_own(each, ("metadata", "labels", OWNER_LABEL))]
+    ours = [each for group in found for each in group if managers.we_own(each, ("metadata", "labels", OWNER_LABEL))]
+    return [each for each in ours if not is_migration(each)]  # Those that have run are kept on purpose.
 
 
 def _live_and_admitted(cluster: Cluster, plan: Plan, manifest: Manifest, live: Manifest | None) -> tuple[Any, Any]:

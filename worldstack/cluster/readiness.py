@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from textwrap import indent
+from typing import NamedTuple
 
 from worldstack.cluster import handovers, pods
 from worldstack.cluster.client import ApiError, Cluster
@@ -14,6 +15,13 @@ WORKLOAD_KINDS = ("Deployment", "StatefulSet")
 DEFAULT_TIMEOUT = 600
 FAULT_SECONDS = 15
 """Seconds that a fault must last to count. Kubernetes retries a failed pull or start after 10."""
+
+
+class Look(NamedTuple):
+    started: list[str]
+    """The keys of those that have just become ready."""
+    waiting: list[str]
+    """The names of those that have yet to."""
 
 
 @dataclass
@@ -28,10 +36,10 @@ class _Progress:
 
 def await_workloads(
     cluster: Cluster, workloads: Iterable[Manifest], timeout: float = DEFAULT_TIMEOUT
-) -> Iterator[list[str]]:
+) -> Iterator[Look]:
     """Follow workloads of one namespace until each runs its newest template, or has no pods if it is stopped.
 
-    Each step is one look, and gives those that have just become ready. Raises WorldstackError if one has failed.
+    Each step is one look. Raises WorldstackError if one has failed.
     """
     waiting = {key_of(workload): workload for workload in workloads}
     progress = {key: _Progress() for key in waiting}
@@ -52,7 +60,7 @@ def await_workloads(
             elif waited > timeout:
                 reason = handovers.obstacle(cluster, own) or unready_reason(own)
                 raise WorldstackError(f"{key} is not ready after {timeout:.0f} s: {reason}")
-        yield started
+        yield Look(started, [key.partition("/")[2] for key in waiting])
         if not waiting:
             return
 

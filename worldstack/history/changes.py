@@ -16,7 +16,7 @@ from worldstack.k8s.objects import (
 )
 from worldstack.k8s.paths import FieldPath, leaves, value_at
 
-Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete"]
+Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete", "run"]
 Gate = Literal["restart", "data-loss", "change"]
 
 URLS_GO = "its URLs go"
@@ -54,7 +54,7 @@ class Step:
 @dataclass(frozen=True)
 class Change:
     what: str
-    """`shard`, `service`, `helper`, `volume`, or the kind of any other object."""
+    """`shard`, `service`, `helper`, `volume`, `migration`, or the kind of any other object."""
     names: tuple[str, ...]
     """Instances of one shard that change alike, or objects of one kind."""
     effect: Effect

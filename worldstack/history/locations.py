@@ -78,7 +78,9 @@ def data_location(plan: Plan, nats: NatsIdentity, before: DataLocation | None) -
         nats_login=nats.login or (before.nats_login if before else None),
         nats_replicas=plan.helpers.nats.replicas if plan.helpers.nats else None,
         volumes={
-            name: Volume(storage_class=spec.get("storageClassName", ""), size=spec["resources"]["requests"]["storage"])
+            name: Volume(
+                storage_class=spec.get("storageClassName", ""), size=str(spec["resources"]["requests"]["storage"])
+            )
             for name, spec in claims.items()
         },
         postgres=majors,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from worldstack.errors import listed
 from worldstack.history.locations import DataLocation
 from worldstack.history.record import NO_SUCH_REFERENCE, Record
 from worldstack.k8s.values import parse_quantity
@@ -137,5 +138,4 @@ def _lost_volumes(before: Record, after: Record) -> Iterator[Loss]:
 
 
 def _worlds(names: list[str]) -> str:
-    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    return f"the world{'s' * (len(names) > 1)} of {listed}"
+    return f"the world{'s' * (len(names) > 1)} of {listed(names)}"

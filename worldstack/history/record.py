@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from worldstack.errors import WorldstackError
 from worldstack.history.locations import DataLocation, NatsIdentity, data_location
+from worldstack.history.releases import Release, as_written, release_of
 from worldstack.inputs.lifecycle import State
 from worldstack.inputs.references import KINDS, Kind
 from worldstack.k8s.network import Callers
@@ -29,11 +30,6 @@ class SharingPolicy(BaseModel):
     callers: Callers | None = None
 
 
-class Release(BaseModel):
-    images: dict[str, str]
-    config: dict[str, Any]
-
-
 class Record(BaseModel):
     version: int = VERSION
     tier: str
@@ -47,7 +43,8 @@ class Record(BaseModel):
     images: dict[str, str]
     """By instance or service ID. For a seeded image, the one that it was seeded with."""
     previous: Release | None = None
-    """The last release that had other images."""
+    """Only 0.1.0 wrote this: the last release that had other images."""
+    releases: list[Release] = []
     home: DataLocation
     spent: list[str] = []
     """The names in `retire` that have been used."""
@@ -55,18 +52,19 @@ class Record(BaseModel):
     borrows: list[str]
     """The stacks that it pins."""
     owner: str | None = None
+    purpose: str | None = None
+    repository: str | None = None
+    commit: str | None = None
+    data_scopes: list[str] = []
     expires: datetime | None = None
     state: State
     has_backups: bool = False
+    has_seeded_images: bool = False
 
     @classmethod
     def of(cls, plan: Plan, previous: "Record | None" = None, nats: NatsIdentity | None = None) -> Self:
         config, seeded = plan.sources.config, seeded_images(plan)
         kept = {name: image for name, image in (previous.images if previous else {}).items() if name in seeded}
-        images, release = configured_images(plan) | kept, None
-        if previous:
-            has_new_images = any(previous.images.get(name, image) != image for name, image in images.items())
-            release = Release(images=previous.images, config=previous.config) if has_new_images else previous.previous
         return cls(
             tier=config.tier,
             protected=plan.sources.tier.protected,
@@ -76,15 +74,17 @@ class Record(BaseModel):
             borrows=sorted({each.stack.rpartition("/")[2] for each in plan.references.values() if each.stack}),
             config=config.model_dump(mode="json", exclude_unset=True),
             world=plan.world.model_dump(mode="json", exclude_defaults=True),
-            images=images,
-            previous=release,
+            images=configured_images(plan) | kept,
             home=data_location(plan, nats or NatsIdentity(), previous.home if previous else None),
             spent=[name for name in (previous.spent if previous else []) if name in config.retire],
             loans={kind: _sharing_policy(plan, kind) for kind in KINDS},
             owner=config.owner,
+            purpose=config.purpose,
+            data_scopes=plan.sources.settings.data_scopes,
             expires=config.expires,
             state=config.state,
             has_backups=plan.game.has_backups,
+            has_seeded_images=bool(seeded),
         )
 
     @classmethod
@@ -106,6 +106,26 @@ class Record(BaseModel):
     @property
     def deployed_world(self) -> World:
         return World.model_validate(self.world)
+
+    def with_releases(self, releases: list[Release]) -> Self:
+        origin = {"repository": releases[-1].repository, "commit": releases[-1].commit} if releases else {}
+        return self.model_copy(update={"releases": releases, **origin})
+
+    def release(self, plan: Plan) -> Release:
+        """What deploying the plan that this was made of would be."""
+        return as_written(release_of(plan.world, self.config, self.images, plan.migration_image), plan.sources)
+
+
+def history_of(record: Record | None, attempt: Record | None) -> list[Release]:
+    if (latest := attempt or record) and latest.releases:
+        return latest.releases
+    # Release 0.1.0 kept the last success, the one before it, and the last try.
+    kept = [record.previous, record] if record else []
+    found = [release_of(latest.deployed_world, each.config, each.images) for each in kept if each and latest]
+    if attempt and attempt != record:
+        failed = release_of(attempt.deployed_world, attempt.config, attempt.images)
+        found.append(failed.model_copy(update={"outcome": "failed"}))
+    return [each.model_copy(update={"number": number}) for number, each in enumerate(found, start=1)]
 
 
 def configured_images(plan: Plan) -> dict[str, str]:

@@ -8,11 +8,11 @@ from worldstack.errors import WorldstackError
 from worldstack.names import digest
 
 State = Literal["ephemeral", "promotion-pending", "standing", "frozen"]
-Move = Literal["up", "extend", "sleep", "freeze", "thaw", "promote", "down"]
+Move = Literal["up", "extend", "sleep", "wake", "freeze", "thaw", "promote", "down"]
 
 _ALLOWED: dict[State, tuple[Move, ...]] = {
-    "ephemeral": ("up", "extend", "sleep", "freeze", "promote", "down"),
-    "promotion-pending": ("up", "sleep", "freeze", "promote", "down"),
+    "ephemeral": ("up", "extend", "sleep", "wake", "freeze", "promote", "down"),
+    "promotion-pending": ("up", "sleep", "wake", "freeze", "promote", "down"),
     "frozen": ("thaw",),
     "standing": (),
 }

@@ -1,10 +1,11 @@
 """The Pulumi project that a command runs in."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from worldstack.errors import WorldstackError
 from worldstack.files import read_text, read_yaml
@@ -17,6 +18,8 @@ class Project:
     """The folder of Pulumi.yaml, from which all paths resolve."""
     name: str
     stacks_folder: Path
+    configs: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """By stack, the value to take for its `worldstack:stack`, whatever its file says. See `with_config`."""
 
     @classmethod
     def find(cls, start: Path) -> Self:
@@ -31,6 +34,10 @@ class Project:
             raise WorldstackError(f"{root / 'Pulumi.yaml'}: name: is missing, or is not text.")
         _check_version(root / "requirements.txt")
         return cls(root, name, root / str(settings.get("stackConfigDir") or ""))
+
+    def with_config(self, stack: str, config: Mapping[str, Any]) -> Self:
+        """This project, with that as the stack's config. The stack then needs no file, unless it has secrets."""
+        return replace(self, configs={**self.configs, stack: dict(config)})
 
     @property
     def tiers_file(self) -> Path:

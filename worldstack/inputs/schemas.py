@@ -10,10 +10,13 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from worldstack.inputs.backups import BackupSettings
 from worldstack.inputs.references import Reference
 from worldstack.inputs.stack import STACK_KEY, StackConfig
 from worldstack.inputs.tiers import Tier
+from worldstack.k8s.monitoring_options import Alert
 from worldstack.k8s.options import Gate, Snapshots
+from worldstack.k8s.routing_options import Cors, ServiceRoute
 from worldstack.k8s.values import SecretRef
 from worldstack.validation import Model
 from worldstack.world import World
@@ -28,8 +31,10 @@ class _Generator(GenerateJsonSchema):
             del table["additionalProperties"]  # Other tools' keys.
         if model is Tier:
             del table["required"]  # They may come from the tier that it extends.
-        if model is Gate:
+        if model in (Alert, BackupSettings, Gate, ServiceRoute):
             return {"anyOf": [{"type": "boolean"}, table]}
+        if model is Cors:
+            return {"anyOf": [table["properties"]["origins"], table]}
         if model is SecretRef:
             return {"anyOf": [table, _table(secret=table) | {"required": ["secret"], "additionalProperties": False}]}
         return {"anyOf": [{"type": "string"}, table]} if issubclass(model, Reference | Snapshots) else table

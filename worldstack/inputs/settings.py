@@ -6,18 +6,19 @@ from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationEr
 
 from worldstack.inputs.backups import BackupSettings
 from worldstack.k8s.declaration import DeliveryRules
+from worldstack.k8s.monitoring_options import Monitoring
 from worldstack.k8s.nats import NatsSettings
 from worldstack.k8s.network import Callers
-from worldstack.k8s.options import Gate, InstanceOptions, ServiceOptions, ShardOptions
+from worldstack.k8s.options import Gate, InstanceOptions, Migrations, ServiceOptions, ShardOptions
 from worldstack.k8s.otel import OtelCollectorSettings
 from worldstack.k8s.paths import PathText, without
 from worldstack.k8s.pods import PodOptions
 from worldstack.k8s.postgres import PostgresSettings
-from worldstack.k8s.values import ObjectName
+from worldstack.k8s.values import Label, ObjectName
 from worldstack.merging import merge, untraced
 from worldstack.validation import Model, given
 
-ADDED_UP = ("patches", "objects", "keep_empty", "client_side", "ignore_drift", "foreign_keys")
+ADDED_UP = ("patches", "objects", "keep_empty", "client_side", "ignore_drift", "foreign_keys", "transforms")
 """Lists that grow from a tier to the tiers and stacks above it. Other lists are replaced."""
 
 
@@ -56,6 +57,8 @@ class Settings(DeliveryRules):
     """By service ID, or `"*"` for all."""
     gate: Gate = Field(default_factory=Gate)
     backups: BackupSettings = Field(default_factory=BackupSettings)
+    migrations: Migrations | None = None
+    monitoring: Monitoring = Field(default_factory=Monitoring)
     provisioned: Provisioned = Field(default_factory=Provisioned)
     storage_class: ObjectName | None = None
     """For every volume that names no other."""
@@ -63,6 +66,10 @@ class Settings(DeliveryRules):
     """Closes the stack's pods to other namespaces, apart from these."""
     objects: list[Annotated[JsonValue, AfterValidator(_object_or_file)]] = Field(default_factory=list)
     """More objects for the stack's namespace: each written out, or the path of a YAML file."""
+    transforms: list[str] = Field(default_factory=list)
+    """Python files, each with a function `transform(objects, stack)` that may add and change objects."""
+    data_scopes: list[Label] = Field(default_factory=list)
+    """The kinds of data that it may hold, in your own words. Its worlds are forked only to a stack that has all."""
     ignore_drift: list[PathText] = Field(default_factory=list)
     """Paths that `worldstack diff --drift` passes over."""
     foreign_keys: list[str] = Field(default_factory=list)

@@ -14,8 +14,9 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.settings import Settings, combined, layered
 from worldstack.inputs.stack import SECRETS_KEY, STACK_KEY, StackConfig, parse_stack_config
 from worldstack.inputs.tiers import Tier, lineage, parse_tiers
+from worldstack.inputs.transforms import Transform, load_transform
 from worldstack.k8s.game import sized, unknown_name_errors
-from worldstack.merging import merge, traced
+from worldstack.merging import traced
 from worldstack.validation import choose_from
 from worldstack.world import World, load_world, parse_world
 
@@ -34,10 +35,14 @@ class Sources:
     built_images: Mapping[str, str]
     origins: Mapping[str, Any]
     """What the tiers and the stack config say, merged, with each value's origin."""
+    document: Mapping[str, Any]
+    """The stack config, as it was written."""
+    secret_keys: list[str]
+    transforms: list[Transform]
 
     @property
     def config_file(self) -> str:
-        return self.project.shown(self.project.stack_file(self.name))
+        return _config_file(self.project, self.name)
 
     @property
     def world_file(self) -> Path:
@@ -45,20 +50,31 @@ class Sources:
 
 
 def load_sources(project: Project, name: str, changes: Mapping[str, Any] | None = None) -> Sources:
-    """From the stack's config file, with any `changes` to try."""
+    """From the stack's config, with any `changes` to try."""
     document, secret_keys = stack_documents(project, name)
     if changes and isinstance(document, dict):
-        document = merge(document, changes)
+        document = document | dict(changes)
     return sources_of(project, name, document, secret_keys)
 
 
 def stack_documents(project: Project, name: str) -> tuple[Any, list[str]]:
-    """What a stack's file has as `worldstack:stack`, and the keys of its `worldstack:secrets`."""
-    config = read_yaml(project.existing_stack_file(name)).get("config")
+    """What a stack has as `worldstack:stack`, and the keys of its `worldstack:secrets`."""
+    is_only_given = name in project.configs and not project.stack_file(name).is_file()
+    config = None if is_only_given else read_yaml(project.existing_stack_file(name)).get("config")
     config = config if isinstance(config, dict) else {}
     refuse(project.shown(project.stack_file(name)), list(_stray_keys(config)))
     secrets = config.get(SECRETS_KEY)
-    return config.get(STACK_KEY), list(secrets) if isinstance(secrets, dict) else []
+    return project.configs.get(name, config.get(STACK_KEY)), list(secrets) if isinstance(secrets, dict) else []
+
+
+def read_stack_config(path: Path) -> dict[str, Any]:
+    """From YAML or JSON: the table itself, or a whole stack's file."""
+    document = read_yaml(path)
+    config = document.get("config")
+    found = config[STACK_KEY] if isinstance(config, dict) and STACK_KEY in config else document.get(STACK_KEY, document)
+    if not isinstance(found, dict) or "tier" not in found:
+        raise WorldstackError(f"{path}: is not a stack config. It needs at least `tier: NAME`.")
+    return found
 
 
 def _stray_keys(config: dict[str, Any]) -> Iterator[str]:
@@ -75,7 +91,7 @@ def _stray_keys(config: dict[str, Any]) -> Iterator[str]:
 
 def sources_of(project: Project, name: str, document: Any, secret_keys: list[str]) -> Sources:
     """From the value of `worldstack:stack`, and the keys of `worldstack:secrets`."""
-    config_file, tiers_file = project.shown(project.stack_file(name)), project.shown(project.tiers_file)
+    config_file, tiers_file = _config_file(project, name), project.shown(project.tiers_file)
     tiers_document = read_toml(project.tiers_file)
     tiers = parse_tiers(tiers_document, tiers_file)
     problems: list[str] = []
@@ -112,7 +128,14 @@ def sources_of(project: Project, name: str, document: Any, secret_keys: list[str
         for manifest in (read_yaml_documents(project.root / entry) if isinstance(entry, str) else [entry])
     ]
     built = read_built_images(project, name) if tier.load else {}
-    return Sources(project, name, config, tier, settings, world, extra_objects, built, origins)
+    transforms = [load_transform(project.root, path) for path in settings.transforms]
+    return Sources(
+        project, name, config, tier, settings, world, extra_objects, built, origins, document, secret_keys, transforms
+    )
+
+
+def _config_file(project: Project, name: str) -> str:
+    return f"The config of stack {name}" if name in project.configs else project.shown(project.stack_file(name))
 
 
 def read_built_images(project: Project, stack: str) -> dict[str, str]:

@@ -4,23 +4,31 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Discriminator, Field
+from pydantic import AfterValidator, Discriminator, Field, JsonValue
 from pydantic import Tag as Marker
 
 from worldstack.inputs.lifecycle import State
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings
 from worldstack.inputs.tiers import Tier
-from worldstack.k8s.options import HostPattern
 from worldstack.k8s.paths import leaves
-from worldstack.k8s.values import TEXT, Label, matching
-from worldstack.validation import UnknownKey, choose_from, near_miss, validate
+from worldstack.k8s.routing_options import HostPattern
+from worldstack.k8s.values import TEXT, Image, Label, matching
+from worldstack.validation import Model, UnknownKey, choose_from, near_miss, validate
 
 STACK_KEY = "worldstack:stack"
 SECRETS_KEY = "worldstack:secrets"
 
 _IF_FOREIGN = "If it is another tool's, list it in foreign_keys."
 Tag = Annotated[str, matching(r"(?a)\w[\w.-]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag: letters, digits and . _ -")]
+
+
+class GivenTag(Model):
+    tag: Tag
+    instead_of: Tag | None = None
+    """The stack's own `tag` at that time. Once that changes, it counts again."""
+    digests: dict[str, Image] = Field(default_factory=dict)
+    """What the registry had under each image's name."""
 
 
 class StackConfig(Settings):
@@ -35,6 +43,8 @@ class StackConfig(Settings):
     """The default is `<project>-<stack>`."""
     tag: Tag | None = None
     """Fills `{tag}` in the images. Put it in quotes."""
+    given_tag: GivenTag | None = None
+    """Set by `--tag`, and remembered in the stack's record."""
     host: HostPattern | None = None
     """Replaces the host of the tier's routing."""
     pins: References = Field(default_factory=References)
@@ -45,6 +55,12 @@ class StackConfig(Settings):
     """Consent, once, to lose the worlds or volumes of these names."""
     owner: str | None = None
     """Who to ask about this stack. Kept in its record."""
+    purpose: str | None = None
+    """What it is for. Kept in its record."""
+    repository: str | None = None
+    """Kept in its record. The default is the checkout's `origin`."""
+    commit: str | None = None
+    """Kept in its record. The default is the checkout's."""
     expires: (
         Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))] | None
     ) = None
@@ -55,8 +71,18 @@ class StackConfig(Settings):
     """Set by `worldstack env`."""
     inherited: list[str] = Field(default_factory=list)
     """The shards and services of an environment that run the base stack's image, which `env promote` leaves out."""
+    own_settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """What `env up --set` has given an environment, by path, for its later runs."""
     asleep: bool = False
     """Run no pod at all, and keep the data."""
+
+    @property
+    def tag_in_force(self) -> GivenTag | None:
+        return self.given_tag if self.given_tag and self.given_tag.instead_of == self.tag else None
+
+    @property
+    def image_tag(self) -> str | None:
+        return self.tag_in_force.tag if self.tag_in_force else self.tag
 
     @property
     def is_dormant(self) -> bool:

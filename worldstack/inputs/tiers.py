@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
@@ -11,9 +11,10 @@ from worldstack.errors import refuse
 from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings, layered, unset_paths
-from worldstack.k8s.options import Routing, Snapshots
+from worldstack.k8s.options import Snapshots
 from worldstack.k8s.paths import PathText, without
-from worldstack.k8s.values import Region
+from worldstack.k8s.routing_options import Routing
+from worldstack.k8s.values import ObjectName, Region
 from worldstack.validation import Model, choose_from, validate
 from worldstack.world import MAX_POOL
 
@@ -47,6 +48,8 @@ class EnvironmentPolicy(Model):
     """How long one lives after its last push, as in `12h` or `3d`."""
     cap: Annotated[int, Field(ge=1)] = 10
     """How many may exist."""
+    secrets: list[ObjectName] | None = None
+    """Secrets to copy from the base stack's namespace into each. With this set, any other that is needed is refused."""
 
 
 class Tier(Settings):
@@ -60,6 +63,8 @@ class Tier(Settings):
     """Each image, made of `{organization}`, `{project}`, `{shard}`, `{tag}`, `{stack}`, `{region}`."""
     load: Annotated[list[str], AfterValidator(_names_the_archive)] | None = None
     """A command that loads `{archive}` into the cluster, or `[]`. With one, `worldstack start` builds the images."""
+    architecture: Literal["amd64", "arm64"] = "amd64"
+    """The nodes', for `worldstack build --push`."""
     protected: bool = False
     """Refuses dev auth, debug, unsaved worlds and near-miss keys. Stopping a world for good needs consent."""
     region: Region = "us-west1"

@@ -76,7 +76,7 @@ def owner_of(project: str, stack: str) -> str:
 
 def declare(objects: Iterable[Manifest], owner: str, rules: DeliveryRules) -> list[Manifest]:
     """The objects exactly as they are delivered."""
-    return [_owned(_with_restart_policy(mirrored(patched(each, rules), rules.image_mirror)), owner) for each in objects]
+    return [owned(_with_restart_policy(mirrored(patched(each, rules), rules.image_mirror)), owner) for each in objects]
 
 
 def patched(manifest: Manifest, rules: DeliveryRules) -> Manifest:
@@ -134,7 +134,7 @@ def _with_port_names(manifest: Manifest) -> Manifest:
     return merge(manifest, {"spec": {"ports": ports}})
 
 
-def _owned(manifest: Manifest, owner: str) -> Manifest:
+def owned(manifest: Manifest, owner: str) -> Manifest:
     annotations = {"pulumi.com/patchFieldManager": MANAGER}
     if manifest["kind"] != "Namespace":
         # The provider's own wait takes ten minutes to notice a crash. For a Namespace it only awaits deletion.

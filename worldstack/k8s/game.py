@@ -6,11 +6,14 @@ from worldstack.errors import refuse
 from worldstack.k8s.gate import GATE_COMPONENT, gate_manifests
 from worldstack.k8s.jobs import job_manifests
 from worldstack.k8s.keeper import keeper_manifests
+from worldstack.k8s.migrations import migration_errors, migration_manifests
+from worldstack.k8s.monitoring import monitoring_manifests
 from worldstack.k8s.network import Callers, network_policies
 from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest
 from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, ShardOptions, WorkloadOptions
-from worldstack.k8s.routing import SHARD_PORT, instance_host, instance_url, shared_routing
-from worldstack.k8s.services import holds_data, service_manifests
+from worldstack.k8s.routing import SHARD_PORT, instance_host, instance_url, service_address, service_url, shared_routing
+from worldstack.k8s.routing_options import ServiceRoute
+from worldstack.k8s.services import holds_data, route_of, service_manifests
 from worldstack.k8s.shards import instance_manifests
 from worldstack.k8s.values import check_image
 from worldstack.k8s.workloads import instance_name, instance_settings, service_settings
@@ -33,6 +36,8 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
         *keeper_manifests(world, settings, options),
         *job_manifests(world, settings, options),
         *gate_manifests(world, options),
+        *monitoring_manifests(world, options),
+        *migration_manifests(world, options),
     ]
     for service in world.services:
         objects += service_manifests(world, service, service_settings(service, options), options)
@@ -42,9 +47,15 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
 
 
 def urls(world: World, options: ManifestOptions) -> dict[str, str]:
-    """Each instance's base URL."""
+    """The base URL of each instance, and of each service that has a route."""
     instances = sized(world, options.shards).instances
-    return {each.id: instance_url(world, each.id, instance_name(world, each.id), options) for each in instances}
+    found = {each.id: instance_url(world, each.id, instance_name(world, each.id), options) for each in instances}
+    return found | {name: service_url(world, name, route, options) for name, route in _service_routes(world, options)}
+
+
+def _service_routes(world: World, options: ManifestOptions) -> list[tuple[str, ServiceRoute]]:
+    routes = [(each.id, route_of(each, service_settings(each, options))) for each in world.services]
+    return [(name, route) for name, route in routes if route and options.routing]
 
 
 def sized(world: World, shards: Mapping[str, ShardOptions]) -> World:
@@ -97,7 +108,12 @@ def option_errors(world: World, options: ManifestOptions) -> list[str]:
         problems += (f"services.{service.id}.{problem}" for problem in found)
     for name, helper in (("gate", options.gate), ("backups", options.backups)):
         problems += (f"{name}.resources: {fault}" for fault in (helper.resources.faults() if helper else ()))
-    return problems + _host_errors(world, options)
+    return [
+        *problems,
+        *_feature_errors(world, options),
+        *_host_errors(world, options),
+        *migration_errors(world, options),
+    ]
 
 
 def _workload_errors(settings: WorkloadOptions, own_folder: str) -> Iterator[str]:
@@ -119,10 +135,29 @@ def _service_errors(settings: ServiceOptions, service: Service, stopped: bool) -
         yield "seed: its replicas are left to another writer, so it cannot be stopped here. Stop it there."
 
 
+def _feature_errors(world: World, options: ManifestOptions) -> Iterator[str]:
+    monitoring = options.monitoring
+    if (monitoring.pod_monitor or monitoring.scrape_annotations or monitoring.rules) and not options.has_keeper:
+        yield "monitoring: the metrics are the keeper's, and there is none. Save the worlds, with the guard on."
+    if options.routing and options.routing.cors and not options.has_gate:
+        yield "routing.cors: is served by the gate, and there is none. Turn it on, and save the worlds."
+    for service in world.services:
+        if not (route := route_of(service, service_settings(service, options))):
+            continue
+        faults = {
+            "the tier has no routing.": not options.routing,
+            "a database is not served over HTTP.": service.config_db,
+            f"needs one of its ports in world.toml, which are {service.ports}.": route.port not in service.served_ports,
+        }
+        yield from (f"services.{service.id}.route: {fault}" for fault in filter(faults.get, faults))
+
+
 def _host_errors(world: World, options: ManifestOptions) -> list[str]:
-    for instance in world.instances if options.routing else ():
-        assert options.routing
-        host = instance_host(world, instance.id, options.routing, options.region) or "any"
+    if not (routing := options.routing):
+        return []
+    hosts = [instance_host(world, each.id, routing, options.region) for each in world.instances]
+    hosts += (service_address(world, name, route, options)[0] for name, route in _service_routes(world, options))
+    for host in filter(None, dict.fromkeys(hosts)):
         labels = host.replace("--", "-").split(".")
         if len(host) > 253 or host.replace(".", "").isdigit() or not all(map(_is_host_label, labels)):
             return [f'routing.host: "{host}" is not a DNS name, whose parts have at most {MAX_LABEL} characters each.']

@@ -5,8 +5,9 @@ from pathlib import Path
 from string import Template
 
 from worldstack.k8s.keeper_pods import add_code, add_identity, code_name, keeper_container
+from worldstack.k8s.monitoring import METRICS_PORTS, scrape_annotations
 from worldstack.k8s.objects import HELPER_LABEL, PROJECT_LABEL, Manifest, metadata
-from worldstack.k8s.options import ManifestOptions, Routing
+from worldstack.k8s.options import ManifestOptions
 from worldstack.k8s.pods import (
     container,
     disposable,
@@ -17,6 +18,7 @@ from worldstack.k8s.pods import (
     revisions,
 )
 from worldstack.k8s.routing import SHARD_PORT, api_service, gate_routes, routed_apis
+from worldstack.k8s.routing_options import Routing
 from worldstack.k8s.workloads import ROLLING, Identity, Volumes, engine_variables, game_labels, instance_name
 from worldstack.keeper.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SETTINGS, GATE_SOCKET, SCRATCH
 from worldstack.names import digest, dns_label
@@ -27,6 +29,10 @@ HEALTH_PORT = 8081
 """Only tells whether the gate is ready, closed or busy."""
 
 _RESOURCES = {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}}
+_CONNECT_HEADERS = (
+    *("content-type", "authorization", "x-email", "x-user-agent", "x-grpc-web", "grpc-timeout"),
+    *(f"connect-{name}" for name in ("protocol-version", "timeout-ms", "accept-encoding", "content-encoding")),
+)
 _ROUTER_SECONDS = 5
 """How long a router may go on using a pod that is stopping. Traefik's default is 2."""
 _FINISH = f"sleep {_ROUTER_SECONDS}; while wget -qO- http://127.0.0.1:{HEALTH_PORT}/busy 2>&1; do sleep 0.2; done"
@@ -93,6 +99,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
         ["gate"],
         variables,
         restartPolicy="Always",
+        ports=METRICS_PORTS,
         volumeMounts=[*shared.mounts, *own.mounts],
     )
     proxy = container(
@@ -111,7 +118,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
         leaving_lost_nodes(options.pods),
         identity.labels,
         [proxy],
-        annotations=disposable(shared.volumes) | revisions(variables),
+        annotations=disposable(shared.volumes) | scrape_annotations(options) | revisions(variables),
         initContainers=[control],
         terminationGracePeriodSeconds=_ROUTER_SECONDS + options.gate.hold_seconds + 10,
         topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": dict(identity.selector)}}],
@@ -130,6 +137,7 @@ def _files(world: World, routing: Routing, options: ManifestOptions) -> dict[str
         "find_instance": "\n".join(
             f"  http-request set-var(txn.instance) {each}" for each in _instance_rules(world, routing, options)
         ),
+        "cors": "\n".join(f"  {rule}" for rule in _cors_rules(routing)),
         "requests": options.gate.hold_requests,
         "seconds": options.gate.hold_seconds,
     }
@@ -143,6 +151,33 @@ def _instance_rules(world: World, routing: Routing, options: ManifestOptions) ->
     host = str(routing.host_for(organization=world.organization, project=world.project, region=options.region))
     before, _, after = host.partition("{instance}")
     return [f"'req.hdr(host),field(1,:),lower,regsub(^{before},),regsub({after.replace('{instance}', '.*')}$,)'"]
+
+
+def _cors_rules(routing: Routing) -> list[str]:
+    """Also on the gate's own refusals, or a browser would hide `unavailable` from the page."""
+    if not routing.cors:
+        return []
+    headers = ",".join(dict.fromkeys([*_CONNECT_HEADERS, *routing.cors.headers]))
+    patterns = (each.replace(".", "[.]").replace("*[.]", "[a-z0-9.-]+[.]") for each in routing.cors.origins)
+    granted = {
+        "allow-origin": "%[var(txn.origin)]",
+        "allow-methods": "GET,POST",
+        "allow-headers": headers,
+        "expose-headers": "grpc-status,grpc-message,grpc-status-details-bin,connect-content-encoding",
+        "max-age": "7200",
+    }
+    return [
+        *(
+            f"http-request set-var(txn.origin) req.fhdr(origin) if {{ req.fhdr(origin) -m reg '^{pattern}$' }}"
+            for pattern in (".+" if each == "*" else each for each in patterns)
+        ),
+        "http-request return status 204 if METH_OPTIONS",
+        "http-after-response add-header vary origin",
+        *(
+            f"http-after-response set-header access-control-{name} {value} if {{ var(txn.origin) -m found }}"
+            for name, value in granted.items()
+        ),
+    ]
 
 
 @cache

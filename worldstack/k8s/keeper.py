@@ -15,6 +15,7 @@ from worldstack.k8s.keeper_pods import (
     keeper_container,
     restic_variables,
 )
+from worldstack.k8s.monitoring import METRICS_PORTS
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
 from worldstack.k8s.pods import literal
@@ -75,6 +76,7 @@ def add_keeper(
         ["sidecar"],
         variables,
         restartPolicy="Always",
+        ports=METRICS_PORTS,
         volumeMounts=[*(each for each in volumes.mounts if each["name"] != "tmp"), *own.mounts],
         lifecycle={"postStart": {"exec": {"command": ["sh", "-c", _COPY_SHELL]}}},
     )

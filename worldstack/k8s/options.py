@@ -6,15 +6,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from worldstack.k8s.backup_options import Backups
+from worldstack.k8s.monitoring_options import Monitoring
 from worldstack.k8s.network import Callers
 from worldstack.k8s.pods import NOBODY, PodOptions, Resources, Seconds, VolumeOptions
+from worldstack.k8s.routing_options import Routing, ServiceRoute
 from worldstack.k8s.values import (
     SECRET,
     TEXT,
     TEXT_OR_SECRET,
     Image,
     Label,
-    MetadataKey,
     MountPath,
     Natural,
     ObjectName,
@@ -27,7 +28,6 @@ from worldstack.k8s.values import (
     clean_otlp_endpoint,
     matching,
 )
-from worldstack.names import sanitise
 from worldstack.validation import AnyCase, Model
 from worldstack.world import MAX_POOL, EnvName, LogLevel, clean_auth_url
 
@@ -97,13 +97,47 @@ class ShardOptions(InstanceOptions):
     """Replaces world.toml's."""
 
 
-class ServiceOptions(WorkloadOptions, VolumeOptions):
+class Command(Model):
+    command: list[str] = Field(default_factory=list)
+    """Replaces the image's entrypoint. No shell reads it."""
+    args: list[str] = Field(default_factory=list)
+    """Replaces the image's arguments."""
+
+
+class ServiceOptions(WorkloadOptions, VolumeOptions, Command):
+    route: ServiceRoute | None = None
+    """Serve it to the public, as plain HTTP behind the tier's router."""
     replicas: Natural = 1
     """More than one needs a service without a volume."""
     user: UserId = NOBODY
     """The numeric user and group to run as. A `config_db` service defaults to 999."""
     seed: list[Literal["image", "replicas"]] = Field(default_factory=list)
     """Fields that are set at creation and then left to other writers."""
+
+
+class Migrations(PodOptions, Command):
+    """A job that runs once for each change to it, with the database's address in `DB_DSN`."""
+
+    image_of: str | None = None
+    """The shard or service whose image to run. Give this or `image`."""
+    image: str | None = None
+    """In a tier or a stack it may have `{tag}` and the like."""
+    env: dict[EnvName, Value] = Field(default_factory=dict)
+    mounts: dict[MountPath, ObjectName] = Field(default_factory=dict)
+    """Secrets to mount read-only, by folder."""
+    resources: Resources = Field(default_factory=Resources)
+    user: UserId = NOBODY
+    timeout: Annotated[int, Field(ge=1, le=86400)] = 600
+    """Seconds after which it is stopped, and has failed."""
+
+
+class DatabaseVolume(Model):
+    """Where a database keeps its data, and so has room for a dump."""
+
+    claim: ObjectName
+    pod_labels: dict[str, str]
+    image: Image
+    user: UserId
 
 
 class Checkpoints(Model):
@@ -183,71 +217,6 @@ class Gate(Model):
         return {"enabled": data} if isinstance(data, bool) else data
 
 
-class GatewayRef(Model):
-    name: ObjectName
-    namespace: Label | None = None
-    listener: ObjectName | None = None
-    """The listener to attach to. The default is all that admit the route."""
-
-
-HostPattern = Annotated[
-    str,
-    AnyCase,
-    matching(
-        r"([a-z0-9.-]|\{(organization|project|instance|stack|region)\})+",
-        "a host name, with any of {organization}, {project}, {instance}, {stack} and {region} in it",
-    ),
-]
-
-
-class Routing(Model):
-    kind: Annotated[Literal["traefik", "ingress", "gateway"], AnyCase] = "traefik"
-    """Ingresses for Traefik, Ingresses for any other controller, or Gateway API HTTPRoutes."""
-    host: HostPattern | None = None
-    """With `{instance}` in it each instance has a host, which `ingress` requires. Otherwise each has a path."""
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """The public port, if not 80 or 443. It only appears in URLs."""
-    tls: bool = False
-    """URLs are https, with a certificate that the router already has."""
-    tls_secret: ObjectName | None = None
-    """For Ingresses: the Secret with the certificate. Implies `tls`."""
-    ingress_class: ObjectName | None = None
-    gateway: GatewayRef | None = None
-    """For `gateway`: the Gateway to attach to."""
-    gke: bool = False
-    """For `gateway`: use GKE's health check and timeout policies."""
-    annotations: dict[MetadataKey, str] = Field(default_factory=dict)
-    """For each Ingress or HTTPRoute."""
-    service_annotations: dict[MetadataKey, str] = Field(default_factory=dict)
-    """For each shard's Service."""
-
-    @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        is_gateway = self.kind == "gateway"
-        faults = {
-            'kind "ingress" cannot strip a path, so its host needs {instance} in it.': (
-                self.kind == "ingress" and not self.has_host_per_instance
-            ),
-            'kind "gateway" needs a gateway to attach to.': is_gateway and not self.gateway,
-            'gateway and gke are only for kind "gateway".': not is_gateway and (self.gateway or self.gke),
-            "a Gateway holds its own certificate and class. Set tls = true instead of tls_secret or ingress_class.": (
-                is_gateway and (self.tls_secret or self.ingress_class)
-            ),
-            "tls_secret needs a host.": self.tls_secret and not self.host,
-        }
-        if any(faults.values()):
-            raise ValueError(" ".join(filter(faults.get, faults)))
-        return self
-
-    @property
-    def has_host_per_instance(self) -> bool:
-        return "{instance}" in (self.host or "")
-
-    def host_for(self, **names: str) -> str | None:
-        """The host with these names filled in. Others stay in braces."""
-        return self.host and re.sub(r"\{(\w+)\}", lambda m: sanitise(names[m[1]]) if m[1] in names else m[0], self.host)
-
-
 class ManifestOptions(Model):
     """An address is text or a SecretRef. Text ends up in the pod spec, so give a password by reference."""
 
@@ -262,7 +231,7 @@ class ManifestOptions(Model):
     auth_mode: Annotated[Literal["dev", "argus"], AnyCase]
     argus_auth_url: AuthUrl | None = None
     db_dsn: Value | None = None
-    """Required, and passed on, when a service sets `db` or `config_db`."""
+    """Every shard's `DB_DSN`. Required when a service sets `db` or `config_db`."""
     config_db_password: SecretRef | None = None
     """Required when a service sets `config_db`."""
     otel_endpoint: Annotated[Annotated[OtlpEndpoint, TEXT] | Annotated[SecretRef, SECRET], TEXT_OR_SECRET] | None = None
@@ -272,6 +241,10 @@ class ManifestOptions(Model):
     """Serve and route the debug service, which lets anyone read, pause and reset a world."""
     snapshots: Snapshots = Field(default_factory=Snapshots)
     backups: Backups | None = None
+    migrations: Migrations | None = None
+    database_volume: DatabaseVolume | None = None
+    """Dump the database there before a migration. The default is a `config_db` service's own."""
+    monitoring: Monitoring = Field(default_factory=Monitoring)
     routing: Routing | None = None
     gate: Gate = Field(default_factory=Gate)
     callers: Callers | None = None

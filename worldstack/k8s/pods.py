@@ -109,9 +109,13 @@ def literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
+def command_fields(command: Sequence[str], args: Sequence[str]) -> Manifest:
+    return present(command=list(map(literal, command)), args=list(map(literal, args)))
+
+
 def environment(variables: Mapping[str, str | SecretRef]) -> list[Manifest]:
     return [
-        {"name": name, "valueFrom": {"secretKeyRef": {"name": value.name, "key": value.key}}}
+        {"name": name, "valueFrom": {"secretKeyRef": value.model_dump(exclude={"revision"}, exclude_defaults=True)}}
         if isinstance(value, SecretRef)
         else present(name=name, value=literal(value))
         for name, value in sorted(variables.items())  # Or a file's lines in another order would restart the pod.

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
-from worldstack.k8s.options import ManifestOptions, Routing
+from worldstack.k8s.options import ManifestOptions
+from worldstack.k8s.routing_options import Routing, ServiceRoute
 from worldstack.k8s.workloads import Identity
 from worldstack.names import dns_label, sanitise
 from worldstack.world import World
@@ -13,6 +14,7 @@ SHARD_PORT = 8080
 _GAME_API = "/worldengine.cardinal.v1.CardinalService"
 _DEBUG_API = "/worldengine.cardinal.v1.DebugService"
 _TRAEFIK = "traefik.ingress.kubernetes.io"
+_MIDDLEWARES = "traefik.io/v1alpha1"
 _GKE_STREAM_SECONDS = 86400
 
 
@@ -25,9 +27,48 @@ def instance_url(world: World, instance_id: str, service_name: str, options: Man
     routing = options.routing
     if not routing:
         return f"http://{service_name}.{options.namespace}.svc:{SHARD_PORT}"
+    host = instance_host(world, instance_id, routing, options.region)
+    return _url(routing, host, _prefixes(world, instance_id, routing)[0])
+
+
+def _url(routing: Routing, host: str | None, path: str) -> str:
     scheme = "https" if routing.tls or routing.tls_secret else "http"
-    host = instance_host(world, instance_id, routing, options.region) or "localhost"
-    return f"{scheme}://{host}{f':{routing.port}' if routing.port else ''}{_prefixes(world, instance_id, routing)[0]}"
+    return f"{scheme}://{host or 'localhost'}{f':{routing.port}' if routing.port else ''}{path}"
+
+
+def service_address(
+    world: World, service_id: str, route: ServiceRoute, options: ManifestOptions
+) -> tuple[str | None, str]:
+    """Its host, and the prefix that is taken off each request."""
+    assert options.routing
+    routing = options.routing.model_copy(update=present(host=route.host))
+    has_own_host = route.host or routing.has_host_per_instance
+    host = instance_host(world, service_id, routing, options.region)
+    return host, "" if has_own_host else f"/{world.project}/{service_id}"
+
+
+def service_url(world: World, service_id: str, route: ServiceRoute, options: ManifestOptions) -> str:
+    assert options.routing
+    return _url(options.routing, *service_address(world, service_id, route, options))
+
+
+def service_routes(
+    world: World, service_id: str, identity: Identity, route: ServiceRoute, options: ManifestOptions
+) -> list[Manifest]:
+    """Straight to the service, not through the gate."""
+    routing, (host, prefix) = options.routing, service_address(world, service_id, route, options)
+    assert routing
+    assert route.port
+    if routing.kind == "gateway":
+        paths = {prefix: "/"} if prefix else {"/": None}
+        policies = _gke_policies(identity, route.port) if routing.gke else []
+        return [_http_route(identity, identity.name, routing, host, paths, route.port), *policies]
+    # With a slash, since Traefik would take /scores for a prefix of an instance called scores-eu.
+    ingress = _ingress(
+        identity, identity.name, routing, host, [f"{prefix}/"], identity.name if prefix else None, route.port
+    )
+    stripping = {"apiVersion": _MIDDLEWARES, "kind": "Middleware", "metadata": identity.metadata()}
+    return [stripping | {"spec": {"stripPrefix": {"prefixes": [prefix]}}}, ingress] if prefix else [ingress]
 
 
 def api_service(identity: Identity, routing: Routing | None) -> Manifest:
@@ -63,7 +104,7 @@ def shared_routing(world: World, options: ManifestOptions) -> list[Manifest]:
     if _has_one_route(options) or not _strips_by_middleware(options.routing):
         return []
     middleware = {
-        "apiVersion": "traefik.io/v1alpha1",
+        "apiVersion": _MIDDLEWARES,
         "kind": "Middleware",
         "metadata": metadata(_middleware_name(world), options.namespace, {PROJECT_LABEL: world.project}),
         # One pattern strips every instance's prefix in both forms, so a pool can grow without changing it.
@@ -134,6 +175,7 @@ def _ingress(
     host: str | None,
     paths: list[str],
     middleware: str | None = None,
+    port: int = SHARD_PORT,
 ) -> Manifest:
     annotations = dict(routing.annotations)
     if middleware:
@@ -141,7 +183,7 @@ def _ingress(
         annotations[key] = f"{annotations[key]},{ours}" if key in annotations else ours
     if routing.kind == "traefik" and routing.tls_secret:
         annotations.setdefault(f"{_TRAEFIK}/router.tls", "true")
-    backend = {"service": {"name": service, "port": {"number": SHARD_PORT}}}
+    backend = {"service": {"name": service, "port": {"number": port}}}
     http = {"paths": [{"path": path, "pathType": "Prefix", "backend": backend} for path in paths]}
     return {
         "apiVersion": "networking.k8s.io/v1",
@@ -156,7 +198,12 @@ def _ingress(
 
 
 def _http_route(
-    identity: Identity, service: str, routing: Routing, host: str | None, paths: Mapping[str, str | None]
+    identity: Identity,
+    service: str,
+    routing: Routing,
+    host: str | None,
+    paths: Mapping[str, str | None],
+    port: int = SHARD_PORT,
 ) -> Manifest:
     """`paths` has what replaces each prefix, if anything does."""
     assert routing.gateway
@@ -166,7 +213,7 @@ def _http_route(
         return present(
             matches=[{"path": {"type": "PathPrefix", "value": path}}],
             filters=replacement and [{"type": "URLRewrite", "urlRewrite": rewrite}],
-            backendRefs=[{"name": service, "port": SHARD_PORT}],
+            backendRefs=[{"name": service, "port": port}],
             # Event streams never end. GKE rejects a route with timeouts, and takes a policy instead.
             timeouts=None if routing.gke else {"request": "0s"},
         )
@@ -185,10 +232,10 @@ def _http_route(
     }
 
 
-def _gke_policies(identity: Identity) -> list[Manifest]:
+def _gke_policies(identity: Identity, port: int = SHARD_PORT) -> list[Manifest]:
     """GKE would probe `GET /`, which a shard answers with 404, and would cut every stream after 30 s."""
     defaults = {
-        "HealthCheckPolicy": {"config": {"type": "TCP", "tcpHealthCheck": {"port": SHARD_PORT}}},
+        "HealthCheckPolicy": {"config": {"type": "TCP", "tcpHealthCheck": {"port": port}}},
         "GCPBackendPolicy": {"timeoutSec": _GKE_STREAM_SECONDS},
     }
     return [

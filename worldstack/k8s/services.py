@@ -1,12 +1,26 @@
 """The `[[services]]` of a world."""
 
+from dataclasses import replace
+
 from worldstack.k8s.backup_options import BackupSource
 from worldstack.k8s.keeper_pods import backup_source
-from worldstack.k8s.objects import PROJECT_LABEL, SERVICE_LABEL, Manifest, present
+from worldstack.k8s.network import network_policies
+from worldstack.k8s.objects import DATABASE_LABEL, PROJECT_LABEL, SERVICE_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ServiceOptions
-from worldstack.k8s.pods import container, environment, literal, never_beside, pod_template, revisions, volume_claim
+from worldstack.k8s.pods import (
+    command_fields,
+    container,
+    environment,
+    literal,
+    never_beside,
+    pod_template,
+    revisions,
+    volume_claim,
+)
 from worldstack.k8s.postgres import READY_COMMAND, SOCKET_FOLDER, USER, postgres_dsn
 from worldstack.k8s.recovery import DATABASE_MOUNTS, add_recovery, recovered_probe, recovery_code
+from worldstack.k8s.routing import service_routes
+from worldstack.k8s.routing_options import ServiceRoute
 from worldstack.k8s.workloads import (
     RECREATE,
     ROLLING,
@@ -59,13 +73,27 @@ def service_manifests(
     labels = settings.labels | game_labels(world, "service", service.id) | selector
     identity = Identity(service_name(world, service), options.namespace, selector, labels)
     replicas = 0 if service.id in options.stopped else settings.replicas
-    template = _pod(world, service, identity, settings, options)
+    template, route = _pod(world, service, identity, settings, options), route_of(service, settings)
+    if service.config_db and options.migrations:
+        identity = replace(identity, labels=labels | {DATABASE_LABEL: "true"})
     return [
-        *([volume_claim(identity.name, identity.namespace, labels, settings)] if service.volume else []),
+        *([volume_claim(identity.name, identity.namespace, identity.labels, settings)] if service.volume else []),
         *([recovery_code(identity)] if service.volume and options.has_backups else []),
         *deployment(identity, settings, template, replicas, RECREATE if holds_data(service) else ROLLING),
         *([_service(service, identity)] if service.served_ports else []),
+        *(service_routes(world, service.id, identity, route, options) if route else []),
+        *(
+            network_policies(identity.name, identity.namespace, selector, options.callers, route.port)
+            if route and route.port
+            else []
+        ),
     ]
+
+
+def route_of(service: Service, settings: ServiceOptions) -> ServiceRoute | None:
+    """With its port settled."""
+    route = settings.route if settings.route and settings.route.enabled else None
+    return route and route.model_copy(update={"port": route.port or next(iter(service.served_ports), None)})
 
 
 def _service(service: Service, identity: Identity) -> Manifest:
@@ -103,6 +131,7 @@ def _pod(
         SERVICE_CONTAINER,
         settings.image,
         read_only=False,  # The image is anyone's, and may write anywhere.
+        **command_fields(settings.command, settings.args),
         env=environment(variables),
         ports=[{"containerPort": port} for port in service.served_ports],
         resources=given(settings.resources),

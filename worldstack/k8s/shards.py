@@ -2,6 +2,7 @@
 
 from worldstack.k8s import keeper
 from worldstack.k8s.gate import gate_name
+from worldstack.k8s.monitoring import scrape_annotations
 from worldstack.k8s.objects import INSTANCE_LABEL, PROJECT_LABEL, RESTARTS_ANNOTATION, SHARD_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
 from worldstack.k8s.pods import (
@@ -81,7 +82,10 @@ def _pod(
         leaving_lost_nodes(settings) if is_guarded else settings,
         identity.labels,
         [shard],
-        annotations=disposable(volumes.volumes) | eviction_annotations(settings) | revisions(variables),
+        annotations=disposable(volumes.volumes)
+        | eviction_annotations(settings)
+        | scrape_annotations(options)
+        | revisions(variables),
         initContainers=sidecars,
         affinity=None if is_guarded else never_beside(identity.selector),  # With a keeper, the lease does that.
         terminationGracePeriodSeconds=settings.grace_period,
@@ -97,7 +101,7 @@ def _variables(world: World, instance: Instance, settings: ShardOptions, options
         CARDINAL_ARGUS_AUTH_GAME_ID=options.argus_auth_url and f"{world.organization}/{world.project}",
         CARDINAL_TICK_RATE=str(shard.tick_rate or ""),
         CARDINAL_MODE=shard.mode,
-        DB_DSN=options.db_dsn if world.needs_database else None,
+        DB_DSN=options.db_dsn,
     )
     return {
         **engine_variables(world, instance.id, options),

@@ -130,6 +130,8 @@ class SecretRef(Model):
     key: Annotated[str, matching(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", "a key of a Secret")]
     revision: str | None = None
     """Change this when the value changes, and the pods that use it restart."""
+    optional: bool = False
+    """For a variable: if the Secret or its key is missing, start without it."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +21,10 @@ from worldstack.keeper.gate import Gate
 from worldstack.keeper.jetstream import JetStream
 from worldstack.keeper.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.keeper import Keeper
+from worldstack.keeper.metrics import StoredMetrics, serve_metrics
 from worldstack.keeper.nats_connection import Connection
 from worldstack.keeper.paging import fail_with, say
-from worldstack.keeper.paths import SCRATCH, SEEDED
+from worldstack.keeper.paths import PORT, SCRATCH, SEEDED
 from worldstack.keeper.server import serve
 from worldstack.keeper.sidecar import Patience, Sidecar
 from worldstack.keeper.store import Store, chunks
@@ -63,11 +64,18 @@ class Commands:
                 Path(SCRATCH, "bucket.json"),
             )
             threading.Thread(target=watch.run, daemon=True).start()
-        serve(sidecar, self._report)
+        stored = StoredMetrics(self._keeper(instance), has_backups=bool(recover))
+        serve_metrics(
+            self._variables,
+            lambda: ((name, instance, value) for name, value in (sidecar.metrics() | stored.values()).items()),
+        )
+        serve("127.0.0.1", PORT, {**_answers(sidecar), b"/report": self._report})
         sidecar.watch()
 
     def gate(self) -> None:
-        Gate(self._nats, Subjects(self._variables), self._variables["POD_UID"]).run()
+        gate = Gate(self._nats, Subjects(self._variables), self._variables["POD_UID"])
+        serve_metrics(self._variables, gate.metrics)
+        gate.run()
 
     def report(self) -> None:
         sys.stdout.writelines(self._report())
@@ -154,6 +162,21 @@ class Commands:
             yield json.dumps({"error": None, "backups": backups}) + "\n"
         except KeeperError as error:
             yield json.dumps({"error": str(error)}) + "\n"
+
+
+def _answers(sidecar: Sidecar) -> dict[bytes, Callable[[], Iterable[str]]]:
+    """To what start.sh asks."""
+    return {
+        b"/boot": lambda: [sidecar.boot()],
+        b"/refusal": lambda: [sidecar.refusal, "\n"],
+        b"/ticking": lambda: [sidecar.ticking()],
+        b"/stop-order": lambda: [sidecar.await_order("stop")],
+        b"/kill-order": lambda: [sidecar.await_order("kill")],
+        b"/pause-order": lambda: [sidecar.await_order("pause")],
+        b"/resume-order": lambda: [sidecar.await_order("resume")],
+        b"/exited": lambda: [sidecar.exited()],
+        b"/leaving": lambda: [sidecar.leave()],
+    }
 
 
 def _recover(keeper: Keeper) -> None:

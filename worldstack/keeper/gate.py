@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from worldstack.keeper.engine import PORT
+from worldstack.keeper.metrics import Sample
 from worldstack.keeper.nats_connection import Connection
 from worldstack.keeper.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SOCKET
 from worldstack.keeper.store import StoreError
@@ -49,6 +50,22 @@ class Proxy:
     def in_flight(self, instance: str) -> int:
         return sum(map(int, re.findall(r"conn_cur=(\d+)", self._run(f"show table in_flight key {instance}"))))
 
+    def counts(self) -> dict[str, float]:
+        rows = [line.split(",") for line in self._run("show stat players 1 -1").strip().splitlines()]
+        totals, table = dict(zip(*rows, strict=False)), self._run("show table counts")
+
+        def count(key: str, kind: str) -> int:
+            return sum(map(int, re.findall(rf"key={key} .*\b{kind}=(\d+)", table)))
+
+        return {
+            "gate_requests_total": int(totals["req_tot"]),
+            "gate_failed_requests_total": int(totals["hrsp_5xx"]),
+            "gate_held_requests": count("held", "conn_cur"),
+            "gate_held_requests_total": count("held", "conn_cnt"),
+            "gate_open_streams": count("streams", "conn_cur"),
+            "gate_closed": self.entries.get("_closed") == "true",
+        }
+
     def check(self) -> None:
         self._run("show cli level")
 
@@ -68,7 +85,19 @@ class Gate:
         self._routes: dict[str, Route] = {}
         self._proxy: Proxy | None = None
         self._lock, self._deployment = threading.Lock(), subjects.deployment()
+        self._held: dict[str, tuple[float, str]] = {}
+        """Since when each world has been held, and where it was."""
+        self._handovers: dict[str, tuple[int, float]] = {}
         nats.subscribe(subjects.worlds, self._on_announcement)
+
+    def metrics(self) -> list[Sample]:
+        with self._lock, suppress(OSError):
+            samples = [(name, "", value) for name, value in (self._proxy.counts() if self._proxy else {}).items()]
+            for world in self._routes:
+                count, seconds = self._handovers.get(world, (0, 0))
+                samples += [("handovers_total", world, count), ("handover_pause_seconds_total", world, seconds)]
+            return samples
+        return []
 
     def run(self) -> None:
         """Never returns."""
@@ -97,11 +126,19 @@ class Gate:
             known = self._routes.get(instance)
             if not known or message["epoch"] >= known.epoch or now - known.heard > SILENCE_SECONDS:
                 self._routes[instance] = Route(message["address"], message["is_open"], message["epoch"], now)
+                self._count_handover(instance, known, now)
             if not self._proxy:
                 return None
             self._put(instance)
             is_drained = not message["is_open"] and not self._proxy.in_flight(instance)
         return {"gate": self._name, "at": message["at"], "is_drained": is_drained}
+
+    def _count_handover(self, instance: str, before: Route | None, now: float) -> None:
+        if not (route := self._routes[instance]).is_open and before and before.is_open:
+            self._held[instance] = (now, before.address)
+        elif route.is_open and (held := self._held.pop(instance, None)) and held[1] != route.address:
+            count, seconds = self._handovers.get(instance, (0, 0))
+            self._handovers[instance] = (count + 1, seconds + now - held[0])
 
     def _put(self, instance: str) -> None:
         assert self._proxy

@@ -44,6 +44,7 @@ class Keeper:
         self._journal_key = store.file_key(f"{instance}/{JOURNAL}")
         self.journal, self._revision = Journal(), ""
         self.was_full = False
+        self.wipes_healed, self.healed_at = 0, 0
 
     def load(self) -> Journal:
         self._revision = self._get_doubting(self._journal_key, text := io.BytesIO(), is_expected=False)
@@ -63,7 +64,10 @@ class Keeper:
                 journal, action = decisions.at_boot(self.journal, found, image, self._new_file(), _now())
                 self._commit(journal, content)
             if action == "put back":
+                is_wiped = found.state in ("wiped", "cut") and bool(self.journal.last_good)
                 self._put_back(found)
+                if is_wiped:
+                    self.wipes_healed, self.healed_at = self.wipes_healed + 1, _now()
             return found if action == "start" else None
 
         for _ in range(_TRIES + len(self.load().checkpoints)):

@@ -2,6 +2,7 @@
 
 PORT = 8079
 """On the pod's loopback only."""
+METRICS_PORT = 9464
 TOOLS = "/worldstack/bin"
 CODE = "/worldstack/keeper"
 SCRATCH = "/worldstack/scratch"

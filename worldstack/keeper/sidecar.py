@@ -76,6 +76,14 @@ class Sidecar:
     def open_run(self) -> Run | None:
         return self._run if self._memory.is_open else None
 
+    def metrics(self) -> dict[str, float]:
+        return {
+            "world_open": bool(self.open_run()),
+            "handover_failed": bool(self._memory.failure),
+            "wipes_healed_total": self._keeper.wipes_healed,
+            "wipe_healed_timestamp_seconds": self._keeper.healed_at,
+        }
+
     def boot(self) -> str:
         """`start`, `wait`, `refuse`, or `make-bucket` for a run of the engine that is meant to fail."""
         self._has_booted = True

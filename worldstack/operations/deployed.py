@@ -1,16 +1,18 @@
 """A stack's game as it is in the cluster now."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.client import ApiError, Cluster
 from worldstack.cluster.database import Database
 from worldstack.cluster.pods import PodIndex
 from worldstack.cluster.readiness import await_workloads
-from worldstack.errors import WorldstackError
+from worldstack.errors import WorldstackError, listed
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import (
+    COMPONENT_LABEL,
     HELPER_LABEL,
     INSTANCE_LABEL,
     OWNER_LABEL,
@@ -20,8 +22,10 @@ from worldstack.k8s.objects import (
     SHARD_LABEL,
     Manifest,
 )
+from worldstack.k8s.paths import value_at
 from worldstack.k8s.postgres import VOLUME_FOLDER
 from worldstack.k8s.waves import waves
+from worldstack.planning.description import SCOPES_ANNOTATION
 from worldstack.planning.plan import Plan
 from worldstack.validation import choose_from
 
@@ -43,7 +47,7 @@ class Deployed:
         """The Deployment of each instance and service, by ID, in the order of world.toml."""
         found = {
             name: each
-            for each in self.owned("apps/v1", "Deployment")
+            for each in self._deployments
             if (name := each["metadata"]["labels"].get(INSTANCE_LABEL) or each["metadata"]["labels"].get(SERVICE_LABEL))
         }
         if not found:
@@ -53,6 +57,22 @@ class Deployed:
         return {
             instance.id: found[instance.id] for instance in self.plan.world.instances if instance.id in found
         } | found
+
+    @cached_property
+    def helpers(self) -> dict[str, Manifest]:
+        """The workloads of `nats`, `db`, `otel` and `gate`, as far as the stack runs them."""
+        names = {"nats": "nats", "postgres": "db", "otel-collector": "otel", "gate": "gate"}
+        found = [*self.owned("apps/v1", "StatefulSet"), *self._deployments]
+        labelled = [(each["metadata"]["labels"], each) for each in found]
+        return {
+            names[labels[COMPONENT_LABEL]]: each
+            for labels, each in labelled
+            if HELPER_LABEL in labels and labels.get(COMPONENT_LABEL) in names
+        }
+
+    @cached_property
+    def _deployments(self) -> list[Manifest]:
+        return self.owned("apps/v1", "Deployment")
 
     @property
     def instances(self) -> list[str]:
@@ -70,7 +90,16 @@ class Deployed:
             return Database(self.cluster, self.namespace, selector, project, image, service.volume or "/tmp")
         return None
 
-    def select(self, name: str | None, *, services: bool = False) -> list[str]:
+    @property
+    def data_scopes(self) -> set[str]:
+        """By its config, and as it was deployed, in case this checkout is another branch's."""
+        scopes = set(self.plan.sources.settings.data_scopes)
+        with suppress(ApiError):
+            live = self.cluster.read(f"/api/v1/namespaces/{self.namespace}")
+            scopes.update((value_at(live, ("metadata", "annotations", SCOPES_ANNOTATION)) or "").split(","))
+        return scopes - {""}
+
+    def select(self, name: str | None, *, services: bool = False, others: Sequence[str] = ()) -> list[str]:
         """One instance, or all of them. `game-*` is the pool of shard `game`, and `game` its first instance."""
         choices = list(self.workloads) if services else self.instances
         if name is None or name == "*":
@@ -79,7 +108,7 @@ class Deployed:
             each for each in self.instances if f"{self.workloads[each]['metadata']['labels'][SHARD_LABEL]}-*" == name
         ]
         if not pool and name not in choices:
-            raise WorldstackError(f'Stack {self.name} runs no "{name}". {choose_from(name, choices)}')
+            raise WorldstackError(f'Stack {self.name} runs no "{name}". {choose_from(name, [*choices, *others])}')
         return pool or [name]
 
     def select_to_replace(self, name: str | None) -> list[str]:
@@ -108,6 +137,24 @@ class Deployed:
             for workload in wave:
                 self.cluster.merge(workload, {"spec": {"template": mark}}, fieldManager=f"{MANAGER}-restart")
             list(await_workloads(self.cluster, wave))
+
+    def replacement_notices(self, saved_by: Mapping[str, str]) -> list[str]:
+        """`saved_by` has each world that is to be replaced, with the image that saved its replacement, if known."""
+        return [*self.other_image_notices(saved_by, {}), *self.other_world_notices(saved_by)]
+
+    def other_image_notices(self, saved_by: Mapping[str, str], runs_next: Mapping[str, str]) -> list[str]:
+        by_images: dict[tuple[str, str], list[str]] = {}
+        for name, image in saved_by.items():
+            if image not in ("", runs := runs_next.get(name) or self.image(name)):
+                by_images.setdefault((image, runs), []).append(name)
+        return [
+            f"{listed(names)}: the world was saved by {image}, and would be opened by {runs}, which may not read it."
+            for (image, runs), names in by_images.items()
+        ]
+
+    def other_world_notices(self, replaced: Container[str]) -> list[str]:
+        others = [name for name in self.instances if name not in replaced]
+        return [f"These worlds stay at the present, and may no longer match: {listed(others)}."] if others else []
 
     def restart_notice(self, names: Sequence[str]) -> str:
         ways = {self.workloads[name]["metadata"].get("annotations", {}).get(RESTARTS_ANNOTATION) for name in names}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from worldstack.cluster import pods
@@ -17,6 +18,8 @@ from worldstack.keeper.snapshot import Snapshot
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keepers import NEVER_RUN, cron_jobs, open_keepers
 from worldstack.operations.maintenance import closed_since
+from worldstack.operations.stale_secrets import stale_secrets
+from worldstack.operations.traffic import Traffic, traffic_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,17 @@ class Row:
     """In seconds."""
 
 
-def status(game: Deployed) -> tuple[list[Row], list[Trouble]]:
+@dataclass(frozen=True)
+class Status:
+    workloads: list[Row]
+    troubles: list[Trouble]
+    helpers: list[Row]
+    traffic: Traffic | None
+    backup_age: int | None
+    """Seconds since the last backup that went well."""
+
+
+def status(game: Deployed) -> Status:
     troubles = [
         Trouble(instance.id, "is in world.toml, but not in the cluster.", f"worldstack up {game.name}")
         for instance in game.plan.world.instances
@@ -49,25 +62,40 @@ def status(game: Deployed) -> tuple[list[Row], list[Trouble]]:
         troubles.append(
             Trouble("the game", f"has been closed to players since {since}.", f"worldstack open {game.name}")
         )
-    troubles += _lost_nodes(game)
-    saved = _saved_worlds(game, troubles)
-    rows = []
-    for name, own in game.pods().items():
-        containers = [(pod, container) for pod in pods.current(own) for container in pods.containers(pod)]
-        state = "stopped" if game.is_stopped(name) else "ready" if is_ready(game.workloads[name], own) else "not ready"
-        if state == "not ready":
-            troubles.append(_unready(game, name, own, containers))
-        snapshot = saved.get(name)
-        age = _age(snapshot.time) if snapshot and snapshot.time else None
-        restarts = sum(container["restartCount"] for _, container in containers)
-        rows.append(
-            Row(name, state, game.image(name), restarts, snapshot.tick if snapshot and snapshot.time else None, age)
-        )
-    return rows, troubles
-
-
-def _lost_nodes(game: Deployed) -> Iterator[Trouble]:
     everything = game.cluster.find("v1", "Pod", game.namespace)
+    index = pods.PodIndex(everything)
+    troubles += _lost_nodes(game, everything)
+    helpers = [_row(game, name, each, index.of(each), None, troubles) for name, each in game.helpers.items()]
+    is_store_away = any(row.name == "nats" and row.state != "ready" for row in helpers)
+    with ThreadPoolExecutor(1) as beside:
+        traffic = beside.submit(traffic_of, game, index)
+        saved, backup = (
+            ({}, None) if is_store_away and game.plan.game.snapshots.storage != "s3" else _saved_worlds(game, troubles)
+        )
+    rows = [_row(game, name, each, index.of(each), saved.get(name), troubles) for name, each in game.workloads.items()]
+    troubles += (
+        Trouble(name, f"read Secret {secret} before it changed.", f"worldstack restart {game.name} {name}")
+        for name, secret in stale_secrets(game, index)
+    )
+    return Status(rows, troubles, helpers, traffic.result(), backup.age if backup and backup.succeeded else None)
+
+
+def _row(
+    game: Deployed, name: str, workload: Manifest, own: list[Manifest], saved: Snapshot | None, troubles: list[Trouble]
+) -> Row:
+    containers = [(pod, container) for pod in pods.current(own) for container in pods.containers(pod)]
+    state = "stopped" if not workload["spec"]["replicas"] else "ready" if is_ready(workload, own) else "not ready"
+    # What mends its snapshot also mends a pod that will not start on it, and a restart or a rollback would not.
+    if state == "not ready" and not any(each.subject == name and " restore " in each.remedy for each in troubles):
+        troubles.append(_unready(game, name, workload, own, containers))
+    image = workload["spec"]["template"]["spec"]["containers"][0]["image"]
+    restarts = sum(container["restartCount"] for _, container in containers)
+    return Row(
+        name, state, image, restarts, *((saved.tick, _age(saved.time)) if saved and saved.time else (None, None))
+    )
+
+
+def _lost_nodes(game: Deployed, everything: list[Manifest]) -> Iterator[Trouble]:
     for node, own in pods_on_lost_nodes(game.cluster, everything).items():
         # Kubernetes starts no second pod on a volume until someone says that the first has stopped.
         stuck = [pod for pod in own if any("persistentVolumeClaim" in each for each in pod["spec"].get("volumes", []))]
@@ -83,7 +111,7 @@ def _lost_nodes(game: Deployed) -> Iterator[Trouble]:
 
 
 def _backup_troubles(game: Deployed, outcomes: Mapping[str, Outcome]) -> Iterator[Trouble]:
-    if not (backups := game.plan.game.backups) or game.plan.sources.config.is_dormant:
+    if not (backups := game.plan.game.backups):
         return
     volumes = [
         each.id for each in game.plan.world.services if each.id in game.workloads and not game.is_stopped(each.id)
@@ -103,9 +131,11 @@ def _backup_troubles(game: Deployed, outcomes: Mapping[str, Outcome]) -> Iterato
             yield Trouble(subject, f"is late: none for {outcome.age} s.", f"worldstack snapshot backup {game.name}")
 
 
-def _unready(game: Deployed, name: str, own: list[Manifest], containers: list[tuple[Manifest, Manifest]]) -> Trouble:
+def _unready(
+    game: Deployed, name: str, workload: Manifest, own: list[Manifest], containers: list[tuple[Manifest, Manifest]]
+) -> Trouble:
     remedy = f"worldstack rollback {game.name}    # if a deploy caused it"
-    if failure := failed_handover(game.cluster, game.workloads[name], own):
+    if failure := failed_handover(game.cluster, workload, own):
         return Trouble(name, failure, remedy)
     for pod, container in containers:
         if pods.start_failure(container) or pods.last_exit(container):
@@ -117,9 +147,9 @@ def _unready(game: Deployed, name: str, own: list[Manifest], containers: list[tu
     )
 
 
-def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Snapshot]:
-    if not cron_jobs(game, "checkpoints"):
-        return {}
+def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> tuple[dict[str, Snapshot], Outcome | None]:
+    if not cron_jobs(game, "checkpoints") or game.plan.sources.config.is_dormant:
+        return {}, None
     try:
         with open_keepers(game) as keepers:
             stored = keepers.report()
@@ -128,7 +158,7 @@ def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Snapshot
         troubles.append(
             Trouble("snapshots", f"cannot be read. {error}", f"kubectl --namespace {game.namespace} get pods")
         )
-        return {}
+        return {}, None
     for name in game.instances:
         own = stored.get(name, NEVER_RUN)
         if own.journal.request:
@@ -136,7 +166,7 @@ def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> dict[str, Snapshot
             troubles.append(Trouble(name, what, f"worldstack snapshot cancel {game.name} {name}"))
         elif not game.is_stopped(name):
             troubles += filter(None, [_snapshot_trouble(game, name, own.journal, own.snapshot)])
-    return {name: each.snapshot for name, each in stored.items()}
+    return {name: each.snapshot for name, each in stored.items()}, keepers.backup_outcomes.get(GAME)
 
 
 def _snapshot_trouble(game: Deployed, name: str, journal: Journal, saved: Snapshot) -> Trouble | None:
@@ -147,11 +177,16 @@ def _snapshot_trouble(game: Deployed, name: str, journal: Journal, saved: Snapsh
         if each.kind not in ("scheduled", "recent"):  # Any later start accepts the smaller world.
             shrunk_from = copies[-1] if each.kind == "shrunk" and copies else None
     best = shrunk_from or max(copies, key=lambda each: each.tick, default=None)
-    restore = f"worldstack snapshot restore {game.name} {name} --to {best.number if best else 'CHECKPOINT'}"
+    backup = "--from latest" if game.plan.game.has_backups else "--from BACKUP.zip"
+    restore = f"worldstack snapshot restore {game.name} {name} {f'--to {best.number}' if best else backup}"
     if saved.state == "foreign":
         return Trouble(name, "has a stored object that is not a World Engine snapshot.", restore)
     if saved.state == "unreadable":
         return Trouble(name, "has a snapshot that cannot be read.", f"{restore} --discard-unreadable")
+    is_damaged = saved.state == "cut" or any(each.kind == "damaged" for each in journal.since_fresh_start)
+    if not best and saved.state != "good" and is_damaged:
+        what = "has neither a whole snapshot nor a whole checkpoint. With no backup, only `snapshot reset` starts it."
+        return Trouble(name, what, restore)
     if best and (saved.state != "good" or journal.is_replacing):
         what = "has a snapshot that is not its world, which its keeper will put back."
         return Trouble(name, what, f"worldstack restart {game.name} {name}")

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from worldstack.cluster import pods
-from worldstack.cluster.readiness import FAULT_SECONDS, unready_reason
-from worldstack.cluster.waiting import polling
+from worldstack.cluster.jobs import await_job, has_succeeded
 from worldstack.errors import WorldstackError, refuse
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.jobs import BACKUP_COMPONENT
@@ -22,8 +21,6 @@ from worldstack.operations.deployed import Deployed, Report
 from worldstack.operations.keepers import Keepers, cron_jobs
 
 LATEST = "latest"
-
-_START_SECONDS = 600
 
 
 def back_up_now(game: Deployed, report: Report) -> str:
@@ -90,22 +87,8 @@ def _run(game: Deployed, schedule: Manifest) -> list[str]:
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata(name, game.namespace)}
     game.cluster.create(job | {"spec": spec | {"ttlSecondsAfterFinished": 600}}, MANAGER)
     try:
-        pod = _ended_pod(game, name)
-        lines = [line.strip() for line in pods.log_lines(game.cluster, pod)]
-        return lines or [f"pod {pod['metadata']['name']} was stopped."] * (pod["status"]["phase"] == "Failed")
+        ended, pod = await_job(game.cluster, job)
+        lines = [line.strip() for line in pods.log_lines(game.cluster, pod)] if pod else []
+        return lines or [f"Job {name} was stopped."] * (not has_succeeded(ended))
     finally:
         game.cluster.delete(job, propagationPolicy="Background")
-
-
-def _ended_pod(game: Deployed, job: str) -> Manifest:
-    for waited in polling():
-        own = game.cluster.find("v1", "Pod", game.namespace, f"batch.kubernetes.io/job-name={job}")
-        phase = own[0]["status"].get("phase") if own else "Pending"
-        if phase in ("Succeeded", "Failed"):
-            break
-        failure = next(filter(None, (pods.start_failure(each) for pod in own for each in pods.containers(pod))), None)
-        if (failure and waited > FAULT_SECONDS) or (
-            waited > _START_SECONDS and not (own and own[0]["spec"].get("nodeName"))
-        ):
-            raise WorldstackError(f"Job {job} {failure or f'does not start: {unready_reason(own)}'}")
-    return own[0]

@@ -13,9 +13,10 @@ from worldstack.k8s.patching import DIRECTIVE, merged
 from worldstack.k8s.paths import children, leaves, parse_path, value_at, without
 from worldstack.k8s.pods import pod_spec_path
 from worldstack.k8s.shards import SHARD_CONTAINER
+from worldstack.k8s.values import parse_quantity
 from worldstack.k8s.workloads import RECREATE
 from worldstack.planning.extra_objects import IDENTITY
-from worldstack.validation import choose_from
+from worldstack.validation import choose_from, quoted
 from worldstack.world import World
 
 _SHARD_ENV = f"spec.template.spec.containers[{SHARD_CONTAINER}].env"
@@ -71,15 +72,18 @@ def patch_errors(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]
             yield from faults
             continue
         if patches:
-            before, after = patched(manifest, DeliveryRules()), patched(manifest, rules)
-            yield from (
-                f"patches: may not change {path} of {key}, {why}."
-                for path, why in _protected_field_changes(before, after)
-            )
-        if patches or EXTRA_LABEL in manifest["metadata"].get("labels", ()):
+            after = patched(manifest, rules)
+            yield from change_errors(patched(manifest, DeliveryRules()), after, "patches: ")
+        elif EXTRA_LABEL in manifest["metadata"].get("labels", ()):
             yield from (f"{key}: {fault}" for fault in _missing_parts(after))
         if is_selected(manifest, rules.client_side) and (seeded_paths(after) or manifest["kind"] == "Secret"):
             yield f"client_side: {key} is a Secret or has seeded fields, and either needs server-side apply."
+
+
+def change_errors(before: Manifest, after: Manifest, subject: str = "") -> Iterator[str]:
+    for path, why in _protected_field_changes(before, after):
+        yield f"{subject}may not change {path} of {key_of(before)}, {why}."
+    yield from (f"{key_of(before)}: {fault}" for fault in _missing_parts(after))
 
 
 def unused_patterns(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]:
@@ -123,8 +127,13 @@ def _missing_parts(manifest: Manifest) -> Iterator[str]:
         ("apps/v1", "StatefulSet"): ["spec.selector", "spec.template.spec.containers"],
     }
     for path in needed.get((manifest["apiVersion"], manifest["kind"]), []):
-        if not value_at(manifest, parse_path(path)):
+        if not (found_value := value_at(manifest, parse_path(path))):
             yield f"{path} is missing."
+        elif path.endswith(".storage"):
+            try:
+                parse_quantity(found_value if isinstance(found_value, str) else quoted(found_value))
+            except ValueError as error:
+                yield f"{path}: {error}"
     for path in seeded_paths(manifest):
         try:
             if value_at(manifest, parse_path(path)) is None and without(manifest, [path]) != manifest:

@@ -7,6 +7,7 @@ from typing import Any
 from worldstack.inputs.references import KINDS
 from worldstack.inputs.settings import ADDED_UP
 from worldstack.inputs.stack import TIER_KEYS, StackConfig
+from worldstack.k8s.objects import key_of
 from worldstack.k8s.paths import FieldPath
 from worldstack.k8s.workloads import service_settings, shard_settings, workload_settings
 from worldstack.merging import Traced, merge, origin_of, traced
@@ -18,7 +19,19 @@ from worldstack.validation import given
 from worldstack.world import Service, Shard
 
 _SECRETS = (("checkpoints", "webhook"), ("backups", "key"))
-_SHOWN_APART = {"references", "pins", "shards", "instances", "services", "provisioned", "extends", "unset", *ADDED_UP}
+_SHOWN_APART = {
+    "references",
+    "pins",
+    "shards",
+    "instances",
+    "services",
+    "provisioned",
+    "extends",
+    "unset",
+    "given_tag",
+    "own_settings",
+    *ADDED_UP,
+}
 
 
 @dataclass(frozen=True)
@@ -59,8 +72,7 @@ def _references(plan: Plan) -> Iterator[Setting]:
         elif kind == "db" and plan.world.config_db:
             yield _setting(path, f"service {plan.world.config_db.id}", plan.sources.config.world_name)
         else:
-            is_unneeded = kind == "db" and not plan.world.needs_database
-            yield _setting(path, "none", "no service needs one" if is_unneeded else origin)
+            yield _setting(path, "none", origin)
     yield _setting(("references", "auth"), plan.game.argus_auth_url or "dev", origin_of(origins, "references", "auth"))
     for kind in KINDS:
         if helper := getattr(plan.helpers, kind):
@@ -96,8 +108,8 @@ def _workloads(plan: Plan) -> Iterator[Setting]:
 def _lists(plan: Plan) -> Iterator[Setting]:
     for key in ADDED_UP:
         for entry, origin in plan.sources.origins.get(key, []):
-            for each in unlisted([entry]):
-                named = isinstance(each, dict) and (each.get("target") or f"{each['kind']}/{each['metadata']['name']}")
+            for each in unlisted([entry]) if key == "objects" else [entry]:
+                named = isinstance(each, dict) and (each["target"] if key == "patches" else key_of(each))
                 yield Setting(key, named or each, origin)
 
 

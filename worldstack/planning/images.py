@@ -14,7 +14,7 @@ UNBUILT = "unbuilt"
 
 def to_build(sources: Sources) -> dict[str, str]:
     """The Go package of each image that is built here. Naming an image or a tag means that it exists already."""
-    if not sources.tier.load or sources.config.tag:
+    if not sources.tier.load or sources.config.image_tag:
         return {}
     named = {name for name, options in _own_options(sources).items() if options.image}
     return {name: path for name, path in sources.world.sources.items() if name not in named}
@@ -27,7 +27,7 @@ def choose_images(sources: Sources, problems: list[str]) -> dict[str, str]:
     patterns |= {name: options.image for name, options in _own_options(sources).items() if options.image}
     return {
         name: (name in built and sources.built_images.get(name))
-        or fill_image(sources, pattern, name, UNBUILT if name in built else sources.config.tag, problems)
+        or fill_image(sources, pattern, name, UNBUILT if name in built else sources.config.image_tag, problems)
         for name, pattern in patterns.items()
     }
 
@@ -36,6 +36,12 @@ def image_pattern(sources: Sources, name: str) -> str | None:
     is_shard = any(shard.id == name for shard in sources.world.shards)
     every = (sources.settings.shards if is_shard else sources.settings.services).get(EVERY)
     return (every and every.image) or sources.tier.image
+
+
+def pushed_pattern(sources: Sources, name: str) -> str | None:
+    """Where its builds go. A pin says what runs, not that."""
+    own = _own_options(sources).get(name)
+    return own.image if own and "{tag}" in (own.image or "") else image_pattern(sources, name)
 
 
 def fill_image(sources: Sources, pattern: str | None, name: str, tag: str | None, problems: list[str]) -> str:
@@ -52,10 +58,24 @@ def fill_image(sources: Sources, pattern: str | None, name: str, tag: str | None
             raise ValueError(f"tier {sources.config.tier} names none. Set one there, or one for each shard.")
         if tag is None and "{tag}" in pattern:
             raise ValueError(f'"{pattern}" needs a tag. Set one in the stack config, such as tag: "1.4.2".')
-        return check_image(re.sub(r"\{(\w+)\}", lambda field: values[field[1]], check_image_pattern(pattern)))
+        image = check_image(re.sub(r"\{(\w+)\}", lambda field: values[field[1]], check_image_pattern(pattern)))
+        given = sources.config.tag_in_force
+        return given.digests.get(image, image) if given else image
     except ValueError as error:
         problems.append(f"image: {error}")
         return UNBUILT
+
+
+def pinned_images(sources: Sources) -> dict[str, str]:
+    """By its setting, each image that is built from the game's source and does not follow the tag."""
+    settings, built = sources.settings, {*sources.world.sources, EVERY}
+    tables = {"shards": settings.shards, "services": settings.services, "instances": settings.instances}
+    return {
+        f"{table}.{name}.image": own.image
+        for table, members in tables.items()
+        for name, own in members.items()  # type: ignore[attr-defined]
+        if own.image and "{tag}" not in own.image and (name in built or table == "instances")
+    }
 
 
 def _own_options(sources: Sources) -> dict[str, ShardOptions | ServiceOptions]:

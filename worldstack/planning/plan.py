@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from worldstack.errors import refuse, warn
+from worldstack.inputs.project import Project
 from worldstack.inputs.references import KINDS, Kind, Reference, References
-from worldstack.inputs.sources import Sources
+from worldstack.inputs.sources import Sources, load_sources
+from worldstack.inputs.transforms import StackInfo
 from worldstack.k8s.declaration import DeliveryRules, declare, owner_of
 from worldstack.k8s.game import manifests, option_errors, sized, unknown_name_errors
 from worldstack.k8s.helpers import MAX_NAME
 from worldstack.k8s.keeper_pods import backup_source
-from worldstack.k8s.namespace import namespace_manifest
+from worldstack.k8s.migrations import is_migration
 from worldstack.k8s.nats import NatsOptions, nats_manifests
 from worldstack.k8s.objects import Manifest, pending_secret, placeholder, present
 from worldstack.k8s.options import EVERY, Gate, ManifestOptions, Snapshots
@@ -20,11 +22,14 @@ from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
 from worldstack.k8s.services import config_db_secret_name
 from worldstack.k8s.values import SecretRef
 from worldstack.merging import merge
-from worldstack.names import dns_label
+from worldstack.names import dns_label, sanitise
 from worldstack.planning import customisation
 from worldstack.planning.backups import backup_options, backup_secret_name
+from worldstack.planning.description import described_namespace, given_tag_manifests
 from worldstack.planning.extra_objects import extra_objects, told_apart
 from worldstack.planning.images import choose_images, fill_image
+from worldstack.planning.migrations import in_sync_waves, migration_options
+from worldstack.planning.transforms import transformed
 from worldstack.validation import given
 from worldstack.world import World
 
@@ -68,6 +73,15 @@ class Plan:
         return {kind: reference for kind, reference in self.references.items() if reference.is_pending}
 
     @property
+    def migration(self) -> Manifest | None:
+        return next(filter(is_migration, self.parts["game"]), None)
+
+    @property
+    def migration_image(self) -> str | None:
+        """If it is not that of a shard or a service."""
+        return self.game.migrations.image if self.game.migrations else None
+
+    @property
     def objects(self) -> list[Manifest]:
         """What the stack deploys, in the order of delivery, with placeholders for the Secrets' values."""
         return [manifest for part in self.parts.values() for manifest in part]
@@ -93,6 +107,7 @@ def plan(sources: Sources) -> Plan:
     helpers = _helpers(sources, references, namespace)
     workloads = _workload_options(sources, world, problems)
     backups = backup_options(sources, helpers.db.image if helpers.db else None, problems)
+    workloads |= migration_options(sources, helpers.db, problems)
     extras = extra_objects(sources.extra_objects, namespace, problems)
     refuse(sources.config_file, list(dict.fromkeys(problems)))
 
@@ -106,8 +121,9 @@ def plan(sources: Sources) -> Plan:
     game = customisation.with_patched_routes(world, game, sources.settings)
     pending = [kind for kind, reference in references.items() if reference.is_pending]
     built: dict[Part, list[Manifest]] = {
-        "namespace": [namespace_manifest(namespace, game.pods.labels)] if sources.tier.create_namespace else [],
+        "namespace": [described_namespace(sources, namespace)] if sources.tier.create_namespace else [],
         "extras": [
+            *given_tag_manifests(sources, namespace),
             *_secret(references_secret_name(world), namespace, pending),
             *_secret(backup_secret_name(world), namespace, sources.settings.backups.pulumi_secrets if backups else []),
         ],
@@ -122,6 +138,11 @@ def plan(sources: Sources) -> Plan:
     _check_customisation(sources, rules, [manifest for part in built.values() for manifest in part])
     owner = owner_of(sources.project.name, sources.name)
     parts = {part: declare(objects, owner, rules) for part, objects in built.items()}
+    stack = StackInfo(sources.name, sources.config.tier, namespace, world, sources.document)
+    for transform in sources.transforms:
+        parts = transformed(parts, "extras", transform, stack, owner)
+    if game.migrations:
+        parts = {part: in_sync_waves(part, objects) for part, objects in parts.items()}
     return Plan(sources, world, namespace, references, helpers, game, parts)
 
 
@@ -158,14 +179,15 @@ def _sized_world(sources: Sources) -> World:
 def _needed_references(sources: Sources, chosen: References, problems: list[str]) -> dict[Kind, Reference]:
     world, tier = sources.world, sources.config.tier
     references: dict[Kind, Reference] = {kind: reference for kind in KINDS if (reference := getattr(chosen, kind))}
-    # A pin is a wish for a database even where world.toml shows no need, as when only the shards' own code uses one.
-    if not sources.config.pins.db and (world.config_db or not world.needs_database):
-        references.pop("db", None)
+    needs_database = bool(world.needs_database or sources.settings.migrations)
+    if "db" in references and not sources.config.pins.db and (world.config_db or not needs_database):
+        references.update(_offered_database(sources, references.pop("db")))
     references = {kind: reference for kind, reference in references.items() if not reference.is_none}
 
     missing = {
         "nats": "nats" not in references and "every shard needs NATS",
-        "db": "db" not in references and world.needs_database and not world.config_db and "a service sets db = true",
+        "db": ("db" not in references and needs_database and not world.config_db)
+        and ("a service sets db = true" if world.needs_database else "migrations need a database"),
         "auth": not chosen.auth and 'shards must be told to trust "dev" callers or an Argus URL',
     }
     problems += (
@@ -181,6 +203,17 @@ def _needed_references(sources: Sources, chosen: References, problems: list[str]
         if reference.stack == sources.name
     )
     return references
+
+
+def _offered_database(sources: Sources, reference: Reference) -> dict[Kind, Reference]:
+    """The tier's, where world.toml shows no need of it. The shards' code may use it, but its absence stops nothing."""
+    if sources.world.config_db or reference.stack == sources.name:
+        return {}
+    if reference.pulumi_secret and reference.pulumi_secret not in sources.secret_keys:
+        warn(f'The shards get no DB_DSN, as the stack has no secret "{reference.pulumi_secret}". Pin db: none.')
+        return {}
+    optional = reference.secret and reference.secret.model_copy(update={"optional": True})
+    return {"db": reference.model_copy(update={"secret": optional})}
 
 
 def _helpers(sources: Sources, references: dict[Kind, Reference], namespace: str) -> Helpers:
@@ -237,9 +270,12 @@ def _workload_options(sources: Sources, world: World, problems: list[str]) -> di
             for name, own in getattr(settings, table).items()
             if name in known
         }
+    for own in options["services"].values():
+        if host := (own.get("route") or {}).get("host"):
+            own["route"]["host"] = host.replace("{stack}", sanitise(sources.name))
     for name, own in settings.instances.items():
         if name in shard_of:
-            image = own.image and fill_image(sources, own.image, shard_of[name], sources.config.tag, problems)
+            image = own.image and fill_image(sources, own.image, shard_of[name], sources.config.image_tag, problems)
             options["instances"][name] = given(own) | present(image=image)
     return merge({"services": {EVERY: present(storage_class=settings.storage_class)}}, options)
 
@@ -253,8 +289,6 @@ def _game_options(
 ) -> ManifestOptions:
     world, tier, policies = sources.world, sources.tier, sources.settings.network_policies
     routing = tier.routing and tier.routing.model_copy(update=present(host=sources.config.host))
-    if "db" in addresses and not world.needs_database:
-        workloads = merge({"shards": {EVERY: {"env": {"DB_DSN": addresses["db"]}}}}, workloads)
     return ManifestOptions(
         namespace=namespace,
         nats_url=addresses["nats"],
@@ -271,6 +305,7 @@ def _game_options(
         routing=routing and routing.model_copy(update={"host": routing.host_for(stack=sources.name)}),
         gate=Gate.model_validate({"replicas": 2 if tier.protected else 1} | given(sources.settings.gate)),
         callers=policies.routers if policies else None,
+        monitoring=sources.settings.monitoring,
         pods=sources.settings.pods,
         stopped=_stopped(sources),
         **workloads,
@@ -312,3 +347,11 @@ def _stopped(sources: Sources) -> list[str]:
     world = _sized_world(sources)
     everything = [each.id for each in world.instances] + [each.id for each in world.services]
     return everything if sources.config.is_dormant else sources.config.stopped
+
+
+def plan_for_any_tag(project: Project, stack: str) -> Plan:
+    """For work that does not depend on the images. A stack may have no tag but the one that its record remembers."""
+    sources = load_sources(project, stack)
+    if not (sources.config.image_tag or sources.tier.load):
+        sources = replace(sources, config=sources.config.model_copy(update={"tag": "unknown"}))
+    return plan(sources)

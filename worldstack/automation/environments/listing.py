@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
+from worldstack.automation.environments.retirements import retirements
 from worldstack.automation.environments.summaries import StackSummary, read_stacks
 from worldstack.cluster.client import Cluster
 from worldstack.cluster.pods import PodIndex
@@ -30,6 +31,12 @@ class Entry:
     """Cores that its pods request."""
     memory: int = 0
     """MiB that its pods request."""
+    purpose: str | None = None
+    is_expired: bool = False
+    """A standing stack is only flagged, never reaped."""
+    retired: datetime | None = None
+    reason: str | None = None
+    """Why it was removed."""
 
 
 @dataclass
@@ -42,12 +49,13 @@ class _Live:
     """By owner label, each with its pods."""
 
 
-def list_estate(project: Project) -> list[Entry]:
+def list_estate(project: Project, *, with_retired: bool = False) -> list[Entry]:
     """Standing stacks and environments alike, and any namespace of this project that has lost its stack."""
     stacks = read_stacks(project)
     tiers = parse_tiers(read_toml(project.tiers_file), project.shown(project.tiers_file)).values()
+    hosts = [tier for tier in tiers if tier.environments]  # CI has no laptop's cluster.
     contexts = {each.latest.context for each in stacks if each.latest}
-    contexts |= {tier.context for tier in tiers if tier.environments}
+    contexts |= {tier.context for tier in tiers if tier.environments and not (tier.load and len(hosts) > 1)}
     clusters = {context: _look(context) for context in sorted(contexts)}
     entries = [_entry(each, clusters[each.latest.context] if each.latest else None) for each in stacks]
     owners = {owner_of(project.name, each.name) for each in stacks}
@@ -57,7 +65,21 @@ def list_estate(project: Project) -> list[Entry]:
         for namespace, owner in live.namespaces.items()
         if owner and owner.startswith(f"{project.name}.") and owner not in owners
     }
-    return entries + [Entry(stack, f"namespace {namespace} has no stack") for stack, namespace in orphans.items()]
+    entries += (Entry(stack, f"namespace {namespace} has no stack") for stack, namespace in orphans.items())
+    existing = {each.stack for each in entries}
+    return entries + [
+        Entry(
+            it.stack,
+            "removed",
+            it.owner,
+            it.branch,
+            "retired",
+            retired=datetime.fromisoformat(it.time),
+            reason=it.reason,
+        )
+        for it in (retirements(project) if with_retired else [])
+        if it.stack not in existing
+    ]
 
 
 def _look(context: str) -> _Live | None:
@@ -113,4 +135,6 @@ def _entry(stack: StackSummary, live: _Live | None) -> Entry:
         record.expires,
         float(cpu),
         int(memory) >> 20,
+        record.purpose,
+        bool(record.expires and record.expires < datetime.now(UTC)),
     )

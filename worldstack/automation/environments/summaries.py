@@ -78,4 +78,4 @@ def _last_updates(project: Project) -> dict[str, datetime | None]:
 
 def _summary(name: str, last_update: datetime | None, outputs: dict[str, Any]) -> StackSummary:
     record, attempt = (Record.from_output(outputs.get(key), name) for key in ("record", "attempt"))
-    return StackSummary(name, last_update, record, attempt)
+    return StackSummary(name, last_update, record, attempt or record)

@@ -29,12 +29,16 @@ def is_stale(stack: Stack) -> bool:
     return _TAG in stack.workspace.tags
 
 
+def mark_stale(stack: auto.Stack) -> None:
+    with pulumi_errors():
+        stack.set_tag(_TAG, "true")
+
+
 @contextmanager
 def saving_at_end(stack: auto.Stack, *, skip: bool, was_stale: bool) -> Iterator[None]:
     """Skip only for a run that makes no volume or password. If the state was behind, the run must catch up."""
     if skip:
-        with pulumi_errors():
-            stack.set_tag(_TAG, "true")
+        mark_stale(stack)
     with engine.variables(stack, **{engine.SKIP_CHECKPOINTS: str(skip).lower()}):
         yield
     if skip or was_stale:

@@ -1,7 +1,10 @@
 """Running Pulumi on a stack, through the Automation API."""
 
+import json
+import os
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +15,11 @@ from pulumi.automation._stack import StackInitMode
 
 from worldstack.automation.pulumi.command import Stack, Workspace, pulumi_command
 from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
-from worldstack.automation.pulumi.runtime import FINDINGS_FILE, Findings
+from worldstack.automation.pulumi.runtime import CONFIGS_FILE, FINDINGS_FILE, Findings
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
 from worldstack.inputs.stack import STACK_KEY
 from worldstack.k8s.objects import present
-from worldstack.k8s.paths import FieldPath
 
 SKIP_CHECKPOINTS = "PULUMI_SKIP_CHECKPOINTS"
 
@@ -25,14 +27,25 @@ _IGNORE_PROTECT = "PULUMI_OPTION_IGNORE_PROTECT"
 _PARALLEL = 32
 
 
+class NoStackError(WorldstackError):
+    pass
+
+
 def workspace(project: Project, secrets_provider: str | None = None) -> Workspace:
-    return Workspace(
+    # Unless Pulumi.yaml names a virtualenv, the program runs on the Python, and so the worldstack, that runs this.
+    place = Workspace(
         work_dir=str(project.root),
-        # Unless Pulumi.yaml names a virtualenv, the program runs on the Python, and so the worldstack, that runs this.
         env_vars={"PULUMI_PYTHON_CMD": sys.executable},
         secrets_provider=secrets_provider,
         pulumi_command=pulumi_command(),
     )
+    if project.configs:
+        descriptor, path = tempfile.mkstemp(prefix="worldstack-")
+        weakref.finalize(place, Path(path).unlink)
+        with os.fdopen(descriptor, "w") as file:
+            json.dump(project.configs, file)
+        place.env_vars = {**place.env_vars, CONFIGS_FILE: path}
+    return place
 
 
 def open_stack(project: Project, name: str, *, create: bool = False, missing: str = "") -> Stack:
@@ -41,7 +54,7 @@ def open_stack(project: Project, name: str, *, create: bool = False, missing: st
             return Stack(name, workspace(project), StackInitMode.CREATE_OR_SELECT if create else StackInitMode.SELECT)
         except auto.StackNotFoundError:
             # Not for us to make, since whoever does chooses the key that encrypts its secrets.
-            raise WorldstackError(
+            raise NoStackError(
                 missing or f"The backend has no stack {name}. Make it with `pulumi stack init {name}`."
             ) from None
 
@@ -96,13 +109,9 @@ def outputs(stack: auto.Stack) -> dict[str, Any]:
         return {name: output.value for name, output in stack.outputs().items()}
 
 
-def edit_config(stack: auto.Stack, edits: Mapping[FieldPath, str | None], report: Report) -> None:
-    """By Pulumi's own editor, which keeps comments, and with --type keeps a tag of digits as text. None removes."""
-    place = stack.workspace
-    for path, value in edits.items():
-        key = STACK_KEY + "".join(f'["{step}"]' for step in path)
-        change = ["set", "--type=string"] if value else ["rm"]
-        arguments = ["config", *change, "--path", f"--stack={stack.name}", "--", key, *filter(None, [value])]
-        with pulumi_errors():
-            place.pulumi_command.run(arguments, place.work_dir, place.env_vars)
-        report(f"Set {'.'.join(path)} to {value}" if value else f"Removed {'.'.join(path)}")
+def write_config(stack: auto.Stack, config: Mapping[str, Any]) -> None:
+    """By Pulumi's own editor, which keeps the comments of what stays."""
+    place, value = stack.workspace, {STACK_KEY: {"value": json.dumps(config), "objectValue": config}}
+    arguments = ["config", "set-all", f"--stack={stack.name}", f"--json={json.dumps(value)}"]
+    with pulumi_errors():
+        place.pulumi_command.run(arguments, place.work_dir, place.env_vars)

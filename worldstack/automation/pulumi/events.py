@@ -13,6 +13,7 @@ from worldstack.k8s.objects import Manifest
 Report = Callable[[str], object]
 
 _SAYS_NOTHING = re.compile(r"(update|preview) failed$|an unhandled error occurred: program exited")
+_PROGRESS = re.compile(r"\S+/\S+ is ready|Wave \d+ of .*|Running migration \S+|Migration \S+ is done")
 _PAST_TENSE = {"create": "Created", "update": "Updated", "delete": "Deleted", "create-replacement": "Replaced"}
 
 
@@ -38,7 +39,7 @@ class Run:
                 self._errors[message] = None
             elif diagnostic.severity == "warning":
                 self._on_warning(message)
-            elif not diagnostic.urn and re.fullmatch(r"\S+/\S+ is ready", message):
+            elif not diagnostic.urn and _PROGRESS.fullmatch(message):
                 self._report(message)
         elif (planned := event.resource_pre_event) and planned.planning:
             if planned.metadata.type.startswith("kubernetes:"):

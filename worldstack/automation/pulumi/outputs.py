@@ -1,7 +1,7 @@
 """Reading many stacks' outputs in one run, which is many times faster than a run for each."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -27,12 +27,16 @@ def read_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, 
         first, *others = sorted(names, key=is_environment, reverse=True)
         read(first).apply(lambda _: list(map(read, others)))
 
-    # The reader's own stack stays empty, so its passphrase protects nothing, but Pulumi wants one.
+    with pulumi_errors():
+        estate_stack(project, program).preview(parallel=64)
+    return found
+
+
+def estate_stack(project: Project, program: Callable[[], None] = lambda: None) -> auto.Stack:
+    """It stays empty, so its passphrase protects nothing, but Pulumi wants one."""
     has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
     variables = {} if has_passphrase else {"PULUMI_CONFIG_PASSPHRASE": ""}
     if url := os.environ.get("PULUMI_BACKEND_URL") or backend_url(project):
         variables["PULUMI_BACKEND_URL"] = url
     options = auto.LocalWorkspaceOptions(env_vars=variables, pulumi_command=pulumi_command())
-    with pulumi_errors():
-        auto.create_or_select_stack("reader", f"{project.name}-estate", program, opts=options).preview(parallel=64)
-    return found
+    return auto.create_or_select_stack("reader", f"{project.name}-estate", program, opts=options)

@@ -1,5 +1,6 @@
 """For the running program: what it requires of Pulumi, and what it exchanges with the command that started it."""
 
+import json
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pulumi
 from pydantic import BaseModel
@@ -24,10 +26,23 @@ FINDINGS_FILE = "WORLDSTACK_FINDINGS_FILE"
 """Set by a preview, which reads `Findings` from that file. Pulumi's own messages are only text."""
 
 
+CONFIGS_FILE = "WORLDSTACK_CONFIGS_FILE"
+"""Has `Project.configs` as JSON, for a run with a config that is in no file."""
+RETURNS_TO = "WORLDSTACK_RETURNS_TO"
+"""Set by a rollback, to the number of the release."""
+
+
 class Findings(BaseModel):
     losses: list[str]
     unchecked: list[str]
     warnings: list[str]
+    migration: str | None = None
+    """The Job that would run."""
+    reads_given_configs: bool = False
+
+
+def given_configs() -> dict[str, Any]:
+    return dict(json.loads(Path(os.environ[CONFIGS_FILE]).read_bytes())) if CONFIGS_FILE in os.environ else {}
 
 
 @contextmanager
@@ -35,7 +50,7 @@ def findings_requested() -> Iterator[Findings | None]:
     if not (path := os.environ.get(FINDINGS_FILE)):
         yield None
         return
-    findings = Findings(losses=[], unchecked=[], warnings=[])
+    findings = Findings(losses=[], unchecked=[], warnings=[], reads_given_configs=True)
     try:
         yield findings
     finally:

@@ -1,0 +1,75 @@
+"""The alerts and the dashboard, under a real Prometheus and real faults."""
+
+import json
+import re
+
+import pytest
+
+from support.disasters import BACKUPS, await_save
+from support.prometheus import prometheus
+from support.sandbox import eventually
+from worldstack.k8s.monitoring import DASHBOARD_FILE
+from worldstack.k8s.paths import leaves
+
+WATCHED = {"pod_monitor": True, "rules": True, "alerts": {"*": {"wait": "2s"}}}
+
+
+@pytest.mark.long
+def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new_stack, sandbox, game, tmp_path):
+    tier = f"{BACKUPS}\nsnapshots.checkpoints.stale_after = 15"
+    stack = new_stack(tier=tier, gate=True, pins={"nats": "provision"})
+    watched = stack.project.plan(
+        "watched", **stack.base, monitoring=WATCHED, namespace=stack.namespace, backups={"late_after": 30}
+    )
+    stack.apply()
+    (player := stack.player()).join("ada")
+
+    with prometheus(sandbox, tmp_path / "prometheus", watched.objects) as query:
+
+        def until(*, firing=(), clear=()):
+            def check():
+                found = {labels["alertname"] for labels, _ in query('ALERTS{alertstate="firing"}')}
+                assert set(firing) <= found, found
+                assert not found & set(clear), found
+                return True
+
+            eventually(check)
+
+        def value(name):
+            return max([value for _, value in query(f"worldstack_{name}")], default=None)
+
+        until(clear=["WorldMetricsMissing", "GateMetricsMissing", "WorldDown"])
+        stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})
+        stack.apply(wait=False)
+        until(firing=["WorldReleaseFailed", "WorldWiped", "BackupLate"], clear=["WorldDown"])
+        stack.configure(tag="v2")
+        stack.apply()
+        await_save(stack, player)
+        stack.worldstack("snapshot backup")
+        until(clear=["WorldReleaseFailed", "BackupLate"])
+        assert value("backup_timestamp_seconds") > value("snapshot_timestamp_seconds") - 120
+        assert (value("tick") > 10, value("handovers_total")) == (True, 1)
+        with player.post("CardinalService/StartEventStream"):
+            eventually(lambda: value("gate_open_streams") == 1)
+            shown = stack.worldstack("status")
+        assert re.search(r"(?s)\nnats +ready.*\ngate +ready.*1 streams open now\nLast backup: \d+ s ago", shown), shown
+
+        sandbox.kill(nats := stack.pods()[f"{game}-nats"], signal="SIGSTOP")
+        until(firing=["WorldStoreAway", "WorldNotSaving"])
+        sandbox.kill(nats, signal="SIGCONT")
+        until(clear=["WorldStoreAway", "WorldNotSaving"])
+
+        stack.kubectl("scale", "--replicas=0", stack.shard, f"deployment/{game}-gate")
+        until(firing=["WorldMetricsMissing", "GateMetricsMissing"])
+        stack.kubectl("set", "env", stack.shard, "--containers=shard", "STANDIN_UNKNOWN_COMPONENT=player")
+        stack.kubectl("scale", "--replicas=1", stack.shard, f"deployment/{game}-gate")
+        until(firing=["WorldDown"], clear=["GateMetricsMissing"])
+        stack.kubectl("set", "env", stack.shard, "--containers=shard", "STANDIN_UNKNOWN_COMPONENT-")
+        stack.kubectl("rollout", "status", stack.shard)
+        player.expect("ada")
+        until(clear=["WorldDown", "WorldMetricsMissing"])
+
+        for path, text in leaves(json.loads(DASHBOARD_FILE.read_text())):
+            if path[-1] == "expr":
+                text = text.replace("$game", f"{stack.namespace}/{game}").replace("$__rate_interval", "10m")
+                eventually(lambda text=text: query(text))

@@ -1,0 +1,140 @@
+"""From a commit to production, by the workflows that `init --github` writes."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from support import ARENA
+from support.github import Runner, github_api
+from support.players import Player
+from support.servers import reachable_from_pods, registry_server
+from worldstack import namespace_manifest
+
+TIERS = """
+[staging]
+context = "sandbox"
+image = "REGISTRY/{project}/{shard}:{tag}"
+debug = true
+gate = false
+routing = { host = "{project}.{stack}.test", port = PORT }
+references = { nats = "provision", otel = "none", auth = "dev" }
+pods.pull_secrets = ["registry"]
+shards."*".resources.requests = { cpu = "10m", memory = "32Mi" }
+provisioned.nats.resources.requests = { cpu = "10m", memory = "32Mi" }
+snapshots.rate = 10
+create_namespace = false
+
+[ephemeral]
+extends = "staging"
+create_namespace = true
+environments = { base = "staging", secrets = ["registry"] }
+
+[production]
+extends = "staging"
+references.nats = "nats://nats.platform:4222"
+"""
+
+
+@pytest.fixture
+def registry(sandbox, tmp_path):
+    with registry_server(tmp_path / "registry") as host, reachable_from_pods(sandbox, int(host[10:]), "127.0.0.1"):
+        yield host
+
+
+@pytest.mark.long
+def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, registry, vault, tmp_path, request):
+    shutil.copytree(ARENA, work := tmp_path / "work")
+    (work / "world.toml").write_text(
+        f'organization = "studio"\nproject = "{game}"\n[[shards]]\nid = "game"\n[[shards]]\nid = "lobby"\n'
+    )
+    (state := tmp_path / "state").mkdir()
+    login, origin = tmp_path / "registry/config.json", tmp_path / "origin.git"
+    variables = {"PULUMI_BACKEND_URL": f"file://{state}", "DOCKER_CONFIG": str(login.parent)}
+
+    def run(*command, **options):
+        return sandbox.run(*command, cwd=work, env=variables, **options)
+
+    def push(branch):
+        run("git", "add", ".")
+        run("git", "-c", "user.name=ada", "-c", "user.email=ada@example.com", "commit", "--allow-empty", "-qm", "-")
+        run("git", "push", "--quiet", origin, f"HEAD:refs/heads/{branch}")
+
+    def pods(stack):
+        found = sandbox.cluster.find("v1", "Pod", f"{game}-{stack}", "worldstack.dev/instance")
+        return {
+            each["metadata"]["labels"]["worldstack.dev/instance"]: (
+                each["spec"]["containers"][0]["image"],
+                each["metadata"]["uid"],
+            )
+            for each in found
+            if "deletionTimestamp" not in each["metadata"]
+        }
+
+    run("git", "init", "--quiet", "--bare", origin)
+    run("git", "init", "--quiet")
+    (work / "requirements.txt").write_text("worldstack\n")
+    run("worldstack", "init", "--github")
+    (work / "Pulumi.yaml").write_text(f"name: {game}\nruntime: python\nstackConfigDir: stacks\n")
+    (work / "stacks/tiers.toml").write_text(TIERS.replace("REGISTRY", registry).replace("PORT", str(sandbox.web_port)))
+    for stack in ("staging", "production"):
+        request.addfinalizer(lambda stack=stack: sandbox.clear(f"{game}-{stack}"))
+        sandbox.apply(namespace_manifest(f"{game}-{stack}"))
+        secret = ["docker-registry", "registry", f"--from-file=.dockerconfigjson={login}"]
+        sandbox.kubectl("--namespace", f"{game}-{stack}", "create", "secret", *secret)
+        run("pulumi", "stack", "init", stack, f"--secrets-provider={vault}")
+    push("main")
+    assert "does not exist. Push it" in run("worldstack", "up", "staging", "--tag=nothing", "--yes", status=2)
+
+    context = {
+        "vars.PULUMI_BACKEND_URL": variables["PULUMI_BACKEND_URL"],
+        "secrets.KUBECONFIG": (sandbox.folder / "kubeconfig").read_text(),
+        "secrets.DOCKER_CONFIG_JSON": login.read_text(),
+        "secrets.PULUMI_ACCESS_TOKEN": "",
+        "secrets.PULUMI_CONFIG_PASSPHRASE": "",
+        "github.token": "token",
+        "github.head_ref": "louder",
+        "github.event.number": "7",
+        "github.event.pull_request.user.login": "ada",
+    }
+    with github_api(tmp_path / "gh") as (gh, comments):
+        given = gh | {"KUBECONFIG": "/nowhere", "GITHUB_REPOSITORY": "studio/game", "GITHUB_ACTOR": "ada"}
+        runner = Runner(sandbox, origin, given, context)
+        runner.job("deploy", "build", "main")
+        runner.job("deploy", "staging", "main")
+        before = pods("staging")
+
+        lobby = work / "shards/lobby/main.go"
+        lobby.write_text(lobby.read_text() + '\nfunc init() { println("louder") }\n')
+        push("louder")
+        runner.job("pull-request", "build", "louder")
+        for stack in ("staging", "production", "staging"):
+            runner.job("pull-request", "preview", "louder", **{"matrix.stack": stack})
+        assert [each.split()[1] for each in comments.values()] == ["worldstack:staging", "worldstack:production"]
+        assert re.findall(r"shard (\w+) will restart", comments[1]) == ["lobby"]
+        assert f"The registry has no {registry}/{game}/game:1.0.0" in comments[2]
+        assert f"{game}.pr-7.test" in runner.job("pull-request", "environment", "louder")
+        tried = pods("pr-7")
+
+        push("main")
+        runner.job("pull-request", "teardown", "main")
+        runner.job("deploy", "build", "main")
+        runner.job("deploy", "staging", "main")
+        after = pods("staging")
+        assert (after["game"], after["lobby"][0]) == (before["game"], tried["lobby"][0])
+        assert after["lobby"][0] != before["lobby"][0]
+        assert "runs tag" in run("worldstack", "promote", "staging", "production", "--tag=old", "--yes", status=2)
+        runner.job("deploy", "production", "main")
+
+    images = {name: image for name, (image, _) in after.items()}
+    assert {name: image for name, (image, _) in pods("production").items()} == images
+    Player(f"http://{game}.production.test:{sandbox.web_port}/{game}/game", game, "game").join("ada")
+    run("git", "pull", "--quiet", origin, "main")
+    assert images["lobby"] in (work / "stacks/Pulumi.production.yaml").read_text()
+    run("pulumi", "preview", "--stack=staging", "--expect-no-changes")
+    assert "does not follow tag other" in run("worldstack", "preview", "production", "--tag=other")
+    (retired,) = (
+        it for it in json.loads(run("worldstack", "env", "list", "--all", "--format=json", stderr=-1)) if it["retired"]
+    )
+    assert (retired["stack"], retired["state"], retired["reason"]) == ("pr-7", "retired", "its pull request was closed")

@@ -1,0 +1,56 @@
+"""A real Prometheus in the sandbox's network, which does with a game's objects what the Operator would."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+from support import ROOT
+from support.sandbox import eventually, free_ports
+
+
+def rules_of(objects):
+    return next(each["spec"] for each in objects if each["kind"] == "PrometheusRule")
+
+
+@contextmanager
+def prometheus(sandbox, folder, objects):
+    """Gives a function from a query to its samples."""
+    monitor, (port,) = next(each for each in objects if each["kind"] == "PodMonitor"), free_ports(1)
+    labels = ",".join(map("=".join, monitor["spec"]["selector"]["matchLabels"].items()))
+    discovery = {
+        "role": "pod",
+        "kubeconfig_file": str(sandbox.folder / "kubeconfig"),
+        "namespaces": {"names": [monitor["metadata"]["namespace"]]},
+        "selectors": [{"role": "pod", "label": labels}],
+    }
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    keep = {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": endpoint["port"], "action": "keep"}
+    settings = {
+        "global": {"scrape_interval": "4s", "evaluation_interval": "1s"},
+        "rule_files": ["rules.json"],
+        "scrape_configs": [{"job_name": "game", "kubernetes_sd_configs": [discovery], "relabel_configs": [keep]}],
+    }
+    folder.mkdir()
+    (folder / "prometheus.json").write_text(json.dumps(settings))
+    (folder / "rules.json").write_text(json.dumps(rules_of(objects)))
+    inside = [ROOT / "sandbox/cluster.sh", "run", sandbox.folder]
+    flags = [
+        f"--config.file={folder}/prometheus.json",
+        f"--storage.tsdb.path={folder}/data",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+
+    def query(text):
+        url = f"http://127.0.0.1:{port}/api/v1/query"
+        reply = json.loads(
+            sandbox.run(*inside, "curl", "-s", "--noproxy", "*", "--data-urlencode", f"query={text}", url)
+        )
+        assert reply["status"] == "success", (text, reply)
+        return [(each["metric"], float(each["value"][1])) for each in reply["data"]["result"]]
+
+    with subprocess.Popen([*inside, "prometheus", *flags, "--log.level=error"], env=sandbox.env) as server:
+        try:
+            eventually(lambda: query("up"))
+            yield query
+        finally:
+            server.kill()

@@ -1,0 +1,70 @@
+"""Which release a rollback goes to."""
+
+import pytest
+
+from worldstack import WorldstackError
+from worldstack.history.record import Record, history_of
+from worldstack.history.releases import KEPT, Release, rollback_target, succeeded, with_release, with_remembered_tag
+
+
+def release(name, **more):
+    return Release(images={"game": name}, config={}, content=name, whole=name, files="files", **more)
+
+
+def after(*steps):
+    """A step is a release's name or `back`, with `!` if it fails."""
+    history = []
+    for step in steps:
+        target = rollback_target(history, history[-1]) if step.startswith("back") else None
+        history = with_release(
+            history, release(target.content, returns_to=target.number) if target else release(step.rstrip("!"))
+        )
+        history = history if step.endswith("!") else succeeded(history)
+    return history
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ("a b", "a"),
+        ("a b b", "a"),
+        ("a b c!", "b"),
+        ("a b c! d!", "b"),
+        ("a b c back", "a"),
+        ("a b c! back", "a"),
+        ("a b back c", "a"),
+        ("a b back!", "a"),
+        ("a b c b back", "a"),
+        ("a b back b c", "b"),
+        (" ".join(["a", *(f"{number}!" for number in range(2 * KEPT))]), "a"),
+    ],
+)
+def test_a_rollback_goes_to_the_last_good_release_that_was_not_fled(steps, expected):
+    history = after(*steps.split())
+    assert rollback_target(history, history[-1]).content == expected
+    assert len(history) <= KEPT + 2
+
+
+@pytest.mark.parametrize("steps", ["a", "a a", "a b back", "a b c back back", "a b back c back"])
+def test_a_rollback_never_goes_forward_unasked(steps):
+    history = after(*steps.split())
+    with pytest.raises(WorldstackError):
+        rollback_target(history, history[-1])
+    assert rollback_target(history, history[-1], to=len(history)) is history[-1]
+
+
+def test_a_record_without_a_history_gives_the_two_releases_that_it_has(project):
+    old, new = (Record.of(project.plan(tier="staging", tag=tag)) for tag in "12")
+    record = new.model_copy(update={"previous": Release(images=old.images, config=old.config)})
+    history = history_of(record, record)
+    assert [each.tag for each in history] == ["1", "2"]
+    assert history[-1].content == new.release(project.plan()).content
+    assert rollback_target(history, history[-1]).images_for(new.deployed_world) == old.images
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"), [({"tag": "1"}, "given"), ({"tag": "2"}, "2"), ({"tag": "1", "given_tag": None}, "1")]
+)
+def test_a_given_tag_holds_until_the_stacks_own_changes(project, written, expected):
+    document = with_remembered_tag({"tier": "staging", **written}, {"given_tag": {"tag": "given", "instead_of": "1"}})
+    assert project.plan(**document).game.images["game"].endswith(f":{expected}")

@@ -1,0 +1,63 @@
+"""Which images an environment runs."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from worldstack.automation.build import load_images
+from worldstack.automation.pulumi.events import Report
+from worldstack.errors import refuse
+from worldstack.history.record import Record
+from worldstack.inputs.sources import Sources
+from worldstack.k8s.paths import FieldPath, value_at, with_value
+from worldstack.planning.images import fill_image, pinned_images, pushed_pattern
+from worldstack.planning.migrations import MIGRATIONS
+
+
+def built_here(sources: Sources, report: Report) -> dict[str, Any]:
+    """As settings for its config."""
+    config: dict[str, Any] = {}
+    for name, image in load_images(sources, report).items():
+        config = with_value(config, _setting(sources, name), image)
+    return config
+
+
+def from_registry(
+    sources: Sources, last: Record | None, read_base: Callable[[], Record | None], report: Report
+) -> dict[str, Any]:
+    """For each, the commit's image if there is one, or else the branch's last, or else the base stack's."""
+    from worldstack.automation.registry import by_digest  # Slow, and every Pulumi run imports us.
+
+    assert sources.tier.environments
+    base_name, read_base, problems = sources.tier.environments.base, cache(read_base), list[str]()
+    wanted = {name: (_setting(sources, name), pushed_pattern(sources, name)) for name in sources.world.sources}
+    if (migrations := sources.settings.migrations) and migrations.image and "{tag}" in migrations.image:
+        wanted[MIGRATIONS] = (("migrations", "image"), migrations.image)
+    config: dict[str, Any] = {}
+    for name, (setting, pattern) in wanted.items():
+        if ".".join(setting) in sources.config.own_settings.keys() & pinned_images(sources):
+            continue
+        own = fill_image(sources, pattern, name, sources.config.tag, problems)
+        image = by_digest(own)
+        is_own = last and name not in last.config.get("inherited", [])
+        if not image and last and is_own and (image := value_at(last.config, setting)):
+            report(f"{name}: there is no {own}, so it keeps the branch's last image")
+        if not image:
+            theirs = _image_in(read_base(), name)
+            image, config["inherited"] = theirs and by_digest(theirs), [*config.get("inherited", []), name]
+            report(f"{name}: there is no {own}, so it runs the image of stack {base_name}")
+        if not image:
+            problems.append(f"{name}: the registry has neither {own} nor an image that stack {base_name} runs.")
+        config = with_value(config, setting, image)
+    refuse(f"Environment {sources.name}", problems)
+    return config
+
+
+def _image_in(record: Record | None, name: str) -> str | None:
+    if record and name == MIGRATIONS and record.releases:
+        return record.releases[-1].migration_image
+    return record.images.get(name) if record else None
+
+
+def _setting(sources: Sources, name: str) -> FieldPath:
+    return "shards" if any(shard.id == name for shard in sources.world.shards) else "services", name, "image"

@@ -1,0 +1,77 @@
+"""Building and handing over again at each save of a file."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import watchfiles
+
+from worldstack.automation import stacks
+from worldstack.automation.build import build_images, buildable
+from worldstack.automation.pulumi import deferred_state, engine
+from worldstack.automation.pulumi.events import Report
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.readiness import await_workloads
+from worldstack.errors import WorldstackError
+from worldstack.inputs.project import Project
+from worldstack.k8s.declaration import MANAGER, seeded_paths
+from worldstack.k8s.objects import Manifest, has_placeholder, key_of
+from worldstack.planning.plan import Plan, plan
+
+
+def keep_started(project: Project, stack: str, report: Report, on_urls: Callable[[dict[str, str]], object]) -> None:
+    """Never returns. A mistake is reported, and the game plays on until the next save."""
+    sources = buildable(project, stack)
+    folders = {project.root, sources.world_file.parent.resolve()}
+    saves = watchfiles.watch(*folders, watch_filter=_is_source, rust_timeout=100, yield_on_timeout=True)
+    next(saves)  # It watches from here, so a save during the first deploy is not missed.
+    on_urls(stacks.start(project, stack, report))
+    deployed: Plan | None = plan(buildable(project, stack))
+    report("Watching for changes")
+    for _ in filter(None, saves):
+        began = time.monotonic()
+        try:
+            build_images(buildable(project, stack), report)
+            before, deployed, wanted = deployed, None, plan(buildable(project, stack))
+            if not (before and _hand_over(before, wanted)):
+                on_urls(stacks.deploy_built(project, stack, report))
+            deployed = wanted
+            report(f"Up to date, in {time.monotonic() - began:.1f} s")
+        except WorldstackError as error:
+            report(str(error))
+
+
+def _is_source(change: watchfiles.Change, path: str) -> bool:
+    suffixes = (".go", ".mod", ".sum", ".toml", ".yaml", ".yml", ".py")
+    return path.endswith(suffixes) and ".pulumi" not in Path(path).parts and watchfiles.DefaultFilter()(change, path)
+
+
+def _hand_over(before: Plan, after: Plan) -> bool:
+    """If only images are new, apply those Deployments as Pulumi would, which saves a whole run of it."""
+    known = {key_of(each): each for each in before.objects}
+    changed = [each for each in after.objects if known.get(key_of(each)) != each]
+    is_only_code = _without_builds(before) == _without_builds(after)
+    if not is_only_code or not all(map(_is_plain_deployment, changed)):
+        return False
+    if changed:
+        deferred_state.mark_stale(engine.open_stack(after.sources.project, after.sources.name))
+        cluster = Cluster(after.sources.tier.context)
+        for workload in changed:
+            cluster.apply(workload, MANAGER)
+        list(await_workloads(cluster, changed))
+    return True
+
+
+def _without_builds(stack: Plan) -> object:
+    sources = stack.sources
+    return (
+        sources.config,
+        sources.tier,
+        sources.world,
+        sources.extra_objects,
+        [each.text for each in sources.transforms],
+    )
+
+
+def _is_plain_deployment(manifest: Manifest) -> bool:
+    return manifest["kind"] == "Deployment" and not seeded_paths(manifest) and not has_placeholder(str(manifest))

@@ -1,0 +1,150 @@
+"""Commands that move a release between stacks, or back in time."""
+
+from typing import Annotated, Any
+
+import typer
+
+from worldstack.cli.common import (
+    Format,
+    FormatOption,
+    Stack,
+    Yes,
+    confirm,
+    deployed,
+    note,
+    plan_of,
+    print_json,
+    print_table,
+    print_urls,
+    project,
+)
+from worldstack.cli.previews import as_text
+from worldstack.errors import listed
+from worldstack.history.releases import Release
+
+commands = typer.Typer()
+
+
+@commands.command()
+def promote(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="The stack whose images to ship.")],
+    target: Annotated[str, typer.Argument(metavar="TO")],
+    tag: Annotated[str | None, typer.Option(help="Refuse unless FROM still runs this tag.")] = None,
+    yes: Yes = False,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Deploy exactly the digests that FROM runs. They are written to TO's config, for you to commit."""
+    found = project()
+    found.existing_stack_file(target)
+    plan_of(target, any_tag=True)
+    from worldstack.automation.promotion import plan_promotion
+
+    edit = plan_promotion(found, source, target, tag)
+    previewed, changes = edit.preview(), edit.describe()
+    confirm("\n".join([*changes, as_text(previewed).rstrip()]), yes or not (changes or previewed.trips("change")))
+    print_urls(edit.deploy(previewed, note), output)
+    if changes:
+        note(f"Commit {found.shown(found.stack_file(target))}, or the next deploy will undo this.")
+
+
+@commands.command()
+def history(stack: Stack, output: FormatOption = Format.TEXT) -> None:
+    """Show the stack's releases, oldest first: who, when, what, and how each ended."""
+    found = project()
+    found.stack_file(stack)
+    from worldstack.automation.edits import describe_changes
+    from worldstack.automation.environments.summaries import read_stack
+    from worldstack.history.record import history_of
+
+    known = read_stack(found, stack)
+    rows: list[dict[str, Any]] = []
+    before: Release | None = None
+    for each in history_of(known.record, known.attempt):
+        edits = describe_changes(*(_without_tags(it) for it in (before, each))) if before else []
+        facts = each.model_dump(
+            mode="json", include={"number", "time", "who", "commit", "outcome", "returns_to", "is_fled", "images"}
+        )
+        rows.append(facts | {"tag": each.tag, "changes": _changes(before, each, edits)})
+        before = each if each.outcome == "deployed" else before
+    if output is Format.JSON:
+        return print_json(rows)
+    cells = [
+        (
+            it["number"],
+            it["time"],
+            it["who"],
+            (it["commit"] or "")[:12],
+            it["outcome"] + ", rolled back" * it["is_fled"],
+            "; ".join(it["changes"]),
+        )
+        for it in rows
+    ]
+    return print_table(
+        [
+            ("RELEASE", "TIME", "WHO", "COMMIT", "OUTCOME", "WHAT"),
+            *([str(cell or "-") for cell in row] for row in cells),
+        ]
+    )
+
+
+def _without_tags(release: Release) -> dict[str, object]:
+    return {key: value for key, value in release.config.items() if key not in ("tag", "given_tag", "commit", "world")}
+
+
+def _changes(before: Release | None, release: Release, edits: list[str]) -> list[str]:
+    new = [name for name, image in release.images.items() if not before or before.images.get(name) != image]
+    parts = {
+        f"back to {release.returns_to}": release.returns_to,
+        f"tag {release.tag}": release.tag and release.tag != (before and before.tag),
+        f"image of {listed(new)}": new,
+        listed([each for each in edits if ".image" not in each], 3): any(".image" not in each for each in edits),
+        "the tier, world.toml or another file": before and before.files not in ("", release.files),
+    }
+    return list(filter(parts.get, parts))
+
+
+@commands.command()
+def rollback(
+    stack: Stack,
+    to: Annotated[int | None, typer.Option(help="A release's number in `worldstack history`.")] = None,
+    with_snapshots: Annotated[
+        bool, typer.Option("--with-snapshots", help="Also put each world back as that release's image left it.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Go back to the last good release, with its images and its config. Again, to go further back.
+
+    It edits the stack config and deploys that. Commit the change, or the next deploy will undo it.
+    """
+    game = deployed(stack)
+    from worldstack.automation import rollback
+    from worldstack.operations import checkpoints
+    from worldstack.operations.keepers import open_keepers
+    from worldstack.operations.restoring import replace_worlds
+
+    steps = rollback.plan_rollback(game, to)
+    release, previewed = steps.release, steps.edit.preview()
+    about = f", of {release.time:%Y-%m-%d %H:%M} UTC by {release.who}" if release.time else ""
+    lines = [f"Back to release {release.number}{about}{', which failed' * (release.outcome == 'failed')}."]
+    lines += [*steps.edit.describe(), as_text(previewed).rstrip()]
+    worlds = {name: images for name, images in steps.images.items() if name in game.instances}
+    next_images = {name: then for name, (_, then) in worlds.items()}
+    if not with_snapshots:
+        rollback.warn_of_other_formats(game, steps)
+        lines += game.other_image_notices({name: now for name, (now, _) in worlds.items()}, next_images)
+        confirm("\n".join(lines), yes)
+        return rollback.roll_back(game, steps, previewed, note)
+    with open_keepers(game) as keepers:
+        chosen = list(rollback.checkpoints_before(game, checkpoints.listed(keepers.report()), steps))
+        lines += (f"{it.instance}: world back to tick {it.tick}, of {it.time:%Y-%m-%d %H:%M:%S} UTC" for it in chosen)
+        lines += game.other_world_notices(worlds) if worlds else ["No shard's image changes, so no world goes back."]
+        lines += ["The database stays as it is now."] * bool(game.plan.game.db_dsn and worlds)
+        confirm("\n".join(lines), yes)
+        numbers = {each.instance: each.number for each in chosen}
+        return replace_worlds(
+            keepers,
+            list(numbers),
+            lambda name: keepers.request(name, number=numbers[name], for_image=next_images[name]),
+            note,
+            lambda: rollback.roll_back(game, steps, previewed, note),
+        )

@@ -1,0 +1,81 @@
+"""Running a migration once. Its Job is the only account of that, so the Job is kept when the next one comes.
+
+A rollback then finds its own migration done, and does not run old code on a newer schema.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from textwrap import indent
+
+from worldstack.cluster import pods
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.jobs import CannotStartError, await_job, failure_of, has_succeeded
+from worldstack.cluster.waiting import polling
+from worldstack.errors import WorldstackError
+from worldstack.k8s.declaration import MANAGER
+from worldstack.k8s.migrations import MIGRATION_COMPONENT
+from worldstack.k8s.objects import COMPONENT_LABEL, OWNER_LABEL, Manifest, metadata
+from worldstack.k8s.paths import value_at
+
+_KEPT = 50
+
+
+def is_due(cluster: Cluster, job: Manifest) -> bool:
+    return not has_succeeded(cluster.get(job))
+
+
+def migrate(cluster: Cluster, job: Manifest, mark: Manifest, report: Callable[[str], object]) -> None:
+    """`mark` is the ConfigMap that the Jobs end with. Raises WorldstackError, with its last words, if it fails."""
+    if not is_due(cluster, job):
+        return
+    name, earlier = job["metadata"]["name"], _jobs(cluster, job)
+    for each in earlier:
+        if not has_succeeded(each):  # A run that was killed may have left it running, and two must not overlap.
+            with suppress(CannotStartError):
+                each = await_job(cluster, each)[0]
+        if not has_succeeded(each) or each in earlier[:-_KEPT]:
+            _delete(cluster, each)
+    if not is_due(cluster, job):
+        return
+    report(f"Running migration {name}")
+    cluster.apply(job, MANAGER)
+    cluster.merge(job, {"metadata": {"ownerReferences": _owners(cluster, job, mark)}}, fieldManager=f"{MANAGER}-jobs")
+    try:
+        ended, pod = await_job(cluster, job)
+    except CannotStartError as error:
+        _delete(cluster, job)
+        raise WorldstackError(f"The migration did not run, so nothing was rolled out. {error}") from None
+    if not has_succeeded(ended):
+        raise WorldstackError(f"Migration {name} failed, so nothing was rolled out. {_last_words(cluster, ended, pod)}")
+    report(f"Migration {name} is done")
+
+
+def _jobs(cluster: Cluster, job: Manifest) -> list[Manifest]:
+    selector = f"{COMPONENT_LABEL}={MIGRATION_COMPONENT},{OWNER_LABEL}={job['metadata']['labels'][OWNER_LABEL]}"
+    found = cluster.find("batch/v1", "Job", job["metadata"]["namespace"], selector)
+    return sorted(found, key=lambda each: each["metadata"]["creationTimestamp"])
+
+
+def _delete(cluster: Cluster, job: Manifest) -> None:
+    cluster.delete(job, propagationPolicy="Foreground")
+    for _ in polling():
+        if not cluster.get(job):
+            return
+
+
+def _owners(cluster: Cluster, job: Manifest, mark: Manifest) -> list[Manifest]:
+    """The database's volume if it has one, so that a database which comes back from a backup is migrated again."""
+    path = ("spec", "template", "spec", "volumes", "database", "persistentVolumeClaim", "claimName")
+    if claim := value_at(job, path):
+        place = metadata(claim, job["metadata"]["namespace"])
+        mark = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": place}
+    found = [live["metadata"] for live in [cluster.get(mark)] if live]
+    return [{"apiVersion": "v1", "kind": mark["kind"], "name": each["name"], "uid": each["uid"]} for each in found]
+
+
+def _last_words(cluster: Cluster, job: Manifest, pod: Manifest | None) -> str:
+    for container in pods.containers(pod) if pod else []:
+        if pod and (status := container["state"].get("terminated", {}).get("exitCode")):
+            words = indent(pods.last_words(cluster, pod, container), "  ")
+            return f"The last words of {container['name']}, which ended with status {status}:\n{words}"
+    return f"{failure_of(job)}. If it needs longer, raise migrations.timeout."

@@ -1,0 +1,71 @@
+"""Running the project's transforms, and holding what they return to the rules of patches and extra objects."""
+
+import copy
+import json
+from typing import Any, TypeVar
+
+from worldstack.errors import WorldstackError, refuse
+from worldstack.inputs.transforms import StackInfo, Transform
+from worldstack.k8s.api_types import type_errors, type_of
+from worldstack.k8s.declaration import DeliveryRules, declare, owned
+from worldstack.k8s.objects import Manifest, has_placeholder, key_of
+from worldstack.k8s.paths import leaves, parse_path, value_at
+from worldstack.planning.customisation import change_errors, patch_errors
+from worldstack.planning.extra_objects import IDENTITY, extra_objects
+
+Part = TypeVar("Part", bound=str)
+
+
+def transformed(
+    parts: dict[Part, list[Manifest]], extras: Part, transform: Transform, stack: StackInfo, owner: str
+) -> dict[Part, list[Manifest]]:
+    """What it adds goes to the part `extras`."""
+    before = {_identity(each): each for part in parts.values() for each in part}
+    returned = _as_data(transform, transform(copy.deepcopy(list(before.values())), stack))
+    after = {_identity(each): each for each in returned if _identity(each) in before}
+    problems = [
+        f"may not remove or rename {key_of(each)}. A setting turns off what is not wanted."
+        for identity, each in before.items()
+        if identity not in after
+    ]
+    added = extra_objects(
+        [each for each in returned if after.get(_identity(each)) is not each], stack.namespace, problems
+    )
+    for identity, changed in after.items():
+        if changed != before[identity]:
+            problems += _errors(before[identity], changed)
+    refuse(transform.name, problems)
+    refuse(transform.name, list(patch_errors([*before.values(), *added], DeliveryRules())))
+    result = {name: [owned(after[_identity(each)], owner) for each in part] for name, part in parts.items()}
+    return result | {extras: [*result[extras], *declare(added, owner, DeliveryRules())]}
+
+
+def _identity(manifest: Any) -> str:
+    return str([value_at(manifest, parse_path(path)) for path in IDENTITY])
+
+
+def _as_data(transform: Transform, returned: Any) -> list[Any]:
+    try:
+        if isinstance(data := json.loads(json.dumps(returned, allow_nan=False)), list):
+            return data
+    except (TypeError, ValueError) as error:
+        raise WorldstackError(f"{transform.name}: objects must be plain data, as in JSON: {error}.") from None
+    raise WorldstackError(f"{transform.name}: must return a list of objects, or nothing.")
+
+
+def _errors(before: Manifest, after: Manifest) -> list[str]:
+    if faults := [f"{key_of(before)}: {fault}" for fault in type_errors(after, type_of(before))]:
+        return faults
+    ours = [
+        path
+        for path, value in leaves(before)
+        if has_placeholder(value) or (path[-2:-1] == ("labels",) and path[-1].startswith("worldstack.dev/"))
+    ]
+    return [
+        *change_errors(before, after),
+        *(
+            f"may not change {'.'.join(path)} of {key_of(before)}, which worldstack goes by."
+            for path in ours
+            if value_at(before, path) != value_at(after, path)
+        ),
+    ]
