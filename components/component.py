@@ -82,7 +82,7 @@ class Component(pulumi.ComponentResource):
             database = [each for each in workloads if DATABASE_LABEL in each["metadata"]["labels"]]
             if len(objects) < len(declared):
                 resources += [self._register(each, first) for each in database]
-                passed = self._once_migrated(declared, self._once_running(database, resources, first))
+                passed = self._once_migrated(declared, self._once_running(database, list(resources), first))
                 workloads = [each for each in workloads if each not in database]
             for number, wave in enumerate(all_waves := waves(workloads), start=1):
                 resources += (registered := [self._register(each, passed) for each in wave])

@@ -21,7 +21,7 @@ def stack_provider(context: str, *, server_side: bool = True) -> pulumi.Provider
         "enableServerSideApply": str(server_side).lower(),
         "enableConfigMapMutable": "true",
         "enableSecretMutable": "true",
-        # From provider 4.29, where a create would otherwise fail on a seeded object and ignore our field manager.
+        # It has no effect before provider 4.29, but is in every stack's state.
         "upsertExistingObjects": "true",
     }
     name = "server-side" if server_side else "client-side"

@@ -127,7 +127,7 @@ run_other_node() {
   join_network
   await containers version
   local images
-  mapfile -t images < <(SOCKET=$DIR/containerd.sock containers images list --quiet | grep -v ^sha256:)
+  mapfile -t images < <(SOCKET=$DIR/containerd.sock containers images check --quiet | grep -v ^sha256:)
   SOCKET=$DIR/containerd.sock containers images export - "${images[@]}" | containers images import - >/dev/null
   start_kubelet
 }

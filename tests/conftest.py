@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ from support.sandbox import free_ports
 
 def pytest_configure(config):
     """Choose the place of the one sandbox that all workers share. The first test to need it starts it."""
+    if not hasattr(config, "workerinput"):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background would ignore it.
     config.owns_sandbox = "TEST_SANDBOX" not in os.environ  # Otherwise this is a worker, or is given a cluster.
     if config.owns_sandbox:
         os.environ["TEST_SANDBOX"] = json.dumps([tempfile.mkdtemp(prefix="worldstack-"), free_ports(3)])

@@ -12,6 +12,7 @@ import pytest
 from support import ROOT
 from support.platform import one_shard_project, prepare
 from support.players import Player
+from support.repositories import studio_repository
 from support.sandbox import Sandbox, Stack
 from support.servers import reachable_from_pods, s3_server
 from support.stores import S3Engine, s3_tier
@@ -122,3 +123,9 @@ def new_stored_stack(request, new_stack, sandbox, game):
 @pytest.fixture
 def stack(new_stack):
     return new_stack()
+
+
+@pytest.fixture
+def repository(sandbox, tmp_path, game):
+    with studio_repository(sandbox, tmp_path, game) as found:
+        yield found

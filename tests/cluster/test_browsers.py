@@ -7,7 +7,7 @@ from support.players import API, Player
 from support.sandbox import eventually
 
 SITE = '[[services]]\nid = "site"\nimage = "sandbox.local/busybox:1"\nports = [8000]\n'
-SERVER = {"command": ["sh", "-c"], "args": ["echo '$(HOME)' >/tmp/page; exec busybox httpd -fp 8000 -h /tmp"]}
+SERVER = {"command": ["sh", "-c"], "args": ["echo '$(HOME)' >/dev/shm/page; exec busybox httpd -fp 8000 -h /dev/shm"]}
 KINDS = ['kind = "traefik"', 'kind = "ingress", host = "{instance}.{project}.test"', GATEWAY]
 
 

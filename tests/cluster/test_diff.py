@@ -21,8 +21,7 @@ def add_admission_rule(sandbox, namespace):
         "resources": ["deployments"],
     }
     patch = """[JSONPatch{op: "add", path: "/metadata/labels/cost-centre", value: "games"},
-                JSONPatch{op: "add", path: "/spec/template/spec/tolerations",
-                          value: [{"key": "ours"}, {"key": "spot"}]}]"""
+                JSONPatch{op: "add", path: "/spec/template/spec/tolerations/-", value: {"key": "spot"}}]"""
     policy = {
         "matchConstraints": {
             "resourceRules": [rule],

@@ -109,7 +109,8 @@ def test_losing_the_nats_server_that_holds_its_bucket_costs_a_running_world_noth
         )
 
     holder = stack.get("pod", eventually(stream)["cluster"]["leader"])
-    sandbox.kill(holder, signal="SIGSTOP")
+    stack.kubectl("delete", "--wait=false", f"pvc/data-{holder['metadata']['name']}")
+    stack.kubectl("delete", "--grace-period=1", "pod", holder["metadata"]["name"])
     player.join("grace")
     eventually(
         lambda: (found := stream())["cluster"]["leader"] != holder["metadata"]["name"] and found["state"]["messages"]

@@ -2,59 +2,16 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
-from support import ARENA
 from support.github import Runner, github_api
 from support.players import Player
-from support.servers import reachable_from_pods, registry_server
-from worldstack import namespace_manifest
-
-TIERS = """
-[staging]
-context = "sandbox"
-image = "REGISTRY/{project}/{shard}:{tag}"
-debug = true
-gate = false
-routing = { host = "{project}.{stack}.test", port = PORT }
-references = { nats = "provision", otel = "none", auth = "dev" }
-pods.pull_secrets = ["registry"]
-shards."*".resources.requests = { cpu = "10m", memory = "32Mi" }
-provisioned.nats.resources.requests = { cpu = "10m", memory = "32Mi" }
-snapshots.rate = 10
-create_namespace = false
-
-[ephemeral]
-extends = "staging"
-create_namespace = true
-environments = { base = "staging", secrets = ["registry"] }
-
-[production]
-extends = "staging"
-references.nats = "nats://nats.platform:4222"
-"""
-
-
-@pytest.fixture
-def registry(sandbox, tmp_path):
-    with registry_server(tmp_path / "registry") as host, reachable_from_pods(sandbox, int(host[10:]), "127.0.0.1"):
-        yield host
 
 
 @pytest.mark.long
-def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, registry, vault, tmp_path, request):
-    shutil.copytree(ARENA, work := tmp_path / "work")
-    (work / "world.toml").write_text(
-        f'organization = "studio"\nproject = "{game}"\n[[shards]]\nid = "game"\n[[shards]]\nid = "lobby"\n'
-    )
-    (state := tmp_path / "state").mkdir()
-    login, origin = tmp_path / "registry/config.json", tmp_path / "origin.git"
-    variables = {"PULUMI_BACKEND_URL": f"file://{state}", "DOCKER_CONFIG": str(login.parent)}
-
-    def run(*command, **options):
-        return sandbox.run(*command, cwd=work, env=variables, **options)
+def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, repository, vault, tmp_path):
+    run, work, origin = repository.run, repository.root, tmp_path / "origin.git"
 
     def push(branch):
         run("git", "add", ".")
@@ -74,23 +31,16 @@ def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, re
 
     run("git", "init", "--quiet", "--bare", origin)
     run("git", "init", "--quiet")
-    (work / "requirements.txt").write_text("worldstack\n")
     run("worldstack", "init", "--github")
-    (work / "Pulumi.yaml").write_text(f"name: {game}\nruntime: python\nstackConfigDir: stacks\n")
-    (work / "stacks/tiers.toml").write_text(TIERS.replace("REGISTRY", registry).replace("PORT", str(sandbox.web_port)))
     for stack in ("staging", "production"):
-        request.addfinalizer(lambda stack=stack: sandbox.clear(f"{game}-{stack}"))
-        sandbox.apply(namespace_manifest(f"{game}-{stack}"))
-        secret = ["docker-registry", "registry", f"--from-file=.dockerconfigjson={login}"]
-        sandbox.kubectl("--namespace", f"{game}-{stack}", "create", "secret", *secret)
         run("pulumi", "stack", "init", stack, f"--secrets-provider={vault}")
     push("main")
     assert "does not exist. Push it" in run("worldstack", "up", "staging", "--tag=nothing", "--yes", status=2)
 
     context = {
-        "vars.PULUMI_BACKEND_URL": variables["PULUMI_BACKEND_URL"],
+        "vars.PULUMI_BACKEND_URL": repository.variables["PULUMI_BACKEND_URL"],
         "secrets.KUBECONFIG": (sandbox.folder / "kubeconfig").read_text(),
-        "secrets.DOCKER_CONFIG_JSON": login.read_text(),
+        "secrets.DOCKER_CONFIG_JSON": repository.login.read_text(),
         "secrets.PULUMI_ACCESS_TOKEN": "",
         "secrets.PULUMI_CONFIG_PASSPHRASE": "",
         "github.token": "token",
@@ -113,7 +63,7 @@ def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, re
             runner.job("pull-request", "preview", "louder", **{"matrix.stack": stack})
         assert [each.split()[1] for each in comments.values()] == ["worldstack:staging", "worldstack:production"]
         assert re.findall(r"shard (\w+) will restart", comments[1]) == ["lobby"]
-        assert f"The registry has no {registry}/{game}/game:1.0.0" in comments[2]
+        assert f"The registry has no {repository.registry}/{game}/game:1.0.0" in comments[2]
         assert f"{game}.pr-7.test" in runner.job("pull-request", "environment", "louder")
         tried = pods("pr-7")
 

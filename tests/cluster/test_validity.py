@@ -147,6 +147,10 @@ def test_every_tier_passes_kube_linter_and_the_restricted_level(sandbox, project
         spec["volumes"] += [{"name": "data", "emptyDir": {}}] * ("data" not in children(spec["volumes"]))
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial", "namespace": game}, "spec": spec}
         assert refusal(sandbox, pod) is None
+        for each in [*spec.get("initContainers", []), *spec["containers"]]:
+            is_bounded = each["securityContext"]["readOnlyRootFilesystem"] and each["resources"]["limits"]["memory"]
+            assert each["resources"]["requests"]["cpu"]
+            assert each["name"] == "service" or is_bounded
     assert objects[0]["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
     assert len(templates) > 3
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from support import ROOT
 from support.sandbox import eventually
+from worldstack.k8s.paths import value_at
 
 STORE = "rest:http://backups.sandbox:8000"
 BACKUPS = f'backups = {{ store = "{STORE}", key = "sesame", schedule = "0 0 29 2 *", drill_schedule = "0 0 29 2 *" }}'
@@ -51,7 +52,7 @@ def lose_node(stack, player, node, fault):
         lambda: any(each["status"] == "Unknown" for each in stack.sandbox.cluster.read(path)["status"]["conditions"])
     )
     noticed = time.monotonic()
-    eventually(lambda: stack.pods()["game"]["spec"].get("nodeName") == "node" if "game" in stack.pods() else None)
+    eventually(lambda: value_at(stack.pods(), ("game", "spec", "nodeName")) == "node")
     eventually(player.tick)
     return time.monotonic() - noticed
 

@@ -17,19 +17,25 @@ def prometheus(sandbox, folder, objects):
     """Gives a function from a query to its samples."""
     monitor, (port,) = next(each for each in objects if each["kind"] == "PodMonitor"), free_ports(1)
     labels = ",".join(map("=".join, monitor["spec"]["selector"]["matchLabels"].items()))
-    discovery = {
-        "role": "pod",
-        "kubeconfig_file": str(sandbox.folder / "kubeconfig"),
-        "namespaces": {"names": [monitor["metadata"]["namespace"]]},
-        "selectors": [{"role": "pod", "label": labels}],
-    }
-    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
-    keep = {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": endpoint["port"], "action": "keep"}
+    (endpoint,), targets = monitor["spec"]["podMetricsEndpoints"], folder / "targets.json"
     settings = {
         "global": {"scrape_interval": "4s", "evaluation_interval": "1s"},
         "rule_files": ["rules.json"],
-        "scrape_configs": [{"job_name": "game", "kubernetes_sd_configs": [discovery], "relabel_configs": [keep]}],
+        "scrape_configs": [{"job_name": "game", "file_sd_configs": [{"files": [targets.name]}]}],
     }
+
+    def discover():
+        """Debian's Prometheus is built without Kubernetes."""
+        addresses = [
+            f"{pod['status']['podIP']}:{each['containerPort']}"
+            for pod in sandbox.cluster.find("v1", "Pod", monitor["metadata"]["namespace"], labels)
+            for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
+            for each in container.get("ports", [])
+            if each.get("name") == endpoint["port"] and "podIP" in pod["status"]
+        ]
+        (draft := folder / "draft").write_text(json.dumps([{"targets": addresses}]))
+        draft.replace(targets)
+
     folder.mkdir()
     (folder / "prometheus.json").write_text(json.dumps(settings))
     (folder / "rules.json").write_text(json.dumps(rules_of(objects)))
@@ -41,6 +47,7 @@ def prometheus(sandbox, folder, objects):
     ]
 
     def query(text):
+        discover()
         url = f"http://127.0.0.1:{port}/api/v1/query"
         reply = json.loads(
             sandbox.run(*inside, "curl", "-s", "--noproxy", "*", "--data-urlencode", f"query={text}", url)

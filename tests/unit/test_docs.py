@@ -13,6 +13,7 @@ from typer.main import get_command
 from support import ROOT
 from support.docs import PAGES, examples
 from worldstack.cli.app import app
+from worldstack.keeper.metrics import MEANINGS
 
 
 def test_the_configuration_page_is_what_the_models_say():
@@ -38,6 +39,12 @@ def test_the_pure_example_runs(project, monkeypatch, text):
     monkeypatch.chdir(project.root)
     exec(text, names := {})
     assert {each["kind"] for each in names["objects"]} >= {"Deployment", "Service", "Ingress"}
+
+
+@pytest.mark.parametrize("text", examples("python", having="def transform("), ids=len)
+def test_the_transform_runs(project, text):
+    project.write("mine.py", text)
+    assert "priorityClassName" in str(project.plan(tier="production", tag="1", transforms=["mine.py"]).objects)
 
 
 @pytest.mark.parametrize("text", examples("python", having="Game("), ids=len)
@@ -73,6 +80,11 @@ def test_links_lead_somewhere(page):
             if line.startswith("#")
         }
         assert not anchor or anchor in headings, (target, anchor)
+
+
+def test_the_metrics_page_has_every_metric():
+    page = (ROOT / "docs/monitoring.md").read_text()
+    assert dict(re.findall(r"(?m)^\| `(\w+)` \| (.*) \|$", page)) == MEANINGS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,9 +5,10 @@ import typer
 from pydantic import create_model
 
 import worldstack
-from support import RELEASES
+from support import RELEASES, ROOT
 from support.surface import breaks, surface
 from worldstack import automation
+from worldstack.automation.pulumi.runtime import PROVIDER
 from worldstack.cli.app import app
 from worldstack.inputs.stack import StackConfig
 from worldstack.inputs.tiers import Tier
@@ -59,3 +60,7 @@ def test_a_releases_checkpoints_are_still_understood(release):
     found = with_legacy(Journal(), (release / "checkpoints.txt").read_text().split()).checkpoints
     assert [(each.number, each.kind) for each in found] == [(1, "new"), (2, "boot")]
     assert (found[1].image, found[1].tick > 0) == ("test.local/game:v1", True)
+
+
+def test_the_provider_that_is_required_is_the_one_that_is_installed_with_us():
+    assert f'"pulumi-kubernetes=={PROVIDER}"' in (ROOT / "pyproject.toml").read_text()

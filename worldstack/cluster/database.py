@@ -22,12 +22,12 @@ class Database:
     """Where its pod has room for a dump."""
 
     def dump(self, into: IO[bytes]) -> None:
-        execute(self.cluster, self._pod(), ["pg_dump", *self._login, "--format=custom"], stdout=into)
+        execute(self.cluster, self._pod(), ["pg_dump", *self._login, "--format=custom"], None, into, self.folder)
 
     def restore(self, source: IO[bytes]) -> str:
         """All or nothing. Returns where the dump of what it replaced is."""
         pod, kept = self._pod(), f"{self.folder}/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
-        execute(self.cluster, pod, ["pg_dump", *self._login, "--format=custom", f"--file={kept}"])
+        execute(self.cluster, pod, ["pg_dump", *self._login, "--format=custom", f"--file={kept}"], folder=self.folder)
         command = ["pg_restore", *self._login, "--clean", "--if-exists", "--single-transaction"]
         execute(self.cluster, pod, command, source, folder=self.folder)
         return f"pod {pod['metadata']['name']}, at {kept}"

@@ -18,7 +18,9 @@ def failed_handover(cluster: Cluster, workload: Manifest, own: list[Manifest]) -
     """Why the newest pod gave its world back, with its engine's last words."""
     for pod in pods.current(own) if len(own) > 1 else []:
         said = _standing(cluster, pod)
-        if said.get("standing") == "failed" and _is_newest(cluster, workload, pod):
+        # The kubelet gives no log of a container until it has noticed that it started.
+        has_log = any(each.get("containerID") for each in pod["status"].get("containerStatuses", [])[:1])
+        if said.get("standing") == "failed" and has_log and _is_newest(cluster, workload, pod):
             words = indent(pods.last_words(cluster, pod, pod["status"]["containerStatuses"][0]), "  ")
             return (
                 f"went back to its old pod, which plays on. The new engine {said['message']}\n"

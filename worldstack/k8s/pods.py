@@ -65,6 +65,8 @@ class Resources(Model):
                 raise ValueError(f'"{name}" is not a resource. {choose_from(name, _RESOURCES)}')
             if name == "cpu" and amount[-1] in "ikMGTPE":
                 raise ValueError(f'cpu: "{amount}" is not a number of cores. A thousandth of one is "1m".')
+            if "/" in name and "kubernetes.io/" not in name and (count := parse_quantity(amount)) != int(count):
+                raise ValueError(f'{name}: "{amount}" is not a whole number, and a device cannot be shared.')
             if name in _RESOURCES[1:]:
                 check_bytes(amount)
         return amounts

@@ -84,7 +84,7 @@ def _check_schedule(text: str) -> str:
     try:
         if len(fields) == 5:
             for position, field in enumerate(fields, start=CronField.MINUTE):
-                CronField(position).parse(field)
+                CronField(position).parse(re.sub(r"^,+|,+$|,(?=,)", "", field))  # It passes over an empty item.
             if re.search(r"(?<![/\d])0*7", fields[4]):
                 raise CronSimError("Sunday is 0")
             if re.search("[L#]", fields[2] + fields[4]) or re.search("/[^, ]*[-/]", " ".join(fields)):

@@ -286,10 +286,9 @@ class Environments:
         return Reaped(name, "removed")
 
     def _deploy(self, name: str, config: Mapping[str, Any]) -> dict[str, str]:
-        with self._workdir(name, present(**config)) as scratch:
-            return stacks.deploy(
-                engine.open_stack(scratch, name), Run(self._report), refresh=stacks.mend_claims(scratch, name)
-            )
+        has_gaps = stacks.mend_claims(self._project.with_config(name, config := present(**config)), name)
+        with self._workdir(name, config) as scratch:
+            return stacks.deploy(engine.open_stack(scratch, name), Run(self._report), refresh=has_gaps)
 
     def _remove(self, stack: StackSummary, timeout: float, reason: str) -> None:
         with self._workdir(stack.name, None) as scratch:
