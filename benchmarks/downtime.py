@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from support import RELEASES
+from picture import as_svg
+
+from support import RELEASES, ROOT
 from support.faults import delete_pod
 from support.load import under_load
 from support.platform import one_shard_project
@@ -41,6 +43,19 @@ def downtime(sandbox: Sandbox, folder: Path) -> None:
     sandbox.kubectl("delete", "namespace", "guarded-bench", "chart-bench")
     old, new = (_commands_between_shards(sandbox, folder, game) for game in ("released", "current"))
     print(f"| commands to a restarting shard | {new} lost | {old} lost | {new / old:.2f} |")
+
+
+def picture(sandbox: Sandbox, folder: Path) -> None:
+    """Writes docs/release.svg."""
+    outcomes = {}
+    for name, is_ours in (("The official chart's set-up", False), ("worldstack", True)):
+        game = _Game(sandbox, folder, f"picture-{len(outcomes)}", is_ours)
+        with under_load(game.player) as outcomes[name]:
+            game.await_ticks(120)
+            game.roll_out()
+            game.await_ticks(200)
+        sandbox.clear(game.stack.namespace)
+    (ROOT / "docs/release.svg").write_text(as_svg(outcomes))
 
 
 def races(sandbox: Sandbox, folder: Path) -> None:
@@ -113,6 +128,10 @@ class _Game:
         baseline = f"{gap:.2f} s | {pause / gap:.2f}" if gap else " | "
         print(f"| {name} | {pause:.2f} s, {failed} failed, {lost} lost or doubled | {baseline} |", flush=True)
         return pause
+
+    def await_ticks(self, count: int) -> None:
+        first = eventually(self.player.tick)
+        eventually(lambda: self.player.tick() > first + count)
 
     def streaming(self) -> AbstractContextManager[object]:
         return self.player.post("CardinalService/StartEventStream")

@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 
 from delivering import deliver
-from downtime import downtime, races
+from downtime import downtime, picture, races
 from gating import gate
 from keeping import keeper
 from recovering import backups, disasters
 from rendering import render
-from starting import environments, laptop
+from starting import environments, laptop, watch
 
 from support.platform import prepare
 from support.sandbox import Sandbox, free_ports
@@ -18,7 +18,7 @@ from support.sandbox import Sandbox, free_ports
 WITHOUT_A_CLUSTER = (render, laptop, backups)
 BENCHMARKS = {
     each.__name__: each
-    for each in (*WITHOUT_A_CLUSTER, downtime, races, gate, keeper, disasters, environments, deliver)
+    for each in (*WITHOUT_A_CLUSTER, downtime, picture, races, gate, keeper, disasters, environments, watch, deliver)
 }
 
 

@@ -2,14 +2,19 @@
 
 import json
 import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from measuring import compare, cost, row, timed
+from measuring import Cost, compare, cost, row, timed
 
-from support import ROOT
+from support import ARENA, RELEASES, ROOT
 from support.players import Player
 from support.projects import ScratchProject
-from support.sandbox import Sandbox, free_ports
+from support.releases import as_released, without_later_keys
+from support.sandbox import Sandbox, Stack, free_ports
 from support.servers import registry_server
 from support.studios import Studio
 
@@ -29,6 +34,44 @@ def laptop(_: Sandbox, folder: Path) -> None:
         row("`./dev up`, from no cluster", timed(up))
     finally:
         sandbox.control("down")
+
+
+def watch(sandbox: Sandbox, folder: Path) -> None:
+    """From one edited line to its pod being ready, against `start` of release 0.1.0."""
+    ours, old = (_arena(sandbox, folder / name) for name in ("watched", "restarted"))
+    old.env |= as_released(sandbox, RELEASES[0], folder / "release")
+    old.worldstack("start")
+    command, options = ["worldstack", "start", "local", "--watch"], {"stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ours.project.root, env=sandbox.env | ours.env, **options) as watching:
+
+        def edited(stack: Stack, until: Callable[[], object]) -> Cost:
+            with (stack.project.root / "arena/shards/lobby/main.go").open("a") as source:
+                source.write(f"func init() {{ println({time.time_ns()}) }}\n")
+            return timed(until)
+
+        def said(text: str) -> None:
+            assert any(text in line for line in watching.stderr)
+
+        try:
+            said("Watching")
+            save, start = partial(said, "Up to date"), partial(old.worldstack, "start")
+            compare("one edited line", partial(edited, ours, save), partial(edited, old, start))
+        finally:
+            watching.kill()
+    for stack in (ours, old):
+        sandbox.clear(stack.namespace)
+
+
+def _arena(sandbox: Sandbox, root: Path) -> Stack:
+    without_later_keys(project := ScratchProject(root))
+    shutil.copytree(ARENA, root / "arena")
+    place = {"namespace": root.name, "host": f"{root.name}.test", "world": "arena/world.toml"}
+    project.write("Pulumi.yaml", (root / "Pulumi.yaml").read_text().replace("name: worldstack", f"name: {root.name}"))
+    stack = Stack(sandbox, project, "local", root.name, tier="local")
+    stack.base |= place
+    stack.configure()
+    stack.init()
+    return stack
 
 
 def environments(sandbox: Sandbox, folder: Path) -> None:

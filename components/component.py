@@ -1,7 +1,6 @@
 """The one path by which every component delivers its objects."""
 
 import asyncio
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -25,7 +24,6 @@ from worldstack.k8s.helpers import HelperPlace
 from worldstack.k8s.migrations import MIGRATION_COMPONENT, is_migration
 from worldstack.k8s.objects import COMPONENT_LABEL, DATABASE_LABEL, Manifest, key_of
 from worldstack.k8s.waves import waves
-from worldstack.merging import merge
 from worldstack.names import digest, dns_label
 
 T = TypeVar("T")
@@ -105,13 +103,9 @@ class Component(pulumi.ComponentResource):
         mark, job = (each for each in declared if _is_of_migrations(each))
 
         async def run(known: Sequence[Any]) -> None:
-            cluster, filled, filled_mark = known[:3]
-            if filled["spec"] != job["spec"]:  # Its name must also follow what came in as Inputs.
-                name = f"{job['metadata']['name'][:-8]}{digest(json.dumps(filled['spec'], sort_keys=True))}"
-                filled = merge(filled, {"metadata": {"name": name}})
-            await in_thread(migrate, cluster, filled, filled_mark, progress())
+            await in_thread(migrate, known[0], known[1], known[2], progress())
 
-        if pulumi.runtime.is_dry_run() or self._delivery.timeout is None:
+        if pulumi.runtime.is_dry_run():
             return value
         inputs = [self._cluster, self._inputs.filled_object(job), self._inputs.filled_object(mark), value]
         return then(inputs, run).apply(lambda _: value)

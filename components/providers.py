@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 import pulumi
 
@@ -30,7 +31,9 @@ def stack_provider(context: str, *, server_side: bool = True) -> pulumi.Provider
 
 def cluster_of(provider: pulumi.ProviderResource | None) -> pulumi.Output[Cluster]:
     config = pulumi.Config("kubernetes")
-    settings = [
+    settings: list[Any] = [
         getattr(provider, key, None) if provider else config.get(key) for key in ("context", "kubeconfig", "cluster")
     ]
+    # In a preview, a key that was not set looks unknown. This one rarely is, and must not stop every check.
+    settings[-1] = pulumi.Output.from_input(settings[-1]).future()
     return pulumi.Output.unsecret(pulumi.Output.all(*settings).apply(lambda values: connect(*values)))

@@ -60,9 +60,9 @@ containers() { ctr --address "${SOCKET:-containerd.sock}" --connect-timeout 2s -
 provision_volumes() {
   while true; do # The API server ends a watch after a while.
     kubectl get pvc --all-namespaces --watch --no-headers \
-      -o custom-columns=:metadata.namespace,:metadata.name,:metadata.uid,:spec.resources.requests.storage,:status.phase |
-      while read -r namespace name uid size phase; do
-        [[ $phase != Pending ]] || { mkdir -p "volumes/$uid" && volume "$namespace" "$name" "$uid" "$size" | kubectl apply -f -; } || true
+      -o custom-columns=:metadata.namespace,:metadata.name,:metadata.uid,:spec.resources.requests.storage,:spec.storageClassName,:status.phase |
+      while read -r namespace name uid size class phase; do
+        [[ $phase != Pending || $class != standard ]] || { mkdir -p "volumes/$uid" && volume "$namespace" "$name" "$uid" "$size" | kubectl apply -f -; } || true
       done || sleep 1
   done
 }

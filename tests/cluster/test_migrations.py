@@ -34,7 +34,7 @@ def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_s
     before = stack.pod_uids()
 
     stack.configure(tag="v2", migrations=migration("insert into later values (2)"))
-    assert 'relation "later" does not exist' in stack.up(status=None)
+    assert re.search(r'(?s)at /var/lib/postgresql/kept-.*relation "later" does not exist', stack.up(status=None))
     assert (stack.pod_uids(), stack.get(stack.shard)["metadata"]["generation"]) == (before, 1)
     assert "does not exist" in stack.worldstack("logs", "migration")
 
@@ -45,6 +45,7 @@ def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_s
     newest = in_database("sh", "-c", "pg_restore --file=- $(ls -t /var/lib/postgresql/before-*.dump | head -n 1)")
     assert ("TABLE public.runs" in newest, "later" in newest) == (True, False)
 
+    stack.project.add_tiers('pods.labels.team = "play"')
     assert "migration" not in stack.worldstack("rollback", "--yes").replace("migrations", "")
     assert runs() == ["1", "2"]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 
@@ -21,6 +22,7 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
     watched = stack.project.plan(
         "watched", **stack.base, monitoring=WATCHED, namespace=stack.namespace, backups={"late_after": 30}
     )
+    began = time.time()
     stack.apply()
     (player := stack.player()).join("ada")
 
@@ -36,7 +38,7 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
             eventually(check)
 
         def value(name):
-            return max([value for _, value in query(f"worldstack_{name}")], default=None)
+            return max([value for _, value in query(f"worldstack_{name}")], default=0)
 
         until(clear=["WorldMetricsMissing", "GateMetricsMissing", "WorldDown"])
         stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})
@@ -47,8 +49,8 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
         await_save(stack, player)
         stack.worldstack("snapshot backup")
         until(clear=["WorldReleaseFailed", "BackupLate"])
-        assert value("backup_timestamp_seconds") > value("snapshot_timestamp_seconds") - 120
-        assert (value("tick") > 10, value("handovers_total")) == (True, 1)
+        eventually(lambda: value("snapshot_timestamp_seconds") >= value("backup_timestamp_seconds") > began)
+        eventually(lambda: value("tick") > 10 and value("handovers_total") == 1)
         with player.post("CardinalService/StartEventStream"):
             eventually(lambda: value("gate_open_streams") == 1)
             shown = stack.worldstack("status")

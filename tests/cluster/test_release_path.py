@@ -51,7 +51,6 @@ def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, re
     with github_api(tmp_path / "gh") as (gh, comments):
         given = gh | {"KUBECONFIG": "/nowhere", "GITHUB_REPOSITORY": "studio/game", "GITHUB_ACTOR": "ada"}
         runner = Runner(sandbox, origin, given, context)
-        runner.job("deploy", "build", "main")
         runner.job("deploy", "staging", "main")
         before = pods("staging")
 
@@ -69,7 +68,6 @@ def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, re
 
         push("main")
         runner.job("pull-request", "teardown", "main")
-        runner.job("deploy", "build", "main")
         runner.job("deploy", "staging", "main")
         after = pods("staging")
         assert (after["game"], after["lobby"][0]) == (before["game"], tried["lobby"][0])

@@ -17,6 +17,7 @@ class Outcome:
     acknowledged: list = field(default_factory=list)
     failed: list = field(default_factory=list)
     times: list = field(default_factory=list)
+    failure_times: list = field(default_factory=list)
     lost: int = 0
     doubled: int = 0
 
@@ -45,6 +46,7 @@ def under_load(player, players=8):
                 outcome.times.append(time.monotonic())
             except (AssertionError, OSError) as error:
                 outcome.failed.append(str(error))
+                outcome.failure_times.append(time.monotonic())
 
     def await_more_replies():
         before = len(outcome.times)

@@ -15,7 +15,7 @@ def after(*steps):
     """A step is a release's name or `back`, with `!` if it fails."""
     history = []
     for step in steps:
-        target = rollback_target(history, history[-1]) if step.startswith("back") else None
+        target = rollback_target(history) if step.startswith("back") else None
         history = with_release(
             history, release(target.content, returns_to=target.number) if target else release(step.rstrip("!"))
         )
@@ -41,7 +41,7 @@ def after(*steps):
 )
 def test_a_rollback_goes_to_the_last_good_release_that_was_not_fled(steps, expected):
     history = after(*steps.split())
-    assert rollback_target(history, history[-1]).content == expected
+    assert rollback_target(history).content == expected
     assert len(history) <= KEPT + 2
 
 
@@ -49,8 +49,8 @@ def test_a_rollback_goes_to_the_last_good_release_that_was_not_fled(steps, expec
 def test_a_rollback_never_goes_forward_unasked(steps):
     history = after(*steps.split())
     with pytest.raises(WorldstackError):
-        rollback_target(history, history[-1])
-    assert rollback_target(history, history[-1], to=len(history)) is history[-1]
+        rollback_target(history)
+    assert rollback_target(history, to=len(history)) is history[-1]
 
 
 def test_a_record_without_a_history_gives_the_two_releases_that_it_has(project):
@@ -59,7 +59,7 @@ def test_a_record_without_a_history_gives_the_two_releases_that_it_has(project):
     history = history_of(record, record)
     assert [each.tag for each in history] == ["1", "2"]
     assert history[-1].content == new.release(project.plan()).content
-    assert rollback_target(history, history[-1]).images_for(new.deployed_world) == old.images
+    assert rollback_target(history).images_for(new.deployed_world) == old.images
 
 
 @pytest.mark.parametrize(
@@ -68,3 +68,9 @@ def test_a_record_without_a_history_gives_the_two_releases_that_it_has(project):
 def test_a_given_tag_holds_until_the_stacks_own_changes(project, written, expected):
     document = with_remembered_tag({"tier": "staging", **written}, {"given_tag": {"tag": "given", "instead_of": "1"}})
     assert project.plan(**document).game.images["game"].endswith(f":{expected}")
+
+
+def test_a_second_rollback_goes_past_a_change_of_the_tier():
+    history = after("a", "b", "c", "back")
+    history[-1] = history[-1].model_copy(update={"files": "edited"})
+    assert rollback_target(history).content == "a"

@@ -76,3 +76,10 @@ def test_docker_hub_is_asked_at_its_own_host_with_the_login_that_docker_keeps_un
     monkeypatch.setattr(HTTPAdapter, "send", send_to_the_mock)
     (tmp_path / "config.json").write_text(json.dumps({"auths": {"https://index.docker.io/v1/": {"auth": LOGIN}}}))
     assert by_digest("docker.io/studio/game:v1") == f"docker.io/studio/game@{DIGEST}"
+
+
+@pytest.mark.parametrize("text", ["", "[]", "e30="])
+def test_a_docker_config_that_is_not_one_is_named(host, tmp_path, text):
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(WorldstackError, match=r"config\.json: is not JSON"):
+        by_digest(f"{host}/private/game:v1")

@@ -35,6 +35,8 @@ def test_a_migration_is_named_by_its_content_and_goes_between_the_database_and_t
     assert plan(shards={"game": {"pool_size": 5}}).migration == job
     assert plan(tag="2").migration["metadata"]["name"] != job["metadata"]["name"]
     assert plan(asleep=True).migration is None
+    with pytest.warns(match="none run, as the database is that of stack other"):
+        assert plan(pins={"db": {"stack": "other"}}).migration is None
 
 
 def test_a_tiers_database_reaches_the_shards_of_a_game_with_no_service_and_its_absence_stops_nothing(project):
@@ -179,3 +181,7 @@ def test_the_dashboard_is_what_its_source_builds():
 )
 def test_the_engines_json_is_made_readable(line, expected):
     assert readable(line) == expected
+
+
+def test_a_key_that_another_tool_had_first_can_stay_its_own(project):
+    assert project.plan(**STAGING, monitoring="datadog", commit=7, foreign_keys=["monitoring", "commit"]).objects

@@ -12,7 +12,7 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources
 from worldstack.k8s.objects import INSTANCE_LABEL, SERVICE_LABEL
 from worldstack.k8s.paths import FieldPath, with_value
-from worldstack.planning.images import pinned_images
+from worldstack.planning.images import image_settings
 
 
 def promote(
@@ -38,12 +38,17 @@ def plan_promotion(project: Project, source: str, target: str, tag: str | None =
 
     problems, pins = list[str](), dict[FieldPath, str]()
     instances = known.record.deployed_world.instances
-    for name in sources.world.sources:
-        is_shard = any(shard.id == name for shard in sources.world.shards)
+    # Once pinned, TO's own settings no longer show that an image follows the tag. FROM's may.
+    theirs = load_sources(project, source) if source in project.stack_names else sources
+    members_here = {*sources.world.sources, *(each.id for each in sources.world.services)}
+    for name, (setting, _) in (image_settings(theirs) | image_settings(sources)).items():
+        if name not in members_here:
+            continue
+        is_shard = setting[0] == "shards"
         members = [each.id for each in instances if each.shard.id == name] if is_shard else [name]
         match sorted(_digests(known.record, members, INSTANCE_LABEL if is_shard else SERVICE_LABEL)):
             case [image]:
-                pins["shards" if is_shard else "services", name, "image"] = image
+                pins[setting] = image
             case []:
                 problems.append(f"{name}: stack {source} runs no image of it that a registry has.")
             case images:
@@ -51,9 +56,9 @@ def plan_promotion(project: Project, source: str, target: str, tag: str | None =
     if sources.settings.migrations and sources.settings.migrations.image and (ran := history[-1].migration_image):
         pins["migrations", "image"] = by_digest(ran) or ran
     refuse(f"Promoting {source} to {target}", problems)
-    for setting in pinned_images(sources):
-        if setting.startswith("instances."):
-            warn(f"{setting} is pinned, and stays as it is.")
+    for name, own in sources.settings.instances.items():
+        if own.image:
+            warn(f"instances.{name}.image is set, and stays as it is.")
     config: Any = dict(sources.document)
     for path, image in pins.items():
         config = with_value(config, path, image)
@@ -75,6 +80,9 @@ def _digests(record: Record, members: list[str], label: str) -> set[str]:
         for status in pod["status"].get("containerStatuses", [])
         if status["name"] == main["name"] and status["ready"] and "deletionTimestamp" not in pod["metadata"]
     }
-    if not running:
-        warn(f"No pod of {members[0]} runs, so its digest is the one that the registry has now.")
-    return {found for image in running or images if has_registry(image) and (found := look_up(image))}
+    found = {look_up(image) for image in running if has_registry(image)}
+    if found and None not in found:
+        return set(filter(None, found))
+    # A node names an image by the first digest that it had it under, which may be another repository's.
+    warn(f"No pod of {members[0]} shows a digest that the registry has, so this takes the one that its tag has now.")
+    return {pinned for image in images if has_registry(image) and (pinned := look_up(image))}

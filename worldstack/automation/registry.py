@@ -73,7 +73,10 @@ class _Repository:
         registry = Registry(insecure=self._is_local, auth_backend="basic" if is_basic else "token")
         container, config = Container("any"), Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
         container.registry = "https://index.docker.io/v1/" if self._login == "docker.io" else self._login
-        registry.auth.load_configs(container, [str(path) for path in config.glob("config.json")] or None)
+        try:
+            registry.auth.load_configs(container, [str(path) for path in config.glob("config.json")] or None)
+        except (ValueError, AttributeError, TypeError):
+            raise WorldstackError(f"{config / 'config.json'}: is not JSON as `docker login` writes it.") from None
         with suppress(AttributeError):  # How oras says that it has no login.
             return dict(registry.auth.authenticate_request(refusal, headers)[0])
         return headers

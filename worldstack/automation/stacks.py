@@ -16,6 +16,7 @@ from worldstack.errors import UncheckedWarning, WorldstackError, warn, warnings_
 from worldstack.history.changes import ROUTE_KINDS, Change, Preview, Step, changes_of
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
+from worldstack.inputs.sources import stack_documents
 from worldstack.k8s.migrations import is_migration
 from worldstack.k8s.objects import INSTANCE_LABEL, Manifest, key_of
 from worldstack.k8s.paths import value_at
@@ -31,7 +32,7 @@ _NO_FINDINGS = f"Could not check what this would lose: the project's program did
 
 def preview(project: Project, stack: str, *, destroy: bool = False, tag: str | None = None) -> Preview:
     """A real Pulumi preview, in the game's terms. What would stop `up` is in the result, not raised."""
-    project = with_tag(project, stack, tag) if tag else project
+    project = with_tag(project, stack, tag) if tag is not None else project
     pulumi_stack, logged = engine.open_stack(project, stack), list[str]()
     run, is_stale = Run(lambda _: None, logged.append), not destroy and deferred_state.is_stale(pulumi_stack)
     reported, refusals = engine.preview(pulumi_stack, run, destroy=destroy, refresh=is_stale)
@@ -106,7 +107,7 @@ def up(
     project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None, tag: str | None = None
 ) -> dict[str, str]:
     """Deploy, and return the URLs. It previews first, unless given a preview that was just made."""
-    project = with_tag(project, stack, tag) if tag else project
+    project = with_tag(project, stack, tag) if tag is not None else project
     found = previewed or preview(project, stack)
     return deploy_previewed(project, engine.open_stack(project, stack), found, report, was_shown=bool(previewed))
 
@@ -139,9 +140,9 @@ def start(project: Project, stack: str, report: Report = print) -> dict[str, str
 def deploy_built(project: Project, stack: str, report: Report) -> dict[str, str]:
     report(f"Deploying stack {stack}")
     mend_claims(project, stack)
-    return deploy(
-        engine.open_stack(project, stack), Run(report), refresh=True
-    )  # Objects on a laptop get deleted by hand.
+    # What was built takes the place of a tag that the stack remembers. And objects on a laptop get deleted by hand.
+    project = project.with_config(stack, stack_documents(project, stack)[0] | {"given_tag": None})
+    return deploy(engine.open_stack(project, stack), Run(report), refresh=True)
 
 
 def deploy(stack: Stack, run: Run, previewed: Preview | None = None, *, refresh: bool = False) -> dict[str, str]:

@@ -39,10 +39,16 @@ def _stack_names() -> list[str]:
         return []
 
 
+def not_blank(text: str | None) -> str | None:
+    if text is not None and not text.strip():
+        raise WorldstackError("--tag is empty. Is it a variable that is not set?")
+    return text
+
+
 Stack = Annotated[
     str, typer.Argument(help="As in stacks/Pulumi.STACK.yaml.", autocompletion=_stack_names, metavar="STACK")
 ]
-Tag = Annotated[str | None, typer.Option(help="An image tag to try in place of the stack's.")]
+Tag = Annotated[str | None, typer.Option(callback=not_blank, help="An image tag to try in place of the stack's.")]
 ConfigFile = Annotated[
     Path | None, typer.Option("--stack-config", metavar="FILE", help="YAML or JSON to take for the stack's config.")
 ]

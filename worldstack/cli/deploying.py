@@ -14,6 +14,7 @@ from worldstack.cli.common import (
     Stack,
     Yes,
     confirm,
+    not_blank,
     note,
     print_json,
     print_urls,
@@ -42,7 +43,10 @@ class Gate(StrEnum):
 
 
 Tag = Annotated[
-    str | None, typer.Option(help="Deploy this tag's images. The stack remembers it until its own tag changes.")
+    str | None,
+    typer.Option(
+        callback=not_blank, help="Deploy this tag's images. The stack remembers it until its own tag changes."
+    ),
 ]
 
 

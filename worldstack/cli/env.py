@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 import yaml
 
-from worldstack.cli.common import Format, FormatOption, Yes, confirm, note, print_json, print_table, print_urls, project
+from worldstack.cli.common import (
+    Format,
+    FormatOption,
+    Yes,
+    confirm,
+    not_blank,
+    note,
+    print_json,
+    print_table,
+    print_urls,
+    project,
+)
 from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import is_environment, parse_duration, slug
 
@@ -43,7 +54,9 @@ def up(
     owner: Annotated[str | None, typer.Option(help="Who to ask about it. The default is you.")] = None,
     branch: Branch = None,
     pr: Pr = None,
-    tag: Annotated[str | None, typer.Option(help="The tag of the commit's images. The default is Git's HEAD.")] = None,
+    tag: Annotated[
+        str | None, typer.Option(callback=not_blank, help="The tag of the commit's images. The default is Git's HEAD.")
+    ] = None,
     pin: Annotated[
         list[str] | None, typer.Option(help="As in 'db={stack: staging}'. Kept until other pins are given.")
     ] = None,
@@ -200,5 +213,5 @@ def _parse_pin(text: str) -> tuple[str, Any]:
     kind, _, value = text.partition("=")
     try:
         return kind.strip(), yaml.safe_load(value) if value.strip().startswith("{") else value
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError):
         raise WorldstackError(f"--pin {kind}: is not valid YAML, such as '{{stack: staging}}'.") from None

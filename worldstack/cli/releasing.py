@@ -11,6 +11,7 @@ from worldstack.cli.common import (
     Yes,
     confirm,
     deployed,
+    not_blank,
     note,
     plan_of,
     print_json,
@@ -29,7 +30,7 @@ commands = typer.Typer()
 def promote(
     source: Annotated[str, typer.Argument(metavar="FROM", help="The stack whose images to ship.")],
     target: Annotated[str, typer.Argument(metavar="TO")],
-    tag: Annotated[str | None, typer.Option(help="Refuse unless FROM still runs this tag.")] = None,
+    tag: Annotated[str | None, typer.Option(callback=not_blank, help="Refuse unless FROM still runs this tag.")] = None,
     yes: Yes = False,
     output: FormatOption = Format.TEXT,
 ) -> None:

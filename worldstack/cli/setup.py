@@ -11,6 +11,7 @@ from worldstack.cli.common import (
     Format,
     FormatOption,
     Stack,
+    not_blank,
     note,
     plan_of,
     print_json,
@@ -64,7 +65,9 @@ def start(
 def build(
     stack: Stack,
     push: Annotated[bool, typer.Option("--push", help="To the tier's registry, with Docker's logins.")] = False,
-    tag: Annotated[str | None, typer.Option(help="For --push. The default is the stack's, or else Git's HEAD.")] = None,
+    tag: Annotated[
+        str | None, typer.Option(callback=not_blank, help="For --push. The default is the stack's, or else Git's HEAD.")
+    ] = None,
     output: FormatOption = Format.TEXT,
     config: ConfigFile = None,
 ) -> None:

@@ -75,7 +75,7 @@ def compare(
     cluster: Cluster, plan: Plan, only: str | None = None, *, drift: bool = False, primary: bool = False
 ) -> Comparison:
     """`only` is a pattern for `Kind/name`. `primary` narrows drift to the first container of each workload."""
-    declared = [each for each in plan.objects if not only or is_selected(each, [only])]
+    declared = [each for each in plan.objects if (not only or is_selected(each, [only])) and not is_migration(each)]
     keys = set(map(key_of, plan.objects))
     leftovers = [
         each

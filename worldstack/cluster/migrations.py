@@ -9,6 +9,7 @@ from textwrap import indent
 
 from worldstack.cluster import pods
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.execute import execute
 from worldstack.cluster.jobs import CannotStartError, await_job, failure_of, has_succeeded
 from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError
@@ -21,7 +22,8 @@ _KEPT = 50
 
 
 def is_due(cluster: Cluster, job: Manifest) -> bool:
-    return not has_succeeded(cluster.get(job))
+    """By what it runs. Where it runs, and with how much memory, is no reason to run it again."""
+    return not any(has_succeeded(each) and _what_it_runs(each) == _what_it_runs(job) for each in _jobs(cluster, job))
 
 
 def migrate(cluster: Cluster, job: Manifest, mark: Manifest, report: Callable[[str], object]) -> None:
@@ -33,7 +35,8 @@ def migrate(cluster: Cluster, job: Manifest, mark: Manifest, report: Callable[[s
         if not has_succeeded(each):  # A run that was killed may have left it running, and two must not overlap.
             with suppress(CannotStartError):
                 each = await_job(cluster, each)[0]
-        if not has_succeeded(each) or each in earlier[:-_KEPT]:
+        is_in_the_way = each["metadata"]["name"] == name and _what_it_runs(each) != _what_it_runs(job)
+        if not has_succeeded(each) or is_in_the_way or each in earlier[:-_KEPT]:
             _delete(cluster, each)
     if not is_due(cluster, job):
         return
@@ -46,8 +49,37 @@ def migrate(cluster: Cluster, job: Manifest, mark: Manifest, report: Callable[[s
         _delete(cluster, job)
         raise WorldstackError(f"The migration did not run, so nothing was rolled out. {error}") from None
     if not has_succeeded(ended):
-        raise WorldstackError(f"Migration {name} failed, so nothing was rolled out. {_last_words(cluster, ended, pod)}")
+        words = f"{_keep_dump(cluster, job)}{_last_words(cluster, ended, pod)}"
+        raise WorldstackError(f"Migration {name} failed, so nothing was rolled out. {words}")
     report(f"Migration {name} is done")
+
+
+def _what_it_runs(job: Manifest) -> list[object]:
+    main = job["spec"]["template"]["spec"]["containers"][0]
+    return [main.get(key) for key in ("image", "command", "args", "env")]
+
+
+def _keep_dump(cluster: Cluster, job: Manifest) -> str:
+    """It may be the last from before any damage, and the dumps of further tries would push it out."""
+    affinity = ("spec", "template", "spec", "affinity", "podAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    labels, name = value_at(job, (*affinity, "0", "labelSelector", "matchLabels")) or {}, job["metadata"]["name"]
+    with suppress(WorldstackError):
+        for pod in (
+            cluster.find("v1", "Pod", job["metadata"]["namespace"], ",".join(map("=".join, labels.items())))
+            if labels
+            else []
+        ):
+            folder = next(
+                it["mountPath"] for it in pod["spec"]["containers"][0]["volumeMounts"] if it["name"] == "data"
+            )
+            execute(
+                cluster,
+                pod,
+                ["ln", "-f", f"{folder}/before-{name}.dump", kept := f"{folder}/kept-{name}.dump"],
+                folder=folder,
+            )
+            return f"The database from before it is in pod {pod['metadata']['name']}, at {kept}. "
+    return ""
 
 
 def _jobs(cluster: Cluster, job: Manifest) -> list[Manifest]:

@@ -13,6 +13,7 @@ from worldstack.inputs.lifecycle import State
 from worldstack.inputs.references import KINDS, Kind
 from worldstack.k8s.network import Callers
 from worldstack.k8s.workloads import instance_settings, service_settings
+from worldstack.planning.images import MIGRATIONS
 from worldstack.planning.plan import Plan
 from worldstack.world import World
 
@@ -106,6 +107,12 @@ class Record(BaseModel):
     @property
     def deployed_world(self) -> World:
         return World.model_validate(self.world)
+
+    def image_of(self, name: str) -> str | None:
+        """Of an instance, a service or the migrations."""
+        return self.images.get(name) or (
+            self.releases[-1].migration_image if name == MIGRATIONS and self.releases else None
+        )
 
     def with_releases(self, releases: list[Release]) -> Self:
         origin = {"repository": releases[-1].repository, "commit": releases[-1].commit} if releases else {}

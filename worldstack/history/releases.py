@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
 from worldstack.errors import WorldstackError
 from worldstack.inputs.sources import Sources
@@ -32,10 +32,15 @@ _CHOOSES_IMAGES = (
 )
 
 
+def _parsed(config: Any) -> Any:
+    return json.loads(config) if isinstance(config, str) else config
+
+
 class Release(BaseModel):
     images: dict[str, str]
     """By instance or service ID. An instance that is left out has that of its pool's first."""
-    config: dict[str, Any]
+    config: Annotated[dict[str, Any], BeforeValidator(_parsed), PlainSerializer(lambda config: json.dumps(config))]
+    """Stored as text, since Pulumi would drop a patch's nulls."""
     number: int = 0
     time: datetime | None = None
     who: str | None = None
@@ -106,8 +111,7 @@ def succeeded(history: Sequence[Release]) -> list[Release]:
     return [*history[:-1], *(each.model_copy(update={"outcome": "deployed"}) for each in history[-1:])]
 
 
-def rollback_target(history: Sequence[Release], planned: Release, to: int | None = None) -> Release:
-    """`planned` is what the stack's files would deploy now."""
+def rollback_target(history: Sequence[Release], to: int | None = None) -> Release:
     by_number, last = {each.number: each for each in history}, history[-1]
     if to is not None:
         if to not in by_number:
@@ -115,10 +119,9 @@ def rollback_target(history: Sequence[Release], planned: Release, to: int | None
         return by_number[to]
     if last.outcome == "failed" and last.returns_to in by_number:
         return by_number[last.returns_to]
-    has_moved_on = last.outcome == "failed" or (planned.images != last.images and not last.returns_to)
     for each in reversed(_good(history)):
-        is_the_same = each.content == last.content and (each.files == last.files or not each.files)
-        if not each.is_fled and (has_moved_on or not is_the_same):
+        is_the_same = each.content == last.content and (each.files in ("", last.files) or last.returns_to)
+        if not each.is_fled and (last.outcome == "failed" or not is_the_same):
             return each
     if any(each.is_fled for each in history):
         raise WorldstackError("Each earlier release has been rolled back from. To go to one all the same, give --to.")
@@ -127,10 +130,12 @@ def rollback_target(history: Sequence[Release], planned: Release, to: int | None
 
 def with_remembered_tag(document: Any, last: Mapping[str, Any] | None) -> Any:
     """`last` is the config that was last deployed. Its `--tag` holds until the stack's own tag changes."""
-    remembered = (last or {}).get("given_tag")
-    if not (remembered and isinstance(document, dict)) or "given_tag" in document:
+    if not isinstance(document, dict):
         return document
-    return document | {"given_tag": remembered} if remembered.get("instead_of") == document.get("tag") else document
+    given_tag = document.get("given_tag", (last or {}).get("given_tag"))
+    rest = {key: value for key, value in document.items() if key != "given_tag"}
+    is_outdated = "given_tag" not in document and given_tag and given_tag.get("instead_of") != document.get("tag")
+    return rest | {"given_tag": given_tag} if given_tag and not is_outdated else rest
 
 
 def _good(history: Sequence[Release]) -> list[Release]:

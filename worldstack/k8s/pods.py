@@ -1,6 +1,7 @@
 """Pods that pass the `restricted` Pod Security level, placed as the options say."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -51,6 +52,10 @@ class PodOptions(Model):
     """For the pods and their workloads."""
 
 
+def _is_multiple(amount: str, unit: str) -> bool:
+    return bool(parse_quantity(unit)) and not Fraction(parse_quantity(amount)) % Fraction(parse_quantity(unit))
+
+
 class Resources(Model):
     """Quantities as Kubernetes writes them, such as `cpu = "500m"` and `memory = "1Gi"`."""
 
@@ -65,8 +70,10 @@ class Resources(Model):
                 raise ValueError(f'"{name}" is not a resource. {choose_from(name, _RESOURCES)}')
             if name == "cpu" and amount[-1] in "ikMGTPE":
                 raise ValueError(f'cpu: "{amount}" is not a number of cores. A thousandth of one is "1m".')
-            if "/" in name and "kubernetes.io/" not in name and (count := parse_quantity(amount)) != int(count):
+            if "/" in name and "kubernetes.io/" not in name and not _is_multiple(amount, "1"):
                 raise ValueError(f'{name}: "{amount}" is not a whole number, and a device cannot be shared.')
+            if name.startswith("hugepages-") and not _is_multiple(amount, name.removeprefix("hugepages-")):
+                raise ValueError(f'{name}: "{amount}" is not a whole number of pages.')
             if name in _RESOURCES[1:]:
                 check_bytes(amount)
         return amounts

@@ -5,9 +5,12 @@ import re
 from worldstack.inputs.sources import Sources
 from worldstack.inputs.tiers import check_image_pattern
 from worldstack.k8s.options import EVERY, ServiceOptions, ShardOptions
+from worldstack.k8s.paths import FieldPath
 from worldstack.k8s.values import check_image
 from worldstack.names import sanitise
 
+MIGRATIONS = "migrations"
+"""Fills `{shard}` in their image."""
 UNBUILT = "unbuilt"
 """The tag of an image that `worldstack start` has yet to build."""
 
@@ -42,6 +45,22 @@ def pushed_pattern(sources: Sources, name: str) -> str | None:
     """Where its builds go. A pin says what runs, not that."""
     own = _own_options(sources).get(name)
     return own.image if own and "{tag}" in (own.image or "") else image_pattern(sources, name)
+
+
+def image_settings(sources: Sources) -> dict[str, tuple[FieldPath, str | None]]:
+    """Each image that a release brings, by name: the setting that would pin it, and where its builds go."""
+    shards, migrations = {shard.id for shard in sources.world.shards}, sources.settings.migrations
+    names = [
+        *sources.world.sources,
+        *(name for name, own in _own_options(sources).items() if "{tag}" in str(own.image)),
+    ]
+    found: dict[str, tuple[FieldPath, str | None]] = {
+        name: (("shards" if name in shards else "services", name, "image"), pushed_pattern(sources, name))
+        for name in names
+    }
+    if migrations and "{tag}" in (migrations.image or ""):
+        found[MIGRATIONS] = (("migrations", "image"), migrations.image)
+    return found
 
 
 def fill_image(sources: Sources, pattern: str | None, name: str, tag: str | None, problems: list[str]) -> str:

@@ -2,22 +2,27 @@
 
 from typing import Any
 
+from worldstack.errors import warn
+from worldstack.inputs.references import Reference
 from worldstack.inputs.sources import Sources
 from worldstack.k8s.migrations import is_migration
 from worldstack.k8s.objects import DATABASE_LABEL, Manifest, present
 from worldstack.k8s.options import DatabaseVolume
 from worldstack.k8s.postgres import PostgresOptions
 from worldstack.merging import merge
-from worldstack.planning.images import fill_image
+from worldstack.planning.images import MIGRATIONS, fill_image
 
-MIGRATIONS = "migrations"
-"""Fills `{shard}` in their image."""
 _SYNC_WAVE = "argocd.argoproj.io/sync-wave"
 _MAY_WAIT_FOR_THE_GAME = ("Deployment", "StatefulSet", "Job", "Ingress", "HTTPRoute", "PersistentVolumeClaim")
 
 
-def migration_options(sources: Sources, database: PostgresOptions | None, problems: list[str]) -> dict[str, Any]:
+def migration_options(
+    sources: Sources, reference: Reference | None, database: PostgresOptions | None, problems: list[str]
+) -> dict[str, Any]:
     if not (settings := sources.settings.migrations):
+        return {}
+    if reference and reference.stack:
+        warn(f"migrations: none run, as the database is that of stack {reference.stack}.")
         return {}
     image = settings.image and fill_image(sources, settings.image, MIGRATIONS, sources.config.image_tag, problems)
     volume = database and DatabaseVolume(

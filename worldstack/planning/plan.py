@@ -107,7 +107,7 @@ def plan(sources: Sources) -> Plan:
     helpers = _helpers(sources, references, namespace)
     workloads = _workload_options(sources, world, problems)
     backups = backup_options(sources, helpers.db.image if helpers.db else None, problems)
-    workloads |= migration_options(sources, helpers.db, problems)
+    workloads |= migration_options(sources, references.get("db"), helpers.db, problems)
     extras = extra_objects(sources.extra_objects, namespace, problems)
     refuse(sources.config_file, list(dict.fromkeys(problems)))
 

@@ -9,16 +9,15 @@ from worldstack.automation.pulumi.events import Report
 from worldstack.errors import refuse
 from worldstack.history.record import Record
 from worldstack.inputs.sources import Sources
-from worldstack.k8s.paths import FieldPath, value_at, with_value
-from worldstack.planning.images import fill_image, pinned_images, pushed_pattern
-from worldstack.planning.migrations import MIGRATIONS
+from worldstack.k8s.paths import value_at, with_value
+from worldstack.planning.images import fill_image, image_settings, pinned_images
 
 
 def built_here(sources: Sources, report: Report) -> dict[str, Any]:
     """As settings for its config."""
     config: dict[str, Any] = {}
     for name, image in load_images(sources, report).items():
-        config = with_value(config, _setting(sources, name), image)
+        config = with_value(config, image_settings(sources)[name][0], image)
     return config
 
 
@@ -30,11 +29,8 @@ def from_registry(
 
     assert sources.tier.environments
     base_name, read_base, problems = sources.tier.environments.base, cache(read_base), list[str]()
-    wanted = {name: (_setting(sources, name), pushed_pattern(sources, name)) for name in sources.world.sources}
-    if (migrations := sources.settings.migrations) and migrations.image and "{tag}" in migrations.image:
-        wanted[MIGRATIONS] = (("migrations", "image"), migrations.image)
     config: dict[str, Any] = {}
-    for name, (setting, pattern) in wanted.items():
+    for name, (setting, pattern) in image_settings(sources).items():
         if ".".join(setting) in sources.config.own_settings.keys() & pinned_images(sources):
             continue
         own = fill_image(sources, pattern, name, sources.config.tag, problems)
@@ -43,7 +39,7 @@ def from_registry(
         if not image and last and is_own and (image := value_at(last.config, setting)):
             report(f"{name}: there is no {own}, so it keeps the branch's last image")
         if not image:
-            theirs = _image_in(read_base(), name)
+            theirs = base.image_of(name) if (base := read_base()) else None
             image, config["inherited"] = theirs and by_digest(theirs), [*config.get("inherited", []), name]
             report(f"{name}: there is no {own}, so it runs the image of stack {base_name}")
         if not image:
@@ -51,13 +47,3 @@ def from_registry(
         config = with_value(config, setting, image)
     refuse(f"Environment {sources.name}", problems)
     return config
-
-
-def _image_in(record: Record | None, name: str) -> str | None:
-    if record and name == MIGRATIONS and record.releases:
-        return record.releases[-1].migration_image
-    return record.images.get(name) if record else None
-
-
-def _setting(sources: Sources, name: str) -> FieldPath:
-    return "shards" if any(shard.id == name for shard in sources.world.shards) else "services", name, "image"

@@ -31,7 +31,7 @@ from worldstack.k8s.objects import OWNER_LABEL, present
 from worldstack.k8s.paths import FieldPath, value_at, with_value
 from worldstack.merging import merge
 from worldstack.names import dns_label
-from worldstack.planning.images import to_build
+from worldstack.planning.images import MIGRATIONS, to_build
 from worldstack.planning.plan import Plan, plan, plan_for_any_tag
 
 
@@ -103,8 +103,9 @@ class Environments:
                 own_settings=own,
                 repository=checkout.repository(project),
                 commit=checkout.commit(project),
-                **own_settings.as_config(own),
+                migrations=None if self._tier.migrations else base.sources.document.get("migrations"),
             )
+            config = merge(config, own_settings.as_config(own))
             tagged = {} if is_built_here else {"tag": tag or checkout.commit_as_tag(project)}
             planned = plan(sources := sources_of(project, name, config | tagged, []))
             copies = secrets_to_copy(planned, base)
@@ -152,12 +153,14 @@ class Environments:
         """Write the branch's own digests into a standing stack's config, for review, and return that file's name."""
         target = load_sources(self._project, to or self._policy.base)
         with self._moving(name, "promote") as record:
-            pins: dict[FieldPath, str] = {
-                (table, each.id, "image"): record.config[table][each.id]["image"]
-                for table, members in (("shards", target.world.shards), ("services", target.world.services))
-                for each in members
-                if value_at(record.config, (table, each.id, "image"))
-                and each.id not in record.config.get("inherited", [])
+            members = [("shards", each.id) for each in target.world.shards]
+            members += (("services", each.id) for each in target.world.services)
+            settings: dict[str, FieldPath] = {member: (table, member, "image") for table, member in members}
+            settings |= {MIGRATIONS: ("migrations", "image")} if target.settings.migrations else {}
+            pins = {
+                setting: image
+                for member, setting in settings.items()
+                if (image := value_at(record.config, setting)) and member not in record.config.get("inherited", [])
             }
             if not pins:
                 raise WorldstackError(

@@ -25,7 +25,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
     is_text = path[-2:-1] and path[-2] in _TEXT_TABLES and not re.match(r"\s*\{\s*secret\s*:", value)
     try:
         return key, value if is_text or path[-1] in ("purpose", "image") else yaml.safe_load(value)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError):
         raise WorldstackError(f"--set {key}: its value is not valid YAML.") from None
 
 
