@@ -22,6 +22,7 @@ from pydantic_core import ErrorDetails
 Location = tuple[str | int, ...]
 M = TypeVar("M", bound="Model")
 
+_MARKERS = ("[key]", "[text]", "[secret]", "[table]", "[pulumi]")
 _EXPECTED = {
     "int": "a whole number",
     "bool": "true or false",
@@ -149,7 +150,7 @@ def place(location: Location) -> str:
 
 def _location(error: ErrorDetails) -> Location:
     """Pydantic's location, without the markers that it adds for dictionary keys and for branches of a union."""
-    return tuple(part for part in error["loc"] if not str(part).startswith("["))
+    return tuple(part for part in error["loc"] if part not in _MARKERS)
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -44,6 +44,7 @@ def _options(
 def main() -> None:
     gc.set_threshold(100_000)  # A large plan is millions of small objects, none of them garbage.
     atexit.register(gc.freeze)  # Nor need they be looked through on the way out.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr] # Whatever the locale, as YAML is.
     say_once = cache(note)
     try:
         with warnings_to(lambda warning: say_once(f"warning: {warning}")):

@@ -87,7 +87,7 @@ def patched(manifest: Manifest, rules: DeliveryRules) -> Manifest:
     for patch in patches:
         # What names it stays, so that the checks can say which object a patch has spoilt.
         identity: Manifest = {key: manifest[key] for key in ("apiVersion", "kind")} | {"metadata": {}}
-        manifest = identity | _with_port_names(merged(identity | without(manifest, patch.remove), patch.merge))
+        manifest = _with_port_names(identity | merged(identity | without(manifest, patch.remove), patch.merge))
     return manifest
 
 

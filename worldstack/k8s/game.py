@@ -1,6 +1,6 @@
 """The game's own objects, and nothing around them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from worldstack.errors import refuse
 from worldstack.k8s.gate import GATE_COMPONENT, gate_manifests
@@ -106,6 +106,10 @@ def option_errors(world: World, options: ManifestOptions) -> list[str]:
     for service in world.services:
         found = _service_errors(service_settings(service, options), service, service.id in options.stopped)
         problems += (f"services.{service.id}.{problem}" for problem in found)
+    taken = {path for own in settings.values() for path in own.mounts}  # The keeper has the shard's too.
+    problems += (
+        f"backups.{fault}" for fault in _mount_errors(options.backups.mounts if options.backups else (), taken)
+    )
     for name, helper in (("gate", options.gate), ("backups", options.backups)):
         problems += (f"{name}.resources: {fault}" for fault in (helper.resources.faults() if helper else ()))
     return [
@@ -122,8 +126,12 @@ def _workload_errors(settings: WorkloadOptions, own_folder: str) -> Iterator[str
     except ValueError as error:
         yield f"image: {error}" if settings.image else "image: is missing. Give one in `images`."
     yield from (f"resources: {fault}" for fault in settings.resources.faults())
-    for path in settings.mounts:
-        if path == own_folder or path.startswith(("/worldstack/", "/var/run/worldstack/")):
+    yield from _mount_errors(settings.mounts, [own_folder])
+
+
+def _mount_errors(mounts: Iterable[str], taken: Container[str]) -> Iterator[str]:
+    for path in mounts:
+        if path in taken or path.startswith(("/worldstack/", "/var/run/worldstack/")):
             yield f'mounts: "{path}" already has a volume. Choose another folder.'
 
 

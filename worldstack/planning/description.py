@@ -1,5 +1,7 @@
 """What a stack says of itself in the cluster, for cost and policy tools, and for `diff`."""
 
+from unicodedata import normalize
+
 from worldstack.inputs.sources import Sources
 from worldstack.k8s.namespace import namespace_manifest
 from worldstack.k8s.objects import Manifest, metadata, present
@@ -15,7 +17,7 @@ def described_namespace(sources: Sources, name: str) -> Manifest:
     """Labels can be selected by, but hold little. Annotations have the text as it was written."""
     config, scopes = sources.config, sorted(set(sources.settings.data_scopes))
     texts = present(**{"stack-owner": config.owner, "purpose": config.purpose})
-    labels = {PREFIX + key: sanitise(text)[:MAX_LABEL].rstrip("-") for key, text in texts.items()}
+    labels = {PREFIX + key: sanitise(normalize("NFKD", text))[:MAX_LABEL].rstrip("-") for key, text in texts.items()}
     labels |= {f"data-scope.{PREFIX}{scope}": "true" for scope in scopes}
     notes = texts | present(expires=config.expires and config.expires.isoformat())
     annotations = {PREFIX + key: text for key, text in notes.items()} | present(**{SCOPES_ANNOTATION: ",".join(scopes)})
