@@ -5,7 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from measuring import compare, cost, pools, row
+from measuring import compare, cost, pools, row, with_helm
 
 from support.platform import one_shard_project
 from support.projects import ScratchProject
@@ -49,7 +49,10 @@ def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
     # The baseline goes first, on the emptier cluster.
     is_timed = size <= _LARGEST_FIRST_BASELINE
     first = bare(*_UP, PULUMI_SKIP_CHECKPOINTS=str(not is_timed).lower())
-    row(f"first `worldstack up`, {size:,}", ours("worldstack", "up", "bench", "--yes"), first if is_timed else None)
+    helm = with_helm(sandbox, size, "install", "--create-namespace", f"--namespace=helm{size}")
+    our_first = ours("worldstack", "up", "bench", "--yes")
+    row(f"first `worldstack up`, {size:,}", our_first, first if is_timed else None)
+    row(f"the same, against `helm install`, {size:,}", our_first, helm)
     runs = 3 if size <= 100 else 1  # Each larger run takes minutes.
     compare(f"`pulumi preview`, {size:,}", partial(ours, *_PREVIEW), partial(bare, *_PREVIEW), runs)
     compare(f"`pulumi up`, no change, {size:,}", partial(ours, *_UP), partial(bare, *_UP), runs)
@@ -60,7 +63,7 @@ def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
     own.configure(tag="v2")
     row(f"`worldstack up`, new image, {size:,}", ours("worldstack", "up", "bench", "--yes"))
     row(f"`worldstack destroy`, {size:,}", ours("worldstack", "destroy", "bench", "--yes"))
-    sandbox.kubectl("delete", "namespace", other.namespace)
+    sandbox.kubectl("delete", "namespace", other.namespace, f"helm{size}")
 
 
 def _stack(sandbox: Sandbox, folder: Path, game: str, size: int) -> Stack:

@@ -59,5 +59,15 @@ def pools(instances: int) -> str:
     return "".join(f'[[shards]]\nid = "zone{number}"\npool_size = {size}\n' for number in range(count))
 
 
+def with_helm(sandbox: Sandbox, instances: int, *words: str) -> Cost:
+    """Runs Helm on the plain chart once for each of those pools, since a release of the official chart is one shard."""
+    chart, size = Path(__file__).with_name("chart"), min(instances, 100)
+    costs = [
+        cost(sandbox, chart, "helm", *words, f"zone{number}", ".", f"--set=shard=zone{number},pool={size}")
+        for number in range(max(1, instances // 100))
+    ]
+    return Cost(sum(each.seconds for each in costs), max(each.megabytes for each in costs))
+
+
 def _median(costs: tuple[Cost, ...]) -> Cost:
     return Cost(statistics.median(each.seconds for each in costs), max(each.megabytes for each in costs))

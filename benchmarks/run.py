@@ -9,13 +9,13 @@ from downtime import downtime, picture, races
 from gating import gate
 from keeping import keeper
 from recovering import backups, disasters
-from rendering import render
+from rendering import render, startup
 from starting import environments, laptop, watch
 
 from support.platform import prepare
 from support.sandbox import Sandbox, free_ports
 
-WITHOUT_A_CLUSTER = (render, laptop, backups)
+WITHOUT_A_CLUSTER = (render, startup, laptop, backups)
 BENCHMARKS = {
     each.__name__: each
     for each in (*WITHOUT_A_CLUSTER, downtime, picture, races, gate, keeper, disasters, environments, watch, deliver)

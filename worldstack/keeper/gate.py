@@ -134,7 +134,7 @@ class Gate:
         return {"gate": self._name, "at": message["at"], "is_drained": is_drained}
 
     def _count_handover(self, instance: str, before: Route | None, now: float) -> None:
-        if not (route := self._routes[instance]).is_open and before and before.is_open:
+        if not (route := self._routes[instance]).is_open and before and before.is_open and before.epoch:
             self._held[instance] = (now, before.address)
         elif route.is_open and (held := self._held.pop(instance, None)) and held[1] != route.address:
             count, seconds = self._handovers.get(instance, (0, 0))
