@@ -46,6 +46,13 @@ def test_nats_takes_a_credentials_file_over_tls_and_an_unknown_authority_is_refu
             round_trip(**login)
 
 
+@pytest.mark.parametrize("has_tls", [False, True])
+def test_a_private_authority_leaves_it_to_the_server_whether_a_plain_url_gets_tls(tmp_path, has_tls):
+    tls = certificate(tmp_path, "IP:127.0.0.1")
+    with nats_server(tmp_path, **{"tls": tls} if has_tls else {}) as port:
+        assert round_trip(NATS_URL=f"nats://127.0.0.1:{port}", SSL_CERT_DIR=str(tmp_path))
+
+
 @pytest.mark.parametrize("scheme", ["ws", "wss"])
 def test_nats_is_reached_over_websocket(tmp_path, scheme):
     (port,), tls = (

@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import re
+import ssl
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
@@ -90,10 +91,6 @@ class Connection:
             token, seed = nkeys.read_credentials(path)
             options["user_jwt_cb"] = lambda: token
             options["signature_cb"] = lambda nonce: base64.b64encode(nkeys.sign(seed, nonce.encode()))
-        if not urls[0].startswith("ws:") and (
-            urls[0].startswith(("tls:", "wss:")) or "SSL_CERT_DIR" in self._variables
-        ):
-            options["tls"] = tls_context(self._variables)
         # Pings find a server that has vanished. The library would wait minutes.
         options |= {
             "allow_reconnect": False,
@@ -108,11 +105,25 @@ class Connection:
 
         for url in urls:
             try:
-                await (client := Client()).connect(url, note, name="worldstack-keeper", **_login(url), **options)
+                await (client := _Client(self._variables)).connect(
+                    url, note, name="worldstack-keeper", **_login(url), **options
+                )
                 return client
             except (nats.errors.Error, OSError) as error:
                 faults.append(error)
         raise next((each for each in faults if not isinstance(each, ConnectionError)), faults[0])
+
+
+class _Client(Client):
+    """As for the engine, the URL or the server asks for TLS. The library's own `tls` option would demand it."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        super().__init__()
+        self._variables = variables
+
+    @property
+    def ssl_context(self) -> ssl.SSLContext:
+        return tls_context(self._variables)
 
 
 def _encoded(body: object) -> bytes:
