@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 
 from support import ROOT
@@ -53,7 +54,8 @@ def lose_node(stack, player, node, fault):
     )
     noticed = time.monotonic()
     eventually(lambda: value_at(stack.pods(), ("game", "spec", "nodeName")) == "node")
-    eventually(player.tick)
+    (impatient := copy(player)).timeout = 1  # A request that the router has sent to the lost node never ends.
+    eventually(impatient.tick)
     return time.monotonic() - noticed
 
 

@@ -14,7 +14,7 @@ LOGIN = {"X-Email": "dev@example.com", "Authorization": "Bearer unchecked"}
 
 class Player:
     def __init__(self, url, project, instance, organization="studio"):
-        self.url = urlsplit(url)
+        self.url, self.timeout = urlsplit(url), 60
         self.address = {
             "region": "us-west1",
             "realm": "REALM_WORLD",
@@ -24,7 +24,7 @@ class Player:
         }
 
     def connect(self):
-        return HTTPConnection("127.0.0.1", self.url.port, timeout=60)
+        return HTTPConnection("127.0.0.1", self.url.port, timeout=self.timeout)
 
     @contextmanager
     def post(self, method, body=None):
