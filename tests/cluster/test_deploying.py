@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.objects import container
-from support.sandbox import UNFORKED
+from support.sandbox import UNFORKED, eventually
 
 
 @pytest.mark.long
@@ -44,7 +44,10 @@ def test_a_preview_says_what_a_change_does_to_the_players(new_stack, game):
     (refusal,) = json.loads(stack.worldstack("preview", "--format=json", status=2))["refusals"]
     assert 'is owned by "kubectl-set"' in refusal
 
-    assert "shard game, game-2 will stop for good" in stack.worldstack("destroy", "--yes")
+    log = stack.worldstack("destroy", "--yes")
+    assert "shard game, game-2 will stop for good" in log
+    assert "the URLs of 2 instances would go" in log
+    assert "is ready" not in log
     assert stack.namespace not in stack.kubectl("get", "namespaces")
 
 
@@ -66,6 +69,23 @@ def test_ctrl_c_reaches_pulumi_once_and_a_held_lock_is_explained(new_stack):
     state = json.loads(stack.pulumi("stack", "export"))["deployment"]
     assert "pending_operations" not in state
     assert stack.run("pulumi", "stack", "--show-name") == "selected\n"
+    stack.configure(pods={})
+    stack.worldstack("up", "--yes")
+
+
+def test_a_killed_up_leaves_no_process_and_no_lock(new_stack):
+    (stack := new_stack(pods={"node_selector": {"nowhere": "true"}})).init()
+    options = {"cwd": stack.project.root, "env": stack.sandbox.env | stack.env | UNFORKED, "start_new_session": True}
+    with subprocess.Popen(["worldstack", "up", "test", "--yes"], stderr=subprocess.PIPE, **options) as process:
+        assert any(b"Created Deployment/" in line for line in process.stderr)
+
+        def living():
+            listed = subprocess.run(["ps", "--sid", str(process.pid), "-o", "stat=,comm="], capture_output=True)
+            return [line for line in listed.stdout.splitlines() if not line.startswith(b"Z")]
+
+        assert any(b"pulumi" in line for line in living())
+        process.kill()
+    eventually(lambda: not living())
     stack.configure(pods={})
     stack.worldstack("up", "--yes")
 

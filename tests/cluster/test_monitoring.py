@@ -1,15 +1,18 @@
-"""The alerts and the dashboard, under a real Prometheus and real faults."""
+"""What whoever is on call sees: `status`, and the alerts and the dashboard under a real Prometheus."""
 
 import json
 import re
+import subprocess
 import time
+from itertools import islice
 
 import pytest
 
 from support.disasters import BACKUPS, await_save
 from support.prometheus import prometheus
-from support.sandbox import eventually
+from support.sandbox import UNFORKED, eventually
 from worldstack.k8s.monitoring import DASHBOARD_FILE
+from worldstack.k8s.objects import secret_manifest
 from worldstack.k8s.paths import leaves
 
 WATCHED = {"pod_monitor": True, "rules": True, "alerts": {"*": {"wait": "2s"}}}
@@ -75,3 +78,27 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
             if path[-1] == "expr":
                 text = text.replace("$game", f"{stack.namespace}/{game}").replace("$__rate_interval", "10m")
                 eventually(lambda text=text: query(text))
+
+
+def test_a_watched_status_tells_of_a_secret_that_has_changed_and_its_remedy_works(new_stack):
+    def set_secret(value):
+        stack.sandbox.cluster.apply(secret_manifest("motd", stack.namespace, {"text": value}), "a-controller")
+
+    stack = new_stack(shards={"game": {"env": {"MOTD": {"secret": {"name": "motd", "key": "text"}}}}})
+    stack.apply(wait=False)
+    set_secret("hello")
+    stack.apply()
+    options = {"cwd": stack.project.root, "env": stack.sandbox.env | UNFORKED, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["worldstack", "status", "test", "--watch"], **options) as watching:
+        try:
+            lines = islice(watching.stdout, 200)
+            for _ in range(2):  # Kubernetes keeps times to the second, and two looks are further apart than that.
+                assert any(re.match("game +ready", line) for line in lines)
+            stack.worldstack("status")
+            set_secret("goodbye")
+            assert any("read Secret motd before it changed" in line for line in lines)
+            remedy = next(line for line in lines if "worldstack restart" in line)
+        finally:
+            watching.kill()
+    stack.run(*remedy.split()[1:], "--yes")
+    stack.worldstack("status")

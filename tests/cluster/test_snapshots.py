@@ -126,6 +126,21 @@ def test_a_fork_and_a_backup_carry_worlds_to_another_store_and_back(new_stored_s
     source.player().expect("ada", "grace")
 
 
+def test_worlds_are_not_forked_into_a_stack_that_lacks_their_scopes(new_stack):
+    source, copy = new_stack("source", data_scopes=["players"]), new_stack("copy", pins={"nats": "provision"})
+    source.apply()
+    copy.apply()
+    source.player().join("ada")
+    source.worldstack("restart", "--yes")
+
+    source.configure(data_scopes=[])  # As on another branch. What was deployed still counts.
+    assert "holds data of scope players" in copy.worldstack("snapshot fork", "--from=source", "--yes", status=2)
+    copy.player().expect()
+    copy.configure(data_scopes=["players"])
+    copy.worldstack("snapshot fork", "--from=source", "--yes")
+    copy.player().expect("ada")
+
+
 def test_a_hundred_worlds_are_backed_up(new_stack, game, tmp_path):
     """They are stopped, since two cores cannot run them, so their saves are written here."""
     names = ["game", *(f"game-{number}" for number in range(2, 101))]
