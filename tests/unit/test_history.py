@@ -74,3 +74,13 @@ def test_a_second_rollback_goes_past_a_change_of_the_tier():
     history = after("a", "b", "c", "back")
     history[-1] = history[-1].model_copy(update={"files": "edited"})
     assert rollback_target(history).content == "a"
+
+
+def test_the_order_in_which_pulumi_gives_back_a_tags_digests_changes_no_object(project):
+    digests = [("a:2", "a@sha256:" + "a" * 64), ("b:2", "b@sha256:" + "b" * 64)]
+    one, other = (
+        project.plan("staging", tier="staging", given_tag={"tag": "2", "digests": dict(order)}).objects
+        for order in (digests, digests[::-1])
+    )
+    assert any(each["metadata"]["name"].endswith("-given-tag") for each in one)
+    assert one == other

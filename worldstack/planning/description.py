@@ -1,5 +1,6 @@
 """What a stack says of itself in the cluster, for cost and policy tools, and for `diff`."""
 
+import json
 from unicodedata import normalize
 
 from worldstack.inputs.sources import Sources
@@ -34,4 +35,5 @@ def given_tag_manifests(sources: Sources, namespace: str) -> list[Manifest]:
     """A copy of what the record remembers, for the commands that do not read Pulumi's state."""
     if not (given := sources.config.tag_in_force):
         return []
-    return [given_tag_map(sources.world, namespace) | {"data": {"given_tag": given.model_dump_json()}}]
+    text = json.dumps(given.model_dump(), sort_keys=True)  # Pulumi gives a table back in any order.
+    return [given_tag_map(sources.world, namespace) | {"data": {"given_tag": text}}]
