@@ -68,6 +68,14 @@ class Model(BaseModel):
         return value
 
 
+class Switchable(Model):
+    """A table with a key `enabled`, for which `true` or `false` is short."""
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        return {"enabled": data} if isinstance(data, bool) else data
+
+
 @dataclass(frozen=True)
 class UnknownKey:
     location: Location

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from worldstack.errors import WorldstackError
-from worldstack.files import read_toml
 from worldstack.inputs.lifecycle import is_environment
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources, read_stack_config
-from worldstack.inputs.tiers import parse_tiers
+from worldstack.inputs.tiers import read_tiers
 from worldstack.k8s.objects import present
 from worldstack.planning.plan import Plan, plan, plan_for_any_tag
 
@@ -66,7 +65,7 @@ def plan_of(stack: str, config: Path | None = None, *, tag: str | None = None, a
         from worldstack.automation import Environments
 
         # Any tier that has environments can read it, and the record names its own.
-        tiers = parse_tiers(read_toml(found.tiers_file), found.shown(found.tiers_file))
+        tiers = read_tiers(found)
         return Environments(found, next((name for name, each in tiers.items() if each.environments), None)).plan(stack)
     return plan_for_any_tag(found, stack) if any_tag else plan(load_sources(found, stack, present(tag=tag)))
 

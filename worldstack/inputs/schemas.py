@@ -10,15 +10,13 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from worldstack.inputs.backups import BackupSettings
 from worldstack.inputs.references import Reference
 from worldstack.inputs.stack import STACK_KEY, StackConfig
 from worldstack.inputs.tiers import Tier
-from worldstack.k8s.monitoring_options import Alert
-from worldstack.k8s.options import Gate, Snapshots
-from worldstack.k8s.routing_options import Cors, ServiceRoute
+from worldstack.k8s.options import Snapshots
+from worldstack.k8s.routing_options import Cors
 from worldstack.k8s.values import SecretRef
-from worldstack.validation import Model
+from worldstack.validation import Model, Switchable
 from worldstack.world import World
 
 
@@ -31,7 +29,7 @@ class _Generator(GenerateJsonSchema):
             del table["additionalProperties"]  # Other tools' keys.
         if model is Tier:
             del table["required"]  # They may come from the tier that it extends.
-        if model in (Alert, BackupSettings, Gate, ServiceRoute):
+        if issubclass(model, Switchable):
             return {"anyOf": [{"type": "boolean"}, table]}
         if model is Cors:
             return {"anyOf": [table["properties"]["origins"], table]}

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from worldstack.errors import refuse
+from worldstack.files import read_toml
 from worldstack.inputs.lifecycle import parse_duration
+from worldstack.inputs.project import Project
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings, layered, unset_paths
 from worldstack.k8s.options import Snapshots
@@ -92,6 +94,10 @@ def lineage(name: str, document: dict[str, Any]) -> list[str]:
             break
         names.insert(0, base)
     return names
+
+
+def read_tiers(project: Project) -> dict[str, Tier]:
+    return parse_tiers(read_toml(project.tiers_file), project.shown(project.tiers_file))
 
 
 def parse_tiers(document: dict[str, Any], source: str) -> dict[str, Tier]:

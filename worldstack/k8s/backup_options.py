@@ -1,14 +1,14 @@
 """The settings of backups."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
 from worldstack.k8s.pods import Resources
 from worldstack.k8s.values import Image, MountPath, ObjectName, Schedule, Value, checked, matching
 from worldstack.redaction import redact
-from worldstack.validation import Model, quoted
+from worldstack.validation import Model, Switchable, quoted
 from worldstack.world import EnvName
 
 RESTIC_IMAGE = "docker.io/restic/restic:0.18.1"
@@ -33,7 +33,7 @@ class Retention(Model):
     monthly: Annotated[int, Field(ge=0)] = 0
 
 
-class BackupPolicy(Model):
+class BackupPolicy(Switchable):
     enabled: bool = True
     """`backups = false` is short for this key alone."""
     store: Annotated[str, checked(_restic_location)] | None = None
@@ -54,10 +54,6 @@ class BackupPolicy(Model):
     """restic 0.17.2 or later, at /usr/bin/restic."""
     resources: Resources = Field(default_factory=Resources)
     """Of the jobs, and of the containers that bring a database or a volume back."""
-
-    @classmethod
-    def from_shorthand(cls, data: Any) -> Any:
-        return {"enabled": data} if isinstance(data, bool) else data
 
 
 class Backups(BackupPolicy):

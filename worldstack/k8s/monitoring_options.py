@@ -1,18 +1,18 @@
 """The settings of monitoring."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from worldstack.k8s.alerts import RULES
 from worldstack.k8s.network import Callers
 from worldstack.k8s.values import LabelValue, MetadataKey, matching
-from worldstack.validation import Model, choose_from
+from worldstack.validation import Model, Switchable, choose_from
 
 AlertLabels = dict[Annotated[str, matching(r"(?a)[a-zA-Z_]\w*", "the name of a Prometheus label")], str]
 
 
-class Alert(Model):
+class Alert(Switchable):
     """`false` is short for `enabled = false`."""
 
     enabled: bool = True
@@ -20,10 +20,6 @@ class Alert(Model):
     """Laid over its own, such as `severity`."""
     wait: Annotated[str, matching(r"\d{1,4}[smh]", 'a time, such as "5m"')] | None = None
     """How long it must hold before it fires."""
-
-    @classmethod
-    def from_shorthand(cls, data: Any) -> Any:
-        return {"enabled": data} if isinstance(data, bool) else data
 
 
 class Monitoring(Model):

@@ -28,7 +28,7 @@ from worldstack.k8s.values import (
     clean_otlp_endpoint,
     matching,
 )
-from worldstack.validation import AnyCase, Model
+from worldstack.validation import AnyCase, Model, Switchable
 from worldstack.world import MAX_POOL, EnvName, LogLevel, clean_auth_url
 
 KEEPER_IMAGE = "docker.io/library/python:3.13.7-alpine3.22"
@@ -196,7 +196,7 @@ class Snapshots(Model):
         return self
 
 
-class Gate(Model):
+class Gate(Switchable):
     """`gate = false` is short for `enabled = false`. A game with no routing or no keeper has no gate."""
 
     enabled: bool = True
@@ -211,10 +211,6 @@ class Gate(Model):
     image: Image = GATE_IMAGE
     """HAProxy 2.6 or later, with Lua."""
     resources: Resources = Field(default_factory=Resources)
-
-    @classmethod
-    def from_shorthand(cls, data: Any) -> Any:
-        return {"enabled": data} if isinstance(data, bool) else data
 
 
 class ManifestOptions(Model):

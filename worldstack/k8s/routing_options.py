@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from worldstack.k8s.values import Label, MetadataKey, ObjectName, matching
 from worldstack.names import sanitise
-from worldstack.validation import AnyCase, Model
+from worldstack.validation import AnyCase, Model, Switchable
 from worldstack.world import Port
 
 
@@ -109,7 +109,7 @@ class Routing(Model):
         return self.host and re.sub(r"\{(\w+)\}", lambda m: sanitise(names[m[1]]) if m[1] in names else m[0], self.host)
 
 
-class ServiceRoute(Model):
+class ServiceRoute(Switchable):
     """`route = true` is short for one with no keys."""
 
     enabled: bool = True
@@ -117,7 +117,3 @@ class ServiceRoute(Model):
     """A host of its own. The default is the game's, with the service's ID in place of an instance's."""
     port: Port | None = None
     """Which of its ports to serve. The default is the first."""
-
-    @classmethod
-    def from_shorthand(cls, data: Any) -> Any:
-        return {"enabled": data} if isinstance(data, bool) else data

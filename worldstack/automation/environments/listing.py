@@ -11,9 +11,8 @@ from worldstack.cluster.client import Cluster
 from worldstack.cluster.pods import PodIndex
 from worldstack.cluster.readiness import WORKLOAD_KINDS, is_ready
 from worldstack.errors import WorldstackError, warn
-from worldstack.files import read_toml
 from worldstack.inputs.project import Project
-from worldstack.inputs.tiers import parse_tiers
+from worldstack.inputs.tiers import read_tiers
 from worldstack.k8s.declaration import owner_of
 from worldstack.k8s.objects import OWNER_LABEL, Manifest
 from worldstack.k8s.values import parse_quantity
@@ -52,7 +51,7 @@ class _Live:
 def list_estate(project: Project, *, with_retired: bool = False) -> list[Entry]:
     """Standing stacks and environments alike, and any namespace of this project that has lost its stack."""
     stacks = read_stacks(project)
-    tiers = parse_tiers(read_toml(project.tiers_file), project.shown(project.tiers_file)).values()
+    tiers = read_tiers(project).values()
     hosts = [tier for tier in tiers if tier.environments]  # CI has no laptop's cluster.
     contexts = {each.latest.context for each in stacks if each.latest}
     contexts |= {tier.context for tier in tiers if tier.environments and not (tier.load and len(hosts) > 1)}

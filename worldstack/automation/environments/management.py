@@ -20,12 +20,12 @@ from worldstack.cluster.client import Cluster
 from worldstack.cluster.mutex import mutex
 from worldstack.cluster.namespaces import remove_namespace
 from worldstack.errors import WorldstackError, warnings_to
-from worldstack.files import read_toml, read_yaml
+from worldstack.files import read_yaml
 from worldstack.history.record import Record
 from worldstack.inputs.lifecycle import Move, is_environment, require_allowed
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources, sources_of
-from worldstack.inputs.tiers import Tier, parse_tiers
+from worldstack.inputs.tiers import Tier, read_tiers
 from worldstack.k8s.declaration import owner_of
 from worldstack.k8s.objects import OWNER_LABEL, present
 from worldstack.k8s.paths import FieldPath, value_at, with_value
@@ -46,7 +46,7 @@ class Environments:
     """The environments of a project. Only `up` needs a checkout of the environment's own branch."""
 
     def __init__(self, project: Project, tier: str | None = None, report: Report = print) -> None:
-        tiers = parse_tiers(read_toml(project.tiers_file), source := project.shown(project.tiers_file))
+        tiers, source = read_tiers(project), project.shown(project.tiers_file)
         hosts = [name for name, each in tiers.items() if each.environments and tier in (None, name)]
         shared = [name for name in hosts if not tiers[name].load]  # A laptop's is taken only when it is named.
         if len(hosts := shared or hosts) != 1:
@@ -60,7 +60,7 @@ class Environments:
     @classmethod
     def holding(cls, project: Project, name: str, report: Report = print) -> Self:
         """Those of the tier that this environment is on."""
-        tiers = parse_tiers(read_toml(project.tiers_file), project.shown(project.tiers_file))
+        tiers = read_tiers(project)
         hosts = [tier for tier, each in tiers.items() if each.environments]
         known = cls(project, hosts[0], report)._find(name) if len(hosts) > 1 else None
         tier = known.latest.tier if known and known.latest else None
