@@ -16,8 +16,6 @@ import worldstack.automation.registry
 import worldstack.automation.rollback
 import worldstack.cli.app
 import worldstack.components  # noqa: F401
-from worldstack.inputs.stack import StackConfig
-from worldstack.inputs.tiers import Tier
 
 
 def serve(path):
@@ -58,8 +56,6 @@ def run_as(client):
 
 
 if __name__ == "__main__":
-    for model in (Tier, StackConfig):
-        model.model_rebuild()
     gc.freeze()
     status = run_as(connection := serve(sys.argv[1]))
     sys.stdout.flush()

@@ -62,12 +62,13 @@ def test_numbers_in_a_file_of_objects_are_rendered_as_numbers(project):
 
 
 _numbers = st.integers() | st.floats(allow_nan=False, allow_infinity=False)
-_scalars = st.none() | st.booleans() | _numbers | st.text() | st.text("01.ex:y\n ")
-_values = st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=10)
+_scalars = st.none() | st.booleans() | _numbers | st.text() | st.text("01.ex:y\n -\x85")
+_keys = st.text() | st.text("a\n ", min_size=130)  # A long one is written on lines of its own.
+_values = st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries(_keys, inner), max_leaves=10)
 
 
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.dictionaries(st.text(), _values))
+@given(st.dictionaries(_keys, _values))
 def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path_factory, document):
     (path := tmp_path_factory.getbasetemp() / "written.yaml").write_text(text := to_yaml([document]))
     assert yaml.safe_load(text) == read_yaml(path) == document

@@ -154,7 +154,7 @@ def test_any_text_in_a_file_or_an_argument(tmp_path, text):
     (path := tmp_path / "file").write_text(f"a: {text}")
     for parse, argument in ((read_yaml_documents, path), (read_toml, path), (parse_target, text)):
         with suppress(WorldstackError):
-            to_yaml([str(found := parse(argument)), *(found if isinstance(found, list) else [])])
+            to_yaml([{"found": [str(found := parse(argument)), *(found if isinstance(found, list) else [])]}])
     for parse in (parse_path, parse_duration):
         with suppress(ValueError):
             assert parse(text)

@@ -223,3 +223,15 @@ def test_any_accepted_world_gives_lawful_and_distinct_names(document):
     for each in objects:
         assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", each["metadata"]["name"])
         assert all(len(value) <= 63 for value in each["metadata"]["labels"].values())
+
+
+def test_changing_one_object_in_place_changes_no_other_and_no_later_result(project):
+    plan = project.plan(tier="local", shards={"game": {"pool_size": 2}})
+    objects = manifests(plan.world, plan.game)
+    expected = json.loads(json.dumps(objects))
+    first, *others = [
+        each for each in objects if each["metadata"]["name"].endswith("-shard") and "template" in each["spec"]
+    ]
+    first["spec"]["template"]["spec"]["containers"][0]["startupProbe"]["periodSeconds"] = 99
+    assert all(each in expected for each in others)
+    assert manifests(plan.world, plan.game) == expected

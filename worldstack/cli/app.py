@@ -1,7 +1,8 @@
-"""The `worldstack` command. Pulumi and the cluster client are imported only by the commands that use them."""
+"""The `worldstack` command. The models, Pulumi and the cluster client are imported by the commands that use them."""
 
 import atexit
 import gc
+import os
 import sys
 from functools import cache
 from typing import Annotated
@@ -42,8 +43,9 @@ def _options(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # A large plan is millions of small objects, none of them garbage.
+    gc.set_threshold(1_000_000)  # A large plan is millions of small objects, none of them garbage.
     atexit.register(gc.freeze)  # Nor need they be looked through on the way out.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")  # Or it reads every installed package's entry points.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr] # Whatever the locale, as YAML is.
     say_once = cache(note)
     try:

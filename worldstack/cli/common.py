@@ -11,14 +11,12 @@ import typer
 
 from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import is_environment
-from worldstack.inputs.project import Project
-from worldstack.inputs.sources import load_sources, read_stack_config
-from worldstack.inputs.tiers import read_tiers
 from worldstack.k8s.objects import present
-from worldstack.planning.plan import Plan, plan, plan_for_any_tag
 
 if TYPE_CHECKING:
+    from worldstack.inputs.project import Project
     from worldstack.operations.deployed import Deployed
+    from worldstack.planning.plan import Plan
 
 
 class Format(StrEnum):
@@ -26,7 +24,10 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def project(stack: str = "", config: Path | None = None) -> Project:
+def project(stack: str = "", config: Path | None = None) -> "Project":
+    from worldstack.inputs.project import Project
+    from worldstack.inputs.sources import read_stack_config
+
     found = Project.find(Path.cwd())
     return found.with_config(stack, read_stack_config(config)) if config else found
 
@@ -59,7 +60,11 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 FormatOption = Annotated[Format, typer.Option("--format")]
 
 
-def plan_of(stack: str, config: Path | None = None, *, tag: str | None = None, any_tag: bool = False) -> Plan:
+def plan_of(stack: str, config: Path | None = None, *, tag: str | None = None, any_tag: bool = False) -> "Plan":
+    from worldstack.inputs.sources import load_sources
+    from worldstack.inputs.tiers import read_tiers
+    from worldstack.planning.plan import plan, plan_for_any_tag
+
     found = project(stack, config)
     if is_environment(stack) and stack not in [*found.stack_names, *found.configs]:  # Its config is in its record.
         from worldstack.automation import Environments

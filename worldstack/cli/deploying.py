@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -23,9 +23,9 @@ from worldstack.cli.common import (
 from worldstack.cli.previews import as_markdown, as_text
 from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, warnings_to
 from worldstack.history.changes import Preview
-from worldstack.inputs.project import Project
-from worldstack.inputs.sources import stack_documents
-from worldstack.planning.plan import plan_for_any_tag
+
+if TYPE_CHECKING:
+    from worldstack.inputs.project import Project
 
 commands = typer.Typer()
 
@@ -90,6 +90,8 @@ def destroy(
     config: ConfigFile = None,
 ) -> None:
     """Show what would go, ask, and remove it."""
+    from worldstack.inputs.sources import stack_documents
+
     stack_documents(chosen := project(stack, config), stack)
     from worldstack import automation
 
@@ -97,7 +99,9 @@ def destroy(
     automation.destroy(chosen, stack, note, ignore_protect=ignore_protect)
 
 
-def _previewed(stack: str, config: Path | None, tag: str | None) -> tuple[Project, Preview]:
+def _previewed(stack: str, config: Path | None, tag: str | None) -> tuple["Project", Preview]:
+    from worldstack.planning.plan import plan_for_any_tag
+
     with warnings_to(lambda _: None):  # The preview will have them.
         plan_for_any_tag(chosen := project(stack, config), stack)  # A mistake is told before the slow imports.
     from worldstack import automation

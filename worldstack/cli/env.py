@@ -4,7 +4,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-import yaml
 
 from worldstack.cli.common import (
     Format,
@@ -210,6 +209,8 @@ def reap(
 
 
 def _parse_pin(text: str) -> tuple[str, Any]:
+    import yaml
+
     kind, _, value = text.partition("=")
     try:
         return kind.strip(), yaml.safe_load(value) if value.strip().startswith("{") else value

@@ -21,13 +21,7 @@ from worldstack.cli.common import (
     print_table,
 )
 from worldstack.errors import WorldstackError, counted, refuse, warn
-from worldstack.history.record import seeded_images
-from worldstack.k8s.declaration import is_selected
 from worldstack.k8s.objects import key_of
-from worldstack.planning.explain import explain as explain_plan
-from worldstack.planning.export import export_folder
-from worldstack.validation import choose_from
-from worldstack.yaml_text import to_yaml
 
 commands = typer.Typer()
 
@@ -44,6 +38,11 @@ def render(
 
     Values that only Pulumi knows appear as <pending:...>. With --out, the Secrets are left for you to supply.
     """
+    from worldstack.k8s.declaration import is_selected
+    from worldstack.planning.export import export_folder
+    from worldstack.validation import choose_from
+    from worldstack.yaml_text import to_yaml
+
     if only and out:
         raise WorldstackError("--out keeps a folder of all objects, and takes no KIND/NAME.")
     plan = plan_of(stack, config, tag=tag)
@@ -62,7 +61,9 @@ def render(
 @commands.command()
 def explain(stack: Stack, output: FormatOption = Format.TEXT, config: ConfigFile = None) -> None:
     """Show each setting, its value, and where that came from."""
-    settings = explain_plan(plan_of(stack, config))
+    from worldstack.planning.explain import explain
+
+    settings = explain(plan_of(stack, config))
     if output is Format.JSON:
         print_json(list(map(asdict, settings)))
         return
@@ -91,6 +92,7 @@ def diff(
     plan = plan_of(stack, config, tag=tag, any_tag=not tag)
     from worldstack.cluster.client import Cluster
     from worldstack.cluster.diff import compare, with_given_tag
+    from worldstack.history.record import seeded_images
 
     cluster = Cluster(plan.sources.tier.context)
     plan = with_given_tag(cluster, plan)

@@ -26,10 +26,10 @@ from worldstack.cli.common import (
 from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import parse_duration
 from worldstack.k8s.objects import present
-from worldstack.planning.plan import Plan
 
 if TYPE_CHECKING:
     from worldstack.operations.status import Status
+    from worldstack.planning.plan import Plan
 
 commands = typer.Typer()
 
@@ -63,7 +63,7 @@ def status(
     raise typer.Exit(int(show()))
 
 
-def _print_status(found: "Status", plan: Plan) -> None:
+def _print_status(found: "Status", plan: "Plan") -> None:
     cells = [
         (
             row.name,

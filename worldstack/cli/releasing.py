@@ -1,6 +1,6 @@
 """Commands that move a release between stacks, or back in time."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,7 +21,9 @@ from worldstack.cli.common import (
 )
 from worldstack.cli.previews import as_text
 from worldstack.errors import listed
-from worldstack.history.releases import Release
+
+if TYPE_CHECKING:
+    from worldstack.history.releases import Release
 
 commands = typer.Typer()
 
@@ -88,11 +90,11 @@ def history(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     )
 
 
-def _without_tags(release: Release) -> dict[str, object]:
+def _without_tags(release: "Release") -> dict[str, object]:
     return {key: value for key, value in release.config.items() if key not in ("tag", "given_tag", "commit", "world")}
 
 
-def _changes(before: Release | None, release: Release, edits: list[str]) -> list[str]:
+def _changes(before: "Release | None", release: "Release", edits: list[str]) -> list[str]:
     new = [name for name, image in release.images.items() if not before or before.images.get(name) != image]
     parts = {
         f"back to {release.returns_to}": release.returns_to,

@@ -19,9 +19,7 @@ from worldstack.cli.common import (
     print_urls,
     project,
 )
-from worldstack.cli.scaffold import write_project
 from worldstack.errors import WorldstackError
-from worldstack.inputs.schemas import schemas
 
 commands = typer.Typer()
 
@@ -36,6 +34,8 @@ def init(
     region: Annotated[str | None, typer.Option(help="The default is the one that the game's code names.")] = None,
 ) -> None:
     """Add a Pulumi project to this folder. No existing file is changed."""
+    from worldstack.cli.scaffold import write_project
+
     for line in write_project(Path.cwd(), world, context, github, region):
         print(line)
 
@@ -102,6 +102,8 @@ def doctor(stack: Stack, output: FormatOption = Format.TEXT, config: ConfigFile 
 @commands.command("schemas")
 def write_schemas() -> None:
     """Write this version's JSON Schemas for world.toml, tiers and stack configs, so that editors complete them."""
+    from worldstack.inputs.schemas import schemas
+
     found = project()
     (folder := found.stacks_folder / "schemas").mkdir(exist_ok=True)
     for name, text in schemas().items():

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
+from worldstack import __version__
 from worldstack.errors import WorldstackError
 from worldstack.files import read_text, read_yaml
 from worldstack.validation import choose_from
@@ -70,8 +70,8 @@ def _check_version(requirements: Path) -> None:
     if not requirements.is_file():
         return
     pin = re.search(r"^\s*worldstack\s*==\s*([\w.+!]+)", read_text(requirements), re.MULTILINE | re.IGNORECASE)
-    if pin and pin[1] != (running := version("worldstack")):
+    if pin and pin[1] != __version__:
         raise WorldstackError(
-            f"{requirements} binds this project to worldstack {pin[1]}, and this is {running}. "
+            f"{requirements} binds this project to worldstack {pin[1]}, and this is {__version__}. "
             "Install the project's version with `pip install -r requirements.txt`, or change that line to upgrade."
         )

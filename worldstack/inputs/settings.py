@@ -11,10 +11,10 @@ from worldstack.k8s.nats import NatsSettings
 from worldstack.k8s.network import Callers
 from worldstack.k8s.options import Gate, InstanceOptions, Migrations, ServiceOptions, ShardOptions
 from worldstack.k8s.otel import OtelCollectorSettings
-from worldstack.k8s.paths import PathText, without
+from worldstack.k8s.paths import without
 from worldstack.k8s.pods import PodOptions
 from worldstack.k8s.postgres import PostgresSettings
-from worldstack.k8s.values import Label, ObjectName
+from worldstack.k8s.values import Label, ObjectName, PathText
 from worldstack.merging import merge, untraced
 from worldstack.validation import Model, given
 

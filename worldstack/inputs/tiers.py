@@ -14,9 +14,9 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings, layered, unset_paths
 from worldstack.k8s.options import Snapshots
-from worldstack.k8s.paths import PathText, without
+from worldstack.k8s.paths import without
 from worldstack.k8s.routing_options import Routing
-from worldstack.k8s.values import ObjectName, Region
+from worldstack.k8s.values import ObjectName, PathText, Region
 from worldstack.validation import Model, choose_from, validate
 from worldstack.world import MAX_POOL
 

@@ -11,7 +11,6 @@ from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, SEEDS_ANNOTATION, M
 from worldstack.k8s.patching import merged
 from worldstack.k8s.paths import (
     FieldPath,
-    PathText,
     children,
     matches,
     rebuilt,
@@ -20,7 +19,7 @@ from worldstack.k8s.paths import (
     without,
 )
 from worldstack.k8s.pods import pod_spec_path
-from worldstack.k8s.values import matching
+from worldstack.k8s.values import PathText, matching
 from worldstack.merging import merge
 from worldstack.names import LABEL, dns_label
 from worldstack.validation import Model
@@ -83,7 +82,10 @@ def patched(manifest: Manifest, rules: DeliveryRules) -> Manifest:
     """Only what we wrote is pruned. In a user's object or patch, `{}` and `[]` may mean something."""
     is_ours = EXTRA_LABEL not in manifest["metadata"].get("labels", ())
     patches = [patch for patch in rules.patches if is_selected(manifest, [patch.target])]
-    manifest = prune(manifest, (*MEANINGFUL_EMPTIES, *rules.keep_empty)) if is_ours else _without_nulls(manifest)
+    if not is_ours:
+        manifest = _without_nulls(manifest)
+    elif _may_need_pruning(manifest):
+        manifest = prune(manifest, (*MEANINGFUL_EMPTIES, *rules.keep_empty))
     for patch in patches:
         # What names it stays, so that the checks can say which object a patch has spoilt.
         identity: Manifest = {key: manifest[key] for key in ("apiVersion", "kind")} | {"metadata": {}}
@@ -113,6 +115,16 @@ def prune(value: Any, meaningful: Iterable[str] = MEANINGFUL_EMPTIES, path: Fiel
         elif child is not None:
             kept[step] = child
     return rebuilt(value, kept)
+
+
+def _may_need_pruning(value: Any) -> bool:
+    """Several times as fast as pruning, which few objects need."""
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(child, (str, int, float)) or (key == "emptyDir" and child == {}):
+            continue
+        if not child or _may_need_pruning(child):
+            return True
+    return False
 
 
 def _without_nulls(value: Any) -> Any:

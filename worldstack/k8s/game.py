@@ -9,7 +9,7 @@ from worldstack.k8s.keeper import keeper_manifests
 from worldstack.k8s.migrations import migration_errors, migration_manifests
 from worldstack.k8s.monitoring import monitoring_manifests
 from worldstack.k8s.network import Callers, network_policies
-from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest
+from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest, unshared
 from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, ShardOptions, WorkloadOptions
 from worldstack.k8s.routing import SHARD_PORT, instance_host, instance_url, service_address, service_url, shared_routing
 from worldstack.k8s.routing_options import ServiceRoute
@@ -29,6 +29,11 @@ def manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     """
     world = sized(world, options.shards)
     refuse("options", option_errors(world, options))
+    return unshared(game_manifests(world, options))
+
+
+def game_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
+    """For a world whose pools are sized, and options that have no errors."""
     settings = instance_settings(world, options)
     objects = [
         *_network_policies(world, options),

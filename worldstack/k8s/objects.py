@@ -1,6 +1,7 @@
 """What all of our objects have in common."""
 
 import base64
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -36,7 +37,12 @@ def metadata(
 
 def present(**fields: Any) -> Manifest:
     """The optional fields that have a value."""
-    return {name: value for name, value in fields.items() if value not in _ABSENT}
+    return {name: value for name, value in fields.items() if value or value not in _ABSENT}
+
+
+def unshared(objects: list[Manifest]) -> list[Manifest]:
+    """For code that may change them in place. Ours never does, and so its objects have parts in common."""
+    return list(json.loads(json.dumps(objects)))
 
 
 def key_of(manifest: Mapping[str, Any]) -> str:

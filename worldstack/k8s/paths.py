@@ -8,9 +8,7 @@ In a pattern, `*` stands for any one step, and a leading `**` for any number.
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Annotated, Any
-
-from pydantic import AfterValidator
+from typing import Any
 
 FieldPath = tuple[str, ...]
 
@@ -25,9 +23,6 @@ def parse_path(text: str) -> FieldPath:
     if not text or "".join(step[0] for step in steps) != text:
         raise ValueError(f'"{text}" is not a path, such as "spec.template.spec.containers[shard].image".')
     return tuple(re.sub(r"""["']|^name=(?=[^,]*$)""", "", step[1] or step[2]) for step in steps)
-
-
-PathText = Annotated[str, AfterValidator(lambda text: parse_path(text) and text)]
 
 
 def matches(path: FieldPath, patterns: Iterable[str]) -> bool:

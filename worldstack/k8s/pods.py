@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import cache
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -123,12 +124,15 @@ def command_fields(command: Sequence[str], args: Sequence[str]) -> Manifest:
 
 
 def environment(variables: Mapping[str, str | SecretRef]) -> list[Manifest]:
-    return [
-        {"name": name, "valueFrom": {"secretKeyRef": value.model_dump(exclude={"revision"}, exclude_defaults=True)}}
-        if isinstance(value, SecretRef)
-        else present(name=name, value=literal(value))
-        for name, value in sorted(variables.items())  # Or a file's lines in another order would restart the pod.
-    ]
+    """Sorted, or a file's lines in another order would restart the pod."""
+    return [_variable(name, variables[name]) for name in sorted(variables)]
+
+
+def _variable(name: str, value: str | SecretRef) -> Manifest:
+    if isinstance(value, str):
+        return {"name": name, "value": literal(value)} if value else {"name": name}
+    source = {"name": value.name, "key": value.key} | ({"optional": True} if value.optional else {})
+    return {"name": name, "valueFrom": {"secretKeyRef": source}}
 
 
 def field_variable(name: str, field_path: str) -> Manifest:
@@ -140,7 +144,7 @@ def revisions(variables: Mapping[str, str | SecretRef]) -> dict[str, str]:
     return {
         REVISION_ANNOTATION + dns_label(name.lower().replace("_", "-"), 40): value.revision
         for name, value in variables.items()
-        if isinstance(value, SecretRef) and value.revision
+        if not isinstance(value, str) and value.revision
     }
 
 
@@ -207,10 +211,15 @@ def pod_template(
 
 def leaving_lost_nodes(options: PodOptions) -> PodOptions:
     """For pods that are safe to replace while they may still run. Kubernetes would wait five minutes."""
-    keys = [f"node.kubernetes.io/{fault}" for fault in ("not-ready", "unreachable")]
-    unset = [key for key in keys if all(each.key != key for each in options.tolerations)]
-    added = [Toleration(key=key, operator="Exists", effect="NoExecute", tolerationSeconds=1) for key in unset]
+    keys = {each.key for each in options.tolerations}
+    added = [each for each in _brief_tolerations() if each.key not in keys]
     return options.model_copy(update={"tolerations": [*options.tolerations, *added]})
+
+
+@cache
+def _brief_tolerations() -> list[Toleration]:
+    keys = [f"node.kubernetes.io/{fault}" for fault in ("not-ready", "unreachable")]
+    return [Toleration(key=key, operator="Exists", effect="NoExecute", tolerationSeconds=1) for key in keys]
 
 
 def never_beside(selector: Mapping[str, str], topology: str = "kubernetes.io/os") -> Manifest:

@@ -14,6 +14,7 @@ from docker_image.reference import InvalidReference, Reference
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from worldstack.k8s.objects import has_placeholder
+from worldstack.k8s.paths import parse_path
 from worldstack.names import check_label
 from worldstack.validation import Model, quoted
 
@@ -119,6 +120,7 @@ Quantity = Annotated[str, BeforeValidator(_check_quantity)]
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 UserId = Annotated[int, Field(ge=1, lt=2**31)]
 Region = Annotated[str, matching(r"[a-z0-9-]+", "a region: lowercase letters, digits and hyphens")]
+PathText = Annotated[str, AfterValidator(lambda text: parse_path(text) and text)]
 Schedule = Annotated[str, checked(_check_schedule)]
 MountPath = Annotated[str, matching(r"(/[^/:]+)+", 'an absolute path, such as "/etc/db-ca"')]
 

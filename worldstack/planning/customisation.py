@@ -6,7 +6,7 @@ from contextlib import suppress
 from worldstack.errors import warn
 from worldstack.k8s.api_types import type_errors, type_of
 from worldstack.k8s.declaration import DeliveryRules, is_selected, patched, seeded_paths
-from worldstack.k8s.game import manifests
+from worldstack.k8s.game import game_manifests
 from worldstack.k8s.objects import EXTRA_LABEL, INSTANCE_LABEL, Manifest, key_of
 from worldstack.k8s.options import ManifestOptions, is_reserved
 from worldstack.k8s.patching import DIRECTIVE, merged
@@ -40,9 +40,9 @@ def with_patched_routes(world: World, game: ManifestOptions, rules: DeliveryRule
     if not (patterns and game.has_gate):
         return game
     apart = game.model_copy(update={"gate": game.gate.model_copy(update={"route_each_instance": True})})
-    usual = manifests(world, game)
+    usual = game_manifests(world, game)
     keys = set(map(key_of, usual))
-    others = [each for each in manifests(world, apart) if key_of(each) not in keys]
+    others = [each for each in game_manifests(world, apart) if key_of(each) not in keys]
     unmatched = [pattern for pattern in patterns if not any(is_selected(each, [pattern]) for each in usual)]
     return apart if any(is_selected(each, unmatched) for each in others) else game
 

@@ -10,7 +10,7 @@ from worldstack.inputs.references import KINDS, Kind, Reference, References
 from worldstack.inputs.sources import Sources, load_sources
 from worldstack.inputs.transforms import StackInfo
 from worldstack.k8s.declaration import DeliveryRules, declare, owner_of
-from worldstack.k8s.game import manifests, option_errors, sized, unknown_name_errors
+from worldstack.k8s.game import game_manifests, option_errors, sized, unknown_name_errors
 from worldstack.k8s.helpers import MAX_NAME
 from worldstack.k8s.keeper_pods import backup_source
 from worldstack.k8s.migrations import is_migration
@@ -130,7 +130,7 @@ def plan(sources: Sources) -> Plan:
         **_helper_parts(helpers),
         "game": [
             *_secret(config_db_secret_name(world), namespace, ["password", "uri"] if world.config_db else []),
-            *manifests(world, game),
+            *game_manifests(world, game),
         ],
     }
     built["extras"][:0] = told_apart(extras, [manifest for part in built.values() for manifest in part])

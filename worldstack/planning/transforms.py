@@ -1,6 +1,5 @@
 """Running the project's transforms, and holding what they return to the rules of patches and extra objects."""
 
-import copy
 import json
 from typing import Any, TypeVar
 
@@ -8,7 +7,7 @@ from worldstack.errors import WorldstackError, refuse
 from worldstack.inputs.transforms import StackInfo, Transform
 from worldstack.k8s.api_types import type_errors, type_of
 from worldstack.k8s.declaration import DeliveryRules, declare, owned
-from worldstack.k8s.objects import Manifest, has_placeholder, key_of
+from worldstack.k8s.objects import Manifest, has_placeholder, key_of, unshared
 from worldstack.k8s.paths import leaves, parse_path, value_at
 from worldstack.planning.customisation import change_errors, patch_errors
 from worldstack.planning.extra_objects import IDENTITY, extra_objects
@@ -21,7 +20,7 @@ def transformed(
 ) -> dict[Part, list[Manifest]]:
     """What it adds goes to the part `extras`."""
     before = {_identity(each): each for part in parts.values() for each in part}
-    returned = _as_data(transform, transform(copy.deepcopy(list(before.values())), stack))
+    returned = _as_data(transform, transform(unshared(list(before.values())), stack))
     after = {_identity(each): each for each in returned if _identity(each) in before}
     problems = [
         f"may not remove or rename {key_of(each)}. A setting turns off what is not wanted."
