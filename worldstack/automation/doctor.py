@@ -22,6 +22,9 @@ from worldstack.planning.plan import Plan
 
 _OLDEST_KUBERNETES = (1, 29)
 
+Findings = Iterator[tuple[bool | None, str, str]]
+"""Whether all is well, if that can be told; what was seen; and what mends it."""
+
 
 @dataclass(frozen=True)
 class Result:
@@ -33,7 +36,7 @@ class Result:
 
 def examine(plan: Plan) -> list[Result]:
     cluster, results = Cluster(plan.sources.tier.context), list[Result]()
-    checks: dict[str, Callable[[Cluster, Plan], Iterator[tuple[bool | None, str, str]]]] = {
+    checks: dict[str, Callable[[Cluster, Plan], Findings]] = {
         "tools": _tools,
         "state": _state,
         "region": _region,
@@ -55,10 +58,6 @@ def examine(plan: Plan) -> list[Result]:
             is_forbidden = isinstance(error, ApiError) and error.status == 403
             results.append(Result(subject, "unchecked" if is_forbidden else "FAILED", str(error)))
     return results
-
-
-Findings = Iterator[tuple[bool | None, str, str]]
-"""Whether all is well, if that can be told; what was seen; and what mends it."""
 
 
 def _tools(_: Cluster, plan: Plan) -> Findings:
@@ -120,11 +119,8 @@ def _permissions(cluster: Cluster, plan: Plan) -> Findings:
             "verb": verb,
         }
         review = {"spec": {"resourceAttributes": asked}}
-        return bool(
-            cluster.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)["status"][
-                "allowed"
-            ]
-        )
+        answer = cluster.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+        return bool(answer["status"]["allowed"])
 
     denied = [f"{verb} {name}" for group, name, verb in sorted(needed) if not is_allowed(group, name, verb)]
     detail = f"you may not {listed(denied)}" if denied else f"you may deploy to namespace {plan.namespace}"

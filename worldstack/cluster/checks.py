@@ -10,14 +10,13 @@ from worldstack.cluster.missing import is_substitute
 from worldstack.cluster.ownership import dry_run, require_ours
 from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError, could_not_check
+from worldstack.history.changes import ROUTE_KINDS
 from worldstack.k8s.declaration import is_selected
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, Manifest, key_of
 from worldstack.k8s.secrets import secrets_needed
 from worldstack.planning.plan import Plan
 
 Fingerprint = dict[str, str]
-
-_ROUTE_KINDS = (("networking.k8s.io/v1", "Ingress"), ("gateway.networking.k8s.io/v1", "HTTPRoute"))
 
 
 def fingerprint(cluster: Cluster, namespace: str) -> Fingerprint:
@@ -165,7 +164,7 @@ def _with_prefixes(claims: set[tuple[str, str]]) -> set[tuple[str, str]]:
 
 
 def _all_routes(cluster: Cluster) -> Iterator[Manifest]:
-    for api_version, kind in _ROUTE_KINDS:
+    for kind, api_version in ROUTE_KINDS.items():
         try:
             with suppress(UnknownKindError):
                 yield from cluster.find(api_version, kind, None)
@@ -174,7 +173,7 @@ def _all_routes(cluster: Cluster) -> Iterator[Manifest]:
 
 
 def _claims(route: Manifest) -> Iterator[tuple[str, str]]:
-    rules = route.get("spec", {}).get("rules", []) if (route["apiVersion"], route["kind"]) in _ROUTE_KINDS else []
+    rules = route.get("spec", {}).get("rules", []) if ROUTE_KINDS.get(route["kind"]) == route["apiVersion"] else []
     for rule in rules:
         paths = [each.get("path", "") for each in rule.get("http", {}).get("paths", [])]
         paths += [each.get("path", {}).get("value", "") for each in rule.get("matches", [])]

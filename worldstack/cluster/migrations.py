@@ -17,6 +17,7 @@ from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.migrations import MIGRATION_COMPONENT
 from worldstack.k8s.objects import COMPONENT_LABEL, OWNER_LABEL, Manifest, metadata
 from worldstack.k8s.paths import value_at
+from worldstack.k8s.pods import node_partner
 
 _KEPT = 50
 
@@ -61,23 +62,14 @@ def _what_it_runs(job: Manifest) -> list[object]:
 
 def _keep_dump(cluster: Cluster, job: Manifest) -> str:
     """It may be the last from before any damage, and the dumps of further tries would push it out."""
-    affinity = ("spec", "template", "spec", "affinity", "podAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-    labels, name = value_at(job, (*affinity, "0", "labelSelector", "matchLabels")) or {}, job["metadata"]["name"]
+    name, labels = job["metadata"]["name"], node_partner(job["spec"]["template"]["spec"])
+    if not labels:  # The database is not the stack's own, and was not dumped.
+        return ""
     with suppress(WorldstackError):
-        for pod in (
-            cluster.find("v1", "Pod", job["metadata"]["namespace"], ",".join(map("=".join, labels.items())))
-            if labels
-            else []
-        ):
-            folder = next(
-                it["mountPath"] for it in pod["spec"]["containers"][0]["volumeMounts"] if it["name"] == "data"
-            )
-            execute(
-                cluster,
-                pod,
-                ["ln", "-f", f"{folder}/before-{name}.dump", kept := f"{folder}/kept-{name}.dump"],
-                folder=folder,
-            )
+        for pod in cluster.find("v1", "Pod", job["metadata"]["namespace"], ",".join(map("=".join, labels.items()))):
+            folder = value_at(pod["spec"]["containers"][0], ("volumeMounts", "data", "mountPath"))
+            kept = f"{folder}/kept-{name}.dump"
+            execute(cluster, pod, ["ln", "-f", f"{folder}/before-{name}.dump", kept], folder=folder)
             return f"The database from before it is in pod {pod['metadata']['name']}, at {kept}. "
     return ""
 

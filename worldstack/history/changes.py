@@ -20,7 +20,7 @@ Effect = Literal["start", "restart", "stop", "remove", "create", "update", "repl
 Gate = Literal["restart", "data-loss", "change"]
 
 URLS_GO = "its URLs go"
-ROUTE_KINDS = ("Ingress", "HTTPRoute")
+ROUTE_KINDS = {"Ingress": "networking.k8s.io/v1", "HTTPRoute": "gateway.networking.k8s.io/v1"}
 _REFERENCES = {
     "NATS_URL": "NATS",
     "DB_DSN": "the database",

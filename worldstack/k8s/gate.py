@@ -6,7 +6,7 @@ from string import Template
 
 from worldstack.k8s.keeper_pods import add_code, add_identity, code_name, keeper_container
 from worldstack.k8s.monitoring import METRICS_PORTS, scrape_annotations
-from worldstack.k8s.objects import HELPER_LABEL, PROJECT_LABEL, Manifest, metadata
+from worldstack.k8s.objects import HELPER_LABEL, PROJECT_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.options import ManifestOptions
 from worldstack.k8s.pods import (
     container,
@@ -16,6 +16,7 @@ from worldstack.k8s.pods import (
     leaving_lost_nodes,
     pod_template,
     revisions,
+    spread_over_nodes,
 )
 from worldstack.k8s.routing import SHARD_PORT, api_service, gate_routes, routed_apis
 from worldstack.k8s.routing_options import Routing
@@ -71,15 +72,7 @@ def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
         },
     }
     return [
-        *(
-            {
-                "apiVersion": "v1",
-                "kind": "ConfigMap",
-                "metadata": metadata(each, options.namespace, labels),
-                "data": data,
-            }
-            for each, data in contents.items()
-        ),
+        *(config_map(metadata(each, options.namespace, labels), data) for each, data in contents.items()),
         workload,
         *([disruption_budget(name, options.namespace, selector, 1)] if (options.gate.replicas or 1) > 1 else []),
         api_service(identity, options.routing),
@@ -113,7 +106,6 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
         readinessProbe={"httpGet": {"port": HEALTH_PORT}, "periodSeconds": 1},
         lifecycle={"preStop": {"exec": {"command": ["sh", "-c", _FINISH]}}},
     )
-    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
     return pod_template(
         leaving_lost_nodes(options.pods),
         identity.labels,
@@ -121,7 +113,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
         annotations=disposable(shared.volumes) | scrape_annotations(options) | revisions(variables),
         initContainers=[control],
         terminationGracePeriodSeconds=_ROUTER_SECONDS + options.gate.hold_seconds + 10,
-        topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": dict(identity.selector)}}],
+        topologySpreadConstraints=spread_over_nodes(identity.selector),
         volumes=[*shared.volumes, *own.volumes],
     )
 

@@ -32,6 +32,13 @@ class HelperSettings(Model):
         return self.resources.over(defaults)
 
 
+class PasswordSettings(Model):
+    password_generation: Annotated[int, Field(ge=1)] = 1
+    """Raise it for a new password. The old one works until its last user has been handed over."""
+    keep_old_password: bool = True
+    """False ends the old password once this stack's pods have the new one, whoever else still uses it."""
+
+
 class HelperPlace(Model):
     name: HelperName
     namespace: Label
@@ -62,10 +69,6 @@ def helper_service(identity: Identity, ports: Mapping[str, int], name: str | Non
             **spec,
         },
     }
-
-
-def config_map(identity: Identity, files: Mapping[str, str]) -> Manifest:
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": identity.metadata(), "data": dict(files)}
 
 
 def stateful_set(

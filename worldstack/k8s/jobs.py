@@ -19,7 +19,16 @@ from worldstack.k8s.keeper_pods import (
 )
 from worldstack.k8s.objects import PROJECT_LABEL, SERVICE_LABEL, Manifest, metadata, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
-from worldstack.k8s.pods import NOBODY, PodOptions, container, environment, literal, pod_template, revisions
+from worldstack.k8s.pods import (
+    NOBODY,
+    PodOptions,
+    container,
+    environment,
+    literal,
+    on_the_node_of,
+    pod_template,
+    revisions,
+)
 from worldstack.k8s.postgres import USER
 from worldstack.k8s.services import backs_up_files, service_name
 from worldstack.k8s.workloads import Variables, Volumes, game_labels, service_settings
@@ -90,9 +99,7 @@ class _Jobs:
         pod = self._restic_pod(
             BACKUP_COMPONENT, source, ["take", volume_part(service.id)], volumes, place, settings.user
         )
-        selector = {PROJECT_LABEL: self.world.project, SERVICE_LABEL: service.id}
-        term = {"labelSelector": {"matchLabels": selector}, "topologyKey": "kubernetes.io/hostname"}
-        pod["spec"]["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+        pod["spec"]["affinity"] = on_the_node_of({PROJECT_LABEL: self.world.project, SERVICE_LABEL: service.id})
         job = self.cron_job(f"backup-{volume_part(service.id)}", BACKUP_COMPONENT, source.backups.schedule, pod)
         return merge(job, {"spec": {"suspend": self.is_suspended or not self.runs(service)}})
 

@@ -16,7 +16,7 @@ from worldstack.k8s.keeper_pods import (
     restic_variables,
 )
 from worldstack.k8s.monitoring import METRICS_PORTS
-from worldstack.k8s.objects import PROJECT_LABEL, Manifest, metadata, present
+from worldstack.k8s.objects import PROJECT_LABEL, Manifest, config_map, metadata, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
 from worldstack.k8s.pods import literal
 from worldstack.k8s.workloads import (
@@ -88,14 +88,10 @@ def keeper_manifests(world: World, settings: Mapping[str, ShardOptions], options
     if not options.has_keeper:
         return []
     labels = {PROJECT_LABEL: world.project}
+    code = code_config_map(code_name(world), options.namespace, labels)
     # Apart from the pod, which it would restart.
-    seeded = {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": metadata(_seeded_name(world), options.namespace, labels),
-        "data": {name: "image" for name, own in settings.items() if "image" in own.seed},
-    }
-    return [code_config_map(code_name(world), options.namespace, labels), *([seeded] if seeded["data"] else [])]
+    seeded = {name: "image" for name, own in settings.items() if "image" in own.seed}
+    return [code, config_map(metadata(_seeded_name(world), options.namespace, labels), seeded)] if seeded else [code]
 
 
 def store_variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:

@@ -5,7 +5,7 @@ from typing import Any
 
 from worldstack.k8s.backup_options import BackupSource
 from worldstack.k8s.keeper_archive import ARCHIVE, SCRIPT, keeper_files
-from worldstack.k8s.objects import Manifest, metadata, present
+from worldstack.k8s.objects import Manifest, config_map, metadata, present
 from worldstack.k8s.options import ManifestOptions
 from worldstack.k8s.pods import container, environment, field_variable
 from worldstack.k8s.workloads import Variables, Volumes
@@ -28,17 +28,11 @@ def code_name(world: World) -> str:
 
 def code_config_map(name: str, namespace: str, labels: Mapping[str, str]) -> Manifest:
     _, archive, script = keeper_files()
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": metadata(name, namespace, labels),
-        "data": {SCRIPT: script},
-        "binaryData": {ARCHIVE: archive},
-    }
+    return config_map(metadata(name, namespace, labels), {SCRIPT: script}) | {"binaryData": {ARCHIVE: archive}}
 
 
-def add_code(volumes: Volumes, config_map: str) -> Volumes:
-    return volumes.add("keeper-code", CODE, configMap={"name": config_map})
+def add_code(volumes: Volumes, name: str) -> Volumes:
+    return volumes.add("keeper-code", CODE, configMap={"name": name})
 
 
 def add_identity(volumes: Volumes) -> Volumes:

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, SERVICE_LABEL, Manifest, metadata
+from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, SERVICE_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.options import DatabaseVolume, ManifestOptions, Migrations
-from worldstack.k8s.pods import command_fields, container, environment, literal, pod_template
+from worldstack.k8s.pods import command_fields, container, environment, literal, on_the_node_of, pod_template
 from worldstack.k8s.services import service_name
 from worldstack.k8s.values import check_image
 from worldstack.k8s.workloads import Volumes, game_labels, service_settings, shard_settings
@@ -51,10 +51,7 @@ def migration_manifests(world: World, options: ManifestOptions) -> list[Manifest
         },
     }
     is_asleep = {each.id for each in world.instances} | {each.id for each in world.services} <= {*options.stopped}
-    return [
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": mark, "data": {"job": name}},
-        *[job] * (not is_asleep),
-    ]
+    return [config_map(mark, {"job": name}), *[job] * (not is_asleep)]
 
 
 def migration_errors(world: World, options: ManifestOptions) -> Iterator[str]:
@@ -104,10 +101,9 @@ def _pod(world: World, settings: Migrations, name: str, options: ManifestOptions
         resources=resources,
         volumeMounts=[{"name": "database", "mountPath": "/database"}],
     )
-    beside = {"labelSelector": {"matchLabels": database.pod_labels}, "topologyKey": "kubernetes.io/hostname"}
     added = {
         "initContainers": [merge(dump, {"securityContext": {"runAsUser": database.user, "runAsGroup": database.user}})],
-        "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside]}},
+        "affinity": on_the_node_of(database.pod_labels),
         "volumes": [*volumes.volumes, {"name": "database", "persistentVolumeClaim": {"claimName": database.claim}}],
     }
     return merge(pod, {"spec": added})

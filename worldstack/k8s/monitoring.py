@@ -7,7 +7,7 @@ from pathlib import Path
 from worldstack.k8s.alerts import RULES
 from worldstack.k8s.monitoring_options import Alert
 from worldstack.k8s.network import network_policies
-from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest, metadata
+from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.options import ManifestOptions
 from worldstack.keeper.paths import METRICS_PORT
 from worldstack.merging import merge
@@ -39,8 +39,7 @@ def monitoring_manifests(world: World, options: ManifestOptions) -> Iterator[Man
         yield {"apiVersion": _OPERATOR, "kind": "PrometheusRule", "metadata": place, "spec": spec}
     if settings.dashboard:
         files = {"worldstack.json": DASHBOARD_FILE.read_text(encoding="utf-8")}
-        place = merge({"labels": {"grafana_dashboard": "1"}}, place)
-        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": place, "data": files}
+        yield config_map(merge({"labels": {"grafana_dashboard": "1"}}, place), files)
     for component in ["shard", *["gate"] * options.has_gate] if options.callers and given(settings.scrapers) else []:
         selector, policy = ours | {COMPONENT_LABEL: component}, dns_label(f"{world.project}-{component}-metrics")
         yield from network_policies(policy, options.namespace, selector, settings.scrapers, METRICS_PORT)

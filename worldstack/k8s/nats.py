@@ -3,12 +3,17 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from worldstack.errors import WorldstackError
-from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, config_map, helper_service, stateful_set
+from worldstack.k8s.helpers import (
+    HelperName,
+    HelperPlace,
+    HelperSettings,
+    PasswordSettings,
+    helper_service,
+    stateful_set,
+)
 from worldstack.k8s.network import network_policies
-from worldstack.k8s.objects import Manifest, secret_manifest
+from worldstack.k8s.objects import Manifest, config_map, secret_manifest
 from worldstack.k8s.pods import (
     VolumeOptions,
     container,
@@ -18,6 +23,7 @@ from worldstack.k8s.pods import (
     go_memory_limit,
     literal,
     pod_template,
+    spread_over_nodes,
 )
 from worldstack.k8s.values import Image, SecretRef, matching, parse_quantity
 from worldstack.k8s.workloads import Identity, Volumes
@@ -50,17 +56,13 @@ STORE_LOGINS = (
 """A script that has a running server admit only the logins on standard input, and in the files that it is given."""
 
 
-class NatsSettings(HelperSettings, VolumeOptions):
+class NatsSettings(PasswordSettings, HelperSettings, VolumeOptions):
     image: Image = NATS_IMAGE
     """An Alpine variant, since stopping needs a shell."""
     replicas: Literal[1, 3, 5] = 1
     """Servers. The engine keeps each snapshot on one of them whatever this is."""
     sync_interval: Annotated[str, matching(r"always|\d+(ms|s|m)", '"always", or a time such as "1s"')] = "1s"
     """How much a power cut can lose. `always` is safest, but a large snapshot may then miss the engine's 2 s limit."""
-    password_generation: Annotated[int, Field(ge=1)] = 1
-    """Raise it for a new password. The old one works until its last user has been handed over."""
-    keep_old_password: bool = True
-    """False ends the old password once this stack's pods have the new one, whoever else still uses it."""
 
 
 class NatsOptions(NatsSettings, HelperPlace):
@@ -93,7 +95,7 @@ def nats_manifests(options: NatsOptions, password: str | None = None) -> list[Ma
     config = _config(options)
     return [
         *([secret_manifest(options.name, options.namespace, options.secret_values(password))] if password else []),
-        config_map(identity, {"nats.conf": config}),
+        config_map(identity.metadata(), {"nats.conf": config}),
         helper_service(identity, {"nats": CLIENT_PORT}),
         helper_service(identity, {"cluster": CLUSTER_PORT}, peers, clusterIP="None", publishNotReadyAddresses=True),
         *network_policies(options.name, options.namespace, identity.selector, options.callers, CLIENT_PORT),
@@ -166,18 +168,12 @@ def _pod(options: NatsOptions, identity: Identity, config: str, peers: str) -> M
         livenessProbe=health("?js-enabled-only=true", period=30, failures=3),
         lifecycle={"preStop": {"exec": {"command": ["sh", "-c", stop]}}},
     )
-    spread = {
-        "maxSkew": 1,
-        "topologyKey": "kubernetes.io/hostname",
-        "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": dict(identity.selector)},
-    }
     return pod_template(
         options.pods,
         identity.labels,
         [server],
         annotations={"worldstack.dev/config": digest(config)},
         terminationGracePeriodSeconds=60,
-        topologySpreadConstraints=[spread] if clustered else None,
+        topologySpreadConstraints=spread_over_nodes(identity.selector) if clustered else None,
         volumes=volumes.volumes,
     )

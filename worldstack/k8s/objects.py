@@ -60,6 +60,10 @@ def has_placeholder(value: object) -> bool:
     return isinstance(value, str) and "<pending:" in value
 
 
+def config_map(place: Manifest, data: Mapping[str, str] | None = None) -> Manifest:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": place, **present(data=dict(data or {}))}
+
+
 def secret_manifest(name: str, namespace: str, values: Mapping[str, str]) -> Manifest:
     # Not stringData: server-side apply cannot remove a key that was written through it.
     data = {key: value if has_placeholder(value) else encode_secret(value) for key, value in values.items()}

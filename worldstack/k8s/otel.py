@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, config_map, helper_service
+from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, helper_service
 from worldstack.k8s.network import network_policies
-from worldstack.k8s.objects import Manifest, present
+from worldstack.k8s.objects import Manifest, config_map, present
 from worldstack.k8s.pods import container, environment, field_variable, go_memory_limit, pod_template, revisions
 from worldstack.k8s.values import Image, Value, matching
 from worldstack.k8s.workloads import Identity, Variables, Volumes
@@ -55,7 +55,7 @@ def otel_collector_manifests(options: OtelCollectorOptions) -> list[Manifest]:
         },
     }
     return [
-        config_map(identity, {"config.yaml": config}),
+        config_map(identity.metadata(), {"config.yaml": config}),
         helper_service(identity, {"grpc-otlp": GRPC_PORT, "http-otlp": HTTP_PORT}),
         *network_policies(options.name, options.namespace, identity.selector, options.callers, GRPC_PORT),
         workload,

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from worldstack.k8s.objects import REVISION_ANNOTATION, Manifest, metadata, present
+from worldstack.k8s.paths import value_at
 from worldstack.k8s.values import LabelValue, MetadataKey, ObjectName, Quantity, SecretRef, check_bytes, parse_quantity
 from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.validation import Model, choose_from, given
 
 NOBODY = 65534
+NODE = "kubernetes.io/hostname"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
@@ -227,8 +230,25 @@ def never_beside(selector: Mapping[str, str], topology: str = "kubernetes.io/os"
 
     The Recreate strategy covers only rollouts: a deleted or evicted pod is replaced while it still runs.
     """
-    term = {"labelSelector": {"matchLabels": dict(selector)}, "topologyKey": topology}
-    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return {"podAntiAffinity": {_REQUIRED: [_term(selector, topology)]}}
+
+
+def on_the_node_of(selector: Mapping[str, str]) -> Manifest:
+    return {"podAffinity": {_REQUIRED: [_term(selector, NODE)]}}
+
+
+def node_partner(pod_spec: Manifest) -> dict[str, str] | None:
+    """The selector that `on_the_node_of` was given."""
+    path = ("affinity", "podAffinity", _REQUIRED, "0", "labelSelector", "matchLabels")
+    return cast(dict[str, str] | None, value_at(pod_spec, path))
+
+
+def spread_over_nodes(selector: Mapping[str, str]) -> list[Manifest]:
+    return [{"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", **_term(selector, NODE)}]
+
+
+def _term(selector: Mapping[str, str], topology: str) -> Manifest:
+    return {"labelSelector": {"matchLabels": dict(selector)}, "topologyKey": topology}
 
 
 def disposable(volumes: Sequence[Manifest]) -> dict[str, str]:

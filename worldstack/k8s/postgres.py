@@ -6,7 +6,14 @@ from urllib.parse import quote
 from pydantic import Field
 
 from worldstack.k8s.backup_options import BackupSource
-from worldstack.k8s.helpers import HelperName, HelperPlace, HelperSettings, helper_service, stateful_set
+from worldstack.k8s.helpers import (
+    HelperName,
+    HelperPlace,
+    HelperSettings,
+    PasswordSettings,
+    helper_service,
+    stateful_set,
+)
 from worldstack.k8s.network import network_policies
 from worldstack.k8s.objects import Manifest, secret_manifest
 from worldstack.k8s.pods import VolumeOptions, container, environment, pod_template
@@ -30,14 +37,10 @@ def postgres_dsn(host: str, database: str, password: str, user: str = USER) -> s
     return f"postgres://{login}@{host}:{POSTGRES_PORT}/{quote(database, safe='')}?sslmode=disable"
 
 
-class PostgresSettings(HelperSettings, VolumeOptions):
+class PostgresSettings(PasswordSettings, HelperSettings, VolumeOptions):
     image: Image = POSTGRES_IMAGE
     user: UserId = 999
     """The image's numeric user: 999 on Debian, 70 on Alpine."""
-    password_generation: Annotated[int, Field(ge=1)] = 1
-    """Raise it for a new password. The old one works until its last user has been handed over."""
-    keep_old_password: bool = True
-    """False ends the old password once this stack's pods have the new one, whoever else still uses it."""
 
 
 class PostgresOptions(PostgresSettings, HelperPlace):

@@ -8,6 +8,7 @@ from worldstack.k8s.network import network_policies
 from worldstack.k8s.objects import DATABASE_LABEL, PROJECT_LABEL, SERVICE_LABEL, Manifest, present
 from worldstack.k8s.options import ManifestOptions, ServiceOptions
 from worldstack.k8s.pods import (
+    NODE,
     command_fields,
     container,
     environment,
@@ -150,7 +151,7 @@ def _pod(
         annotations=eviction_annotations(settings) | revisions(variables),
         sysctls=[{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}] if low_ports else None,
         # Its volume goes to one node at a time. GKE Autopilot admits no other topology.
-        affinity=never_beside(identity.selector, "kubernetes.io/hostname") if holds_data(service) else None,
+        affinity=never_beside(identity.selector, NODE) if holds_data(service) else None,
         initContainers=recovery,
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,

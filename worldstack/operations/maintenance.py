@@ -8,7 +8,7 @@ from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.gate import CONTROL_CONTAINER, HEALTH_PORT, closed_name, gate_name
-from worldstack.k8s.objects import HELPER_LABEL, Manifest, metadata
+from worldstack.k8s.objects import HELPER_LABEL, Manifest, config_map, metadata
 from worldstack.keeper.paths import SCRATCH
 from worldstack.operations.deployed import Deployed
 
@@ -45,4 +45,4 @@ def set_closed(game: Deployed, is_closed: bool) -> None:
 
 
 def _mark(game: Deployed) -> Manifest:
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(closed_name(game.plan.world), game.namespace)}
+    return config_map(metadata(closed_name(game.plan.world), game.namespace))

@@ -119,9 +119,8 @@ def _backup_troubles(game: Deployed, outcomes: Mapping[str, Outcome]) -> Iterato
     for part in (GAME, *map(volume_part, volumes), DRILL):
         outcome, subject = outcomes.get(part), "the drill" if part == DRILL else f"the backup of {part}"
         if outcome and outcome.trouble:
-            again = (
-                f"kubectl -n {game.namespace} create job drill --from=cronjob/{game.plan.world.project}-backup-drill"
-            )
+            source = f"cronjob/{game.plan.world.project}-backup-drill"
+            again = f"kubectl -n {game.namespace} create job drill-{time.time():.0f} --from={source}"
             yield Trouble(
                 subject,
                 f"failed: {outcome.trouble}",

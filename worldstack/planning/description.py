@@ -5,7 +5,7 @@ from unicodedata import normalize
 
 from worldstack.inputs.sources import Sources
 from worldstack.k8s.namespace import namespace_manifest
-from worldstack.k8s.objects import Manifest, metadata, present
+from worldstack.k8s.objects import Manifest, config_map, metadata, present
 from worldstack.merging import merge
 from worldstack.names import MAX_LABEL, dns_label, sanitise
 from worldstack.world import World
@@ -27,8 +27,7 @@ def described_namespace(sources: Sources, name: str) -> Manifest:
 
 
 def given_tag_map(world: World, namespace: str) -> Manifest:
-    place = metadata(dns_label(f"{world.project}-given-tag"), namespace)
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": place}
+    return config_map(metadata(dns_label(f"{world.project}-given-tag"), namespace))
 
 
 def given_tag_manifests(sources: Sources, namespace: str) -> list[Manifest]:
