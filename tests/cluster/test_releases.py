@@ -9,7 +9,9 @@ import pytest
 from support import RELEASES
 from support.faults import checkpoints, delete_pod
 from support.players import Player
-from support.releases import as_released, without_later_keys
+from support.releases import KEEPER_ARCHIVE, as_released, without_later_keys
+from worldstack import __version__
+from worldstack.k8s.keeper_archive import keeper_files
 
 # The keeper's ConfigMap is named by its content, and the gate's route takes the place of the instances'.
 _REPLACEABLE = re.compile(r":(ConfigMap|Ingress|Middleware)::")
@@ -25,7 +27,9 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
         return sandbox.run(*command, cwd=project, env=env, stderr=-1, **options)
 
     # The cluster as that release left it, apart from the volumes' content. The state is told that this is its cluster.
-    state = json.loads((release / "state.json").read_text())
+    state = json.loads((release / "state.json").read_text().replace(KEEPER_ARCHIVE, keeper_files()[1]))
+    for store in release.glob("store.zip"):
+        shutil.unpack_archive(store, sandbox.folder / "backups")
     identity = sandbox.kubectl("get", "namespace", "kube-system", "-ojsonpath={.metadata.uid}")
     state["deployment"]["resources"][0]["outputs"]["cluster"]["cluster"] = identity
     run("pulumi", "stack", "init", "kept")
@@ -42,8 +46,11 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
         "read",
     }
     run("pulumi", "up", "--yes", "--skip-preview")
+    player = Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game")
+    player.expect(*["ada"] * (release / "store.zip").exists())  # From the last backup, by itself.
+    player.join("grace")
     run("worldstack", "snapshot", "restore", "kept", "--from", release / "backup.zip", "--yes")
-    Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game").expect("ada")
+    player.expect("ada")
     query = ["stored-db-0", "--", "psql", "-U", "postgres", "stored", "-Atc", "select name from players"]
     assert sandbox.kubectl("--namespace=stored-kept", "exec", *query) == "ada\n"
     sandbox.kubectl("delete", "namespace", "stored-kept", f"--wait={release != RELEASES[-1]}")
@@ -54,7 +61,7 @@ def _revealed(table):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("release", [it for it in RELEASES if it.name != __version__], ids=lambda folder: folder.name)
 def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_and_backup(
     new_stack, tmp_path, release
 ):

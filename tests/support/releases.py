@@ -6,6 +6,9 @@ import sys
 from support import ROOT
 from support.sandbox import UNFORKED
 
+KEEPER_ARCHIVE = "<the keeper's archive>"
+"""Takes its place in a stored state, since most of it is nats-py."""
+
 
 def as_released(sandbox, release, folder):
     """Unpacks that release's commit, and gives the variables with which `worldstack` and `pulumi` run it."""

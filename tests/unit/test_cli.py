@@ -52,6 +52,7 @@ def test_help_render_and_config_errors_import_neither_pulumi_nor_the_cluster_cli
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "worldstack.cli.app" in modules
     assert not modules & {"pulumi", "kubernetes"}
+    assert arguments != "--help" or not modules & {"pydantic", "yaml"}
 
 
 def test_explain_says_where_each_value_came_from(project, run):

@@ -55,11 +55,17 @@ def test_a_newly_required_flag_is_a_break(monkeypatch):
     assert broken() == {"new: worldstack schemas: --to (required)"}
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_a_releases_checkpoints_are_still_understood(release):
-    found = with_legacy(Journal(), (release / "checkpoints.txt").read_text().split()).checkpoints
+def test_the_first_releases_checkpoints_are_still_understood():
+    found = with_legacy(Journal(), (RELEASES[0] / "checkpoints.txt").read_text().split()).checkpoints
     assert [(each.number, each.kind) for each in found] == [(1, "new"), (2, "boot")]
     assert (found[1].image, found[1].tick > 0) == ("test.local/game:v1", True)
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda folder: folder.name)
+def test_a_later_releases_journal_is_still_understood(release):
+    journal = Journal.from_json((release / "journal.json").read_text())
+    assert (journal.checkpoints[0].number, journal.checkpoints[0].kind) == (1, "new")
+    assert (journal.last_good.image, journal.last_good.tick > 0) == ("test.local/game:v1", True)
 
 
 def test_the_provider_that_is_required_is_the_one_that_is_installed_with_us():
