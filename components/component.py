@@ -107,7 +107,7 @@ class Component(pulumi.ComponentResource):
 
         if pulumi.runtime.is_dry_run():
             return value
-        inputs = [self._cluster, self._inputs.filled_object(job), self._inputs.filled_object(mark), value]
+        inputs = [self._cluster, self._inputs.filled(job), self._inputs.filled(mark), value]
         return then(inputs, run).apply(lambda _: value)
 
     def _tend(self, helper: HelperPlace, work: Callable[..., object], after: pulumi.Output[Any]) -> None:
@@ -144,13 +144,11 @@ class Component(pulumi.ComponentResource):
         return pulumi.CustomResource(token, name, self._properties(manifest), options)
 
     def _properties(self, manifest: Manifest) -> dict[str, Any]:
-        properties = self._inputs.filled_object(without_seeds(manifest))
+        properties = dict(self._inputs.filled(without_seeds(manifest)))
         if "spec" in properties and seeded_paths(manifest) and pulumi.runtime.is_dry_run():
             place = [self._cluster, self._inputs.filled(_identity(manifest))]
             live = then(place, lambda known: in_thread(_if_readable, *known))
-            properties["spec"] = then(
-                live, lambda it: self._inputs.filled_object(seeded_for_dry_run(manifest, it))["spec"]
-            )
+            properties["spec"] = then(live, lambda it: self._inputs.filled(seeded_for_dry_run(manifest, it))["spec"])
         return properties
 
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
@@ -166,7 +164,7 @@ class Component(pulumi.ComponentResource):
         # Under Pulumi's mocks nothing has a UID, and there is no cluster to ask.
         if workloads and self._delivery.timeout is not None and all("uid" in each for each in metadata):
             cluster = await self._cluster.future()
-            identities = await pulumi.Output.from_input(self._inputs.filled(list(map(_identity, workloads)))).future()
+            identities = await self._inputs.resolved(list(map(_identity, workloads)))
             assert cluster
             # A look at a time, so that no thread outlasts a program that has failed.
             looks = await_workloads(cluster, identities or [], self._delivery.timeout)

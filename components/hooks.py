@@ -33,8 +33,8 @@ class Hooks:
 
     async def _known(self, manifest: Manifest) -> tuple[Cluster, Manifest] | None:
         """The cluster and the object as they turned out, unless this is a preview in which either is unknown."""
-        known = await pulumi.Output.all(self._cluster, self._inputs.filled_object(manifest)).future()
-        return (known[0], known[1]) if known else None
+        cluster, resolved = await self._cluster.future(), await self._inputs.resolved(manifest)
+        return (cluster, resolved) if cluster and resolved else None
 
     async def _before(self, args: pulumi.ResourceHookArgs) -> None:
         manifest, client_side = self._objects[args.type, args.name]

@@ -13,6 +13,8 @@ from worldstack.k8s.pods import literal
 
 _PLACEHOLDER = re.compile(r"(<pending:[^<>]*>)")
 
+Spelling = Callable[[str], str]
+
 
 def is_pending(value: object) -> bool:
     return isinstance(value, pulumi.Output) or inspect.isawaitable(value)
@@ -44,24 +46,35 @@ class Inputs:
             return {key: self.marked(child) for key, child in value.items()}
         return list(map(self.marked, value)) if isinstance(value, list | tuple) else value
 
-    def filled(self, value: Any, is_secret: bool = False, path: FieldPath = ()) -> Any:
-        """A copy with the Inputs back in it. Only the fields that use an unknown or secret Input become so."""
-        if isinstance(value, dict | list):
-            return rebuilt(
-                value, {step: self.filled(child, is_secret, (*path, step)) for step, child in children(value).items()}
-            )
-        if not has_placeholder(value):
-            return value
-        spell: Callable[[str], str] = str
-        if is_secret and matches(path, ["data.*"]):
-            spell = encode_secret
-        elif matches(path, ["**.env.*.value"]):
-            spell = literal
-        parts = [
-            self._values[part].apply(spell) if part in self._values else part for part in _PLACEHOLDER.split(value)
-        ]
-        return pulumi.Output.concat(*parts)
+    def filled(self, value: Any) -> Any:
+        """With the Inputs back in it. Only the fields that use an unknown or secret Input become so."""
 
-    def filled_object(self, manifest: Manifest) -> Manifest:
-        filled: Manifest = self.filled(manifest, is_secret=manifest["kind"] == "Secret")
-        return filled
+        def fill(parts: list[str], spell: Spelling) -> pulumi.Output[str]:
+            return pulumi.Output.concat(*(self._values[it].apply(spell) if it in self._values else it for it in parts))
+
+        return _replaced(value, fill)
+
+    async def resolved(self, value: Any) -> Any:
+        """With the Inputs' values, or None if a preview lacks one. `Output.all` would make a task of every field."""
+        marks = [each for each in set(_PLACEHOLDER.findall(str(value))) if each in self._values]
+        known = {mark: await self._values[mark].future() for mark in marks}
+
+        def fill(parts: list[str], spell: Spelling) -> str:
+            return "".join(spell(str(known[it])) if it in known else it for it in parts)
+
+        return None if None in known.values() else _replaced(value, fill)
+
+
+def _replaced(value: Any, fill: Callable[[list[str], Spelling], Any]) -> Any:
+    is_secret = isinstance(value, dict) and value.get("kind") == "Secret"
+
+    def walk(inner: Any, path: FieldPath) -> Any:
+        if not has_placeholder(str(inner)):
+            return inner
+        if isinstance(inner, dict | list):
+            return rebuilt(inner, {step: walk(child, (*path, step)) for step, child in children(inner).items()})
+        if is_secret and matches(path, ["data.*"]):
+            return fill(_PLACEHOLDER.split(inner), encode_secret)
+        return fill(_PLACEHOLDER.split(inner), literal if matches(path, ["**.env.*.value"]) else str)
+
+    return walk(value, ())

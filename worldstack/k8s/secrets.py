@@ -1,9 +1,10 @@
 """Finding the Secrets that objects refer to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from worldstack.k8s.objects import Manifest, key_of
-from worldstack.k8s.paths import leaves, value_at
+from worldstack.k8s.paths import children, value_at
 from worldstack.k8s.pods import pod_spec_path
 
 
@@ -18,15 +19,18 @@ def secrets_needed(objects: Iterable[Manifest]) -> dict[tuple[str, str | None], 
 
 def secrets_used(spec: Manifest) -> set[tuple[str, str | None]]:
     """Each Secret that a pod spec cannot do without, with the key that it needs, if it names one."""
-    fields = dict(leaves(spec))
-    used: set[tuple[str, str | None]] = set()
-    for path, value in fields.items():
-        holder = path[:-1]
-        if fields.get((*holder, "optional")):
-            continue
-        if path[-2:] in (("secretKeyRef", "name"), ("secretRef", "name")) or path[::2] == ("imagePullSecrets", "name"):
-            used.add((value, fields.get((*holder, "key"))))
-        elif path[-2:] in (("secret", "secretName"), ("secret", "name")):
-            keys = [key for place, key in fields.items() if place[:-2] == (*holder, "items") and place[-1] == "key"]
-            used.update((value, key) for key in keys or [None])
-    return used
+    used = [(value_at(each, ("name",)), None) for each in children(value_at(spec, ("imagePullSecrets",))).values()]
+    for key, source in _tables(spec):
+        if key in ("secretKeyRef", "secretRef", "secret") and not source.get("optional"):
+            keys = [value_at(each, ("key",)) for each in children(source.get("items")).values()]
+            used += ((source.get("secretName") or source.get("name"), each) for each in keys or [source.get("key")])
+    return {(name, key) for name, key in used if isinstance(name, str) and isinstance(key, str | None)}
+
+
+def _tables(value: Any) -> Iterator[tuple[object, Manifest]]:
+    """Those inside it at any depth, each with its key."""
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ()):
+        if isinstance(child, dict):
+            yield key, child
+        if isinstance(child, (dict, list)):
+            yield from _tables(child)
