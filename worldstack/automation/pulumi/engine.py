@@ -24,6 +24,7 @@ from worldstack.k8s.objects import present
 SKIP_CHECKPOINTS = "PULUMI_SKIP_CHECKPOINTS"
 
 _IGNORE_PROTECT = "PULUMI_OPTION_IGNORE_PROTECT"
+_AS_JSON = "PULUMI_OPTION_JSON"
 _PARALLEL = 32
 
 
@@ -74,6 +75,8 @@ def preview(stack: auto.Stack, run: Run, *, destroy: bool, refresh: bool) -> tup
     """What the program found, if it said, and why Pulumi refused, if it did. The steps are in `run`."""
     # A preview saves nothing, but would still serialise the whole state at every step.
     switches, refusals = {SKIP_CHECKPOINTS: "true", _IGNORE_PROTECT: str(destroy).lower()}, []
+    # We read only the events. Its usual display would keep a copy of every resource, changed or not.
+    switches[_AS_JSON] = "true"
     with tempfile.TemporaryDirectory(prefix="worldstack-") as folder:
         found = Path(folder, "findings.json")
         try:
