@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
+from pydantic_core import to_json
 
 from worldstack.k8s.mirrors import Mirror, mirrored
 from worldstack.k8s.objects import EXTRA_LABEL, OWNER_LABEL, SEEDS_ANNOTATION, Manifest, key_of
@@ -117,14 +118,10 @@ def prune(value: Any, meaningful: Iterable[str] = MEANINGFUL_EMPTIES, path: Fiel
     return rebuilt(value, kept)
 
 
-def _may_need_pruning(value: Any) -> bool:
-    """Several times as fast as pruning, which few objects need."""
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(child, (str, int, float)) or (key == "emptyDir" and child == {}):
-            continue
-        if not child or _may_need_pruning(child):
-            return True
-    return False
+def _may_need_pruning(manifest: Manifest) -> bool:
+    """Many times as fast as pruning, which few objects need."""
+    text = to_json(manifest).replace(b'"emptyDir":{}', b"")
+    return b"{}" in text or b"[]" in text or b"null" in text
 
 
 def _without_nulls(value: Any) -> Any:
