@@ -1,18 +1,19 @@
-"""Deploying many instances, against a bare Pulumi program with the same objects. No pod is started."""
+"""Deploying many instances. No pod is started."""
 
 import json
 import os
 from functools import partial
 from pathlib import Path
 
-from measuring import compare, cost, pools, row, with_helm
+from measuring import Cost, compare, cost, pools, row, with_helm
 
+from support import RELEASES
 from support.platform import one_shard_project
 from support.projects import ScratchProject
+from support.releases import as_released, without_later_keys
 from support.sandbox import Sandbox, Stack
 
-_SIZES = tuple(map(int, os.environ.get("SIZES", "10 100 300 1000").split()))
-_LARGEST_FIRST_BASELINE = 300
+_SIZES = tuple(map(int, os.environ.get("SIZES", "10 100").split()))
 _UP = ("pulumi", "up", "--stack=bench", "--yes", "--skip-preview", "--non-interactive")
 _PREVIEW = ("pulumi", "preview", "--stack=bench", "--expect-no-changes", "--non-interactive")
 _BARE = """
@@ -33,7 +34,34 @@ for each in json.load(open("objects.json")):
 """
 
 
+def scale(sandbox: Sandbox, folder: Path) -> None:
+    """Against release 0.1.0, each with its defaults, and against Helm."""
+    released = as_released(sandbox, RELEASES[0], folder)
+
+    def first_up_and_preview(game: str, size: int, is_released: bool) -> tuple[Cost, Cost]:
+        stack = _stack(sandbox, folder, f"{game}{size}", size)
+        without_later_keys(stack.project)
+        stack.env |= released if is_released else {}
+        stack.init()
+        run = partial(cost, sandbox, stack.project.root, "worldstack", **stack.env)
+        first = run("up", "bench", "--yes")
+        stack.configure(instances={"zone0": {"env": {"MOTD": "hello"}}})
+        preview = run("preview", "bench")
+        sandbox.kubectl("delete", "namespace", stack.namespace)
+        return first, preview
+
+    for size in (300, 1000):
+        # The baselines go first, on the fresher cluster.
+        helm = with_helm(sandbox, size, "install", "--create-namespace", "--namespace=helm")
+        sandbox.kubectl("delete", "namespace", "helm")
+        old, ours = first_up_and_preview("old", size, True), first_up_and_preview("ours", size, False)
+        row(f"first `up`, {size:,}", ours[0], old[0])
+        row("the same, against `helm install`", ours[0], helm)
+        row(f"`preview` with one changed, {size:,}", ours[1], old[1])
+
+
 def deliver(sandbox: Sandbox, folder: Path) -> None:
+    """Against a bare Pulumi program with the same objects."""
     for size in _SIZES:
         _at_size(sandbox, folder, size)
 
@@ -47,15 +75,10 @@ def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
     ours, bare = (partial(cost, sandbox, each.project.root, **each.env) for each in (own, other))
 
     # The baseline goes first, on the emptier cluster.
-    is_timed = size <= _LARGEST_FIRST_BASELINE
-    first = bare(*_UP, PULUMI_SKIP_CHECKPOINTS=str(not is_timed).lower())
-    helm = with_helm(sandbox, size, "install", "--create-namespace", f"--namespace=helm{size}")
-    our_first = ours("worldstack", "up", "bench", "--yes")
-    row(f"first `worldstack up`, {size:,}", our_first, first if is_timed else None)
-    row(f"the same, against `helm install`, {size:,}", our_first, helm)
-    runs = 3 if size <= 100 else 1  # Each larger run takes minutes.
-    compare(f"`pulumi preview`, {size:,}", partial(ours, *_PREVIEW), partial(bare, *_PREVIEW), runs)
-    compare(f"`pulumi up`, no change, {size:,}", partial(ours, *_UP), partial(bare, *_UP), runs)
+    first = bare(*_UP)
+    row(f"first `worldstack up`, {size:,}", ours("worldstack", "up", "bench", "--yes"), first)
+    compare(f"`pulumi preview`, {size:,}", partial(ours, *_PREVIEW), partial(bare, *_PREVIEW))
+    compare(f"`pulumi up`, no change, {size:,}", partial(ours, *_UP), partial(bare, *_UP))
     own.project.write("objects.yaml", own.worldstack("render"))
     kubectl = ("kubectl", "diff", "--server-side", "--field-manager=worldstack", "--filename=objects.yaml")
     compare(f"`diff`, {size:,}", partial(ours, "worldstack", "diff", "bench"), partial(ours, *kubectl), runs=1)
@@ -63,7 +86,7 @@ def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
     own.configure(tag="v2")
     row(f"`worldstack up`, new image, {size:,}", ours("worldstack", "up", "bench", "--yes"))
     row(f"`worldstack destroy`, {size:,}", ours("worldstack", "destroy", "bench", "--yes"))
-    sandbox.kubectl("delete", "namespace", other.namespace, f"helm{size}")
+    sandbox.kubectl("delete", "namespace", other.namespace)
 
 
 def _stack(sandbox: Sandbox, folder: Path, game: str, size: int) -> Stack:

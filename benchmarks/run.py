@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from delivering import deliver
+from delivering import deliver, scale
 from downtime import downtime, picture, races
 from gating import gate
 from keeping import keeper
@@ -16,10 +16,8 @@ from support.platform import prepare
 from support.sandbox import Sandbox, free_ports
 
 WITHOUT_A_CLUSTER = (render, startup, laptop, backups)
-BENCHMARKS = {
-    each.__name__: each
-    for each in (*WITHOUT_A_CLUSTER, downtime, picture, races, gate, keeper, disasters, environments, watch, deliver)
-}
+ON_A_CLUSTER = (downtime, picture, races, gate, keeper, disasters, environments, watch, deliver, scale)
+BENCHMARKS = {each.__name__: each for each in (*WITHOUT_A_CLUSTER, *ON_A_CLUSTER)}
 
 
 def main(names: list[str]) -> None:
@@ -31,7 +29,7 @@ def main(names: list[str]) -> None:
         sandbox.env["ROUTER_THROTTLE"] = "2s"  # Traefik's default.
         try:
             for name in filter((names or BENCHMARKS).__contains__, BENCHMARKS):
-                if BENCHMARKS[name] not in WITHOUT_A_CLUSTER and not sandbox.folder.exists():
+                if BENCHMARKS[name] in ON_A_CLUSTER and not sandbox.folder.exists():
                     sandbox.control("up")
                     prepare(sandbox, Path(scratch, "images"))
                 BENCHMARKS[name](sandbox, Path(scratch, name))
