@@ -9,8 +9,8 @@ def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Cont
 
     The lists at the keys `added_up` grow instead. In the tables at the keys `whole`, each entry replaces another.
     """
-    merged: dict[str, Any] = {}
-    for layer in layers:
+    merged: dict[str, Any] = dict(*layers[:1])
+    for layer in layers[1:]:
         for key, value in layer.items():
             under = merged.get(key)
             if isinstance(under, dict) and isinstance(value, dict) and not _is_one_value(under, value):
@@ -21,9 +21,9 @@ def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Cont
     return merged
 
 
-def _is_one_value(*tables: Mapping[str, Any]) -> bool:
+def _is_one_value(under: Mapping[str, Any], over: Mapping[str, Any]) -> bool:
     """A Pulumi secret's name cannot be combined with a Kubernetes Secret's."""
-    return any(table.keys() == {"pulumi_secret"} for table in tables)
+    return {"pulumi_secret"} in (under.keys(), over.keys())
 
 
 class Traced(NamedTuple):

@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 _NESTED, _NOTHING = (dict, list), object()
-_NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)+")
+_LATER_LINE = re.compile(r"\n(?=.)")
+_NAME = re.compile(r"(?!.{64})[a-z][a-z0-9]*(-[a-z0-9]+)+")
 """What differs from one instance to the next. No reader takes it for anything but text."""
 
 
@@ -27,17 +28,23 @@ _Dumper.add_multi_representer(float, lambda dumper, number: dumper.represent_flo
 
 
 def to_yaml(documents: Iterable[dict[str, Any]], sort_keys: bool = False) -> str:
-    """PyYAML spells each distinct key and value once, and we nest them. A pool repeats nearly all of its lines."""
+    """PyYAML spells each distinct key and value once, and we nest them. A pool's objects share most of their parts."""
+    lines: list[str] = []
+    written: dict[tuple[int, str], slice] = {}
 
-    def add(value: Any, start: str, indent: str, lines: list[str]) -> list[str]:
-        """`start` takes the place of the indent on the first line, and has the dashes of the lists around it."""
+    def add(value: Any, start: str) -> None:
+        """`start` begins the first line, and has the dashes of the lists around it."""
+        if earlier := written.get(identity := (id(value), start)):
+            lines.extend(lines[earlier])
+            return
+        first, indent = len(lines), " " * len(start)
         if isinstance(value, dict):
             for key, child in sorted(value.items()) if sort_keys else value.items():
                 if not isinstance(child, _NESTED):
                     lines.append(_line(start, key, child))
                 elif child:
                     lines.append(_line(start, key, _NOTHING))
-                    add(child, deeper := indent + "  " if isinstance(child, dict) else indent, deeper, lines)
+                    add(child, indent + "  " if isinstance(child, dict) else indent)
                 else:
                     lines.append(_line(start, key, type(child)))
                 start = indent
@@ -46,24 +53,29 @@ def to_yaml(documents: Iterable[dict[str, Any]], sort_keys: bool = False) -> str
                 if not isinstance(child, _NESTED):
                     lines.append(_line(start, _NOTHING, child))
                 elif child:
-                    add(child, start + "- ", indent + "  ", lines)
+                    add(child, start + "- ")
                 else:
                     lines.append(_line(start, _NOTHING, type(child)))
                 start = indent
-        return lines
+        written[identity] = slice(first, len(lines))
 
-    return "---\n".join("".join(add(each, "", "", [])) or "{}\n" for each in documents)
+    for document in list(documents):  # All are kept, or a later one could get an earlier one's id.
+        lines.append("---\n" if document else "---\n{}\n")
+        add(document, "")
+    return "".join(lines).removeprefix("---\n")
 
 
 @lru_cache(maxsize=4096, typed=True)
 def _line(start: str, key: object, value: object) -> str:
     """An entry of a table, an item of a list if there is no key, or a heading if there is no value."""
     text = ("-" if key is _NOTHING else _key(key)) + ("\n" if value is _NOTHING else _value(value))
-    return start + re.sub(r"\n(?=.)", "\n" + " " * len(start), text)
+    return start + _LATER_LINE.sub("\n" + " " * len(start), text)
 
 
 @lru_cache(maxsize=4096, typed=True)
 def _key(key: object) -> str:
+    if isinstance(key, str) and _NAME.fullmatch(key):
+        return f"{key}:"
     return _dumped({key: None}).removesuffix(" null\n")
 
 

@@ -70,5 +70,6 @@ _values = st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.dictionaries(_keys, _values))
 def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path_factory, document):
+    document = document | {"shared": [document, {"again": document}, document]}
     (path := tmp_path_factory.getbasetemp() / "written.yaml").write_text(text := to_yaml([document]))
     assert yaml.safe_load(text) == read_yaml(path) == document

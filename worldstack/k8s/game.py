@@ -14,7 +14,7 @@ from worldstack.k8s.options import EVERY, ManifestOptions, ServiceOptions, Shard
 from worldstack.k8s.routing import SHARD_PORT, instance_host, instance_url, service_address, service_url, shared_routing
 from worldstack.k8s.routing_options import ServiceRoute
 from worldstack.k8s.services import holds_data, route_of, service_manifests
-from worldstack.k8s.shards import instance_manifests
+from worldstack.k8s.shards import shard_manifests
 from worldstack.k8s.values import check_image
 from worldstack.k8s.workloads import instance_name, instance_settings, service_settings
 from worldstack.names import LABEL, MAX_LABEL, dns_label
@@ -46,9 +46,7 @@ def game_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     ]
     for service in world.services:
         objects += service_manifests(world, service, service_settings(service, options), options)
-    for instance in world.instances:
-        objects += instance_manifests(world, instance, settings[instance.id], options)
-    return objects
+    return [*objects, *shard_manifests(world, settings, options)]
 
 
 def urls(world: World, options: ManifestOptions) -> dict[str, str]:

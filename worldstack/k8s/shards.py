@@ -1,5 +1,8 @@
 """A shard instance: one Deployment, of whose pods only one runs the world, and one Service."""
 
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
 from worldstack.k8s import keeper
 from worldstack.k8s.gate import gate_name
 from worldstack.k8s.monitoring import scrape_annotations
@@ -30,21 +33,36 @@ from worldstack.k8s.workloads import (
 )
 from worldstack.merging import merge
 from worldstack.validation import given
-from worldstack.world import Instance, World
+from worldstack.world import Instance, Shard, World
 
 SHARD_CONTAINER = "shard"
+_ID = "\0"
+"""Stands for the instance in the variables of a pod that several share. No real variable can hold it."""
 
 
-def instance_manifests(
-    world: World, instance: Instance, settings: ShardOptions, options: ManifestOptions
+def shard_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> Iterator[Manifest]:
+    """`settings` are each instance's. Those that are alike share all of a pod but what names them."""
+    for (shard, shared), alike in groupby(world.instances, lambda each: (each.shard, settings[each.id])):
+        pod = _pod(world, shard, shared, options)
+        for instance in alike:
+            yield from _instance_manifests(world, instance, pod, shared, options)
+
+
+def _instance_manifests(
+    world: World, instance: Instance, pod: Manifest, settings: ShardOptions, options: ManifestOptions
 ) -> list[Manifest]:
     selector = {PROJECT_LABEL: world.project, INSTANCE_LABEL: instance.id}
-    labels = (
-        settings.labels | game_labels(world, "shard", instance.shard.id) | {SHARD_LABEL: instance.shard.id} | selector
-    )
+    labels = pod["metadata"]["labels"] | selector
     identity = Identity(instance_name(world, instance.id), options.namespace, selector, labels)
     replicas = 0 if instance.id in options.stopped else 1
-    template = _pod(world, instance, identity, settings, options)
+    spec = pod["spec"] | {
+        part: [_named(each, instance.id) for each in pod["spec"][part]]
+        for part in ("containers", "initContainers")
+        if part in pod["spec"]
+    }
+    if not options.has_keeper:  # With one, the lease does that.
+        spec["affinity"] = never_beside(selector)
+    template = {"metadata": pod["metadata"] | {"labels": labels}, "spec": spec}
     hands_over = options.has_keeper and settings.second_pod
     restarts = "unnoticed" if hands_over and options.has_gate else "held" if options.has_gate else "failing"
     workload, *budget = deployment(identity, settings, template, replicas, ROLLING if hands_over else RECREATE)
@@ -56,17 +74,24 @@ def instance_manifests(
     ]
 
 
-def _pod(
-    world: World, instance: Instance, identity: Identity, settings: ShardOptions, options: ManifestOptions
-) -> Manifest:
+def _named(shared: Manifest, instance_id: str) -> Manifest:
+    """The container, with the instance's id in its variables."""
+    variables = [
+        each | {"value": each["value"].replace(_ID, instance_id)} if _ID in each.get("value", "") else each
+        for each in shared.get("env", ())
+    ]
+    return shared | present(env=variables)
+
+
+def _pod(world: World, shard: Shard, settings: ShardOptions, options: ManifestOptions) -> Manifest:
     assert settings.image
-    variables = _variables(world, instance, settings, options)
+    variables = _variables(world, shard, settings, options)
     volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
     is_guarded = options.has_keeper
-    sidecars = keeper.add_keeper(volumes, world, instance, settings, options) if is_guarded else []
+    sidecars = keeper.add_keeper(volumes, world, Instance(_ID, shard), settings, options) if is_guarded else []
     # A pod that may yet take its world back stays ready, or a second rollout would delete it in place of the bad one.
     unready_after = settings.boot_timeout + 10 if is_guarded and settings.second_pod else 3
-    shard = container(
+    engine = container(
         SHARD_CONTAINER,
         settings.image,
         command=keeper.guarded_command(settings.entrypoint) if is_guarded else None,
@@ -80,22 +105,20 @@ def _pod(
     )
     return pod_template(
         leaving_lost_nodes(settings) if is_guarded else settings,
-        identity.labels,
-        [shard],
+        game_labels(world, "shard", shard.id) | {SHARD_LABEL: shard.id},
+        [engine],
         annotations=disposable(volumes.volumes)
         | eviction_annotations(settings)
         | scrape_annotations(options)
         | revisions(variables),
         initContainers=sidecars,
-        affinity=None if is_guarded else never_beside(identity.selector),  # With a keeper, the lease does that.
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,
     )
 
 
-def _variables(world: World, instance: Instance, settings: ShardOptions, options: ManifestOptions) -> Variables:
+def _variables(world: World, shard: Shard, settings: ShardOptions, options: ManifestOptions) -> Variables:
     """The union of what the engine's generations read. Each ignores the others' variables."""
-    shard = instance.shard
     optional = present(
         CARDINAL_ARGUS_AUTH_URL=options.argus_auth_url,
         CARDINAL_ARGUS_AUTH_GAME_ID=options.argus_auth_url and f"{world.organization}/{world.project}",
@@ -104,18 +127,18 @@ def _variables(world: World, instance: Instance, settings: ShardOptions, options
         DB_DSN=options.db_dsn,
     )
     return {
-        **engine_variables(world, instance.id, options),
+        **engine_variables(world, _ID, options),
         "CARDINAL_AUTH_MODE": options.auth_mode.upper(),
         "CARDINAL_DEBUG": str(options.debug).lower(),
         **snapshot_variables(options.snapshots),
         **optional,
         "LOG_LEVEL": settings.log_level or shard.log_level,
-        **_tracing_variables(instance, options),
+        **_tracing_variables(shard, options),
         **settings.env,
     }
 
 
-def _tracing_variables(instance: Instance, options: ManifestOptions) -> Variables:
+def _tracing_variables(shard: Shard, options: ManifestOptions) -> Variables:
     if not options.otel_endpoint:
         # Unset, the endpoint has a default in every generation. Empty turns later ones off; v0.16 needs the rate too.
         return {"OTEL_EXPORTER_OTLP_ENDPOINT": "", "OTEL_TRACE_SAMPLE_RATE": "0"}
@@ -124,5 +147,5 @@ def _tracing_variables(instance: Instance, options: ManifestOptions) -> Variable
         "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": options.otel_endpoint,  # The only switch for later engines' metrics.
         "OTEL_EXPORTER_OTLP_INSECURE": "true",
         "OTEL_TRACE_SAMPLE_RATE": "1" if options.debug else "0.01",  # Later engines make a trace of every tick.
-        "OTEL_RESOURCE_ATTRIBUTES": f"shard.id={instance.shard.id},service.instance.id={instance.id}",
+        "OTEL_RESOURCE_ATTRIBUTES": f"shard.id={shard.id},service.instance.id={_ID}",
     }
