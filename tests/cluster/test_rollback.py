@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.faults import checkpoints
 from support.objects import container, env
 
 
@@ -67,4 +68,8 @@ def test_a_rollback_that_cannot_read_the_world_is_tried_again_with_snapshots(sta
     player.expect("ada", "grace")
     assert "Back to release 1" in stack.worldstack("rollback", "--with-snapshots", "--yes")
     player.expect("ada")
+    unreadable = [each["number"] for each in checkpoints(stack) if each["kind"] == "replaced"][-1]
+    player.join("edsger")
+    assert "Left as they were: game" in stack.worldstack("snapshot restore", f"--to={unreadable}", "--yes", status=2)
+    player.expect("ada", "edsger")
     assert [each["outcome"] for each in history(stack)] == ["deployed", "deployed", "failed", "deployed"]

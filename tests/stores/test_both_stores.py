@@ -48,12 +48,14 @@ def test_a_world_is_put_back_where_the_engine_reads_it(keeper, engine, left):
     engine.save(keeper.snapshot_key(), left)
     assert keeper.prepare_boot("game:1").tick == 70
     assert engine.load(keeper.snapshot_key()).startswith(ADA)
-    assert kinds(keeper) == ["deploy", *["discarded"] * (left == ADA[:-5])]
+    assert kinds(keeper) == ["deploy", *["discarded"] * (left == ADA[:-5]), *["rewound"] * (left != WIPED)]
 
 
 def test_a_deleted_snapshot_is_put_back_and_a_foreign_one_is_left_alone(keeper, engine):
     keeper.store.delete(keeper.snapshot_key())
     assert keeper.prepare_boot("game:1").tick == 70
+    assert (keeper.wipes_healed, kinds(keeper)) == (1, ["deploy", "rewound"])
+    assert "went backwards" in "".join(keeper.take_checkpoint(stale_after=10**10))
 
     engine.save(keeper.snapshot_key(), b"<html>")
     with pytest.raises(KeeperError, match="not a World Engine snapshot"):

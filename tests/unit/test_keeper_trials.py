@@ -1,14 +1,16 @@
 """What the keeper makes of an engine's first save, wherever that lands."""
 
+from dataclasses import replace
+
 import pytest
 
 from support.memory_store import MemoryStore
 from support.snapshots import snapshot
 from worldstack.keeper import keeper as keeper_module
 from worldstack.keeper import trial as trial_module
-from worldstack.keeper.journal import Checkpoint, Request
+from worldstack.keeper.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.store import Key, StoreError
+from worldstack.keeper.store import FullError, Key, StoreError, describe_file
 from worldstack.keeper.trial import Trial
 
 OLD, NEWEST = Key("organization", "game"), Key("project", "game")
@@ -105,3 +107,59 @@ def test_making_room_for_a_request_spares_the_checkpoint_that_it_names(store):
     keeper.ask(Request(Checkpoint("restored", 0)), number=2)
     store.room *= 2
     assert keeper.prepare_boot("v1").tick == 501
+
+
+def asked_to_go_back(store):
+    """To tick 500, from 9000."""
+    booted(store)
+    store.save(OLD, snapshot(9000, 200, "ada" * 100, "grace"))
+    Keeper(store, "game", keep=12).ask(Request(Checkpoint("restored", 0, request="ours")), number=1)
+
+
+@pytest.mark.parametrize("save", [None, snapshot(0, 201), snapshot(10, 201)], ids=["none", "wiped", "from nothing"])
+def test_a_restore_whose_engine_fails_is_undone_for_the_old_pod(store, save):
+    asked_to_go_back(store)
+    assert (trial := booted(store, "v2")).given.tick == 500
+    if save:
+        store.save(OLD, save)
+    judged(trial)
+    trial.discard()
+    assert booted(store).given.tick == 9000
+
+
+def test_a_restore_that_an_earlier_pod_carried_out_is_not_undone(store):
+    asked_to_go_back(store)
+    booted(store)
+    booted(store, "v2").discard()
+    assert booted(store).given.tick == 500
+
+
+def test_a_boot_that_could_not_keep_the_world_does_not_discard_it(store):
+    asked_to_go_back(store)
+    store.room, trial = store.used, Trial(Keeper(store, "game", keep=12), lambda: "v2", shrink_limit=0.5)
+    with pytest.raises(FullError):
+        trial.prepare(has_made_bucket=False)
+    store.room *= 10
+    trial.discard()
+    Keeper(store, "game", keep=12).change(lambda journal: replace(journal, request=None))
+    assert booted(store).given.tick == 9000
+
+
+def test_a_world_from_nothing_is_neither_backed_up_nor_taken_for_want_of_a_whole_copy(store):
+    booted(store)
+    store.save(OLD, snapshot(600, 101, "ada" * 100))
+    trial, keeper = booted(store), Keeper(store, "game", keep=12)
+    store.save(OLD, snapshot(10, 102))
+    with keeper.exporting() as world:
+        assert describe_file(world).tick == 600
+
+    assert judged(trial) == ("unrestored", True)
+    store.save(store.file_key(keeper.load().last_good.file), b"rot")
+    assert judged(trial := booted(store)) == (None, False)
+    assert trial.given.tick == 500
+
+    store.save(OLD, snapshot(10, 103))
+    assert judged(trial) == ("unrestored", True)
+    store.save(store.file_key(keeper.load().last_good.file), b"rot")
+    with pytest.raises(KeeperError, match="neither its snapshot nor any checkpoint is whole"):
+        booted(store)

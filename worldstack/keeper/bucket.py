@@ -10,7 +10,7 @@ from typing import Any
 
 from worldstack.keeper import decisions
 from worldstack.keeper.jetstream import JetStream
-from worldstack.keeper.journal import Checkpoint, KeeperError
+from worldstack.keeper.journal import KeeperError
 from worldstack.keeper.keeper import Keeper
 from worldstack.keeper.store import StoreError
 
@@ -66,11 +66,9 @@ class BucketWatch:
                 self._next_copy = time.monotonic() + self._keeper.copy_recent_save() / _COPIED_BYTES_A_SECOND
 
     def _give_up(self, is_playing: bool) -> None:
-        """A running engine still has the world. Otherwise it goes back to its last copy, and a person is told."""
+        """A running engine still has the world. Otherwise its next boot goes back to the last copy."""
         if self._known if is_playing else self._keeper.journal.last_good:
             self._store.delete_bucket(self._keeper.snapshot_key())
-            if not is_playing:
-                self._keeper.change(lambda journal: journal.adding(Checkpoint("rewound", int(time.time()))))
 
     def _remember(self, known: dict[str, Any]) -> None:
         if known != self._known:

@@ -6,7 +6,7 @@ A copy of what was seen is named by the `file` given, and must be stored before 
 from dataclasses import replace
 from typing import Literal
 
-from worldstack.keeper.journal import ALARMS, Checkpoint, Journal, KeeperError, Layout
+from worldstack.keeper.journal import ALARMS, COPIES, Checkpoint, Journal, KeeperError, Layout
 from worldstack.keeper.snapshot import Snapshot
 
 Action = Literal["start", "put back", "look again"]
@@ -42,7 +42,10 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
     elif found.state == "unreadable":
         raise KeeperError(f"its snapshot cannot be read. {_WAYS_OUT}, with --discard-unreadable.")
     elif journal.last_good:
-        return _before_overwriting(journal, found, file, now), "put back"
+        journal = _before_overwriting(journal, found, file, now)
+        if found.state != "wiped":  # A wipe follows a boot's copy. Here, all that was saved since the last is lost.
+            journal = replace(journal.adding(Checkpoint("rewound", now)), is_replacing=True)
+        return journal, "put back"
     elif found.state == "cut" or _has_only_damaged_copies(journal):
         raise KeeperError(f"neither its snapshot nor any checkpoint is whole. {_WAYS_OUT}.")
     elif not journal.checkpoints:
@@ -72,10 +75,19 @@ def moved(journal: Journal, layout: Layout, has_world: bool = True) -> Journal:
     return replace(journal, layout=layout, layouts=layouts, is_replacing=is_replacing, is_unproven=False)
 
 
-def without_file(journal: Journal, file: str, now: int) -> Journal:
-    """That copy turned out not to be whole, so the world falls back to the one before it."""
-    checkpoints = tuple(replace(each, kind="damaged") if each.file == file else each for each in journal.checkpoints)
-    return replace(journal, checkpoints=checkpoints, is_replacing=False).adding(Checkpoint("rewound", now))
+def without_copy(journal: Journal, copy: Checkpoint, found: Snapshot, now: int) -> Journal:
+    """That copy turned out not to be whole, so the world falls back to the one before it, unless `found` is as far."""
+    checkpoints = tuple(replace(it, kind="damaged") if it.file == copy.file else it for it in journal.checkpoints)
+    is_replacing = journal.is_replacing and not (found.state == "good" and found.tick >= copy.tick)
+    return replace(journal, checkpoints=checkpoints, is_replacing=is_replacing).adding(Checkpoint("rewound", now))
+
+
+def given_back(journal: Journal, has_run: bool, request: str, now: int) -> Journal:
+    """A boot that no player has seen leaves nothing behind, not even the restore that it carried out."""
+    match [each for each in journal.since_fresh_start if each.kind in COPIES]:
+        case [*_, before, last] if request and last.request == request and before.kind == "replaced":
+            return replace(journal.adding(replace(before, kind="restored", number=0, time=now)), is_replacing=True)
+    return replace(journal, is_replacing=journal.is_replacing or has_run)
 
 
 def judge(given: Snapshot, first_save: Snapshot, shrink_limit: float) -> Verdict:
@@ -97,7 +109,7 @@ def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_af
     """A checkpoint of a running world, and what about it needs a person."""
     good = journal.last_good
     troubles = ["a restore or reset was asked for, and will happen at its next start"] if journal.request else []
-    if journal.is_replacing or _is_unrestored(journal, found):
+    if is_rejected(journal, found):
         return journal, [*troubles, "its snapshot is not its world, which the keeper puts back at its next start"]
     if found.state in ("wiped", "absent") and good:
         what = f"its tick went backwards, to a world that is {found.state}; the keeper puts it back at its next start"
@@ -128,6 +140,11 @@ def at_interval(journal: Journal, found: Snapshot, file: str, now: int) -> Journ
 def is_unknown(journal: Journal, found: Snapshot) -> bool:
     """Whether the store knows nothing of the world, so that it is either new or has been lost with the store."""
     return not (journal.checkpoints or journal.request) and found.state in ("absent", "wiped")
+
+
+def is_rejected(journal: Journal, found: Snapshot) -> bool:
+    """Whether the next boot will put the last good copy in its place, however whole it is."""
+    return journal.is_replacing or _is_unrestored(journal, found)
 
 
 def _is_unrestored(journal: Journal, found: Snapshot) -> bool:

@@ -60,11 +60,13 @@ class Keeper:
         """Leave the right world where the engine will look, with a copy of it kept, and describe it."""
 
         def step() -> Snapshot | None:
+            # While it is being replaced, a snapshot that is absent is no loss.
+            lost = ("wiped", "cut") if self.journal.is_replacing else ("wiped", "cut", "absent")
             with self._reading_snapshot() as (found, content):
                 journal, action = decisions.at_boot(self.journal, found, image, self._new_file(), _now())
                 self._commit(journal, content)
             if action == "put back":
-                is_wiped = found.state in ("wiped", "cut") and bool(self.journal.last_good)
+                is_wiped = found.state in lost and bool(self.journal.last_good)
                 self._put_back(found)
                 if is_wiped:
                     self.wipes_healed, self.healed_at = self.wipes_healed + 1, _now()
@@ -113,7 +115,7 @@ class Keeper:
         """The world that the instance would start from. The file is empty if that is a new one."""
         good = self.load().last_good
         with self._reading_snapshot() as (found, content):
-            if self.journal.is_replacing or found.state in ("wiped", "absent"):
+            if decisions.is_rejected(self.journal, found) or found.state in ("wiped", "absent"):
                 with self._reading_copy(good) if good else io.BytesIO() as copy:
                     yield copy
             else:
@@ -212,7 +214,7 @@ class Keeper:
                             raise ChangedError("its snapshot is not what was just written")
             except DamagedError as error:
                 self._say(str(error))
-                return self._commit(decisions.without_file(self.journal, good.file, _now()))
+                return self._commit(decisions.without_copy(self.journal, good, found, _now()))
         return self._commit(replace(self.journal, is_replacing=False))
 
     def _commit(self, after: Journal, content: IO[bytes] | None = None) -> None:

@@ -302,8 +302,8 @@ class Sidecar:
         """To the pod that handed the world over, if it is still there. What no player has seen is thrown away."""
         with suppress(KeeperError):
             if self._turn.has_fallback():
-                if self._trial.given and not was_open:
-                    self._keeper.change(lambda journal: replace(journal, is_replacing=True))
+                if not was_open:
+                    self._trial.discard()
                 self._trial.given = None
                 self._remember(failure=reason)
                 self._announcer.fall_silent()

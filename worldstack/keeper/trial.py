@@ -41,6 +41,8 @@ class Trial:
         self._keeper, self._image, self._shrink_limit, self._recover = keeper, image, shrink_limit, recover
         self.given: Snapshot | None = None
         """The world that the engine was started on, until a save has shown what it made of it."""
+        self._request = ""
+        """The ID of one that was waiting at our boot, until a save has shown that the engine has its world."""
         self._elsewhere: dict[Layout, Place] = {}
         self._began, self._wiped_at, self._failures, self._is_first_boot = 0.0, 0.0, 0, False
 
@@ -57,6 +59,8 @@ class Trial:
     def prepare(self, has_made_bucket: bool) -> Snapshot:
         self.given, keeper = None, self._keeper
         self._is_first_boot = not keeper.load().has_booted
+        if request := keeper.journal.request:
+            self._request = request.outcome.request
         if self._recover and self._is_first_boot and keeper.is_unknown():
             self._recover(keeper)
         try:
@@ -73,6 +77,11 @@ class Trial:
         self._elsewhere = self._look_elsewhere()
         self.given, self._began, self._wiped_at = given, time.monotonic(), 0
         return given
+
+    def discard(self) -> None:
+        """For a run that no player has seen, before the world goes back to the pod that had it."""
+        if (has_run := bool(self.given)) or self._request:
+            self._keeper.change(lambda journal: decisions.given_back(journal, has_run, self._request, int(time.time())))
 
     def check(self, is_running: bool, kill: Callable[[Finding], object]) -> Finding | None:
         """An engine that is not running the world is killed before the journal says so."""
@@ -97,6 +106,8 @@ class Trial:
         finding = Finding(verdict, messages.get(verdict, ""))
         if verdict == "unrestored":
             kill(finding)
+        else:
+            self._request = ""
         keeper.change(lambda journal: decisions.after_verdict(journal, verdict, int(time.time())))
         self.given, self._failures = None, self._failures + 1 if verdict == "unrestored" else 0
         return finding
