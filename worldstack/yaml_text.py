@@ -21,7 +21,7 @@ class _Dumper(yaml.CSafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_Dumper.add_implicit_resolver("!other", re.compile(r"([yYnN]|[-+.]?[0-9][0-9a-fA-FoOxX_.+-]*)$"), None)
+_Dumper.add_implicit_resolver("!other", re.compile(r"([yYnN]|[-+]?[._]*[0-9][0-9a-fA-FoOxX_.+-]*)$"), None)
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_multi_representer(int, _Dumper.represent_int)
 _Dumper.add_multi_representer(float, lambda dumper, number: dumper.represent_float(float(number)))
@@ -76,7 +76,7 @@ def _line(start: str, key: object, value: object) -> str:
 def _key(key: object) -> str:
     if isinstance(key, str) and _NAME.fullmatch(key):
         return f"{key}:"
-    return _dumped({key: None}).removesuffix(" null\n")
+    return _dumped({key: None}).rpartition(" null\n")[0]
 
 
 @lru_cache(maxsize=4096, typed=True)

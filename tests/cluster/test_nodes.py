@@ -34,7 +34,7 @@ def test_a_drain_fails_nothing_and_a_killed_nodes_world_moves_by_itself(node, ne
     lose_node(stack, player, game, lambda: fault("kill"))
     player.expect(*before)
     assert [(each["subject"], each["remedy"]) for each in troubles(stack)][:1] == [
-        (f"node {game}", f"kubectl delete node {game}")
+        (f"node {game}", f"kubectl --context sandbox delete node {game}")
     ]
 
 

@@ -20,6 +20,9 @@ from worldstack.automation.pulumi import runtime
 
 pulumi.Stash("protected", input="", opts=pulumi.ResourceOptions(protect=True))
 pulumi.Stash("spared", input="")
+if os.environ.get("IS_SILENT"):
+    os.write(2, b"a module is missing\\n")
+    os._exit(1)
 if os.environ.get("IS_TOO_OLD"):
     runtime.OLDEST_CLI = "3.9999.0"
     try:
@@ -40,6 +43,10 @@ def test_a_failure_gives_only_its_reason_and_destroy_takes_its_switches(stack):
             pytest.raises(WorldstackError, match=r"^worldstack needs Pulumi [^\n]+$"),
         ):
             engine.up(opened, Run(print), refresh=False)
+
+        with engine.variables(opened, IS_SILENT="1"):
+            _, (refusal,) = engine.preview(opened, Run(print), destroy=False, refresh=False)
+        assert ("a module is missing" in refusal, '"steps"' in refusal) == (True, False), refusal
 
         (spared,) = [each["urn"] for each in engine.resources(opened) if each["urn"].endswith("::spared")]
         engine.destroy(opened, print, ignore_protect=True, exclude=[spared])

@@ -7,7 +7,7 @@ def test_a_crashing_shard_fails_the_run_with_its_last_words_and_leaves_the_recor
     stack.up()
     record = stack.outputs()["record"]
     stack.kubectl("create", "secret", "generic", "tuning", "--from-literal=rate=hunter2hunter2")
-    broken = {"CARDINAL_SNAPSHOT_RATE": {"secret": {"name": "tuning", "key": "rate"}}}
+    broken = {"CARDINAL_SNAPSHOT_RATE": {"secret": {"name": "tuning", "key": "rate", "optional": True}}}
     stack.configure(tag="v2", shards={"game": {"env": broken}})
 
     for _ in ("the update", "a rerun, which changes nothing"):

@@ -73,3 +73,9 @@ def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path
     document = document | {"shared": [document, {"again": document}, document]}
     (path := tmp_path_factory.getbasetemp() / "written.yaml").write_text(text := to_yaml([document]))
     assert yaml.safe_load(text) == read_yaml(path) == document
+
+
+def test_text_that_kubectl_would_take_for_a_number_is_quoted_and_any_key_reads_back():
+    assert to_yaml([{"a": ["-.5", "+.5", "+_1", "0o7"]}]) == "a:\n- '-.5'\n- '+.5'\n- '+_1'\n- '0o7'\n"
+    document = {"\n": 1, "a\n\n": {"b": 2}, "c": 3}
+    assert yaml.safe_load(to_yaml([document])) == document

@@ -187,7 +187,7 @@ def _references(cluster: Cluster, plan: Plan) -> Findings:
 
 def _address(cluster: Cluster, plan: Plan, kind: str, address: str) -> tuple[bool | None, str, str]:
     """Only a Service's can be judged from here: pods may reach what this machine cannot."""
-    host = re.sub(r"^.*?(://|host=)([^@/]*@)?", "", address).partition(":")[0].partition("/")[0]
+    host = re.split(r"[:/,?\s]", re.sub(r"^.*?(://([^@/]*@)?|host=)", "", address))[0]
     name, _, namespace = re.sub(r"\.svc(\.cluster\.local)?\.?$", "", host).partition(".")
     if "." in namespace or not re.fullmatch(r"[a-z0-9-]+", name):
         return None, f"{kind} is at {address}, outside the cluster", "The first deploy shows whether pods reach it."
@@ -199,7 +199,7 @@ def _address(cluster: Cluster, plan: Plan, kind: str, address: str) -> tuple[boo
     return (
         is_up,
         f"{kind}: Service {place} {'has a ready pod' if is_up else 'is missing, or has no ready pod'}",
-        f"Start it, or pin another {kind}.",
+        f"Start it, or pin another {kind}." + " If that host is no Service, ignore this." * (host.count(".") == 1),
     )
 
 

@@ -25,8 +25,12 @@ def keep_started(project: Project, stack: str, report: Report, on_urls: Callable
     folders = {project.root, sources.world_file.parent.resolve()}
     saves = watchfiles.watch(*folders, watch_filter=_is_source, rust_timeout=100, yield_on_timeout=True)
     next(saves)  # It watches from here, so a save during the first deploy is not missed.
+    first = plan(buildable(project, stack))
     on_urls(stacks.start(project, stack, report))
-    deployed: Plan | None = plan(buildable(project, stack))
+    built = plan(buildable(project, stack))
+    deployed = (
+        built if _without_builds(built) == _without_builds(first) else None
+    )  # Such a save may have come too late.
     report("Watching for changes")
     for _ in filter(None, saves):
         began = time.monotonic()

@@ -1,8 +1,10 @@
 """The Kubernetes API, spoken in the same plain dicts that the builders make."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -14,7 +16,7 @@ from websocket import WebSocket
 from worldstack.cluster.kubeconfig import KubeconfigError, read_access
 from worldstack.cluster.transport import Transport
 from worldstack.errors import WorldstackError
-from worldstack.k8s.objects import Manifest, key_of
+from worldstack.k8s.objects import Manifest, key_of, present
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -60,23 +62,37 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise self._unreachable(f"The certificates or the proxy of {self.name} cannot be used: {error}") from None
 
+    def kubectl(self, *words: str, namespace: str | None = None) -> str:
+        """A command for a person to paste. Their current context may be another cluster's."""
+        place = present(context=self.context, namespace=namespace)
+        return shlex.join(
+            ["kubectl", *(word for name, value in place.items() for word in (f"--{name}", value)), *words]
+        )
+
     def _unreachable(self, message: str) -> UnreachableError:
         self.was_unreachable = True
         return UnreachableError(message)
 
-    def open(
+    @contextmanager
+    def _reply(
         self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
-    ) -> BaseHTTPResponse:
-        """A reply that has yet to be read."""
+    ) -> Iterator[BaseHTTPResponse]:
+        """One that has yet to be read, which can fail too."""
         content, seconds = None if body is None else json.dumps(body).encode(), None if query.get("follow") else 120
         try:
             response = self._transport.request(method, _target(path, query.items()), content, content_type, seconds)
+            if response.status >= 400:
+                raise ApiError(response.status, response.json() if response.data.startswith(b"{") else {})
+            yield response
         except HTTPError as error:
             reason = getattr(error, "reason", error)
             raise self._unreachable(f"Cannot reach the cluster of {self.name}: {reason}") from None
-        if response.status >= 400:
-            raise ApiError(response.status, response.json() if response.data.startswith(b"{") else {})
-        return response
+        except (json.JSONDecodeError, UnicodeDecodeError):
+            raise self._unreachable(f"The server of {self.name} does not answer as Kubernetes does.") from None
+
+    def lines(self, path: str, **query: Any) -> Iterator[bytes]:
+        with self._reply("GET", path, **query) as response:
+            yield from response
 
     def open_socket(self, path: str, query: Iterable[tuple[str, Any]]) -> WebSocket:
         return self._transport.open_socket(_target(path, query))
@@ -84,8 +100,8 @@ class Cluster:
     def request(
         self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
     ) -> Manifest:
-        reply: Manifest = self.open(method, path, body, content_type, **query).json()
-        return reply
+        with self._reply(method, path, body, content_type, **query) as response:
+            return dict(response.json())
 
     def read(self, path: str, **query: Any) -> Manifest | None:
         try:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from contextlib import suppress
 
 from worldstack.cluster import managers
@@ -135,13 +134,7 @@ def _describe(cluster: Cluster, live: Manifest, owners: dict[str, str]) -> str:
             {"op": "remove", "path": f"/metadata/managedFields/{index}"},
         )
     ]
-    namespace = live["metadata"].get("namespace")
-    command = [
-        "kubectl",
-        *(["--context", cluster.context] if cluster.context else []),
-        *(["--namespace", namespace] if namespace else []),
-        *("patch", key_of(live).lower(), "--type=json", "--patch", json.dumps(release, separators=(",", ":"))),
-    ]
+    words = ["patch", key_of(live).lower(), "--type=json", "--patch", json.dumps(release, separators=(",", ":"))]
     return "\n".join(
         [
             f"{key_of(live)} was changed by another writer:",
@@ -151,6 +144,6 @@ def _describe(cluster: Cluster, live: Manifest, owners: dict[str, str]) -> str:
             ),
             "To keep their change, declare the same value, or leave the field to them with `seed`.",
             "To undo it, release their claim with this command, and then run `pulumi up --refresh`:",
-            f"  {shlex.join(command)}",
+            "  " + cluster.kubectl(*words, namespace=live["metadata"].get("namespace")),
         ]
     )

@@ -97,7 +97,7 @@ def keeper_standing(cluster: Cluster, pod: Manifest) -> Manifest:
     """What a pod's keeper last announced of its world: `standing`, `layout` and `message`. Empty without a keeper."""
     if not any(each["name"] == KEEPER_CONTAINER for each in pod["spec"].get("initContainers", [])):
         return {}
-    lines = cluster.open("GET", f"{cluster.path(pod)}/log", container=KEEPER_CONTAINER, tailLines=_LAST_LINES)
+    lines = cluster.lines(f"{cluster.path(pod)}/log", container=KEEPER_CONTAINER, tailLines=_LAST_LINES)
     return dict([{}, *(json.loads(line) for line in lines if line.startswith(b'{"standing"'))][-1])
 
 
@@ -105,14 +105,14 @@ def log_lines(cluster: Cluster, pod: Manifest, **query: Any) -> Iterator[str]:
     """With the pod's secrets hidden. The engine logs its NATS URL, password and all."""
     hidden = secret_values(cluster, pod)
     query = {"container": pod["spec"]["containers"][0]["name"]} | query
-    for line in cluster.open("GET", f"{cluster.path(pod)}/log", **query):
+    for line in cluster.lines(f"{cluster.path(pod)}/log", **query):
         yield redact(line.decode(errors="replace"), hidden)
 
 
 def secret_values(cluster: Cluster, pod: Manifest) -> list[str]:
     """The values of the Secrets that a pod was given, as far as we may read them, so that they can be hidden."""
     values: list[str] = []
-    for name in {name for name, _ in secrets_used(pod["spec"])}:
+    for name in {name for name, _ in secrets_used(pod["spec"], with_optional=True)}:
         with suppress(ApiError):
             secret = cluster.read(f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets/{name}") or {}
             data = secret.get("data", {}).items()

@@ -49,6 +49,10 @@ tables=$(psql --dbname="$DSN" -Atc "select count(*) from pg_tables where scheman
 true"""
 
 
+def cron_job_name(world: World, name: str) -> str:
+    return dns_label(f"{world.project}-{name}", _MAX_NAME)
+
+
 def job_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> list[Manifest]:
     """`settings` are each instance's."""
     if not options.has_keeper:
@@ -108,7 +112,7 @@ class _Jobs:
         return self.cron_job("backup-drill", DRILL_COMPONENT, source.backups.drill_schedule, pod)
 
     def cron_job(self, name: str, component: str, schedule: str, pod: Manifest) -> Manifest:
-        name, options = dns_label(f"{self.world.project}-{name}", _MAX_NAME), self.options
+        name, options = cron_job_name(self.world, name), self.options
         return {
             "apiVersion": "batch/v1",
             "kind": "CronJob",

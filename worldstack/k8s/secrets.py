@@ -17,11 +17,11 @@ def secrets_needed(objects: Iterable[Manifest]) -> dict[tuple[str, str | None], 
     return dict(sorted(users.items(), key=str))
 
 
-def secrets_used(spec: Manifest) -> set[tuple[str, str | None]]:
+def secrets_used(spec: Manifest, *, with_optional: bool = False) -> set[tuple[str, str | None]]:
     """Each Secret that a pod spec cannot do without, with the key that it needs, if it names one."""
     used = [(value_at(each, ("name",)), None) for each in children(value_at(spec, ("imagePullSecrets",))).values()]
     for key, source in _tables(spec):
-        if key in ("secretKeyRef", "secretRef", "secret") and not source.get("optional"):
+        if key in ("secretKeyRef", "secretRef", "secret") and (with_optional or not source.get("optional")):
             keys = [value_at(each, ("key",)) for each in children(source.get("items")).values()]
             used += ((source.get("secretName") or source.get("name"), each) for each in keys or [source.get("key")])
     return {(name, key) for name, key in used if isinstance(name, str) and isinstance(key, str | None)}

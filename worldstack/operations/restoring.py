@@ -75,7 +75,7 @@ def replace_worlds(
             ask(instance)
         has_begun = True
         restart() if restart else game.restart(instances, report)
-    except (WorldstackError, KeyboardInterrupt) as error:
+    except BaseException as error:
         # A request left behind replaces a world at its next start, however much later that is. But a run that a person
         # stops halfway keeps its requests, so that `status` goes on saying that it is half done.
         is_half_done = has_begun and isinstance(error, KeyboardInterrupt)

@@ -10,6 +10,7 @@ from worldstack.cluster.handovers import failed_handover, obstacle
 from worldstack.cluster.nodes import pods_on_lost_nodes
 from worldstack.cluster.readiness import describe_fault, is_ready, unready_reason
 from worldstack.errors import WorldstackError
+from worldstack.k8s.jobs import cron_job_name
 from worldstack.k8s.objects import Manifest
 from worldstack.keeper.backup_times import DRILL, Outcome
 from worldstack.keeper.backups import GAME, volume_part
@@ -20,6 +21,8 @@ from worldstack.operations.keepers import NEVER_RUN, cron_jobs, open_keepers
 from worldstack.operations.maintenance import closed_since
 from worldstack.operations.stale_secrets import stale_secrets
 from worldstack.operations.traffic import Traffic, traffic_of
+
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=:NoExecute"
 
 
 @dataclass(frozen=True)
@@ -102,12 +105,10 @@ def _lost_nodes(game: Deployed, everything: list[Manifest]) -> Iterator[Trouble]
         if stuck:
             names = ", ".join(pod["metadata"]["name"] for pod in stuck)
             what = f"is lost. Worlds move by themselves, but {names} waits for it. Only once it is surely off:"
-            yield Trouble(
-                f"node {node}", what, f"kubectl taint node {node} node.kubernetes.io/out-of-service=:NoExecute"
-            )
+            yield Trouble(f"node {node}", what, game.cluster.kubectl("taint", "node", node, _OUT_OF_SERVICE))
         else:
             what = "is lost. What ran there moves by itself, so there is nothing to do. If it will not be back:"
-            yield Trouble(f"node {node}", what, f"kubectl delete node {node}")
+            yield Trouble(f"node {node}", what, game.cluster.kubectl("delete", "node", node))
 
 
 def _backup_troubles(game: Deployed, outcomes: Mapping[str, Outcome]) -> Iterator[Trouble]:
@@ -119,8 +120,8 @@ def _backup_troubles(game: Deployed, outcomes: Mapping[str, Outcome]) -> Iterato
     for part in (GAME, *map(volume_part, volumes), DRILL):
         outcome, subject = outcomes.get(part), "the drill" if part == DRILL else f"the backup of {part}"
         if outcome and outcome.trouble:
-            source = f"cronjob/{game.plan.world.project}-backup-drill"
-            again = f"kubectl -n {game.namespace} create job drill-{time.time():.0f} --from={source}"
+            source = f"--from=cronjob/{cron_job_name(game.plan.world, 'backup-drill')}"
+            again = game.cluster.kubectl("create", "job", f"drill-{time.time():.0f}", source, namespace=game.namespace)
             yield Trouble(
                 subject,
                 f"failed: {outcome.trouble}",
@@ -155,7 +156,9 @@ def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> tuple[dict[str, Sn
             troubles += _backup_troubles(game, keepers.backup_outcomes)
     except WorldstackError as error:
         troubles.append(
-            Trouble("snapshots", f"cannot be read. {error}", f"kubectl --namespace {game.namespace} get pods")
+            Trouble(
+                "snapshots", f"cannot be read. {error}", game.cluster.kubectl("get", "pods", namespace=game.namespace)
+            )
         )
         return {}, None
     for name in game.instances:

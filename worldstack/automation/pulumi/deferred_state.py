@@ -49,10 +49,10 @@ def saving_at_end(stack: auto.Stack, *, skip: bool, was_stale: bool) -> Iterator
 def warn_of_leftovers(stack: auto.Stack, record: Record) -> None:
     """Objects that a killed run made, and that no run has declared since. They may be worlds, so they stay."""
     known = {key_of(each["inputs"]) for each in engine.resources(stack) if each["type"].startswith("kubernetes:")}
-    live = owned_objects(Cluster(record.context), record.namespace, record.owner_label)
+    live = owned_objects(cluster := Cluster(record.context), record.namespace, record.owner_label)
     leftovers = {key_of(each) for each in live if "deletionTimestamp" not in each["metadata"]} - known
     if leftovers:
         warn(
             "A run that was killed left objects that the stack no longer declares. To remove them:\n"
-            f"  kubectl --context {record.context} --namespace {record.namespace} delete {' '.join(sorted(leftovers))}"
+            f"  {cluster.kubectl('delete', *sorted(leftovers), namespace=record.namespace)}"
         )

@@ -1,6 +1,7 @@
 """Following one Pulumi operation, and saying why it failed."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -23,14 +24,16 @@ class Run:
     def __init__(self, report: Report, on_warning: Report = warn) -> None:
         self._report, self._on_warning = report, on_warning
         self._errors: dict[str, None] = {}
+        self._stderr = deque[str](maxlen=30)
         self.steps: list[Step] = []
         """What a preview would change, for each Kubernetes object."""
         self.existing: list[Manifest] = []
         """The objects that were in the state before it."""
 
-    @property
-    def errors(self) -> list[str]:
-        return [each for each in self._errors if not _SAYS_NOTHING.match(each)]
+    def reasons(self, printed: str) -> str:
+        """A program that ends without an error of its own has only what it printed to show."""
+        errors = [each for each in self._errors if not _SAYS_NOTHING.match(each)]
+        return "\n".join(errors or filter(None, [*self._stderr, printed, *list(self._errors)[:1]]))
 
     def on_event(self, event: auto.EngineEvent) -> None:
         if diagnostic := event.diagnostic_event:
@@ -41,6 +44,8 @@ class Run:
                 self._on_warning(message)
             elif not diagnostic.urn and _PROGRESS.fullmatch(message):
                 self._report(message)
+            elif diagnostic.severity == "info#err":
+                self._stderr.append(message)
         elif (planned := event.resource_pre_event) and planned.planning:
             if planned.metadata.type.startswith("kubernetes:"):
                 self._plan(planned.metadata)
@@ -62,10 +67,10 @@ def pulumi_errors(run: Run | None = None) -> Iterator[None]:
     try:
         yield
     except auto.CommandError as error:
-        printed = str(error).partition("stderr:")[2].strip() or str(error)
+        printed = str(error).rpartition("\n stderr: ")[2].strip()
         if holder := re.search(r"/locks/\S*?([^/]+)/[^/]+\.json\S*: (created by .*)", printed):
             raise WorldstackError(
                 f"Stack {holder[1]} is locked by another run, {holder[2]}. Wait for it to end. If it was killed, "
                 f"release its lock with `pulumi cancel --stack {holder[1]}`, and run this again."
             ) from None
-        raise WorldstackError("\n".join(run.errors if run else []) or printed) from None
+        raise WorldstackError((run.reasons(printed) if run else printed) or str(error)) from None
