@@ -47,6 +47,7 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
         stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "player"}}})
         stack.apply(wait=False)
         until(firing=["WorldReleaseFailed", "WorldWiped", "BackupLate"], clear=["WorldDown"])
+        assert "game went back to its old pod, which plays on." in stack.worldstack("status", status=1)
         stack.configure(tag="v2")
         stack.apply()
         await_save(stack, player)
@@ -61,14 +62,19 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
 
         sandbox.kill(nats := stack.pods()[f"{game}-nats"], signal="SIGSTOP")
         until(firing=["WorldStoreAway", "WorldNotSaving"])
+        assert "snapshots cannot be read. cannot read NATS" in stack.worldstack("status", status=1)
         sandbox.kill(nats, signal="SIGCONT")
         until(clear=["WorldStoreAway", "WorldNotSaving"])
 
         stack.kubectl("scale", "--replicas=0", stack.shard, f"deployment/{game}-gate")
         until(firing=["WorldMetricsMissing", "GateMetricsMissing"])
         stack.kubectl("set", "env", stack.shard, "--containers=shard", "STANDIN_UNKNOWN_COMPONENT=player")
-        stack.kubectl("scale", "--replicas=1", stack.shard, f"deployment/{game}-gate")
-        until(firing=["WorldDown"], clear=["GateMetricsMissing"])
+        stack.kubectl("scale", "--replicas=1", stack.shard)
+        until(firing=["WorldDown"])
+        shown = eventually(lambda: re.search(r"(?s).*game keeps exiting.*", stack.worldstack("status", status=1)))[0]
+        assert "worldstack restart" not in shown
+        stack.run(*re.search(r"gate has been scaled to nothing.*\n +\$ (.*)", shown)[1].split())
+        until(clear=["GateMetricsMissing"])
         stack.kubectl("set", "env", stack.shard, "--containers=shard", "STANDIN_UNKNOWN_COMPONENT-")
         stack.kubectl("rollout", "status", stack.shard)
         player.expect("ada")

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from worldstack.cluster import pods
 from worldstack.cluster.handovers import failed_handover, obstacle
 from worldstack.cluster.nodes import pods_on_lost_nodes
-from worldstack.cluster.readiness import describe_fault, is_ready, unready_reason
+from worldstack.cluster.readiness import WORKLOAD_KINDS, describe_fault, is_ready, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.jobs import cron_job_name
-from worldstack.k8s.objects import Manifest
+from worldstack.k8s.objects import Manifest, key_of
 from worldstack.keeper.backup_times import DRILL, Outcome
 from worldstack.keeper.backups import GAME, volume_part
 from worldstack.keeper.journal import COPIES, Checkpoint, Journal
@@ -69,6 +69,7 @@ def status(game: Deployed) -> Status:
     index = pods.PodIndex(everything)
     troubles += _lost_nodes(game, everything)
     helpers = [_row(game, name, each, index.of(each), None, troubles) for name, each in game.helpers.items()]
+    troubles += _stopped_helpers(game)
     is_store_away = any(row.name == "nats" and row.state != "ready" for row in helpers)
     with ThreadPoolExecutor(1) as beside:
         traffic = beside.submit(traffic_of, game, index)
@@ -90,12 +91,24 @@ def _row(
     state = "stopped" if not workload["spec"]["replicas"] else "ready" if is_ready(workload, own) else "not ready"
     # What mends its snapshot also mends a pod that will not start on it, and a restart or a rollback would not.
     if state == "not ready" and not any(each.subject == name and " restore " in each.remedy for each in troubles):
+        restart = f"worldstack restart {game.name} {name}"  # No remedy for a pod that does not come up.
+        troubles[:] = [each for each in troubles if each.remedy != restart]
         troubles.append(_unready(game, name, workload, own, containers))
     image = workload["spec"]["template"]["spec"]["containers"][0]["image"]
     restarts = sum(container["restartCount"] for _, container in containers)
     return Row(
         name, state, image, restarts, *((saved.tick, _age(saved.time)) if saved and saved.time else (None, None))
     )
+
+
+def _stopped_helpers(game: Deployed) -> Iterator[Trouble]:
+    if not any(each["spec"]["replicas"] for each in game.workloads.values()):
+        return
+    wanted = {key_of(each): each["spec"]["replicas"] for each in game.plan.objects if each["kind"] in WORKLOAD_KINDS}
+    for name, helper in game.helpers.items():
+        if not helper["spec"]["replicas"] and (replicas := wanted.get(key := key_of(helper))):
+            remedy = game.cluster.kubectl("scale", key, f"--replicas={replicas}", namespace=game.namespace)
+            yield Trouble(name, "has been scaled to nothing, though the game runs.", remedy)
 
 
 def _lost_nodes(game: Deployed, everything: list[Manifest]) -> Iterator[Trouble]:
