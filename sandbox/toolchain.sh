@@ -88,7 +88,7 @@ install_system_packages() {
   ((${#missing[@]})) || return 0
   step "Installing ${missing[*]}"
   apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # Unpacked, not installed: these packages would start services, and would displace Docker's containerd.
