@@ -165,6 +165,7 @@ def test_checkpoints_with_repeated_numbers_are_read_in_the_order_of_writing(stac
     delete_pod(stack)
     stack.player().expect("ada")
 
-    assert [each["number"] for each in checkpoints(stack)] == [9, 10, 11, 12, 13]
+    kinds = ["boot"] * 4 + ["rewound", "boot"]  # The first start found no snapshot, and says so.
+    assert [(each["number"], each["kind"]) for each in checkpoints(stack)] == list(enumerate(kinds, 9))
     stack.worldstack("snapshot restore", "game", "--to=1970-01-01T00:00:03Z", "--yes")
     stack.player().expect("rewound")

@@ -173,7 +173,7 @@ def test_doctor_passes_it_and_says_what_another_stack_lacks(local):
     failed = [each["detail"] for each in results if each["outcome"] == "FAILED" and each["remedy"]]
     assert [any(word in each for each in failed) for word in ('"absent"', '"keys"', "nowhere/nats")] == [True] * 3
     local.project.configure("lacking", **local.base, pins={"db": "host=nats.platform port=5432 dbname=game"})
-    assert "Service platform/nats has a ready pod" in local.run("worldstack", "doctor", "lacking", status=None)
+    assert "Service platform/nats has a ready pod" in local.run("worldstack", "doctor", "lacking")
 
 
 def test_logs_are_found_for_a_pool_and_a_helper(local):
