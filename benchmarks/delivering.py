@@ -28,6 +28,8 @@ for each in json.load(open("objects.json")):
     if kind == "Middleware":
         k8s.apiextensions.CustomResource(name, api_version, kind, opts=opts, **each)
         continue
+    if "binaryData" in each:
+        each["binary_data"] = each.pop("binaryData")
     group = api_version.partition("/")[0].partition(".")[0] if "/" in api_version else "core"
     made = getattr(getattr(k8s, group).v1, kind)(name, opts=opts, **each)
     after = [made] if kind == "Namespace" else after
