@@ -8,7 +8,7 @@ from itertools import islice
 
 import pytest
 
-from support.disasters import BACKUPS, await_save
+from support.disasters import BACKUPS, await_save, troubles
 from support.prometheus import prometheus
 from support.sandbox import UNFORKED, eventually
 from worldstack.k8s.monitoring import DASHBOARD_FILE
@@ -108,3 +108,12 @@ def test_a_watched_status_tells_of_a_secret_that_has_changed_and_its_remedy_work
             watching.kill()
     stack.run(*remedy.split()[1:], "--yes")
     stack.worldstack("status")
+
+
+def test_status_takes_a_workload_that_leaves_its_replicas_to_kubernetes_for_one(new_stack, game):
+    stack = new_stack(gate=True, patches=[{"target": "Deployment/*-gate", "remove": ["spec.replicas"]}])
+    stack.apply()
+    stack.worldstack("status")
+    stack.kubectl("scale", "--replicas=0", f"deployment/{game}-gate")
+    (trouble,) = troubles(stack)
+    assert (trouble["subject"], "--replicas=1" in trouble["remedy"]) == ("gate", True)

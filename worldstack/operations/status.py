@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from worldstack.cluster import pods
 from worldstack.cluster.handovers import failed_handover, obstacle
 from worldstack.cluster.nodes import pods_on_lost_nodes
-from worldstack.cluster.readiness import WORKLOAD_KINDS, describe_fault, is_ready, unready_reason
+from worldstack.cluster.readiness import describe_fault, is_ready, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.jobs import cron_job_name
 from worldstack.k8s.objects import Manifest, key_of
@@ -102,11 +102,13 @@ def _row(
 
 
 def _stopped_helpers(game: Deployed) -> Iterator[Trouble]:
-    if not any(each["spec"]["replicas"] for each in game.workloads.values()):
+    if all(map(game.is_stopped, game.workloads)):
         return
-    wanted = {key_of(each): each["spec"]["replicas"] for each in game.plan.objects if each["kind"] in WORKLOAD_KINDS}
+    planned = {key_of(each): each for each in game.plan.objects}
     for name, helper in game.helpers.items():
-        if not helper["spec"]["replicas"] and (replicas := wanted.get(key := key_of(helper))):
+        if helper["spec"]["replicas"] or (key := key_of(helper)) not in planned:
+            continue
+        if replicas := planned[key]["spec"].get("replicas", 1):
             remedy = game.cluster.kubectl("scale", key, f"--replicas={replicas}", namespace=game.namespace)
             yield Trouble(name, "has been scaled to nothing, though the game runs.", remedy)
 
