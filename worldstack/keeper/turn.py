@@ -36,8 +36,9 @@ class Turn:
 
     def seek(self, may_ask: bool, is_last_resort: bool) -> bool:
         """One try for the lease. If it fails, `obstacle` says why."""
-        found = self._stored.read()
-        lease = found or Lease()
+        if not self.is_ours:
+            self.successor = ""  # It asked as our last turn ended. One that still wants the world asks again.
+        lease = self._stored.read() or Lease()
         if lease.holder == self.pod:
             return True
         is_foreign = lease.deployment not in ("", self._subjects.deployment())
