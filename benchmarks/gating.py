@@ -10,7 +10,7 @@ from support.platform import one_shard_project
 from support.players import API, LOGIN, Player
 from support.projects import ScratchProject
 from support.sandbox import Sandbox, Stack, eventually
-from worldstack.keeper.paths import CODE
+from worldstack.keeper.formats.paths import CODE
 
 _INSTANCES, _RUNS = 1000, 3
 _SCRIPT = """
@@ -28,9 +28,9 @@ end
 _ANNOUNCE = f"""
 import glob, os, select, sys, time
 sys.path += glob.glob("{CODE}/*.pyz")
-from worldstack.keeper.announcer import Announcer
-from worldstack.keeper.nats_connection import Connection
-from worldstack.keeper.subjects import HEARTBEAT_SECONDS, Subjects
+from worldstack.keeper.sidecar.announcer import Announcer
+from worldstack.keeper.store.nats_connection import Connection
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, Subjects
 nats, subjects = Connection(os.environ), Subjects(os.environ)
 worlds = [Announcer(nats, subjects, f"zone-{{n}}", "bench", os.environ["POD_IP"]) for n in range({_INSTANCES})]
 while True:

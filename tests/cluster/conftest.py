@@ -17,7 +17,7 @@ from support.sandbox import Sandbox, Stack
 from support.servers import reachable_from_pods, s3_server
 from support.stores import S3Engine, s3_tier
 from support.vault import vault_server
-from worldstack.keeper.store import Key
+from worldstack.keeper.store.base import Key
 
 _numbers = itertools.count()
 

@@ -11,15 +11,15 @@ from support.disasters import flip_a_byte
 from support.sandbox import eventually
 from support.snapshots import snapshot
 from support.stores import engine_on
-from worldstack.keeper.backup_jobs import Writer
-from worldstack.keeper.bucket import BucketWatch
+from worldstack.keeper.backup.jobs import Writer
+from worldstack.keeper.backup.recovery import Contents, recover_volume, recover_world
+from worldstack.keeper.backup.restic import Repository
+from worldstack.keeper.checkpoints.decisions import moved
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
-from worldstack.keeper.decisions import moved
-from worldstack.keeper.journal import Checkpoint, KeeperError, Request
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.nats_connection import Connection
-from worldstack.keeper.recovery import Contents, recover_volume, recover_world
-from worldstack.keeper.restic import Repository
+from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
+from worldstack.keeper.sidecar.bucket import BucketWatch
+from worldstack.keeper.store.nats_connection import Connection
 
 NAMES = {"organization": "studio", "project": "arena", "stack": "test"}
 
@@ -33,7 +33,9 @@ class Game:
             "WORLDSTACK_RESTIC_RESTIC_PASSWORD": "sesame",
             "WORLDSTACK_BACKUP_KEEP": "--keep-last=1",
         }
-        self.keepers = {name: Keeper(open_store(engine.variables), name, keep=2) for name in ("game", "lobby")}
+        self.keepers = {
+            name: CheckpointRepository(open_store(engine.variables), name, keep=2) for name in ("game", "lobby")
+        }
 
     def save(self, instance, world):
         self.engine.save(self.keepers[instance].snapshot_key(), world)

@@ -10,10 +10,10 @@ import pytest
 
 from support.snapshots import snapshot
 from support.stores import engine_on
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
-from worldstack.keeper.journal import Checkpoint, KeeperError, Request
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.store import ChangedError, chunks
+from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
+from worldstack.keeper.store.base import ChangedError, chunks
 
 ADA, WIPED = snapshot(70, 1, "ada"), snapshot(0, 2)
 STORES = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("jetstream", "s3")]
@@ -28,7 +28,7 @@ def engine(request, tmp_path_factory):
 @pytest.fixture
 def new_keeper(engine, request):
     instance = re.sub(r"[^a-z0-9]+", "-", request.node.name)[-50:].strip("-")
-    return lambda keep=12: Keeper(open_store(engine.variables), instance, keep)
+    return lambda keep=12: CheckpointRepository(open_store(engine.variables), instance, keep)
 
 
 @pytest.fixture
@@ -129,7 +129,7 @@ def test_a_large_world_that_saves_without_pause_is_copied_whole(keeper, engine):
             keeper.take_checkpoint(stale_after=10**10)
             with keeper.exporting() as world:
                 assert b"".join(chunks(world)).endswith(terrain.encode() + b"\x20\x01")
-            assert keeper.store.glance(keeper.snapshot_key()).size == keeper.journal.last_good.size > len(terrain)
+            assert keeper.store.stat(keeper.snapshot_key()).size == keeper.journal.last_good.size > len(terrain)
         finally:
             done.set()
         saving.result()

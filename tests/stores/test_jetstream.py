@@ -7,11 +7,11 @@ import pytest
 
 from support.snapshots import snapshot
 from support.stores import engine_on
-from worldstack.keeper import keeper as keeper_module
+from worldstack.keeper.checkpoints import repository as keeper_module
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
-from worldstack.keeper.journal import Checkpoint, Request
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.nats_connection import Connection
+from worldstack.keeper.formats.journal import Checkpoint, Request
+from worldstack.keeper.store.nats_connection import Connection
 
 
 @pytest.fixture
@@ -32,11 +32,11 @@ def test_no_single_stray_not_found_changes_which_world_starts(engine, monkeypatc
 
     monkeypatch.setattr(Connection, "request", straying)
     monkeypatch.setattr(keeper_module, "_DOUBT_SECONDS", 0)
-    keeper = Keeper(open_store(engine.variables), "game", keep=2)
+    keeper = CheckpointRepository(open_store(engine.variables), "game", keep=2)
     engine.save(key := keeper.snapshot_key(), snapshot(1, 1, "ada"))
 
     def save(content):
-        keeper.store.put(key, io.BytesIO(content), keeper.store.glance(key).revision)
+        keeper.store.put(key, io.BytesIO(content), keeper.store.stat(key).revision)
 
     for position in itertools.count(1):
         save(snapshot(tick := 10 * position, position, "ada"))
@@ -51,7 +51,7 @@ def test_no_single_stray_not_found_changes_which_world_starts(engine, monkeypatc
 
 
 def test_the_pieces_of_failed_saves_and_of_killed_copies_are_removed(engine):
-    keeper = Keeper(open_store(engine.variables), "game", keep=2)
+    keeper = CheckpointRepository(open_store(engine.variables), "game", keep=2)
     keeper.prepare_boot("v1")
     engine.nats("object", "add", bucket := keeper.snapshot_key().bucket)
     for subject in (f"{bucket}.C.late", f"{bucket}.C.killed", "studio_arena_checkpoints.C.1-killed"):

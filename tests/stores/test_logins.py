@@ -12,10 +12,10 @@ from support.sandbox import eventually, free_ports
 from support.servers import certificate, nats_operator, nats_server, serving
 from support.snapshots import snapshot
 from support.stores import GAME, NatsEngine
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.nats_connection import Connection
-from worldstack.keeper.store import StoreError
+from worldstack.keeper.store.base import StoreError
+from worldstack.keeper.store.nats_connection import Connection
 
 
 def round_trip(**variables):
@@ -66,7 +66,9 @@ def test_nats_is_reached_over_websocket(tmp_path, scheme):
 def test_a_full_bucket_drops_old_checkpoints_and_never_the_newest(tmp_path):
     with nats_server(tmp_path) as port:
         engine = NatsEngine(f"nats://127.0.0.1:{port}")
-        keeper = Keeper(open_store(engine.variables | {"WORLDSTACK_MAX_BYTES": "450000"}), "game", keep=12)
+        keeper = CheckpointRepository(
+            open_store(engine.variables | {"WORLDSTACK_MAX_BYTES": "450000"}), "game", keep=12
+        )
         for tick in range(1, 9):
             engine.save(keeper.snapshot_key(), snapshot(tick, tick, "x" * 100_000))
             keeper.prepare_boot("game:1")
@@ -96,7 +98,7 @@ def test_s3_is_reached_with_a_web_identity(tmp_path):
         store = open_store(
             GAME | identity | {"CARDINAL_S3_BUCKET": "b", "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
         )
-        assert store.glance(store.snapshot_key("game", "organization")).state == "absent"
+        assert store.stat(store.snapshot_key("game", "organization")).state == "absent"
     assert (seen["WebIdentityToken"], seen["RoleArn"], seen["X-Amz-Security-Token"]) == (
         ["jwt"],
         ["arn:role"],

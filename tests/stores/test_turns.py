@@ -1,18 +1,18 @@
 """Two pods' turns at one world."""
 
 from support.stores import engine_on
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.nats_connection import Connection
-from worldstack.keeper.subjects import Subjects
-from worldstack.keeper.turn import Turn
+from worldstack.keeper.formats.subjects import Subjects
+from worldstack.keeper.sidecar.turn import Turn
+from worldstack.keeper.store.nats_connection import Connection
 
 
 def test_a_request_that_crossed_the_handover_does_not_take_the_world_a_second_time(tmp_path):
     with engine_on("jetstream", tmp_path) as engine:
         variables = engine.variables | {"CARDINAL_REGION": "us-west1", "POD_NAMESPACE": "test"}
         nats, subjects = Connection(variables), Subjects(variables)
-        keeper = Keeper(open_store(variables, nats), "game", keep=2)
+        keeper = CheckpointRepository(open_store(variables, nats), "game", keep=2)
         old, new = (Turn(keeper, nats, subjects, pod) for pod in ("old", "new"))
         assert old.seek(may_ask=True, is_last_resort=False)
         assert not new.seek(may_ask=True, is_last_resort=False)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from support import ROOT
 from support.disasters import run_job
-from worldstack.keeper.snapshot import describe
+from worldstack.keeper.formats.snapshot import describe
 
 
 def delete_pod(stack, instance="game"):

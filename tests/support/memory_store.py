@@ -4,8 +4,8 @@ import io
 import itertools
 import math
 
-from worldstack.keeper.snapshot import Snapshot
-from worldstack.keeper.store import ChangedError, FullError, Key, Store, describe_file, empty
+from worldstack.keeper.formats.snapshot import Snapshot
+from worldstack.keeper.store.base import ChangedError, FullError, Key, Store, describe_file, empty
 
 
 class Killed(BaseException):
@@ -23,7 +23,7 @@ class MemoryStore(Store):
     def file_key(self, name):
         return Key("checkpoints", name)
 
-    def glance(self, key):
+    def stat(self, key):
         revision = self.get(key, file := io.BytesIO())
         return describe_file(file, revision) if revision else Snapshot("absent")
 

@@ -18,7 +18,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from support import ROOT
 from support.sandbox import eventually, free_ports
-from worldstack.keeper import nkeys
+from worldstack.keeper.store import nkeys
 
 REGISTRY_LOGIN = "ci:sesame"
 _HTPASSWD = "ci:$2b$04$VRKZENPGnjC33B/ULqwFBOjpK6.z8cpt0p3G0KjSeEjt1H67xieyS\n"

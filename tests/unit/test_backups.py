@@ -6,8 +6,8 @@ import pytest
 from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
 from worldstack.k8s.paths import leaves
-from worldstack.keeper.backups import StoredBackup, choose
-from worldstack.keeper.journal import KeeperError
+from worldstack.keeper.formats.backups import StoredBackup, choose
+from worldstack.keeper.formats.journal import KeeperError
 from worldstack.operations.backups import open_backup
 from worldstack.operations.checkpoints import parse_target
 from worldstack.operations.places import writing

@@ -13,7 +13,7 @@ from typer.main import get_command
 from support import ROOT
 from support.docs import PAGES, examples
 from worldstack.cli.app import app
-from worldstack.keeper.metrics import MEANINGS
+from worldstack.keeper.reporting.metrics import MEANINGS
 
 
 def test_the_configuration_page_is_what_the_models_say():

@@ -21,12 +21,12 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.sources import sources_of
 from worldstack.inputs.tiers import parse_tiers
 from worldstack.k8s.paths import children, parse_path, with_value
-from worldstack.keeper import decisions
-from worldstack.keeper.journal import Checkpoint, Journal, KeeperError, Request
-from worldstack.keeper.legacy import with_legacy
-from worldstack.keeper.nkeys import read_credentials
-from worldstack.keeper.snapshot import Snapshot
-from worldstack.keeper.store import describe_file
+from worldstack.keeper.checkpoints import decisions
+from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, Request
+from worldstack.keeper.formats.legacy import with_legacy
+from worldstack.keeper.formats.snapshot import Snapshot
+from worldstack.keeper.store.base import describe_file
+from worldstack.keeper.store.nkeys import read_credentials
 from worldstack.operations.checkpoints import parse_target
 from worldstack.planning.explain import explain
 from worldstack.planning.plan import plan

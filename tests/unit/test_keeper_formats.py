@@ -13,10 +13,10 @@ from support.objects import by_key, container, env, pod
 from support.snapshots import snapshot
 from worldstack import WorldstackWarning
 from worldstack.k8s import keeper_pods
-from worldstack.keeper import aws, nkeys
-from worldstack.keeper.journal import Checkpoint, Journal, KeeperError
-from worldstack.keeper.legacy import with_legacy
-from worldstack.keeper.store import describe_file
+from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError
+from worldstack.keeper.formats.legacy import with_legacy
+from worldstack.keeper.store import aws, nkeys
+from worldstack.keeper.store.base import describe_file
 
 GAME = "Deployment/arena-game-shard"
 WORLD = snapshot(300, 1_700_000_000, "ada" * 100)

@@ -11,10 +11,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from support.memory_store import Killed, MemoryStore
 from support.snapshots import snapshot
-from worldstack.keeper import keeper as keeper_module
-from worldstack.keeper.journal import COPIES, Checkpoint, Request
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.store import DamagedError, FullError
+from worldstack.keeper.checkpoints import repository as keeper_module
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.journal import COPIES, Checkpoint, Request
+from worldstack.keeper.store.base import DamagedError, FullError
 
 steps = st.one_of(st.just(math.inf), st.integers(1, 14))
 faults = st.tuples(steps, steps)
@@ -40,14 +40,14 @@ class History(RuleBasedStateMachine):
         """A new process each time, which may be killed at one step and told "not found" at another."""
         self.store.steps_to_live, self.store.steps_to_stray = fault
         try:
-            yield Keeper(self.store, "game", keep=2)
+            yield CheckpointRepository(self.store, "game", keep=2)
         except (Killed, FullError):
             pass
         finally:
             self.store.steps_to_live = self.store.steps_to_stray = math.inf
 
     def journal(self):
-        return Keeper(self.store, "game", keep=2).load()
+        return CheckpointRepository(self.store, "game", keep=2).load()
 
     def players_in(self, key):
         return [name.decode() for name in re.findall(rb"<\d+>", self.store.objects.get(key, ("", b""))[1])]

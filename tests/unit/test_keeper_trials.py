@@ -6,12 +6,12 @@ import pytest
 
 from support.memory_store import MemoryStore
 from support.snapshots import snapshot
-from worldstack.keeper import keeper as keeper_module
-from worldstack.keeper import trial as trial_module
-from worldstack.keeper.journal import Checkpoint, KeeperError, Request
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.store import FullError, Key, StoreError, describe_file
-from worldstack.keeper.trial import Trial
+from worldstack.keeper.checkpoints import repository as keeper_module
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
+from worldstack.keeper.sidecar import trial as trial_module
+from worldstack.keeper.sidecar.trial import Trial
+from worldstack.keeper.store.base import FullError, Key, StoreError, describe_file
 
 OLD, NEWEST = Key("organization", "game"), Key("project", "game")
 ADA = snapshot(500, 100, "ada" * 100)
@@ -25,7 +25,9 @@ def store(monkeypatch):
 
 
 def booted(store, image="v1"):
-    (trial := Trial(Keeper(store, "game", keep=12), lambda: image, shrink_limit=0.5)).prepare(has_made_bucket=False)
+    (trial := Trial(CheckpointRepository(store, "game", keep=12), lambda: image, shrink_limit=0.5)).prepare(
+        has_made_bucket=False
+    )
     return trial
 
 
@@ -61,24 +63,24 @@ def test_an_engine_that_runs_on_after_saving_tick_0_need_not_save_again(store, m
 
 
 def test_an_error_of_the_store_moves_no_world(store, monkeypatch):
-    def glance(key):
+    def stat(key):
         if key == NEWEST:
             raise StoreError("503")
-        return MemoryStore.glance(store, key)
+        return MemoryStore.stat(store, key)
 
     store.save(NEWEST, snapshot(7, 1, "frozen"))
     with monkeypatch.context() as outage:
-        outage.setattr(store, "glance", glance)
+        outage.setattr(store, "stat", stat)
         trial = booted(store)
     assert judged(trial) == (None, False)
-    monkeypatch.setattr(store, "glance", glance)
+    monkeypatch.setattr(store, "stat", stat)
     assert judged(trial) == (None, False)
 
 
 def test_a_world_from_before_a_reset_does_not_come_back_from_the_other_name(store):
     store.save(NEWEST, snapshot(7, 1, "frozen"))
     booted(store)
-    Keeper(store, "game", keep=12).ask(Request(Checkpoint("reset", 0)))
+    CheckpointRepository(store, "game", keep=12).ask(Request(Checkpoint("reset", 0)))
     trial = booted(store, "v2")
     store.save(NEWEST, snapshot(17, 101, "frozen"))
     assert judged(trial) == ("moved", True)
@@ -95,11 +97,11 @@ def test_a_newer_world_under_the_other_name_is_never_overwritten(store, monkeypa
     trial = booted(store)
     store.save(NEWEST, snapshot(50, 201, "grace"))
     assert judged(trial) == (None if had_keeper else "restored", False)
-    assert (booted(store).given.tick, store.glance(NEWEST).tick) == (500 if had_keeper else 50, 50)
+    assert (booted(store).given.tick, store.stat(NEWEST).tick) == (500 if had_keeper else 50, 50)
 
 
 def test_making_room_for_a_request_spares_the_checkpoint_that_it_names(store):
-    keeper = Keeper(store, "game", keep=12)
+    keeper = CheckpointRepository(store, "game", keep=12)
     for tick in range(501, 506):
         keeper.prepare_boot("v1")
         store.save(OLD, snapshot(tick, tick, "ada" * 400))
@@ -113,7 +115,7 @@ def asked_to_go_back(store):
     """To tick 500, from 9000."""
     booted(store)
     store.save(OLD, snapshot(9000, 200, "ada" * 100, "grace"))
-    Keeper(store, "game", keep=12).ask(Request(Checkpoint("restored", 0, request="ours")), number=1)
+    CheckpointRepository(store, "game", keep=12).ask(Request(Checkpoint("restored", 0, request="ours")), number=1)
 
 
 @pytest.mark.parametrize("save", [None, snapshot(0, 201), snapshot(10, 201)], ids=["none", "wiped", "from nothing"])
@@ -137,19 +139,19 @@ def test_a_restore_that_an_earlier_pod_carried_out_is_not_undone(store):
 
 def test_a_boot_that_could_not_keep_the_world_does_not_discard_it(store):
     asked_to_go_back(store)
-    store.room, trial = store.used, Trial(Keeper(store, "game", keep=12), lambda: "v2", shrink_limit=0.5)
+    store.room, trial = store.used, Trial(CheckpointRepository(store, "game", keep=12), lambda: "v2", shrink_limit=0.5)
     with pytest.raises(FullError):
         trial.prepare(has_made_bucket=False)
     store.room *= 10
     trial.discard()
-    Keeper(store, "game", keep=12).change(lambda journal: replace(journal, request=None))
+    CheckpointRepository(store, "game", keep=12).change(lambda journal: replace(journal, request=None))
     assert booted(store).given.tick == 9000
 
 
 def test_a_world_from_nothing_is_neither_backed_up_nor_taken_for_want_of_a_whole_copy(store):
     booted(store)
     store.save(OLD, snapshot(600, 101, "ada" * 100))
-    trial, keeper = booted(store), Keeper(store, "game", keep=12)
+    trial, keeper = booted(store), CheckpointRepository(store, "game", keep=12)
     store.save(OLD, snapshot(10, 102))
     with keeper.exporting() as world:
         assert describe_file(world).tick == 600

@@ -12,8 +12,8 @@ from worldstack.automation.pulumi.runtime import PROVIDER
 from worldstack.cli.app import app
 from worldstack.inputs.stack import StackConfig
 from worldstack.inputs.tiers import Tier
-from worldstack.keeper.journal import Journal
-from worldstack.keeper.legacy import with_legacy
+from worldstack.keeper.formats.journal import Journal
+from worldstack.keeper.formats.legacy import with_legacy
 
 
 def broken(release=RELEASES[0]):

@@ -23,7 +23,7 @@ from worldstack.cli.common import (
     print_table,
 )
 from worldstack.errors import WorldstackError, warn
-from worldstack.keeper.backups import StoredBackup, shown_time
+from worldstack.keeper.formats.backups import StoredBackup, shown_time
 from worldstack.operations.checkpoints import ListedCheckpoint, listed, parse_target
 
 if TYPE_CHECKING:

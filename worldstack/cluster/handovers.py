@@ -9,7 +9,7 @@ from worldstack.cluster.client import ApiError, Cluster
 from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, Manifest
 from worldstack.k8s.paths import value_at
 from worldstack.k8s.pods import never_beside
-from worldstack.keeper.subjects import RECONNECT_SECONDS
+from worldstack.keeper.formats.subjects import RECONNECT_SECONDS
 
 _REVISION = ("metadata", "annotations", "deployment.kubernetes.io/revision")
 

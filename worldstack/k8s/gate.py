@@ -21,7 +21,7 @@ from worldstack.k8s.pods import (
 from worldstack.k8s.routing import SHARD_PORT, api_service, gate_routes, routed_apis
 from worldstack.k8s.routing_options import Routing
 from worldstack.k8s.workloads import ROLLING, Identity, Volumes, engine_variables, game_labels, instance_name
-from worldstack.keeper.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SETTINGS, GATE_SOCKET, SCRATCH
+from worldstack.keeper.formats.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SETTINGS, GATE_SOCKET, SCRATCH
 from worldstack.names import digest, dns_label
 from worldstack.world import World
 

@@ -32,8 +32,8 @@ from worldstack.k8s.pods import (
 from worldstack.k8s.postgres import USER
 from worldstack.k8s.services import backs_up_files, service_name
 from worldstack.k8s.workloads import Variables, Volumes, game_labels, service_settings
-from worldstack.keeper.backups import DATABASE, GAME, volume_part
-from worldstack.keeper.paths import DUMP_ERROR, SCRATCH, VOLUME
+from worldstack.keeper.formats.backups import DATABASE, GAME, volume_part
+from worldstack.keeper.formats.paths import DUMP_ERROR, SCRATCH, VOLUME
 from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.world import POSTGRES_PORT, Service, World

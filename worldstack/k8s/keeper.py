@@ -27,7 +27,7 @@ from worldstack.k8s.workloads import (
     engine_variables,
     snapshot_variables,
 )
-from worldstack.keeper.paths import CODE, READY, SCRATCH, SEEDED, TOOLS
+from worldstack.keeper.formats.paths import CODE, READY, SCRATCH, SEEDED, TOOLS
 from worldstack.names import dns_label
 from worldstack.world import Instance, World
 

@@ -9,7 +9,7 @@ from worldstack.k8s.objects import Manifest, config_map, metadata, present
 from worldstack.k8s.options import ManifestOptions
 from worldstack.k8s.pods import container, environment, field_variable
 from worldstack.k8s.workloads import Variables, Volumes
-from worldstack.keeper.paths import CLUSTER, CODE, RESTIC, RESTIC_VARIABLE, SCRATCH
+from worldstack.keeper.formats.paths import CLUSTER, CODE, RESTIC, RESTIC_VARIABLE, SCRATCH
 from worldstack.names import dns_label
 from worldstack.world import World
 

@@ -9,7 +9,7 @@ from worldstack.k8s.monitoring_options import Alert
 from worldstack.k8s.network import network_policies
 from worldstack.k8s.objects import COMPONENT_LABEL, PROJECT_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.options import ManifestOptions
-from worldstack.keeper.paths import METRICS_PORT
+from worldstack.keeper.formats.paths import METRICS_PORT
 from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.validation import given

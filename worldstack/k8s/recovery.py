@@ -18,7 +18,7 @@ from worldstack.k8s.keeper_pods import (
 from worldstack.k8s.objects import Manifest
 from worldstack.k8s.pods import literal
 from worldstack.k8s.workloads import Identity, Volumes
-from worldstack.keeper.paths import INIT_SCRIPT, RECOVERING
+from worldstack.keeper.formats.paths import INIT_SCRIPT, RECOVERING
 from worldstack.names import dns_label
 
 # Only this file, and last, so that an image's own scripts still run.

@@ -33,8 +33,8 @@ from worldstack.k8s.workloads import (
     eviction_annotations,
     game_labels,
 )
-from worldstack.keeper.backups import volume_part
-from worldstack.keeper.paths import VOLUME
+from worldstack.keeper.formats.backups import volume_part
+from worldstack.keeper.formats.paths import VOLUME
 from worldstack.names import dns_label
 from worldstack.validation import given
 from worldstack.world import Service, World

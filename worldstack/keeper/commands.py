@@ -13,24 +13,24 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
-from worldstack.keeper import backup_times
-from worldstack.keeper.announcer import Announcer
-from worldstack.keeper.bucket import BucketWatch
-from worldstack.keeper.fence import Fence
-from worldstack.keeper.gate import Gate
-from worldstack.keeper.jetstream import JetStream
-from worldstack.keeper.journal import Checkpoint, KeeperError, Request
-from worldstack.keeper.keeper import Keeper
-from worldstack.keeper.metrics import StoredMetrics, serve_metrics
-from worldstack.keeper.nats_connection import Connection
-from worldstack.keeper.paging import fail_with, say
-from worldstack.keeper.paths import PORT, SCRATCH, SEEDED
-from worldstack.keeper.server import serve
-from worldstack.keeper.sidecar import Patience, Sidecar
-from worldstack.keeper.store import Store, chunks
-from worldstack.keeper.subjects import Subjects
-from worldstack.keeper.trial import Trial
-from worldstack.keeper.turn import Turn
+from worldstack.keeper.backup import outcomes
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
+from worldstack.keeper.formats.paths import PORT, SCRATCH, SEEDED
+from worldstack.keeper.formats.subjects import Subjects
+from worldstack.keeper.gate.control import Gate
+from worldstack.keeper.reporting.metrics import StoredMetrics, serve_metrics
+from worldstack.keeper.reporting.paging import fail_with, say
+from worldstack.keeper.reporting.server import serve
+from worldstack.keeper.sidecar.announcer import Announcer
+from worldstack.keeper.sidecar.bucket import BucketWatch
+from worldstack.keeper.sidecar.fence import Fence
+from worldstack.keeper.sidecar.sidecar import Patience, Sidecar
+from worldstack.keeper.sidecar.trial import Trial
+from worldstack.keeper.sidecar.turn import Turn
+from worldstack.keeper.store.base import Store, chunks
+from worldstack.keeper.store.jetstream import JetStream
+from worldstack.keeper.store.nats_connection import Connection
 
 IDLE_SECONDS = 30
 
@@ -100,7 +100,7 @@ class Commands:
         fail_with(self._variables, troubles)
 
     def backups(self, command: str, *arguments: str) -> None:
-        from worldstack.keeper.backup_commands import BackupCommands  # Only here, to save the sidecar's memory.
+        from worldstack.keeper.backup.commands import BackupCommands  # Only here, to save the sidecar's memory.
 
         getattr(BackupCommands(self._variables, lambda: self._store), command)(*arguments)
 
@@ -135,12 +135,12 @@ class Commands:
         while any(scratch.glob("transfer.*")) or time.time() - scratch.stat().st_mtime < IDLE_SECONDS:
             time.sleep(1)
 
-    def _keeper(self, instance: str) -> Keeper:
-        return Keeper(self._store, instance, int(self._variables["WORLDSTACK_KEEP"]), say)
+    def _keeper(self, instance: str) -> CheckpointRepository:
+        return CheckpointRepository(self._store, instance, int(self._variables["WORLDSTACK_KEEP"]), say)
 
     def _late_backups(self) -> Iterator[str]:
         for part in self._variables.get("WORLDSTACK_BACKUP_PARTS", "").split():
-            if (age := backup_times.note(self._store, part).age) > int(self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]):
+            if (age := outcomes.note(self._store, part).age) > int(self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]):
                 yield f"backups are late: none of {part} has gone well for {age} s"
 
     def _files(self) -> dict[str, list[str]]:
@@ -154,10 +154,10 @@ class Commands:
         try:
             files = self._files()
             parts = [name.partition("/")[2] for name in files.pop("_backups", [])]
-            backups = {part: asdict(found) for part in parts if (found := backup_times.read(self._store, part))}
+            backups = {part: asdict(found) for part in parts if (found := outcomes.read(self._store, part))}
             for instance in sorted(files):
                 journal = (keeper := self._keeper(instance)).load()
-                saved = asdict(self._store.glance(keeper.snapshot_key()))
+                saved = asdict(self._store.stat(keeper.snapshot_key()))
                 yield json.dumps({"instance": instance, "journal": journal.to_json(), "snapshot": saved}) + "\n"
             yield json.dumps({"error": None, "backups": backups}) + "\n"
         except KeeperError as error:
@@ -179,7 +179,7 @@ def _answers(sidecar: Sidecar) -> dict[bytes, Callable[[], Iterable[str]]]:
     }
 
 
-def _recover(keeper: Keeper) -> None:
+def _recover(keeper: CheckpointRepository) -> None:
     """In a process of its own, which gives its memory back."""
     done = subprocess.run([*sys.orig_argv[:-1], "backups", "world", keeper.instance], capture_output=True, text=True)
     if done.returncode:
@@ -190,7 +190,7 @@ def _recover(keeper: Keeper) -> None:
 
 def open_store(variables: Mapping[str, str], nats: Connection | None = None) -> Store:
     if variables.get("CARDINAL_S3_BUCKET"):
-        from worldstack.keeper.s3 import S3  # Only if it is used, to save memory.
+        from worldstack.keeper.store.s3 import S3  # Only if it is used, to save memory.
 
         return S3(variables)
     return JetStream(variables, nats or Connection(variables))

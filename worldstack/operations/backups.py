@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from worldstack.cluster.execute import checksum
 from worldstack.errors import WorldstackError, refuse
-from worldstack.keeper.backups import DATABASE, INDEX, VERSION, Member
+from worldstack.keeper.formats.backups import DATABASE, INDEX, VERSION, Member
 from worldstack.operations import places
 from worldstack.operations.deployed import Report
 from worldstack.operations.keepers import Keepers

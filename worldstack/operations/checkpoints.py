@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from worldstack.errors import WorldstackError
-from worldstack.keeper.journal import COPIES
+from worldstack.keeper.formats.journal import COPIES
 
 if TYPE_CHECKING:
     from worldstack.operations.keepers import Stored

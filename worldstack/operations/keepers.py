@@ -14,11 +14,11 @@ from worldstack.k8s.jobs import DRILL_COMPONENT
 from worldstack.k8s.keeper_pods import KEEPER_COMMAND
 from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, PROJECT_LABEL, Manifest
 from worldstack.k8s.workloads import KEEPER_CONTAINER
-from worldstack.keeper.backup_times import Outcome
-from worldstack.keeper.backups import StoredBackup
-from worldstack.keeper.journal import Journal
-from worldstack.keeper.paths import PORT, SCRATCH
-from worldstack.keeper.snapshot import Snapshot
+from worldstack.keeper.backup.outcomes import Outcome
+from worldstack.keeper.formats.backups import StoredBackup
+from worldstack.keeper.formats.journal import Journal
+from worldstack.keeper.formats.paths import PORT, SCRATCH
+from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.operations.deployed import Deployed
 
 _LIFETIME = 24 * 3600

@@ -9,7 +9,7 @@ from worldstack.errors import WorldstackError
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.gate import CONTROL_CONTAINER, HEALTH_PORT, closed_name, gate_name
 from worldstack.k8s.objects import HELPER_LABEL, Manifest, config_map, metadata
-from worldstack.keeper.paths import SCRATCH
+from worldstack.keeper.formats.paths import SCRATCH
 from worldstack.operations.deployed import Deployed
 
 _KUBELET_SECONDS = 120

@@ -12,7 +12,7 @@ from functools import partial
 from typing import IO
 
 from worldstack.errors import WorldstackError
-from worldstack.keeper.journal import COPIES
+from worldstack.keeper.formats.journal import COPIES
 from worldstack.operations.checkpoints import ListedCheckpoint, choose, listed
 from worldstack.operations.deployed import Deployed, Report
 from worldstack.operations.keepers import NEVER_RUN, Keepers

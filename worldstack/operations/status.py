@@ -12,10 +12,10 @@ from worldstack.cluster.readiness import describe_fault, is_ready, unready_reaso
 from worldstack.errors import WorldstackError
 from worldstack.k8s.jobs import cron_job_name
 from worldstack.k8s.objects import Manifest, key_of
-from worldstack.keeper.backup_times import DRILL, Outcome
-from worldstack.keeper.backups import GAME, volume_part
-from worldstack.keeper.journal import COPIES, Checkpoint, Journal
-from worldstack.keeper.snapshot import Snapshot
+from worldstack.keeper.backup.outcomes import DRILL, Outcome
+from worldstack.keeper.formats.backups import GAME, volume_part
+from worldstack.keeper.formats.journal import COPIES, Checkpoint, Journal
+from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keepers import NEVER_RUN, cron_jobs, open_keepers
 from worldstack.operations.maintenance import closed_since

@@ -14,7 +14,7 @@ from worldstack.errors import WorldstackError, refuse
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.jobs import BACKUP_COMPONENT
 from worldstack.k8s.objects import Manifest, metadata
-from worldstack.keeper.backups import GAME, StoredBackup, live_histories
+from worldstack.keeper.formats.backups import GAME, StoredBackup, live_histories
 from worldstack.operations.backups import Backup, open_backup
 from worldstack.operations.checkpoints import parse_target
 from worldstack.operations.deployed import Deployed, Report

@@ -9,7 +9,7 @@ from worldstack.cluster import pods
 from worldstack.cluster.execute import execute
 from worldstack.errors import WorldstackError
 from worldstack.k8s.gate import CONTROL_CONTAINER
-from worldstack.keeper.paths import METRICS_PORT, SCRATCH
+from worldstack.keeper.formats.paths import METRICS_PORT, SCRATCH
 from worldstack.operations.deployed import Deployed
 
 

@@ -1,0 +1,1 @@
+"""The programs that take backups and bring them back."""

@@ -1,0 +1,1 @@
+"""Which copies of a world to keep, and which to put back."""

@@ -1,0 +1,1 @@
+"""What pods store and send to each other. A later release must still read all of it."""

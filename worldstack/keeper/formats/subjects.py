@@ -1,0 +1,41 @@
+"""Where a game's keepers and gates talk: over its NATS, under its own prefix, so that its login admits them alone."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from worldstack.keeper.formats.paths import CLUSTER
+
+HEARTBEAT_SECONDS = 4
+SILENCE_SECONDS = 10
+"""After which a keeper or a gate is taken to have gone."""
+RECONNECT_SECONDS = 25
+"""After NATS has restarted, an engine may take 20 to answer again."""
+
+
+class Subjects:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._project, self._namespace = variables["CARDINAL_PROJECT"], variables["POD_NAMESPACE"]
+        self._game = f"{variables['CARDINAL_REGION']}.world.{variables['CARDINAL_ORG']}.{self._project}"
+        self.worlds = f"{self._game}._worldstack.{self._namespace}.worlds"
+        """Keepers say where their world is, and each gate answers with its requests in flight."""
+        self.gates = f"{self._game}._worldstack.{self._namespace}.gates"
+        """Gates say that they have come or are going."""
+
+    def keeper(self, pod: str) -> str:
+        return f"{self._game}._worldstack.pod.{pod}"
+
+    def backup_writer(self, part: str) -> str:
+        return f"{self._game}._worldstack.{self._namespace}.backups.{part}"
+
+    def engine_pings(self, instance: str) -> list[str]:
+        """Every generation of the engine answers one of these, whoever deployed it."""
+        return [f"{prefix}.{instance}.ping" for prefix in (self._game, self._project)]
+
+    def deployment(self) -> str:
+        return f"namespace {self._namespace} of cluster {cluster_name()}"
+
+
+def cluster_name() -> str:
+    """A pod knows its cluster only by the certificate authority, which is read anew since it can be rotated."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in Path(CLUSTER).glob("ca.crt"))).hexdigest()[:8]

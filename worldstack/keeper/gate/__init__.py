@@ -1,0 +1,1 @@
+"""The program beside the gate's proxy."""

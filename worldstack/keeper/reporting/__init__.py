@@ -1,0 +1,1 @@
+"""Metrics, pages and the HTTP server, which the programs share."""

@@ -1,0 +1,90 @@
+"""Prometheus metrics: their meanings, their text, and those of one world."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from worldstack.keeper.backup import outcomes
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.backups import GAME
+from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.formats.paths import METRICS_PORT
+from worldstack.keeper.reporting.server import serve
+
+MEANINGS = {
+    "world_open": "1 if this pod's engine runs the world",
+    "tick": "The tick of the last save",
+    "snapshot_timestamp_seconds": "When the world was last saved",
+    "world_bytes": "The size of the last save",
+    "store_up": "1 if the keeper's last read of the store went well",
+    "wipes_healed_total": "Wiped snapshots that this keeper has put back",
+    "wipe_healed_timestamp_seconds": "When it last did",
+    "handover_failed": "1 if this pod was given the world, and had to give it back",
+    "backup_timestamp_seconds": "When a backup of the worlds last went well, or 0",
+    "backup_age_seconds": "Seconds since then, or since one was first expected",
+    "drill_timestamp_seconds": "When a drill last went well, or 0",
+    "drill_age_seconds": "Seconds since then, or since backups began",
+    "handovers_total": "Times that this gate has held a world, and found it on another pod",
+    "handover_pause_seconds_total": "For how long it held them",
+    "gate_requests_total": "Requests that reached this gate",
+    "gate_failed_requests_total": "Those answered with a 5xx status, by the gate or by a shard",
+    "gate_held_requests": "Requests that had to wait for their world, and have yet to be answered",
+    "gate_held_requests_total": "Requests that have had to wait",
+    "gate_open_streams": "Event streams that are open",
+    "gate_closed": "1 while the game is closed for maintenance",
+}
+Sample = tuple[str, str, float]
+"""A name of MEANINGS, the world that it is of if any, and the value."""
+_STORE_SECONDS = 3
+
+
+def serve_metrics(variables: Mapping[str, str], samples: Callable[[], Iterable[Sample]]) -> None:
+    """A port that another container has taken must not keep a world from starting."""
+    game = f"{variables['POD_NAMESPACE']}/{variables['CARDINAL_PROJECT']}"
+    with suppress(OSError):
+        serve("::" if ":" in variables["POD_IP"] else "", METRICS_PORT, {b"/metrics": lambda: as_text(game, samples())})
+
+
+def as_text(game: str, samples: Iterable[Sample]) -> Iterator[str]:
+    last = ""
+    for name, world, value in sorted(samples):
+        if name != last:
+            kind = "counter" if name.endswith("_total") else "gauge"
+            yield f"# HELP worldstack_{name} {MEANINGS[name]}\n# TYPE worldstack_{name} {kind}\n"
+        labels, last = f'game="{game}"' + f',world="{world}"' * bool(world), name
+        yield f"worldstack_{name}{{{labels}}} {float(value)}\n"
+
+
+class StoredMetrics:
+    """What the store says of a world. While it is away, what it last said grows old, as the alerts need."""
+
+    def __init__(self, keeper: CheckpointRepository, has_backups: bool) -> None:
+        self._keeper, self._has_backups, self._began = keeper, has_backups, int(time.time())
+        self._known: dict[str, float] = {"store_up": 0}
+        self._outcomes: dict[str, outcomes.Outcome] = {}
+        self._reading, self._lock = threading.Thread(), threading.Lock()
+
+    def values(self) -> dict[str, float]:
+        with self._lock:
+            if not self._reading.is_alive():
+                self._reading = threading.Thread(target=self._read, daemon=True)
+                self._reading.start()
+        self._reading.join(_STORE_SECONDS)
+        found = self._known | ({"store_up": 0} if self._reading.is_alive() else {})
+        for name, outcome in self._outcomes.items():
+            found |= {f"{name}_timestamp_seconds": outcome.succeeded, f"{name}_age_seconds": outcome.age}
+        return found
+
+    def _read(self) -> None:
+        store, known = self._keeper.store, self._known | {"store_up": 0}
+        with suppress(KeeperError):
+            self._keeper.load()
+            if (saved := store.stat(self._keeper.snapshot_key())).time:
+                known |= {"tick": saved.tick, "snapshot_timestamp_seconds": saved.time, "world_bytes": saved.size}
+            if self._has_backups:
+                backup = outcomes.read(store, GAME) or outcomes.Outcome(self._began)
+                drill = outcomes.read(store, outcomes.DRILL) or outcomes.Outcome(backup.since)
+                self._outcomes = {"backup": backup, "drill": drill}
+            known["store_up"] = 1
+        self._known = known

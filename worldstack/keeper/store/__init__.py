@@ -1,0 +1,1 @@
+"""The places where worlds are saved: JetStream and S3."""

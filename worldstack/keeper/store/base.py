@@ -1,0 +1,128 @@
+"""What the keeper needs of the place where a game's worlds are saved."""
+
+import hashlib
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from worldstack.keeper.formats.journal import KeeperError, Layout
+from worldstack.keeper.formats.snapshot import EDGE, Snapshot, describe
+
+CHUNK = 128 << 10
+ORPHAN_AGE = 3600
+"""Seconds after which a write that nothing lists is taken to be that of a process which was killed."""
+
+
+class StoreError(KeeperError):
+    """The store cannot be reached, or refuses."""
+
+
+class FullError(StoreError):
+    pass
+
+
+class ChangedError(StoreError):
+    """Someone else has written the object since it was read."""
+
+
+class DamagedError(StoreError):
+    """The object is there, but its bytes are not those that were written."""
+
+
+class Key(NamedTuple):
+    bucket: str
+    name: str
+
+
+class Store(ABC):
+    """A revision names one write of an object. That of an object which is not there is the empty text."""
+
+    save_seconds = 0.02
+    """How long the engine's save of a small world may take."""
+
+    @abstractmethod
+    def snapshot_key(self, instance: str, layout: Layout) -> Key:
+        """Where the engine saves."""
+
+    @abstractmethod
+    def file_key(self, name: str) -> Key:
+        """Where the keeper does."""
+
+    @abstractmethod
+    def stat(self, key: Key) -> Snapshot:
+        """Describe a snapshot from its two ends, without reading the rest."""
+
+    @abstractmethod
+    def get(self, key: Key, into: IO[bytes]) -> str:
+        """Fill a file, check it against the store's checksum, and return the revision."""
+
+    @abstractmethod
+    def put(self, key: Key, content: IO[bytes], replacing: str) -> str:
+        """Write the object if its revision is `replacing`, and return the new one."""
+
+    @abstractmethod
+    def delete(self, key: Key) -> None: ...
+
+    @abstractmethod
+    def file_names(self) -> Iterator[str]: ...
+
+    def awaits_engine(self, key: Key) -> bool:
+        """Whether the place for a snapshot is missing, and only the engine may make it."""
+        return False
+
+    def has_fragile_snapshots(self) -> bool:
+        """Whether the loss of one server can take a snapshot, and leave the checkpoints."""
+        return False
+
+    def legacy_names(self, instance: str) -> list[str]:
+        """Those of release 0.1.0's checkpoints, in the order of writing."""
+        return []
+
+    def unfinished_saves(self, key: Key) -> set[tuple[str, int]]:
+        """Each save that has left pieces but is not the snapshot, with the number of its pieces."""
+        return set()
+
+    def remove_save(self, key: Key, save: str) -> None:
+        return None
+
+    def tidy(self) -> None:
+        """Make the limit on the checkpoints' size what the settings say, and clear away unfinished writes."""
+        return
+
+
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(lambda: file.read(CHUNK), b"")
+
+
+def sha256_of(file: IO[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks(file):
+        digest.update(chunk)
+    return digest.digest()
+
+
+def empty(file: IO[bytes]) -> IO[bytes]:
+    file.seek(0)
+    file.truncate()
+    return file
+
+
+def describe_file(file: IO[bytes], revision: str = "") -> Snapshot:
+    sha256, size = sha256_of(file).hex(), file.tell()
+    file.seek(max(0, size - EDGE))
+    tail = file.read()
+    file.seek(0)
+    return describe(file.read(EDGE), tail, size, revision, sha256)
+
+
+def tls_context(variables: Mapping[str, str]) -> ssl.SSLContext:
+    """Trusts what the engine does. Go reads the files in SSL_CERT_DIR, and is less strict than Python 3.13."""
+    context = ssl.create_default_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    files = [path for each in variables.get("SSL_CERT_DIR", "").split(":") if each for path in Path(each).glob("*.crt")]
+    for path in filter(None, [*files, variables.get("AWS_CA_BUNDLE")]):
+        context.load_verify_locations(path)
+    return context
