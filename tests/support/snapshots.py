@@ -8,7 +8,12 @@ import zipfile
 def snapshot(tick, time, *players):
     column = _bytes(1, b"player") + b"".join(_bytes(2, name.encode()) for name in players)
     world = _bytes(4, _bytes(5, column)) if players else b""
-    return _number(1, tick) + _bytes(2, _number(1, time)) + _bytes(3, world) + _number(4, 1)
+    return envelope(tick, time, world)
+
+
+def envelope(tick, time, world):
+    stamp = _number(1, int(time)) + _number(2, int(time % 1 * 1e9))
+    return _number(1, tick) + _bytes(2, stamp) + _bytes(3, world) + _number(4, 1)
 
 
 def _varint(value):

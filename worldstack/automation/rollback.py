@@ -53,13 +53,15 @@ def plan_rollback(game: Deployed, to: int | None = None) -> Rollback:
     wanted = {
         name: it for name, it in release.images_for(now.world).items() if name in game.workloads and name not in seeded
     }
-    # After a rollback that failed, a Deployment has the old image already, while its world still runs on the other.
-    running = {
-        name: record.images.get(name, image) if game.image(name) == image else game.image(name)
-        for name, image in wanted.items()
-    }
+    own = game.pods()
+    running = {name: game.running_image(own[name]) or _last_image(game, record, name, wanted[name]) for name in wanted}
     images = {name: (running[name], image) for name, image in wanted.items() if image != running[name]}
     return Rollback(release, images, Edit(project, stack, config))
+
+
+def _last_image(game: Deployed, record: Record, name: str, wanted: str) -> str:
+    """For a world that no pod runs. After a rollback that failed, its Deployment has the wanted image already."""
+    return record.images.get(name, wanted) if game.image(name) == wanted else game.image(name)
 
 
 def checkpoints_before(

@@ -1,6 +1,7 @@
 """Previewing, deploying and destroying a stack."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from worldstack.automation.build import build_images, buildable
 from worldstack.automation.pulumi import deferred_state, engine
@@ -9,9 +10,11 @@ from worldstack.automation.pulumi.events import Report, Run
 from worldstack.automation.pulumi.runtime import WITHOUT_INSTANCES, Findings
 from worldstack.automation.tags import warn_of_missing, with_tag
 from worldstack.cluster.checks import fingerprint, is_same_cluster
-from worldstack.cluster.client import Cluster, UnreachableError
+from worldstack.cluster.client import ApiError, Cluster, UnreachableError
+from worldstack.cluster.keeper_status import running_pod
 from worldstack.cluster.missing import lost_claims, missing_objects, replace_substitute, retained_volumes
 from worldstack.cluster.namespaces import remove_namespace
+from worldstack.cluster.pods import PodIndex
 from worldstack.errors import UncheckedWarning, WorldstackError, warn, warnings_to
 from worldstack.history.changes import ROUTE_KINDS, Change, Preview, Step, changes_of
 from worldstack.history.record import Record
@@ -19,11 +22,12 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.sources import stack_documents
 from worldstack.k8s.migrations import is_migration
 from worldstack.k8s.objects import INSTANCE_LABEL, Manifest, key_of
-from worldstack.k8s.paths import value_at
+from worldstack.k8s.paths import value_at, with_value
 from worldstack.planning.plan import Plan, plan_for_any_tag
 from worldstack.redaction import redact
 
 _HOLD_NO_DATA = ("shard", "service", "migration", "Namespace", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)
+_SHARD_IMAGE = ("spec", "template", "spec", "containers", "shard", "image")
 _OLD_PROGRAM = (
     "It is not worldstack's `program`, or its virtualenv has an older worldstack, which `pulumi install` mends."
 )
@@ -45,6 +49,8 @@ def preview(project: Project, stack: str, *, destroy: bool = False, tag: str | N
     ):
         warn_of_missing(_main_images(step.new for step in run.steps) - _main_images(run.existing))
     gone, notes = ([], []) if destroy or refusals else _gone(project, stack, run)
+    if not (destroy or refusals):
+        notes += _start_from_running_images(project, stack, run)
     planned = {key_of(step.manifest): step for step in run.steps}
     for each in gone:
         if wanted := planned.get(key_of(each), Step(each, each)).new:
@@ -67,7 +73,7 @@ def preview(project: Project, stack: str, *, destroy: bool = False, tag: str | N
 def _main_images(objects: Iterable[Manifest | None]) -> set[str]:
     """Of the shards, which is where a tag goes."""
     shards = [each for each in objects if each and INSTANCE_LABEL in each["metadata"].get("labels", ())]
-    return {value_at(each, ("spec", "template", "spec", "containers", "shard", "image")) for each in shards} - {None}
+    return {value_at(each, _SHARD_IMAGE) for each in shards} - {None}
 
 
 def _gone(project: Project, stack: str, run: Run) -> tuple[list[Manifest], list[str]]:
@@ -87,6 +93,31 @@ def _gone(project: Project, stack: str, run: Run) -> tuple[list[Manifest], list[
         f"Volume {', '.join(claims)} is gone. What it held {fate}.",
         *retained_volumes(cluster, stack_plan.namespace),
     ]
+
+
+def _start_from_running_images(project: Project, stack: str, run: Run) -> list[str]:
+    """After a failed release, Pulumi's state has an image that does not run. Corrects the steps, and returns notes."""
+    stack_plan, notes = _plan(project, stack), []
+    cluster = Cluster(stack_plan.sources.tier.context)
+    shards = [each for each in run.existing if each["kind"] == "Deployment" and INSTANCE_LABEL in _labels(each)]
+    try:
+        index = PodIndex(cluster.find("v1", "Pod", stack_plan.namespace, INSTANCE_LABEL) if shards else [])
+    except (UnreachableError, ApiError):  # The program has said so.
+        return []
+    for shard in shards:
+        own, declared = index.of(shard), value_at(shard, _SHARD_IMAGE)
+        pod = running_pod(cluster, own) if len(own) > 1 else None
+        if not (pod and declared) or (running := pod["spec"]["containers"][0]["image"]) == declared:
+            continue
+        name = _labels(shard)[INSTANCE_LABEL]
+        notes.append(f"{name} runs {running}. The last deploy did not bring it to {declared}, and `status` says why.")
+        corrected = with_value(shard, _SHARD_IMAGE, running)
+        run.steps = [replace(step, old=corrected) if step.old is shard else step for step in run.steps]
+    return notes
+
+
+def _labels(manifest: Manifest) -> dict[str, str]:
+    return dict(manifest["metadata"].get("labels", {}))
 
 
 def _plan(project: Project, stack: str) -> Plan:

@@ -117,12 +117,20 @@ def logs(
 
 
 @commands.command()
-def restart(stack: Stack, instance: Instance = None, yes: Yes = False, config: ConfigFile = None) -> None:
+def restart(
+    stack: Stack,
+    instance: Instance = None,
+    yes: Yes = False,
+    config: ConfigFile = None,
+    force: Annotated[bool, typer.Option("--force", help="Stop the old pod even if its world is not saved.")] = False,
+) -> None:
     """Restart instances, or a service: one of each pool first, then the rest in waves."""
     game = deployed(stack, config)
     names = game.select(instance, services=True)
-    confirm(game.restart_notice(names), yes)
-    game.restart(names, note)
+    if force and instance is None:
+        raise WorldstackError("--force can lose play. Name the instance, or '*' for all.")
+    confirm("\n".join([game.restart_notice(names), *(game.force_notices(names) if force else [])]), yes)
+    game.restart(names, note, force)
 
 
 @commands.command()

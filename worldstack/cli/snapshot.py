@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from worldstack.operations.backups import Backup
     from worldstack.operations.keepers import Keepers
 
-commands = typer.Typer(help="List, back up, restore, reset and fork saved worlds.", no_args_is_help=True)
+commands = typer.Typer(help="List, back up, restore, reset, fork and repair saved worlds.", no_args_is_help=True)
 
 Discard = Annotated[
     bool, typer.Option("--discard-unreadable", help="Go ahead even if the present world cannot be read and kept.")
@@ -59,7 +59,10 @@ def list_checkpoints(
     with open_keepers(game) as keepers:
         if only_backups:
             return _print_backups(keepers.backups(), output)
-        found = [each for each in listed(keepers.report()) if not names or each.instance in names]
+        stored = {name: each for name, each in keepers.report().items() if not names or name in names}
+        for name in [name for name, each in stored.items() if each.is_journal_damaged]:
+            warn(f"The journal of {name} is damaged. `worldstack snapshot repair {stack} {name}` mends it.")
+        found = listed(stored)
         if output is Format.JSON:
             return print_json(list(map(asdict, found)))
         _print_checkpoints(found)
@@ -91,7 +94,7 @@ def _print_checkpoints(found: Sequence[ListedCheckpoint]) -> None:
             each.instance,
             str(each.number),
             f"{each.time:%Y-%m-%dT%H:%M:%SZ}",
-            each.kind,
+            f"{each.kind}, up to {each.lost_seconds:,} s" if each.lost_seconds else each.kind,
             *((str(each.tick), f"{each.size:,}", each.image or "?") if each.size else "---"),
         )
         for each in found
@@ -258,6 +261,17 @@ def cancel(stack: Stack, instance: Instance = None, config: ConfigFile = None) -
 
     with open_keepers(game) as keepers:
         keepers.withdraw(game.select(instance), anyones=True)
+
+
+@commands.command()
+def repair(stack: Stack, instance: Instance = None, config: ConfigFile = None) -> None:
+    """Write a damaged journal anew. Its world runs on, and no checkpoint is removed."""
+    game = deployed(stack, config)
+    from worldstack.operations.keepers import open_keepers
+
+    with open_keepers(game) as keepers:
+        for name in game.select(instance):
+            note(f"Repaired the journal of {name}." if keepers.repair(name) else f"The journal of {name} is whole.")
 
 
 def _in_both(here: list[str], there: list[str], source: str, all_wanted: bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -50,6 +51,7 @@ class Cluster:
         self.context = context
         self.name = f'context "{context}"' if context else "the current context"
         self.was_unreachable = False
+        self.opened_at = time.time()
         self._choice = (context, kubeconfig, cluster)
         self._kinds: dict[str, dict[str, Manifest]] = {}
 

@@ -1,38 +1,78 @@
 """What a rollout needs to know, and do, while two pods of one instance exist."""
 
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from textwrap import indent
+from typing import Literal, NamedTuple
 
 from worldstack.cluster import pods
-from worldstack.cluster.client import ApiError, Cluster
+from worldstack.cluster.client import Cluster
+from worldstack.cluster.keeper_status import status_if_any
 from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, Manifest
 from worldstack.k8s.paths import value_at
 from worldstack.k8s.pods import never_beside
+from worldstack.keeper.checkpoints.health import describe_loss
+from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.formats.subjects import RECONNECT_SECONDS
 
+WAYS_ON = (
+    "The rollout ends by itself once that is mended. "
+    "To go ahead now, and lose what is not saved, use `worldstack restart --force`."
+)
 _REVISION = ("metadata", "annotations", "deployment.kubernetes.io/revision")
 
 
-def failed_handover(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> str | None:
-    """Why the newest pod gave its world back, with its engine's last words."""
-    for pod in pods.current(own) if len(own) > 1 else []:
-        said = _standing(cluster, pod)
-        # The kubelet gives no log of a container until it has noticed that it started.
-        has_log = any(each.get("containerID") for each in pod["status"].get("containerStatuses", [])[:1])
-        if said.get("standing") == "failed" and has_log and _is_newest(cluster, workload, pod):
-            words = indent(pods.last_words(cluster, pod, pod["status"]["containerStatuses"][0]), "  ")
-            return (
-                f"went back to its old pod, which plays on. The new engine {said['message']}\n"
-                f"The last words of shard in pod {pod['metadata']['name']}:\n{words}"
-            )
+class Holdup(NamedTuple):
+    """Why an instance's newest pod does not run its world."""
+
+    what: str
+    kind: Literal["given back", "not handed over", "waiting"]
+    is_lasting: bool
+
+
+def find_holdup(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> Holdup | None:
+    living = [pod for pod in own if "deletionTimestamp" not in pod["metadata"]]
+    newest = [pod for pod in living if len(living) == 1 or _is_newest(cluster, workload, pod)]
+    new = status_if_any(cluster, newest[0]) if newest else None
+    if not new or not (new.has_given_back or new.obstacle or new.state == "Waiting"):
+        return None
+    others = filter(None, (status_if_any(cluster, pod) for pod in living if pod is not newest[0]))
+    old = next((each for each in others if each.holds_lease), None)
+    if new.has_given_back:
+        return _given_back(cluster, newest[0], new, old)
+    if old and old.is_playing and (old.obstacle or new.obstacle):
+        what = f"was not handed over, and plays on in its old pod: {old.obstacle or new.obstacle}"
+        return Holdup(what, "not handed over", old.is_stuck or new.is_stuck)
+    if new.obstacle:
+        cannot = "cannot show that it saves" if new.is_playing else "will not start"
+        return Holdup(f"{cannot}: {new.obstacle}", "waiting", new.is_stuck)
     return None
 
 
-def obstacle(cluster: Cluster, own: list[Manifest]) -> str | None:
-    """Why the newest pod does not get the lease."""
-    said = [_standing(cluster, pod) for pod in pods.current(own)]
-    return next((f"{each['message']}." for each in said if each.get("standing") == "waiting" and each["message"]), None)
+def _given_back(cluster: Cluster, pod: Manifest, new: KeeperStatus, old: KeeperStatus | None) -> Holdup | None:
+    # The kubelet gives no log of a container until it has noticed that it started.
+    container: Manifest = next(iter(pod["status"].get("containerStatuses", [])), {})
+    if not container.get("containerID"):
+        return None
+    plays_on = bool(old and old.is_playing)
+    what = "went back to its old pod, which plays on." if plays_on else "went back to its old pod."
+    if new.lost_seconds:
+        what += f" It {describe_loss(new.lost_seconds)}, which the new engine had acknowledged."
+    words = indent(pods.last_words(cluster, pod, container), "  ")
+    what += f" The new engine {new.failure}\nThe last words of shard in pod {pod['metadata']['name']}:\n{words}"
+    return Holdup(what, "given back", is_lasting=plays_on or not old)
+
+
+def stop_old_pods(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> bool:
+    """Once the newest pod waits for the world. An old pod that is being deleted hands it over whatever is wrong.
+
+    Returns whether that is done.
+    """
+    old = [pod for pod in own if not _is_newest(cluster, workload, pod)]
+    if old and not any(status_if_any(cluster, pod) for pod in own if pod not in old):
+        return False
+    for pod in old:
+        cluster.merge(_replica_set(pod), {"spec": {"replicas": 0}})  # Deleting the pod would only bring another.
+    return True
 
 
 def stop_pod_without_lease(cluster: Cluster, workload: Manifest, own: list[Manifest], was_blocked: bool) -> bool:
@@ -66,13 +106,6 @@ def _can_save(cluster: Cluster, pod: Manifest) -> bool:
         for each in servers
         if each["metadata"]["creationTimestamp"] > pod["metadata"]["creationTimestamp"]
     )
-
-
-def _standing(cluster: Cluster, pod: Manifest) -> Manifest:
-    with suppress(ApiError):  # Its keeper has not started.
-        if pod["status"].get("containerStatuses") and not pods.is_ready(pod):
-            return pods.keeper_standing(cluster, pod)
-    return {}
 
 
 def _is_newest(cluster: Cluster, workload: Manifest, pod: Manifest) -> bool:

@@ -1,7 +1,6 @@
 """What a workload's pods are doing, and what they said."""
 
 import base64
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from worldstack.cluster.client import ApiError, Cluster
 from worldstack.k8s.objects import Manifest
 from worldstack.k8s.secrets import secrets_used
-from worldstack.k8s.workloads import KEEPER_CONTAINER
 from worldstack.redaction import is_secret_name, redact, secrets_in
 
 _CANNOT_START = {
@@ -91,14 +89,6 @@ def last_words(cluster: Cluster, pod: Manifest, container: Manifest) -> str:
     if not words or words.startswith("unable to retrieve"):
         words = redact((last_exit(container) or {}).get("message", ""), secret_values(cluster, pod))
     return words.strip() or "(nothing)"
-
-
-def keeper_standing(cluster: Cluster, pod: Manifest) -> Manifest:
-    """What a pod's keeper last announced of its world: `standing`, `layout` and `message`. Empty without a keeper."""
-    if not any(each["name"] == KEEPER_CONTAINER for each in pod["spec"].get("initContainers", [])):
-        return {}
-    lines = cluster.lines(f"{cluster.path(pod)}/log", container=KEEPER_CONTAINER, tailLines=_LAST_LINES)
-    return dict([{}, *(json.loads(line) for line in lines if line.startswith(b'{"standing"'))][-1])
 
 
 def log_lines(cluster: Cluster, pod: Manifest, **query: Any) -> Iterator[str]:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from functools import cache
 
 from worldstack.cluster.client import ApiError, Cluster
-from worldstack.cluster.pods import PodIndex, keeper_standing
-from worldstack.errors import could_not_check, warn
+from worldstack.cluster.keeper_status import has_keeper, read_status
+from worldstack.cluster.pods import PodIndex
+from worldstack.errors import WorldstackError, could_not_check, warn
 from worldstack.history.locations import NatsIdentity
 from worldstack.history.losses import Loss
 from worldstack.k8s.objects import INSTANCE_LABEL, OWNER_LABEL, Manifest, key_of
@@ -77,8 +78,8 @@ def second_writers(cluster: Cluster, plan: Plan, ours: NatsIdentity) -> Iterator
 
 def _layout(cluster: Cluster, pod: Manifest) -> str | None:
     try:
-        return keeper_standing(cluster, pod).get("layout")
-    except ApiError as error:
+        return read_status(cluster, pod).layout if has_keeper(pod["spec"]) else None
+    except WorldstackError as error:
         could_not_check(f"where pod {pod['metadata']['name']} saves its world: {error}")
         return None
 

@@ -39,6 +39,18 @@ RULES = {
         "warning",
         f"The snapshot of world {_WORLD} was wiped, and its keeper put it back.",
     ),
+    "WorldLostPlay": Rule(
+        "time() - max by (game, world) (worldstack_lost_play_timestamp_seconds{GAME}) < 1800",
+        "0m",
+        "critical",
+        f"World {_WORLD} may have lost commands that it had acknowledged.",
+    ),
+    "WorldHandoverStuck": Rule(
+        "max by (game, world) (worldstack_handover_stuck{GAME}) == 1",
+        "5m",
+        "warning",
+        f"World {_WORLD} cannot safely be handed to its new pod, and plays on in the old one.",
+    ),
     "WorldReleaseFailed": Rule(
         "max by (game, world) (worldstack_handover_failed{GAME}) == 1",
         "5m",

@@ -86,6 +86,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
     own.add("services", GATE_SERVICES, configMap={"name": services})
     own.add("closed", GATE_CLOSED, configMap={"name": closed_name(world), "optional": True})
     variables = engine_variables(world, GATE_COMPONENT, options)
+    variables["WORLDSTACK_HOLD_SECONDS"] = str(options.gate.hold_seconds)
     control = keeper_container(
         CONTROL_CONTAINER,
         options.snapshots.keeper_image,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from worldstack.k8s.gate import gate_name
 from worldstack.k8s.keeper_archive import SCRIPT
 from worldstack.k8s.keeper_pods import (
     add_code,
@@ -18,7 +19,7 @@ from worldstack.k8s.keeper_pods import (
 from worldstack.k8s.monitoring import METRICS_PORTS
 from worldstack.k8s.objects import PROJECT_LABEL, Manifest, config_map, metadata, present
 from worldstack.k8s.options import ManifestOptions, ShardOptions
-from worldstack.k8s.pods import literal
+from worldstack.k8s.pods import field_variable, literal
 from worldstack.k8s.workloads import (
     IMAGE_VARIABLE,
     KEEPER_CONTAINER,
@@ -37,7 +38,7 @@ _REACHES_A_STORE = re.compile(r"CARDINAL_(REGION|ORG|PROJECT|S3_\w+)|(NATS|AWS|S
 _COPY_SHELL = f"cd {TOOLS}; [ -e busybox-loader ] || {{ cp /bin/busybox . && cp /lib/ld-musl-*.so.1 busybox-loader; }}"
 
 
-# Passes once the keeper has seen the engine run its world. An open port proves nothing, and the old pod then goes.
+# Passes once the keeper says that the old pod may go. An open port proves nothing.
 STARTUP_PROBE = {
     "exec": {"command": [*_BUSYBOX, "test", "-e", READY]},
     "periodSeconds": 1,
@@ -51,7 +52,7 @@ def guarded_command(entrypoint: Sequence[str]) -> list[str]:
 
 
 def add_keeper(
-    volumes: Volumes, world: World, instance: Instance, settings: ShardOptions, options: ManifestOptions
+    volumes: Volumes, world: World, instance: Instance, service: str, settings: ShardOptions, options: ManifestOptions
 ) -> list[Manifest]:
     """Add the keeper's volumes to a shard's, and return its init containers. The last is the sidecar."""
     add_code(volumes, code_name(world)).add("keeper-tools", TOOLS, emptyDir={})
@@ -68,6 +69,10 @@ def add_keeper(
         IMAGE_VARIABLE: str(settings.image),
         "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
         "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
+        "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
+        "CARDINAL_SNAPSHOT_RATE": settings.env.get("CARDINAL_SNAPSHOT_RATE") or str(options.snapshots.rate),
+        "WORLDSTACK_SERVICE": service,
+        **({"WORLDSTACK_GATE": gate_name(world)} if options.has_gate else {}),
         **({} if level in ("trace", "debug", "info") else {"WORLDSTACK_QUIET": "true"}),
     }
     sidecar = keeper_container(
@@ -80,6 +85,7 @@ def add_keeper(
         volumeMounts=[*(each for each in volumes.mounts if each["name"] != "tmp"), *own.mounts],
         lifecycle={"postStart": {"exec": {"command": ["sh", "-c", _COPY_SHELL]}}},
     )
+    sidecar["env"].append(field_variable("POD_TEMPLATE", "metadata.labels['pod-template-hash']"))
     return [*restic, sidecar]
 
 

@@ -36,8 +36,9 @@ from worldstack.validation import given
 from worldstack.world import Instance, Shard, World
 
 SHARD_CONTAINER = "shard"
-_ID = "\0"
-"""Stands for the instance in the variables of a pod that several share. No real variable can hold it."""
+_ID, _SERVICE = "\0", "\0\0"
+"""Stand for the instance and its Service in the variables of a pod that several share. No real one can hold them."""
+_NEVER = 10**8
 
 
 def shard_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> Iterator[Manifest]:
@@ -56,7 +57,7 @@ def _instance_manifests(
     identity = Identity(instance_name(world, instance.id), options.namespace, selector, labels)
     replicas = 0 if instance.id in options.stopped else 1
     spec = pod["spec"] | {
-        part: [_named(each, instance.id) for each in pod["spec"][part]]
+        part: [_named(each, instance.id, identity.name) for each in pod["spec"][part]]
         for part in ("containers", "initContainers")
         if part in pod["spec"]
     }
@@ -74,10 +75,12 @@ def _instance_manifests(
     ]
 
 
-def _named(shared: Manifest, instance_id: str) -> Manifest:
+def _named(shared: Manifest, instance_id: str, service: str) -> Manifest:
     """The container, with the instance's id in its variables."""
     variables = [
-        each | {"value": each["value"].replace(_ID, instance_id)} if _ID in each.get("value", "") else each
+        each | {"value": each["value"].replace(_SERVICE, service).replace(_ID, instance_id)}
+        if _ID in each.get("value", "")
+        else each
         for each in shared.get("env", ())
     ]
     return shared | present(env=variables)
@@ -88,9 +91,12 @@ def _pod(world: World, shard: Shard, settings: ShardOptions, options: ManifestOp
     variables = _variables(world, shard, settings, options)
     volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
     is_guarded = options.has_keeper
-    sidecars = keeper.add_keeper(volumes, world, Instance(_ID, shard), settings, options) if is_guarded else []
-    # A pod that may yet take its world back stays ready, or a second rollout would delete it in place of the bad one.
-    unready_after = settings.boot_timeout + 10 if is_guarded and settings.second_pod else 3
+    sidecars = (
+        keeper.add_keeper(volumes, world, Instance(_ID, shard), _SERVICE, settings, options) if is_guarded else []
+    )
+    # A pod that has handed its world over stays ready. So a second rollout deletes the new pod and not this one, and a
+    # rollback does too, which brings the world back.
+    unready_after = _NEVER if is_guarded and settings.second_pod else 3
     engine = container(
         SHARD_CONTAINER,
         settings.image,

@@ -3,31 +3,23 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from worldstack.keeper.backup import outcomes
+from worldstack.keeper.checkpoints.repair import repair_journal
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
-from worldstack.keeper.formats.paths import PORT, SCRATCH, SEEDED
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.gate.control import Gate
-from worldstack.keeper.reporting.metrics import StoredMetrics, serve_metrics
+from worldstack.keeper.reporting.metrics import serve_metrics
 from worldstack.keeper.reporting.paging import fail_with, say
-from worldstack.keeper.reporting.server import serve
-from worldstack.keeper.sidecar.announcer import Announcer
-from worldstack.keeper.sidecar.bucket import BucketWatch
-from worldstack.keeper.sidecar.fence import Fence
-from worldstack.keeper.sidecar.sidecar import Patience, Sidecar
-from worldstack.keeper.sidecar.trial import Trial
-from worldstack.keeper.sidecar.turn import Turn
+from worldstack.keeper.reporting.report import files_by_instance, report
 from worldstack.keeper.store.base import Store, chunks
 from worldstack.keeper.store.jetstream import JetStream
 from worldstack.keeper.store.nats_connection import Connection
@@ -44,48 +36,25 @@ class Commands:
         return open_store(self._variables, self._nats)
 
     def sidecar(self) -> None:
-        instance, image = self._variables["CARDINAL_SHARD_ID"], self._variables.get("WORLDSTACK_IMAGE", "")
-        keeper, limit = self._keeper(instance), float(self._variables["WORLDSTACK_SHRINK_LIMIT"])
-        recover = _recover if "WORLDSTACK_BACKUPS" in self._variables else None
-        trial = Trial(keeper, lambda: "" if Path(SEEDED, instance).exists() else image, limit, recover)
-        subjects, pod = Subjects(self._variables), self._variables["POD_UID"]
-        announcer = Announcer(self._nats, subjects, instance, pod, self._variables["POD_IP"])
-        turn = Turn(keeper, self._nats, subjects, pod)
-        patience = Patience(int(self._variables["WORLDSTACK_BOOT_TIMEOUT"]), "WORLDSTACK_QUIET" in self._variables)
-        fence = Fence((self._variables["KUBERNETES_SERVICE_HOST"], int(self._variables["KUBERNETES_SERVICE_PORT"])))
-        sidecar = Sidecar(keeper, trial, turn, announcer, fence, patience)
-        threading.Thread(target=fence.watch, args=[sidecar.open_run], daemon=True).start()
-        if isinstance(self._store, JetStream):
-            watch = BucketWatch(
-                self._store,
-                self._keeper(instance),
-                lambda: turn.is_ours,
-                sidecar.open_run,
-                Path(SCRATCH, "bucket.json"),
-            )
-            threading.Thread(target=watch.run, daemon=True).start()
-        stored = StoredMetrics(self._keeper(instance), has_backups=bool(recover))
-        serve_metrics(
-            self._variables,
-            lambda: ((name, instance, value) for name, value in (sidecar.metrics() | stored.values()).items()),
-        )
-        serve("127.0.0.1", PORT, {**_answers(sidecar), b"/report": self._report})
-        sidecar.watch()
+        from worldstack.keeper.sidecar.program import run_sidecar  # Only here, so that other commands start sooner.
+
+        run_sidecar(self._variables, self._store, self._nats)
 
     def gate(self) -> None:
-        gate = Gate(self._nats, Subjects(self._variables), self._variables["POD_UID"])
-        serve_metrics(self._variables, gate.metrics)
+        hold_seconds = int(self._variables["WORLDSTACK_HOLD_SECONDS"])
+        gate = Gate(self._nats, Subjects(self._variables), self._variables["POD_UID"], hold_seconds)
+        serve_metrics(self._variables, gate.metrics, {})
         gate.run()
 
     def report(self) -> None:
-        sys.stdout.writelines(self._report())
+        sys.stdout.writelines(report(self._store, self._nats, self._variables))
 
     def checkpoint(self, *instances: str) -> None:
         """The CronJob. It fails, and calls the webhook, if any world needs a person."""
         troubles: list[str] = []
         try:
             self._store.tidy()
-            files = self._files()
+            files = files_by_instance(self._store)
             troubles += self._late_backups()
         except KeeperError as error:
             troubles, instances = [f"no checkpoint could be made: {error}"], ()
@@ -128,6 +97,9 @@ class Commands:
                 )
             )
 
+    def repair(self, instance: str) -> None:
+        print(json.dumps(repair_journal(self._keeper(instance))))
+
     def idle(self) -> None:
         """Keep a pod for other commands to run in, until none has for a while. Each has a folder while it runs."""
         scratch = Path(tempfile.gettempdir())
@@ -142,50 +114,6 @@ class Commands:
         for part in self._variables.get("WORLDSTACK_BACKUP_PARTS", "").split():
             if (age := outcomes.note(self._store, part).age) > int(self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]):
                 yield f"backups are late: none of {part} has gone well for {age} s"
-
-    def _files(self) -> dict[str, list[str]]:
-        files: dict[str, list[str]] = {}
-        for name in self._store.file_names():
-            files.setdefault(name.replace(",", "/").partition("/")[0], []).append(name)
-        return files
-
-    def _report(self) -> Iterator[str]:
-        """A line of JSON for each instance that has ever run, and a last one that says whether that was all."""
-        try:
-            files = self._files()
-            parts = [name.partition("/")[2] for name in files.pop("_backups", [])]
-            backups = {part: asdict(found) for part in parts if (found := outcomes.read(self._store, part))}
-            for instance in sorted(files):
-                journal = (keeper := self._keeper(instance)).load()
-                saved = asdict(self._store.stat(keeper.snapshot_key()))
-                yield json.dumps({"instance": instance, "journal": journal.to_json(), "snapshot": saved}) + "\n"
-            yield json.dumps({"error": None, "backups": backups}) + "\n"
-        except KeeperError as error:
-            yield json.dumps({"error": str(error)}) + "\n"
-
-
-def _answers(sidecar: Sidecar) -> dict[bytes, Callable[[], Iterable[str]]]:
-    """To what start.sh asks."""
-    return {
-        b"/boot": lambda: [sidecar.boot()],
-        b"/refusal": lambda: [sidecar.refusal, "\n"],
-        b"/ticking": lambda: [sidecar.ticking()],
-        b"/stop-order": lambda: [sidecar.await_order("stop")],
-        b"/kill-order": lambda: [sidecar.await_order("kill")],
-        b"/pause-order": lambda: [sidecar.await_order("pause")],
-        b"/resume-order": lambda: [sidecar.await_order("resume")],
-        b"/exited": lambda: [sidecar.exited()],
-        b"/leaving": lambda: [sidecar.leave()],
-    }
-
-
-def _recover(keeper: CheckpointRepository) -> None:
-    """In a process of its own, which gives its memory back."""
-    done = subprocess.run([*sys.orig_argv[:-1], "backups", "world", keeper.instance], capture_output=True, text=True)
-    if done.returncode:
-        reason = done.stderr.strip().removeprefix("worldstack: ")
-        raise KeeperError(f"its world is not in the cluster and may be in a backup, but {reason}")
-    list(map(say, done.stdout.splitlines()))
 
 
 def open_store(variables: Mapping[str, str], nats: Connection | None = None) -> Store:
@@ -202,4 +130,6 @@ def main() -> None:
     try:
         getattr(Commands(os.environ), command)(*arguments)
     except KeeperError as error:
-        sys.exit(f"worldstack: {arguments[0]}: {error}" if command in ("export", "ask") else f"worldstack: {error}")
+        sys.exit(
+            f"worldstack: {arguments[0]}: {error}" if command in ("export", "ask", "repair") else f"worldstack: {error}"
+        )

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from worldstack.errors import WorldstackError
-from worldstack.keeper.formats.journal import COPIES
+from worldstack.keeper.formats.journal import COPIES, Checkpoint
 
 if TYPE_CHECKING:
     from worldstack.operations.keepers import Stored
@@ -25,17 +25,18 @@ class ListedCheckpoint:
     """The one that saved it, if known."""
     format: int
     """The engine's version of its snapshots, if known."""
+    lost_seconds: int = 0
+    """For a `rewound` mark: the most play that was lost, if known."""
 
 
 def listed(stored: Mapping[str, "Stored"]) -> list[ListedCheckpoint]:
     """Each instance's from oldest to newest."""
-    return [
-        ListedCheckpoint(
-            name, it.number, it.tick, datetime.fromtimestamp(it.time, UTC), it.size, it.kind, it.image, it.format
-        )
-        for name, each in stored.items()
-        for it in each.journal.checkpoints
-    ]
+    return [_listed(name, it) for name, each in stored.items() for it in each.journal.checkpoints]
+
+
+def _listed(instance: str, it: Checkpoint) -> ListedCheckpoint:
+    time, tick = datetime.fromtimestamp(it.time, UTC), it.tick if it.size else 0
+    return ListedCheckpoint(instance, it.number, tick, time, it.size, it.kind, it.image, it.format, it.lost_seconds)
 
 
 def choose(checkpoints: Sequence[ListedCheckpoint], instance: str, to: int | datetime) -> ListedCheckpoint:

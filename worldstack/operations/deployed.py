@@ -7,8 +7,11 @@ from functools import cached_property
 
 from worldstack.cluster.client import ApiError, Cluster
 from worldstack.cluster.database import Database
+from worldstack.cluster.handovers import stop_old_pods
+from worldstack.cluster.keeper_status import has_keeper, running_pod, status_if_any
 from worldstack.cluster.pods import PodIndex
-from worldstack.cluster.readiness import await_workloads
+from worldstack.cluster.readiness import DEFAULT_TIMEOUT, await_workloads, is_observed
+from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError, listed
 from worldstack.k8s.declaration import MANAGER
 from worldstack.k8s.objects import (
@@ -120,6 +123,11 @@ class Deployed:
     def image(self, name: str) -> str:
         return str(self.workloads[name]["spec"]["template"]["spec"]["containers"][0]["image"])
 
+    def running_image(self, own: list[Manifest]) -> str | None:
+        """After a failed release, that is not the Deployment's. `own` are the workload's pods."""
+        pod = running_pod(self.cluster, own)
+        return str(pod["spec"]["containers"][0]["image"]) if pod else None
+
     def is_stopped(self, name: str) -> bool:
         return not self.workloads[name]["spec"]["replicas"]
 
@@ -127,8 +135,11 @@ class Deployed:
         index = PodIndex(self.cluster.find("v1", "Pod", self.namespace))
         return {name: index.of(workload) for name, workload in self.workloads.items()}
 
-    def restart(self, names: Sequence[str], report: Report) -> None:
-        """In waves, stopping at the first failure. Like `kubectl rollout restart`, it marks each pod's template."""
+    def restart(self, names: Sequence[str], report: Report, force: bool = False) -> None:
+        """In waves, stopping at the first failure. Like `kubectl rollout restart`, it marks each pod's template.
+
+        With `force`, an old pod stops even if its world is not safe.
+        """
         running = [self.workloads[name] for name in names if not self.is_stopped(name)]
         ids = {workload["metadata"]["name"]: name for name, workload in self.workloads.items()}
         for wave in waves(running):
@@ -136,7 +147,18 @@ class Deployed:
             mark = {"metadata": {"annotations": {_RESTARTED_AT: datetime.now(UTC).isoformat()}}}
             for workload in wave:
                 self.cluster.merge(workload, {"spec": {"template": mark}}, fieldManager=f"{MANAGER}-restart")
-            list(await_workloads(self.cluster, wave))
+            for workload in wave if force else []:
+                self._stop_old_pods(workload)
+            list(await_workloads(self.cluster, wave, is_forced=force))
+
+    def _stop_old_pods(self, workload: Manifest) -> None:
+        if not has_keeper(workload["spec"]["template"]["spec"]):
+            return
+        for _ in polling(DEFAULT_TIMEOUT):
+            live = self.cluster.get(workload)
+            own = PodIndex(self.cluster.find("v1", "Pod", self.namespace)).of(workload)
+            if live and is_observed(live) and stop_old_pods(self.cluster, live, own):
+                return
 
     def replacement_notices(self, saved_by: Mapping[str, str]) -> list[str]:
         """`saved_by` has each world that is to be replaced, with the image that saved its replacement, if known."""
@@ -155,6 +177,16 @@ class Deployed:
     def other_world_notices(self, replaced: Container[str]) -> list[str]:
         others = [name for name in self.instances if name not in replaced]
         return [f"These worlds stay at the present, and may no longer match: {listed(others)}."] if others else []
+
+    def force_notices(self, names: Sequence[str]) -> list[str]:
+        """What a forced restart may lose of each world."""
+        notices, own = [], self.pods()
+        for name in [name for name in names if name in self.instances and not self.is_stopped(name)]:
+            pod = running_pod(self.cluster, own[name])
+            status = pod and status_if_any(self.cluster, pod)
+            age = f", {status.unsaved_seconds:,} s ago" if status and status.is_playing else ""
+            notices.append(f"{name} may lose all play since its last save{age}.")
+        return notices
 
     def restart_notice(self, names: Sequence[str]) -> str:
         ways = {self.workloads[name]["metadata"].get("annotations", {}).get(RESTARTS_ANNOTATION) for name in names}

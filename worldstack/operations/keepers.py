@@ -5,9 +5,10 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 from worldstack.cluster.execute import execute
+from worldstack.cluster.keeper_status import ask_keeper
 from worldstack.cluster.scratch import scratch_pod
 from worldstack.errors import WorldstackError
 from worldstack.k8s.jobs import DRILL_COMPONENT
@@ -17,8 +18,9 @@ from worldstack.k8s.workloads import KEEPER_CONTAINER
 from worldstack.keeper.backup.outcomes import Outcome
 from worldstack.keeper.formats.backups import StoredBackup
 from worldstack.keeper.formats.journal import Journal
-from worldstack.keeper.formats.paths import PORT, SCRATCH
+from worldstack.keeper.formats.paths import SCRATCH
 from worldstack.keeper.formats.snapshot import Snapshot
+from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.operations.deployed import Deployed
 
 _LIFETIME = 24 * 3600
@@ -31,6 +33,10 @@ class Stored:
 
     journal: Journal
     snapshot: Snapshot
+    is_journal_damaged: bool = False
+    """`journal` is then empty."""
+    keeper: KeeperStatus | None = None
+    """That of the pod with the lease, if it answers."""
 
 
 NEVER_RUN = Stored(Journal(), Snapshot("absent"))
@@ -48,18 +54,17 @@ class Keepers:
 
     def report(self) -> dict[str, Stored]:
         """By instance, those that have been removed included."""
-        if pod := self._sidecar_pod():  # Asking the keeper that runs there saves the start of another Python.
-            command = ["wget", "-Y", "off", "-qO-", f"http://127.0.0.1:{PORT}/report"]
-            text = execute(self.game.cluster, pod, command, folder=SCRATCH, container=KEEPER_CONTAINER)
-        else:
-            text = self._run("report")
+        pod = self._sidecar_pod()  # Asking the keeper that runs there saves the start of another Python.
+        text = ask_keeper(self.game.cluster, pod, "/report") if pod else self._run("report")
         *found, last = [*map(json.loads, text.splitlines())] or [{}]
         if error := last.get("error", "the keeper stopped before it had answered"):
             raise WorldstackError(error)
         self.backup_outcomes = {part: Outcome(**each) for part, each in last.get("backups", {}).items()}
-        return {
-            each["instance"]: Stored(Journal.from_json(each["journal"]), Snapshot(**each["snapshot"])) for each in found
-        }
+        return {each["instance"]: _stored(each) for each in found}
+
+    def repair(self, instance: str) -> bool:
+        """Returns whether its journal was damaged."""
+        return bool(json.loads(self._run("repair", instance)))
 
     def backups(self) -> list[StoredBackup]:
         """Those in the tier's store, oldest first."""
@@ -124,6 +129,12 @@ class Keepers:
         pod = scratch_pod(self.game.cluster, self.game.namespace, "keeper", template, _LIFETIME)
         self._own_pod = self._pods.enter_context(pod)
         return self._own_pod
+
+
+def _stored(line: dict[str, Any]) -> Stored:
+    keeper = KeeperStatus.from_fields(line["keeper"]) if line.get("keeper") else None
+    journal, snapshot = Journal.from_json(line["journal"]), Snapshot(**line["snapshot"])
+    return Stored(journal, snapshot, line.get("is_journal_damaged", False), keeper)
 
 
 def cron_jobs(game: Deployed, component: str) -> list[Manifest]:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from worldstack.cluster import pods
-from worldstack.cluster.handovers import failed_handover, obstacle
+from worldstack.cluster.handovers import find_holdup
 from worldstack.cluster.nodes import pods_on_lost_nodes
 from worldstack.cluster.readiness import describe_fault, is_ready, unready_reason
 from worldstack.errors import WorldstackError
@@ -14,23 +14,14 @@ from worldstack.k8s.jobs import cron_job_name
 from worldstack.k8s.objects import Manifest, key_of
 from worldstack.keeper.backup.outcomes import DRILL, Outcome
 from worldstack.keeper.formats.backups import GAME, volume_part
-from worldstack.keeper.formats.journal import COPIES, Checkpoint, Journal
-from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.keepers import NEVER_RUN, cron_jobs, open_keepers
+from worldstack.operations.keepers import NEVER_RUN, Stored, cron_jobs, open_keepers
 from worldstack.operations.maintenance import closed_since
 from worldstack.operations.stale_secrets import stale_secrets
 from worldstack.operations.traffic import Traffic, traffic_of
+from worldstack.operations.troubles import Trouble, needs_restore, world_troubles
 
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=:NoExecute"
-
-
-@dataclass(frozen=True)
-class Trouble:
-    subject: str
-    what: str
-    remedy: str
-    """A command."""
 
 
 @dataclass(frozen=True)
@@ -85,17 +76,19 @@ def status(game: Deployed) -> Status:
 
 
 def _row(
-    game: Deployed, name: str, workload: Manifest, own: list[Manifest], saved: Snapshot | None, troubles: list[Trouble]
+    game: Deployed, name: str, workload: Manifest, own: list[Manifest], stored: Stored | None, troubles: list[Trouble]
 ) -> Row:
     containers = [(pod, container) for pod in pods.current(own) for container in pods.containers(pod)]
     state = "stopped" if not workload["spec"]["replicas"] else "ready" if is_ready(workload, own) else "not ready"
+    if state == "ready" and stored and stored.keeper and not stored.keeper.is_playing:
+        state = "not ready"
+    troubles += world_troubles(game, name, stored, is_up=state != "not ready") if stored else []
     # What mends its snapshot also mends a pod that will not start on it, and a restart or a rollback would not.
-    if state == "not ready" and not any(each.subject == name and " restore " in each.remedy for each in troubles):
-        restart = f"worldstack restart {game.name} {name}"  # No remedy for a pod that does not come up.
-        troubles[:] = [each for each in troubles if each.remedy != restart]
+    if state == "not ready" and not (stored and needs_restore(stored)):
         troubles.append(_unready(game, name, workload, own, containers))
-    image = workload["spec"]["template"]["spec"]["containers"][0]["image"]
+    image = game.running_image(own) or workload["spec"]["template"]["spec"]["containers"][0]["image"]
     restarts = sum(container["restartCount"] for _, container in containers)
+    saved = stored.snapshot if stored else None
     return Row(
         name, state, image, restarts, *((saved.tick, _age(saved.time)) if saved and saved.time else (None, None))
     )
@@ -150,19 +143,20 @@ def _unready(
     game: Deployed, name: str, workload: Manifest, own: list[Manifest], containers: list[tuple[Manifest, Manifest]]
 ) -> Trouble:
     remedy = f"worldstack rollback {game.name}    # if a deploy caused it"
-    if failure := failed_handover(game.cluster, workload, own):
-        return Trouble(name, failure, remedy)
+    holdup = find_holdup(game.cluster, workload, own)
+    if holdup and holdup.kind == "given back":
+        return Trouble(name, holdup.what, remedy)
+    if holdup and holdup.kind == "not handed over":
+        force = f"worldstack restart {game.name} {name} --force    # only if that cannot be mended"
+        return Trouble(name, holdup.what, force)
     for pod, container in containers:
         if pods.start_failure(container) or pods.last_exit(container):
             return Trouble(name, describe_fault(game.cluster, pod, container), remedy)
-    return Trouble(
-        name,
-        f"is not ready: {obstacle(game.cluster, own) or unready_reason(own)}",
-        f"worldstack logs {game.name} {name}",
-    )
+    what = holdup.what if holdup else f"is not ready: {unready_reason(own)}"
+    return Trouble(name, what, f"worldstack logs {game.name} {name}")
 
 
-def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> tuple[dict[str, Snapshot], Outcome | None]:
+def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> tuple[dict[str, Stored], Outcome | None]:
     if not cron_jobs(game, "checkpoints") or game.plan.sources.config.is_dormant:
         return {}, None
     try:
@@ -176,45 +170,7 @@ def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> tuple[dict[str, Sn
             )
         )
         return {}, None
-    for name in game.instances:
-        own = stored.get(name, NEVER_RUN)
-        if own.journal.request:
-            what = "has a restore or reset that is not done yet, and waits for its next start. Run it again, or:"
-            troubles.append(Trouble(name, what, f"worldstack snapshot cancel {game.name} {name}"))
-        elif not game.is_stopped(name):
-            troubles += filter(None, [_snapshot_trouble(game, name, own.journal, own.snapshot)])
-    return {name: each.snapshot for name, each in stored.items()}, keepers.backup_outcomes.get(GAME)
-
-
-def _snapshot_trouble(game: Deployed, name: str, journal: Journal, saved: Snapshot) -> Trouble | None:
-    copies: list[Checkpoint] = []
-    shrunk_from = None
-    for each in journal.since_fresh_start:
-        copies = [each] if each.kind == "restored" else [*copies, each] if each.kind in COPIES else copies
-        if each.kind not in ("scheduled", "recent"):  # Any later start accepts the smaller world.
-            shrunk_from = copies[-1] if each.kind == "shrunk" and copies else None
-    best = shrunk_from or max(copies, key=lambda each: each.tick, default=None)
-    backup = "--from latest" if game.plan.game.has_backups else "--from BACKUP.zip"
-    restore = f"worldstack snapshot restore {game.name} {name} {f'--to {best.number}' if best else backup}"
-    if saved.state == "foreign":
-        return Trouble(name, "has a stored object that is not a World Engine snapshot.", restore)
-    if saved.state == "unreadable":
-        return Trouble(name, "has a snapshot that cannot be read.", f"{restore} --discard-unreadable")
-    is_damaged = saved.state == "cut" or any(each.kind == "damaged" for each in journal.since_fresh_start)
-    if not best and saved.state != "good" and is_damaged:
-        what = "has neither a whole snapshot nor a whole checkpoint. With no backup, only `snapshot reset` starts it."
-        return Trouble(name, what, restore)
-    if best and (saved.state != "good" or journal.is_replacing):
-        what = "has a snapshot that is not its world, which its keeper will put back."
-        return Trouble(name, what, f"worldstack restart {game.name} {name}")
-    if shrunk_from:
-        return Trouble(name, "came up much smaller than it was. If that is meant, restart it. If not:", restore)
-    if best and saved.tick < best.tick:
-        return Trouble(name, f"is at tick {saved.tick}, though it was at {best.tick} before.", restore)
-    last_sign = saved.time or max((each.time for each in journal.checkpoints), default=0)
-    if last_sign and _age(last_sign) > game.plan.game.snapshots.checkpoints.stale_after:
-        return Trouble(name, f"has not saved for {_age(last_sign)} s.", f"worldstack logs {game.name} {name}")
-    return None
+    return {name: stored.get(name, NEVER_RUN) for name in game.instances}, keepers.backup_outcomes.get(GAME)
 
 
 def _age(since: int) -> int:

@@ -6,7 +6,8 @@ A copy of what was seen is named by the `file` given, and must be stored before 
 from dataclasses import replace
 from typing import Literal
 
-from worldstack.keeper.formats.journal import ALARMS, COPIES, Checkpoint, Journal, KeeperError, Layout
+from worldstack.keeper.checkpoints.health import Condition, assess, describe_loss, unsaved_seconds
+from worldstack.keeper.formats.journal import ALARMS, COPIES, Checkpoint, Journal, KeeperError, Layout, loss_mark
 from worldstack.keeper.formats.snapshot import Snapshot
 
 Action = Literal["start", "put back", "look again"]
@@ -15,38 +16,41 @@ Verdict = Literal["restored", "shrunk", "unrestored"]
 
 _WAYS_OUT = "Use `worldstack snapshot restore` or `reset`"
 _REMEMBERED_IMAGES = 20
+_LONGEST_PROBATION = 600
+"""Seconds. After that, a world that is still unproven has no keeper to judge it, and is copied all the same."""
 
 
 def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) -> tuple[Journal, Action]:
     """The only time that a world is certain to have no writer. Ask again after every action but `start`."""
     if journal.is_replacing:
         return _before_overwriting(journal, found, file, now), "put back"
-    if _is_unrestored(journal, found):
+    condition = assess(journal, found).condition
+    if condition is Condition.REJECTED:
         return after_verdict(journal, "unrestored", now), "look again"
     request = journal.request
     if request and request.for_image in ("", image):
-        if found.state == "unreadable" and not request.may_discard:
+        if condition is Condition.UNREADABLE and not request.may_discard:
             raise KeeperError(
                 "its snapshot cannot be read, and so cannot be kept. Ask again with --discard-unreadable."
             )
         is_good = found.state == "good"
         journal = _copied(journal, found, "replaced", file, now) if is_good else _discarded(journal, found, file, now)
         journal = replace(journal.adding(replace(request.outcome, number=0, time=now)), request=None, is_replacing=True)
-    elif found.state == "good":
+    elif condition.is_whole:
         if journal.image != image:
             journal = _copied(journal, found, "deploy", file, now)
         elif not _is_kept(found, journal.last_good):
             journal = _copied(journal, found, "boot", file, now)
-    elif found.state == "foreign":
+    elif condition is Condition.FOREIGN:
         raise KeeperError(f"the stored object is not a World Engine snapshot. {_WAYS_OUT}.")
-    elif found.state == "unreadable":
+    elif condition is Condition.UNREADABLE:
         raise KeeperError(f"its snapshot cannot be read. {_WAYS_OUT}, with --discard-unreadable.")
-    elif journal.last_good:
+    elif condition is Condition.LOST and (good := journal.last_good):
         journal = _before_overwriting(journal, found, file, now)
         if found.state != "wiped":  # A wipe follows a boot's copy. Here, all that was saved since the last is lost.
-            journal = replace(journal.adding(Checkpoint("rewound", now)), is_replacing=True)
+            journal = replace(journal.adding(loss_mark(now, now - good.time)), is_replacing=True)
         return journal, "put back"
-    elif found.state == "cut" or _has_only_damaged_copies(journal):
+    elif condition is Condition.RUINED:
         raise KeeperError(f"neither its snapshot nor any checkpoint is whole. {_WAYS_OUT}.")
     elif not journal.checkpoints:
         journal = journal.adding(Checkpoint("new", now))
@@ -79,15 +83,44 @@ def without_copy(journal: Journal, copy: Checkpoint, found: Snapshot, now: int) 
     """That copy turned out not to be whole, so the world falls back to the one before it, unless `found` is as far."""
     checkpoints = tuple(replace(it, kind="damaged") if it.file == copy.file else it for it in journal.checkpoints)
     is_replacing = journal.is_replacing and not (found.state == "good" and found.tick >= copy.tick)
-    return replace(journal, checkpoints=checkpoints, is_replacing=is_replacing).adding(Checkpoint("rewound", now))
+    journal = replace(journal, checkpoints=checkpoints, is_replacing=is_replacing)
+    return journal.adding(loss_mark(now, copy.time - journal.last_good.time if journal.last_good else 0))
 
 
-def given_back(journal: Journal, has_run: bool, request: str, now: int) -> Journal:
-    """A boot that no player has seen leaves nothing behind, not even the restore that it carried out."""
-    match [each for each in journal.since_fresh_start if each.kind in COPIES]:
-        case [*_, before, last] if request and last.request == request and before.kind == "replaced":
+def with_loss(journal: Journal, time: int, seconds: float) -> Journal:
+    """Marks it once, however often this is tried."""
+    mark = loss_mark(time, seconds)
+    if journal.last_loss and replace(journal.last_loss, number=0) == mark:
+        return journal
+    return journal.adding(mark)
+
+
+def without_new_copy(journal: Journal, file: str) -> Journal:
+    return replace(journal, checkpoints=tuple(each for each in journal.checkpoints if each.file != file))
+
+
+def to_drop(journal: Journal, shortfall: int, wanted: str) -> set[str]:
+    """The oldest files that free that many bytes, or none if it would take over half of the history.
+
+    The last good copy stays, and so does the file that is `wanted`.
+    """
+    sizes = {each.file: each.size for each in journal.checkpoints if each.file}
+    needed = {wanted, journal.last_good and journal.last_good.file, journal.request and journal.request.outcome.file}
+    dropped, freed = set[str](), 0
+    for file in [each for each in sizes if each not in needed][: len(sizes) // 2]:
+        dropped.add(file)
+        freed += sizes[file]
+        if freed >= shortfall:
+            return dropped
+    return set()
+
+
+def undone(journal: Journal, request: str, now: int) -> Journal:
+    """The engine could not run what that restore or reset brought, so the world that it replaced comes back."""
+    match [each for each in journal.checkpoints if each.kind in (*COPIES, "reset")]:
+        case [*_, before, last] if last.request == request and before.kind == "replaced":
             return replace(journal.adding(replace(before, kind="restored", number=0, time=now)), is_replacing=True)
-    return replace(journal, is_replacing=journal.is_replacing or has_run)
+    return journal
 
 
 def judge(given: Snapshot, first_save: Snapshot, shrink_limit: float) -> Verdict:
@@ -107,27 +140,24 @@ def after_verdict(journal: Journal, verdict: Verdict, now: int) -> Journal:
 
 def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_after: int) -> tuple[Journal, list[str]]:
     """A checkpoint of a running world, and what about it needs a person."""
-    good = journal.last_good
+    condition, good = assess(journal, found).condition, journal.last_good
     troubles = ["a restore or reset was asked for, and will happen at its next start"] if journal.request else []
-    if is_rejected(journal, found):
-        return journal, [*troubles, "its snapshot is not its world, which the keeper puts back at its next start"]
-    if found.state in ("wiped", "absent") and good:
-        what = f"its tick went backwards, to a world that is {found.state}; the keeper puts it back at its next start"
-        return journal, [*troubles, what]
-    if found.state not in ("good", "wiped", "absent"):
-        return journal, [*troubles, "its snapshot is damaged, or is not World Engine's"]
-    if now - (found.time or max((each.time for each in journal.checkpoints), default=0)) > stale_after:
+    alarms = _new_alarms(journal)
+    if condition is Condition.REJECTED:
+        troubles.append("its snapshot is not its world, which the keeper puts back at its next start")
+    elif condition is Condition.LOST:
+        troubles.append(
+            f"its tick went backwards, to a world that is {found.state}; the keeper puts it back at its next start"
+        )
+    elif condition in (Condition.FOREIGN, Condition.UNREADABLE, Condition.RUINED):
+        troubles.append("its snapshot is damaged, or is not World Engine's")
+    elif unsaved_seconds(journal, found, now) > stale_after:
         troubles.append(f"its snapshot is stale: it has not saved in the last {stale_after} s")
-    if found.state == "good" and (_new_alarms(journal) or not _is_kept(found, good)):
-        copied = replace(_copied(journal, found, "scheduled", file, now), is_unproven=False)
-        alarms = _new_alarms(replace(copied, checkpoints=copied.checkpoints[:-1]))
-        meanings = {
-            "rewound": f"its tick went backwards, and is now {found.tick}",
-            "shrunk": "it came up much smaller than it was",
-            "unrestored": "it once came up without its world, which the keeper put back",
-        }
-        return copied, troubles + [meaning for kind, meaning in meanings.items() if kind in alarms]
-    return journal, troubles
+    is_on_probation = condition is Condition.UNPROVEN and good and now - good.time < _LONGEST_PROBATION
+    if condition.is_whole and not is_on_probation and (alarms or not _is_kept(found, good)):
+        journal = replace(_copied(journal, found, "scheduled", file, now), is_unproven=False)
+        alarms = _new_alarms(replace(journal, checkpoints=journal.checkpoints[:-1]))
+    return journal, troubles + list(dict.fromkeys(map(_meaning, alarms)))
 
 
 def at_interval(journal: Journal, found: Snapshot, file: str, now: int) -> Journal:
@@ -139,27 +169,26 @@ def at_interval(journal: Journal, found: Snapshot, file: str, now: int) -> Journ
 
 def is_unknown(journal: Journal, found: Snapshot) -> bool:
     """Whether the store knows nothing of the world, so that it is either new or has been lost with the store."""
-    return not (journal.checkpoints or journal.request) and found.state in ("absent", "wiped")
+    return not (journal.checkpoints or journal.request) and assess(journal, found).condition is Condition.NEW
 
 
-def is_rejected(journal: Journal, found: Snapshot) -> bool:
-    """Whether the next boot will put the last good copy in its place, however whole it is."""
-    return journal.is_replacing or _is_unrestored(journal, found)
+def _new_alarms(journal: Journal) -> list[Checkpoint]:
+    """Those since the last scheduled checkpoint, which paged for the ones before it."""
+    alarms: list[Checkpoint] = []
+    for each in journal.checkpoints:
+        if each.kind == "scheduled":
+            alarms = []
+        elif each.kind in ALARMS:
+            alarms.append(each)
+    return alarms
 
 
-def _is_unrestored(journal: Journal, found: Snapshot) -> bool:
-    """For when the keeper that should have judged the first save was not there."""
-    good = journal.last_good
-    return bool(journal.is_unproven and good and found.state == "good" and found.tick < good.tick)
-
-
-def _new_alarms(journal: Journal) -> set[str]:
-    kinds = [each.kind for each in reversed(journal.checkpoints)]
-    return set(kinds[: [*kinds, "scheduled"].index("scheduled")]).intersection(ALARMS)
-
-
-def _has_only_damaged_copies(journal: Journal) -> bool:
-    return not journal.last_good and any(each.kind == "damaged" for each in journal.since_fresh_start)
+def _meaning(alarm: Checkpoint) -> str:
+    if alarm.kind == "shrunk":
+        return "it came up much smaller than it was"
+    if alarm.kind == "unrestored":
+        return "it once came up without its world, which the keeper put back"
+    return f"its tick went backwards: it {describe_loss(alarm.lost_seconds)}"
 
 
 def _is_same(found: Snapshot, checkpoint: Checkpoint | None) -> bool:

@@ -1,12 +1,16 @@
 """An instance's journal: its checkpoints, and what is asked of its next boot.
 
 It is one JSON document, replaced only if no one else has replaced it since it was read. So every change is atomic.
+The keeper of release 0.2.0 refuses a field that it does not know, and may have to take a world back. So none is added.
 """
 
 import json
+import math
 from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from worldstack.keeper.formats.fields import known_fields
 
 VERSION = 1
 
@@ -15,7 +19,7 @@ Layout = Literal["organization", "project"]
 LAYOUTS: tuple[Layout, ...] = ("organization", "project")
 
 COPIES = ("boot", "deploy", "scheduled", "recent", "replaced", "restored")
-"""The kinds of checkpoint that a world may come back from by itself. A `discarded` or `damaged` one is only kept."""
+"""The kinds of checkpoint that a world may come back from by itself. Those of other kinds are only kept."""
 FRESH_STARTS = ("new", "reset")
 ALARMS = ("rewound", "shrunk", "unrestored")
 """Marks that a person should know of. Like the fresh starts, they hold no world."""
@@ -25,12 +29,18 @@ class KeeperError(Exception):
     """Its message is for a person, and holds no secret."""
 
 
+class DamagedJournalError(KeeperError):
+    def __init__(self) -> None:
+        super().__init__("its journal is damaged, or is not one that worldstack wrote.")
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     kind: str
     time: int
     number: int = 0
     tick: int = 0
+    """A mark has none. A `rewound` one keeps `lost_seconds` here."""
     size: int = 0
     """0 for a mark, which holds no world."""
     format: int = 0
@@ -41,6 +51,11 @@ class Checkpoint:
     sha256: str = ""
     request: str = ""
     """The ID of the request that it carried out."""
+
+    @property
+    def lost_seconds(self) -> int:
+        """The most play that a `rewound` mark stands for. 0 if that is not known."""
+        return self.tick if self.kind == "rewound" else 0
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,10 @@ class Journal:
         return next((each for each in reversed(self.since_fresh_start) if each.kind in COPIES), None)
 
     @property
+    def last_loss(self) -> Checkpoint | None:
+        return next((each for each in reversed(self.checkpoints) if each.kind == "rewound"), None)
+
+    @property
     def files(self) -> set[str]:
         return {
             each.file for each in (*self.checkpoints, *([self.request.outcome] if self.request else [])) if each.file
@@ -105,27 +124,34 @@ class Journal:
         return replace(self, checkpoints=tuple(reversed(kept)))
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, separators=(",", ":"))
+        return json.dumps({"version": VERSION, **vars(self)}, separators=(",", ":"), default=vars)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Journal":
         try:
-            found: dict[str, Any] = json.loads(text)
-            if found.pop("version") > VERSION:
+            found = json.loads(text)
+            if found["version"] > VERSION:
                 raise KeeperError("its journal was written by a newer worldstack. Upgrade.")
-            checkpoints, request = tuple(Checkpoint(**each) for each in found.pop("checkpoints")), found.pop("request")
-            request = request and Request(**request | {"outcome": Checkpoint(**request["outcome"])})
-            journal = cls(checkpoints, request, **found)
-            _check_types(cls(), journal, "request")
-            for each in (*checkpoints, *([request.outcome] if request else [])):
-                _check_types(Checkpoint("", 0), each)
-            if {journal.layout, *journal.layouts.values()} - set(LAYOUTS) or not isinstance(request, Request | None):
+            checkpoints = tuple(_checkpoint(each) for each in found["checkpoints"])
+            request = None
+            if (asked := found["request"]) is not None:
+                request = Request(_checkpoint(asked["outcome"]), **known_fields(_A_REQUEST, asked, "outcome"))
+            journal = cls(checkpoints, request, **known_fields(_A_JOURNAL, found, "checkpoints", "request"))
+            if {journal.layout, *journal.layouts.values()} - set(LAYOUTS):
                 raise ValueError
             return journal
         except (ValueError, TypeError, KeyError, AttributeError):
-            raise KeeperError("its journal is not one that worldstack wrote.") from None
+            raise DamagedJournalError from None
 
 
-def _check_types(model: object, found: object, *but: str) -> None:
-    if any(type(value) is not type(getattr(found, name)) for name, value in vars(model).items() if name not in but):
-        raise TypeError
+_A_CHECKPOINT = Checkpoint("", 0)
+_A_REQUEST = Request(_A_CHECKPOINT)
+_A_JOURNAL = Journal()
+
+
+def _checkpoint(found: dict[str, Any]) -> Checkpoint:
+    return Checkpoint(**known_fields(_A_CHECKPOINT, found))
+
+
+def loss_mark(time: int, seconds: float) -> Checkpoint:
+    return Checkpoint("rewound", time, tick=max(1, math.ceil(seconds)))

@@ -1,13 +1,23 @@
 """Which pod may run a world. It is kept beside the world, so it also stops another stack or cluster.
 
-A lease is written only when it changes hands. It is not renewed, so a holder that cannot reach the store loses nothing.
+A lease is not renewed, so a holder that cannot reach the store loses nothing. Release 0.2.0 reads and writes only the
+first five fields.
 """
 
-import io
 import json
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from worldstack.keeper.store.base import Store
+from worldstack.keeper.formats.fields import known_fields
+
+
+class Peer(NamedTuple):
+    """A pod's keeper, and where it answers."""
+
+    pod: str
+    """Its UID."""
+    prefix: str = ""
+    """Of its NATS subjects. Empty for a pod of 0.2.0, which is taken to have ours."""
 
 
 @dataclass(frozen=True)
@@ -20,32 +30,46 @@ class Lease:
     """The holder's namespace and cluster."""
     fallback: str = ""
     """The pod that handed the world over, and would take it back."""
-    tick_seconds: float = 0
-    """As the last holder measured it."""
+    tick_seconds: float = 0.0
 
+    save_ticks: int = 0
+    """Ticks between saves. Like `tick_seconds`, it is as last measured, or 0."""
+    configured_save_ticks: int = 0
+    """`snapshots.rate` when that was measured. The game's code may override it."""
+    world: str = ""
+    """An ID that is made with the first lease, and sorts by age. Another one shows that the store was lost."""
+    prefix: str = ""
+    fallback_prefix: str = ""
+    address: str = ""
+    """The IP address of the pod that is `running`."""
+    release: str = ""
+    """The pod template that last passed probation."""
+    running: str = ""
+    """The pod whose engine may have acknowledged commands that are not saved. Whoever finds another's marks a loss."""
+    is_on_probation: bool = False
+    request: str = ""
+    """The restore or reset that this boot carries out. It is undone if the world goes back."""
+    tick: int = 0
+    revision: str = ""
+    """With `tick`, the save at which the last engine stopped."""
+    lost_seconds: int = 0
+    """What that stop may have lost."""
 
-class StoredLease:
-    def __init__(self, store: Store, instance: str) -> None:
-        self._store, self._key, self._revision = store, store.file_key(f"{instance}/lease.json"), ""
-        self.last = Lease()
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
 
-    def read(self) -> Lease | None:
-        """None if there is none, which a write will correct if the store was wrong about it."""
-        self._revision = self._store.get(self._key, text := io.BytesIO())
-        if not self._revision:
+    @classmethod
+    def from_json(cls, text: bytes) -> "Lease | None":
+        """None if it is damaged."""
+        try:
+            found = json.loads(text)
+            return cls(**known_fields(_A_LEASE, found)) if "holder" in found else None
+        except (ValueError, TypeError):
             return None
-        found = json.loads(text.getvalue())
-        self.last = Lease(**{each.name: found[each.name] for each in fields(Lease)})
-        return self.last
 
-    def write(self, holder: str, deployment: str, fallback: str = "", tick_seconds: float = 0) -> None:
-        """Raises ChangedError if another pod has written it since it was read."""
-        lease = replace(self.last, epoch=self.last.epoch + 1, holder=holder, deployment=deployment, fallback=fallback)
-        self._put(replace(lease, tick_seconds=tick_seconds or lease.tick_seconds))
 
-    def rewrite(self) -> None:
-        self._put(self.last)
+_A_LEASE = Lease()
 
-    def _put(self, lease: Lease) -> None:
-        self._revision = self._store.put(self._key, io.BytesIO(json.dumps(asdict(lease)).encode()), self._revision)
-        self.last = lease
+
+def lease_name(instance: str) -> str:
+    return f"{instance}/lease.json"

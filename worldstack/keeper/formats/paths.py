@@ -1,8 +1,9 @@
-"""Where things are in a pod that has a keeper. start.sh repeats the first two."""
+"""Where things are in a pod that has a keeper. start.sh repeats those under TOOLS."""
 
 PORT = 8079
 """On the pod's loopback only."""
 METRICS_PORT = 9464
+ENGINE_PORT = 8080
 TOOLS = "/worldstack/bin"
 CODE = "/worldstack/keeper"
 SCRATCH = "/worldstack/scratch"
@@ -11,7 +12,13 @@ SEEDED = "/worldstack/seeded"
 CLUSTER = "/worldstack/cluster"
 """The ConfigMap kube-root-ca.crt, which every namespace has."""
 READY = f"{TOOLS}/ready"
-"""Is there once the engine runs its world."""
+"""Is there once the old pod may go."""
+ORDERS = f"{TOOLS}/orders"
+"""A named pipe to start.sh, which holds it open for as long as its container runs."""
+EVENTS = f"{TOOLS}/events"
+"""A line for each thing that start.sh has done or seen, since the pod began."""
+WAKE = f"{TOOLS}/wake"
+"""A named pipe to the keeper, which says only that there is news."""
 
 RESTIC = f"{SCRATCH}/restic"
 RESTIC_VARIABLE = "WORLDSTACK_RESTIC_"

@@ -12,6 +12,7 @@ EDGE = 64
 State = Literal["good", "wiped", "absent", "cut", "foreign", "unreadable"]
 
 _TICK, _TIME, _WORLD, _FORMAT = 0x08, 0x12, 0x1A, 0x20
+_SECONDS, _NANOSECONDS = 0x08, 0x10
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,21 @@ class Snapshot:
     """The store's name for this very save."""
     sha256: str = ""
     """Known only if all of it was read."""
+    stamp: float = 0
+    """`time`, with its fraction. For a periodic save it is when that tick began, before it took its commands."""
 
 
 def describe(head: bytes, tail: bytes, size: int, revision: str = "", sha256: str = "") -> Snapshot:
     """From the first and last `EDGE` bytes. One at tick 0 is `wiped`: v0.16 saves that whenever a boot fails."""
     state: State = "foreign"
-    tick = time = world_size = version = 0
+    tick = time = nanoseconds = world_size = version = 0
     try:
         tick, at = _varint(head, 1) if head[0] == _TICK else (0, 0)
-        if head[at] == _TIME and head[at + 2] == _TICK:
-            time, at = _varint(head, at + 3)[0], at + 2 + head[at + 1]
+        if head[at] == _TIME and head[at + 2] == _SECONDS:
+            time, after_seconds = _varint(head, at + 3)
+            at += 2 + head[at + 1]
+            if after_seconds < at and head[after_seconds] == _NANOSECONDS:
+                nanoseconds = _varint(head, after_seconds + 1)[0]
             if head[at] == _WORLD:
                 world_size, at = _varint(head, at + 1)
                 after_world = size - at - world_size
@@ -46,7 +52,7 @@ def describe(head: bytes, tail: bytes, size: int, revision: str = "", sha256: st
                 state = "cut" if after_world < 2 else "good" if tick else "wiped"
     except IndexError:
         state = "cut"
-    return Snapshot(state, tick, time, size, world_size, version, revision, sha256)
+    return Snapshot(state, tick, time, size, world_size, version, revision, sha256, time + nanoseconds / 1e9)
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

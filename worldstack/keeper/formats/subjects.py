@@ -16,21 +16,24 @@ RECONNECT_SECONDS = 25
 class Subjects:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._project, self._namespace = variables["CARDINAL_PROJECT"], variables["POD_NAMESPACE"]
-        self._game = f"{variables['CARDINAL_REGION']}.world.{variables['CARDINAL_ORG']}.{self._project}"
-        self.worlds = f"{self._game}._worldstack.{self._namespace}.worlds"
-        """Keepers say where their world is, and each gate answers with its requests in flight."""
-        self.gates = f"{self._game}._worldstack.{self._namespace}.gates"
+        self.prefix = f"{variables['CARDINAL_REGION']}.world.{variables['CARDINAL_ORG']}.{self._project}"
+        """It has the region in it, so the two pods of a rollout may differ in it."""
+        self.gates = f"{self.prefix}._worldstack.{self._namespace}.gates"
         """Gates say that they have come or are going."""
 
-    def keeper(self, pod: str) -> str:
-        return f"{self._game}._worldstack.pod.{pod}"
+    def worlds(self, prefix: str) -> str:
+        """Keepers say where their world is, and each gate answers with its requests in flight."""
+        return f"{prefix}._worldstack.{self._namespace}.worlds"
+
+    def keeper(self, pod: str, prefix: str) -> str:
+        return f"{prefix}._worldstack.pod.{pod}"
 
     def backup_writer(self, part: str) -> str:
-        return f"{self._game}._worldstack.{self._namespace}.backups.{part}"
+        return f"{self.prefix}._worldstack.{self._namespace}.backups.{part}"
 
-    def engine_pings(self, instance: str) -> list[str]:
+    def engine_pings(self, instance: str, prefix: str) -> list[str]:
         """Every generation of the engine answers one of these, whoever deployed it."""
-        return [f"{prefix}.{instance}.ping" for prefix in (self._game, self._project)]
+        return [f"{each}.{instance}.ping" for each in dict.fromkeys((prefix, self.prefix, self._project))]
 
     def deployment(self) -> str:
         return f"namespace {self._namespace} of cluster {cluster_name()}"

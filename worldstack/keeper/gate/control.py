@@ -12,10 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from worldstack.keeper.formats.paths import GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SOCKET
+from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SOCKET
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, SILENCE_SECONDS, Subjects
 from worldstack.keeper.reporting.metrics import Sample
-from worldstack.keeper.sidecar.engine import PORT
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import Connection
 
@@ -80,15 +79,15 @@ class Proxy:
 
 
 class Gate:
-    def __init__(self, nats: Connection, subjects: Subjects, name: str) -> None:
-        self._nats, self._subjects, self._name = nats, subjects, name
+    def __init__(self, nats: Connection, subjects: Subjects, name: str, hold_seconds: int) -> None:
+        self._nats, self._subjects, self._name, self._hold_seconds = nats, subjects, name, hold_seconds
         self._routes: dict[str, Route] = {}
         self._proxy: Proxy | None = None
         self._lock, self._deployment = threading.Lock(), subjects.deployment()
         self._held: dict[str, tuple[float, str]] = {}
         """Since when each world has been held, and where it was."""
         self._handovers: dict[str, tuple[int, float]] = {}
-        nats.subscribe(subjects.worlds, self._on_announcement)
+        nats.subscribe(subjects.worlds(subjects.prefix), self._on_announcement)
 
     def metrics(self) -> list[Sample]:
         with self._lock, suppress(OSError):
@@ -131,7 +130,7 @@ class Gate:
                 return None
             self._put(instance)
             is_drained = not message["is_open"] and not self._proxy.in_flight(instance)
-        return {"gate": self._name, "at": message["at"], "is_drained": is_drained}
+        return {"gate": self._name, "at": message["at"], "is_drained": is_drained, "hold_seconds": self._hold_seconds}
 
     def _count_handover(self, instance: str, before: Route | None, now: float) -> None:
         if not (route := self._routes[instance]).is_open and before and before.is_open and before.epoch:
@@ -169,7 +168,7 @@ class Gate:
                 if before and before.is_open and _answers(before.address):
                     route = replace(before, detour="")
                 else:
-                    service = str(socket.getaddrinfo(path.read_text(), PORT)[0][4][0])
+                    service = str(socket.getaddrinfo(path.read_text(), ENGINE_PORT)[0][4][0])
                     route = replace(before, detour=service if _answers(service) else "") if before else Route(service)
                 with self._lock:
                     if self._routes.get(path.name) == before:
@@ -197,6 +196,6 @@ class Gate:
 
 
 def _answers(address: str) -> bool:
-    with suppress(OSError), socket.create_connection((address, PORT), timeout=0.5):
+    with suppress(OSError), socket.create_connection((address, ENGINE_PORT), timeout=0.5):
         return True
     return False

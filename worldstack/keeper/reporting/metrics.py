@@ -8,9 +8,9 @@ from contextlib import suppress
 from worldstack.keeper.backup import outcomes
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.backups import GAME
-from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.formats.journal import DamagedJournalError, KeeperError
 from worldstack.keeper.formats.paths import METRICS_PORT
-from worldstack.keeper.reporting.server import serve
+from worldstack.keeper.reporting.server import Answers, serve
 
 MEANINGS = {
     "world_open": "1 if this pod's engine runs the world",
@@ -21,6 +21,9 @@ MEANINGS = {
     "wipes_healed_total": "Wiped snapshots that this keeper has put back",
     "wipe_healed_timestamp_seconds": "When it last did",
     "handover_failed": "1 if this pod was given the world, and had to give it back",
+    "handover_stuck": "1 if another pod wants the world, and this one cannot safely hand it over",
+    "lost_play_timestamp_seconds": "When play was last marked as lost, or 0",
+    "lost_play_seconds": "The most play that was lost then",
     "backup_timestamp_seconds": "When a backup of the worlds last went well, or 0",
     "backup_age_seconds": "Seconds since then, or since one was first expected",
     "drill_timestamp_seconds": "When a drill last went well, or 0",
@@ -39,11 +42,12 @@ Sample = tuple[str, str, float]
 _STORE_SECONDS = 3
 
 
-def serve_metrics(variables: Mapping[str, str], samples: Callable[[], Iterable[Sample]]) -> None:
+def serve_metrics(variables: Mapping[str, str], samples: Callable[[], Iterable[Sample]], more: Answers) -> None:
     """A port that another container has taken must not keep a world from starting."""
     game = f"{variables['POD_NAMESPACE']}/{variables['CARDINAL_PROJECT']}"
+    answers = {b"/metrics": lambda: as_text(game, samples()), **more}
     with suppress(OSError):
-        serve("::" if ":" in variables["POD_IP"] else "", METRICS_PORT, {b"/metrics": lambda: as_text(game, samples())})
+        serve("::" if ":" in variables["POD_IP"] else "", METRICS_PORT, answers)
 
 
 def as_text(game: str, samples: Iterable[Sample]) -> Iterator[str]:
@@ -79,7 +83,10 @@ class StoredMetrics:
     def _read(self) -> None:
         store, known = self._keeper.store, self._known | {"store_up": 0}
         with suppress(KeeperError):
-            self._keeper.load()
+            with suppress(DamagedJournalError):  # The store is there all the same, and the CronJob pages.
+                loss = self._keeper.load().last_loss
+                known["lost_play_timestamp_seconds"] = loss.time if loss else 0
+                known["lost_play_seconds"] = loss.lost_seconds if loss else 0
             if (saved := store.stat(self._keeper.snapshot_key())).time:
                 known |= {"tick": saved.tick, "snapshot_timestamp_seconds": saved.time, "world_bytes": saved.size}
             if self._has_backups:

@@ -6,10 +6,13 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
+Answers = Mapping[bytes, Callable[[], Iterable[str]]]
+"""By path."""
+
 _HEAD = b"HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n"
 
 
-def serve(host: str, port: int, answers: Mapping[bytes, Callable[[], Iterable[str]]]) -> None:
+def serve(host: str, port: int, answers: Answers) -> None:
     """In threads of its own."""
 
     class Handler(socketserver.StreamRequestHandler):

@@ -1,54 +1,95 @@
-"""One run of the engine in the shard's container, where start.sh carries out our orders."""
+"""The keeper's side of start.sh, which runs the engine in the shard's container.
 
+They share a folder. What has happened is in a file there, so a keeper that restarts knows all that its last one did.
+"""
+
+import os
 import socket
-import threading
-import time
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.formats.paths import ENGINE_PORT, EVENTS, ORDERS, READY
+from worldstack.keeper.sidecar.machine.actions import Order
+from worldstack.keeper.sidecar.machine.observations import Engine
 
-PORT = 8080
+_KILLED = 137
+_LONGEST_MESSAGE = 2000
+"""So that an order is one write to the pipe, which nothing can split."""
 
 
-class Run:
+class EngineLink:
     def __init__(self) -> None:
-        self.began, self.listening_since = time.time(), 0.0
-        self.is_ticking, self.has_exited = threading.Event(), threading.Event()
-        self.must_stop, self.must_die, self.reason = threading.Event(), threading.Event(), ""
-        self.must_pause, self.may_resume = threading.Event(), threading.Event()
-        self.is_to_be_repeated = False
-        """Whether start.sh should stay for another run, since this one's end is no fault of the engine's."""
+        self._engine, self._read_bytes = Engine(), 0
 
-    def is_listening(self) -> bool:
-        with suppress(OSError), socket.create_connection(("127.0.0.1", PORT), timeout=1):
-            self.listening_since = self.listening_since or time.time()
-            return True
+    def observe(self) -> Engine:
+        is_container_up = self._write_order(b"")  # First, so that the events are no older than this.
+        with suppress(FileNotFoundError), Path(EVENTS).open("rb") as events:
+            events.seek(self._read_bytes)
+            lines = [line for line in events if line.endswith(b"\n")]
+            self._read_bytes += sum(map(len, lines))
+            self._engine = after_events(self._engine, (line.decode() for line in lines))
+        engine = self._engine if is_container_up else _without_process(self._engine)
+        return engine._replace(
+            is_container_up=is_container_up,
+            is_ready=is_container_up and Path(READY).exists(),
+            is_listening=engine.is_running and _is_port_open(),
+        )
+
+    def send(self, order: Order) -> None:
+        message = " ".join(order.message.split())[:_LONGEST_MESSAGE]
+        self._write_order(f"{order.verb} {order.number} {message}\n".encode())
+
+    def mark_ready(self) -> None:
+        Path(READY).touch()
+
+    def _write_order(self, line: bytes) -> bool:
+        """Returns whether start.sh is there."""
+        try:
+            pipe = os.open(ORDERS, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        with suppress(BlockingIOError, BrokenPipeError):  # The machine repeats what has not been done.
+            os.write(pipe, line)
+        os.close(pipe)
+        return True
+
+
+def after_events(engine: Engine, events: Iterable[str]) -> Engine:
+    for event in events:
+        match event.split():
+            case ["container"]:
+                engine = _without_process(engine)._replace(container=engine.container + 1, is_leaving=False)
+            case ["leaving"]:
+                engine = engine._replace(is_leaving=True)
+            case ["started"]:
+                engine = Engine(engine.container, is_leaving=engine.is_leaving, run=engine.run + 1)
+            case ["looping"]:
+                engine = engine._replace(has_begun_loop=True)
+            case ["shutting-down"]:
+                engine = engine._replace(is_shutting_down=True)
+            case ["failed-a-save"]:
+                engine = engine._replace(has_failed_a_save=True)
+            case ["told-to-stop"]:
+                engine = engine._replace(was_told_to_stop=True)
+            case ["paused" | "resumed" as word]:
+                engine = engine._replace(is_paused=word == "paused")
+            case ["exited", status]:
+                engine = engine._replace(exit_status=int(status))
+    return engine
+
+
+def _without_process(engine: Engine) -> Engine:
+    """The engine ends with its container."""
+    return engine._replace(exit_status=_KILLED) if engine.is_running else engine
+
+
+def _is_port_open() -> bool:
+    """Only a refusal says that it is closed. A busy engine may be slow to accept."""
+    try:
+        socket.create_connection(("127.0.0.1", ENGINE_PORT), timeout=0.2).close()
+    except ConnectionRefusedError:
         return False
-
-    def pause(self) -> None:
-        self.may_resume.clear()
-        self.must_pause.set()
-
-    def resume(self) -> None:
-        self.must_pause.clear()
-        self.may_resume.set()
-
-    def stop(self, seconds: float = 12) -> None:
-        """The engine saves, closes its port, and then waits 10 s for streams that never end. That is cut short."""
-        self.must_stop.set()
-        deadline = time.monotonic() + seconds
-        while self.is_listening() and time.monotonic() < deadline:
-            time.sleep(0.005)
-        self.has_exited.wait(0.02)
-        self.kill()
-
-    def kill(self, reason: str = "") -> None:
-        """With no final save."""
-        self.reason = self.reason or reason
-        self.must_die.set()
-        if not self.has_exited.wait(5):
-            raise KeeperError("its engine does not end.")
-
-    def note_exit(self) -> None:
-        for each in (self.has_exited, self.must_stop, self.must_die, self.must_pause, self.may_resume):
-            each.set()  # The orders too, to free those who wait for them.
+    except OSError:
+        pass
+    return True

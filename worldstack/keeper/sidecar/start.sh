@@ -1,55 +1,93 @@
 # shellcheck shell=busybox
-# A shard container's command: start.sh ENTRYPOINT... It does as the keeper says, and decides nothing. Its variables have
-# a prefix, since any other name could be the game's. The image has no shell or tools, so the keeper has copied Alpine's.
-worldstack_box="/worldstack/bin/busybox-loader /worldstack/bin/busybox"
-box() { $worldstack_box "$@"; }
-# try QUESTION [SECONDS]
-# shellcheck disable=SC2086
-try() { box ${2:+timeout $2 $worldstack_box} wget -Y off -qO- "http://127.0.0.1:8079/$1" 2>/dev/null; }
-ask() { until try "$1"; do box sleep 0.1; done; }
+# A shard container's command: start.sh ENTRYPOINT... It carries out the keeper's orders, and reports what happens.
+# Its variables have a prefix, since any other name could be the game's. The image has no shell or tools, so the keeper
+# has copied Alpine's.
+worldstack_tools=/worldstack/bin
+box() { $worldstack_tools/busybox-loader $worldstack_tools/busybox "$@"; }
 
+report() {
+  echo "$*" >>$worldstack_tools/events
+  echo >&4
+}
+
+# The engine tells these things nowhere else. Each is reported once.
 copy_log() {
-  while IFS= read -r worldstack_line; do
-    printf '%s\n' "$worldstack_line"
-    case $worldstack_line in *"starting core shard loop"*) try ticking 1 && break ;; esac
-  done
-  box cat
+  # shellcheck disable=SC2016
+  box awk -v tools=$worldstack_tools '
+    function report(event) {
+      if (reported[event]++) return
+      print event >>(tools "/events"); close(tools "/events")
+      print "" >(tools "/wake"); close(tools "/wake")
+    }
+    { print; fflush() }
+    index($0, "starting core shard loop") { report("looping") }
+    index($0, "Shutting down world") { report("shutting-down") }
+    index($0, "failed to store snapshot") { report("failed-a-save") }'
 }
 
 run() {
-  copy_log </worldstack/bin/log &
-  worldstack_log=$!
-  "$@" >/worldstack/bin/log &
+  "$@" >$worldstack_tools/log 4>&- &
   worldstack_engine=$!
-  { ask stop-order && kill -TERM $worldstack_engine; } 2>/dev/null &
-  worldstack_orders=$!
-  { ask kill-order >&2 && kill -KILL $worldstack_engine 2>/dev/null; } &
-  worldstack_orders="$worldstack_orders $!"
-  while ask pause-order && kill -STOP $worldstack_engine && ask resume-order; do kill -CONT $worldstack_engine; done 2>/dev/null &
-  worldstack_orders="$worldstack_orders $!"
-  # The keeper stops the engine once its players' requests are held. If the keeper is away, the engine just stops.
-  trap 'worldstack_is_leaving=true; { try leaving 15; kill -TERM $worldstack_engine 2>/dev/null; } &' TERM INT
-  worldstack_status=0
-  while kill -0 $worldstack_engine; do wait $worldstack_engine; worldstack_status=$?; done 2>/dev/null
-  # shellcheck disable=SC2086
-  kill -KILL $worldstack_orders 2>/dev/null
-  wait $worldstack_log
+  echo $worldstack_engine >$worldstack_tools/pid
+  report started
+  copy_log <$worldstack_tools/log &
+  wait $worldstack_engine 2>/dev/null
+  worldstack_status=$?
+  : >$worldstack_tools/pid
+  : <>$worldstack_tools/log # Frees the copier, if the engine was killed before it had opened its log.
+  wait
+  report exited $worldstack_status
 }
 
-box rm -f /worldstack/bin/ready /worldstack/bin/log && box mkfifo /worldstack/bin/log
-until [ "${worldstack_is_leaving:-}" ]; do
-  trap 'worldstack_is_leaving=true' TERM INT
-  case $(try boot || box sleep 0.1) in
-    start)
-      [ "${worldstack_is_leaving:-}" ] && break
-      run "$@"
-      [ "$(try exited 30)" = again ] || [ "${worldstack_is_leaving:-}" ] || exit $worldstack_status
+# The engine makes its bucket first, and without auth it opens no port.
+make_bucket() {
+  export CARDINAL_AUTH_MODE=ARGUS CARDINAL_ARGUS_AUTH_URL=http://127.0.0.1:1 CARDINAL_ARGUS_AUTH_GAME_ID=none
+  run $worldstack_tools/busybox-loader $worldstack_tools/busybox timeout -s KILL 15 "$@" >/dev/null 2>&1
+}
+
+signal_engine() {
+  read -r worldstack_pid <$worldstack_tools/pid && kill "-$1" "$worldstack_pid" 2>/dev/null
+}
+
+leave() {
+  trap : TERM INT
+  report leaving
+  while box sleep 1; do echo second; done >&3 &
+}
+
+# The keeper stops the engine once its players' requests are held. If the keeper is away, the engine just stops.
+count_second() {
+  worldstack_silence=$((worldstack_silence + 1))
+  [ $worldstack_silence -lt 5 ] || signal_engine TERM || exit 0
+}
+
+box rm -f $worldstack_tools/ready
+: >$worldstack_tools/pid
+box mkfifo $worldstack_tools/orders $worldstack_tools/wake $worldstack_tools/log 2>/dev/null
+exec 4<>$worldstack_tools/wake # For reading too, so that it does not wait for a keeper that is away.
+report container
+exec 3<>$worldstack_tools/orders
+trap leave TERM INT
+report listening
+
+worldstack_run=0 worldstack_silence=0
+while :; do
+  read -r worldstack_order worldstack_number worldstack_message <&3 || continue
+  [ "$worldstack_order" = second ] || worldstack_silence=0
+  case $worldstack_order in
+    start | make-bucket)
+      [ "$worldstack_number" -gt $worldstack_run ] || continue
+      worldstack_run=$worldstack_number
+      if [ "$worldstack_order" = start ]; then run "$@" 3>&- & else make_bucket "$@" 3>&- & fi
       ;;
-    # The engine makes its bucket first, and without auth it opens no port.
-    make-bucket) CARDINAL_AUTH_MODE=ARGUS CARDINAL_ARGUS_AUTH_URL=http://127.0.0.1:1 CARDINAL_ARGUS_AUTH_GAME_ID=none \
-      box timeout -s KILL 15 "$@" >/dev/null 2>&1 ;;
-    refuse) ask refusal >&2 && exit 1 ;;
+    stop) report told-to-stop && signal_engine TERM ;;
+    kill) signal_engine KILL ;;
+    pause) signal_engine STOP && report paused ;;
+    resume) signal_engine CONT && report resumed ;;
+    second) count_second ;;
+    exit)
+      [ -z "$worldstack_message" ] || printf 'worldstack: %s\n' "$worldstack_message" >&2
+      exit "$worldstack_number"
+      ;;
   esac
 done
-try exited 5 >/dev/null && try leaving 5
-exit 0

@@ -20,7 +20,14 @@ class StoreError(KeeperError):
 
 
 class FullError(StoreError):
-    pass
+    def __init__(self, message: str, shortfall: int = 0) -> None:
+        super().__init__(message)
+        self.shortfall = shortfall
+        """How many more bytes the write needed, or 0 if the store does not tell."""
+
+
+class OverCapError(FullError):
+    """The checkpoints have reached their own limit. The rest of the store may have room."""
 
 
 class ChangedError(StoreError):
@@ -29,6 +36,10 @@ class ChangedError(StoreError):
 
 class DamagedError(StoreError):
     """The object is there, but its bytes are not those that were written."""
+
+    def __init__(self, message: str, revision: str = "") -> None:
+        super().__init__(message)
+        self.revision = revision
 
 
 class Key(NamedTuple):
@@ -39,9 +50,6 @@ class Key(NamedTuple):
 class Store(ABC):
     """A revision names one write of an object. That of an object which is not there is the empty text."""
 
-    save_seconds = 0.02
-    """How long the engine's save of a small world may take."""
-
     @abstractmethod
     def snapshot_key(self, instance: str, layout: Layout) -> Key:
         """Where the engine saves."""
@@ -51,8 +59,8 @@ class Store(ABC):
         """Where the keeper does."""
 
     @abstractmethod
-    def stat(self, key: Key) -> Snapshot:
-        """Describe a snapshot from its two ends, without reading the rest."""
+    def stat(self, key: Key, known: Snapshot | None = None) -> Snapshot:
+        """Describe a snapshot from its two ends. If it is still `known`, not even those are read."""
 
     @abstractmethod
     def get(self, key: Key, into: IO[bytes]) -> str:
@@ -67,6 +75,10 @@ class Store(ABC):
 
     @abstractmethod
     def file_names(self) -> Iterator[str]: ...
+
+    def require_room_under_cap(self, size: int) -> None:
+        """Raises OverCapError if a copy of that size would leave no room for the leases and journals beside it."""
+        return
 
     def awaits_engine(self, key: Key) -> bool:
         """Whether the place for a snapshot is missing, and only the engine may make it."""

@@ -29,6 +29,7 @@ from worldstack.keeper.store.base import (
     DamagedError,
     FullError,
     Key,
+    OverCapError,
     Store,
     StoreError,
     chunks,
@@ -40,6 +41,7 @@ from worldstack.keeper.store.nats_connection import TIMEOUT, Connection
 _NO_MESSAGE, _NO_STREAM, _STREAM_EXISTS, _WRONG_SEQUENCE = 10037, 10059, 10058, 10071
 _NO_ROOM = (10002, 10023, 10047, 10077)
 _TRIES = 3
+_MOST_HEADROOM = 4 << 20
 
 Entry = dict[str, Any]
 
@@ -57,10 +59,12 @@ class JetStream(Store):
     def file_key(self, name: str) -> Key:
         return Key(self._checkpoints, name)
 
-    def stat(self, key: Key) -> Snapshot:
+    def stat(self, key: Key, known: Snapshot | None = None) -> Snapshot:
         for _ in range(2 * _TRIES):
             if not (entry := self._entry(key)):
                 return Snapshot("absent")
+            if known and known.revision == entry["revision"]:
+                return known
             subject = _chunk_subject(key, entry["nuid"])
             head, tail = (self._message(key, {by: subject})[1] for by in ("next_by_subj", "last_by_subj"))
             if not entry["size"] or (head and tail):
@@ -80,7 +84,7 @@ class JetStream(Store):
                 return str(entry["revision"])
             if self._entry(key) == entry:
                 if not tries_left:
-                    raise DamagedError(f"{key.name} in {key.bucket} does not match its checksum")
+                    raise DamagedError(f"{key.name} in {key.bucket} does not match its checksum", entry["revision"])
                 time.sleep(0.25)  # A stream that is changing its leader can say "not found" of a chunk that is there.
             # Each save removes the one before it, so a world that saves often may outrun any read.
             elif key.bucket != self._checkpoints and (revision := self._capture_next_save(key, into)):
@@ -106,8 +110,10 @@ class JetStream(Store):
                 entry["chunks"] += 1
             entry |= {"size": content.tell(), "digest": _digest(content), "options": {"max_chunk_size": CHUNK}}
             _accepted(self._nats.request(_entry_subject(key), entry, headers))
-        except (FullError, ChangedError):  # After any other fault the entry may have been written.
+        except (FullError, ChangedError) as error:  # After any other fault the entry may have been written.
             self.remove_save(key, entry["nuid"])
+            if isinstance(error, FullError):
+                error.shortfall = max(1, content.seek(0, 2) - entry["chunks"] * CHUNK)
             raise
         if old:
             self.remove_save(key, old["nuid"])
@@ -122,6 +128,14 @@ class JetStream(Store):
     def file_names(self) -> Iterator[str]:
         for name, _ in self._subjects(self.file_key(""), "M"):
             yield base64.urlsafe_b64decode(name).decode()
+
+    def require_room_under_cap(self, size: int) -> None:
+        stream = self._api("INFO", self.file_key(""), {})
+        cap = stream["config"]["max_bytes"] if stream else self._max_bytes
+        used = stream["state"]["bytes"] if stream else 0
+        shortfall = used + size + min(cap // 16, _MOST_HEADROOM) - cap
+        if cap > 0 and shortfall > 0:
+            raise OverCapError(f"{self._checkpoints} has reached its limit of {cap:,} bytes", shortfall)
 
     def awaits_engine(self, key: Key) -> bool:
         return not self._api("INFO", key, {})

@@ -32,7 +32,6 @@ class Connection:
         self._variables, self._client = variables, Client()
         self._loop, self._connecting = asyncio.new_event_loop(), asyncio.Lock()
         self._listeners: dict[str, Callable[[Any], object]] = {}
-        self._sending: set[asyncio.Task[None]] = set()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def run(self, work: Callable[[Client], Awaitable[T]]) -> T:
@@ -76,8 +75,13 @@ class Connection:
         self.run(lambda client: client.publish(subject, _encoded(body), reply))
 
     def publish_soon(self, subject: str, body: object, reply: str = "") -> None:
-        self._sending.add(task := self._loop.create_task(self._client.publish(subject, _encoded(body), reply)))
-        task.add_done_callback(self._sending.discard)
+        """Never waits. With no connection the message is dropped, so it cannot arrive once it is out of date."""
+
+        async def publish() -> None:
+            if self._client.is_connected:
+                await self._client.publish(subject, _encoded(body), reply)
+
+        asyncio.run_coroutine_threadsafe(publish(), self._loop)
 
     async def _deliver(self, message: Msg) -> None:
         reply = self._listeners[message.subject](json.loads(message.data))

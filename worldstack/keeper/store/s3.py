@@ -33,8 +33,6 @@ _CHECKSUM = "x-amz-meta-sha256"
 
 
 class S3(Store):
-    save_seconds = 0.25
-
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables, self._bucket = variables, variables["CARDINAL_S3_BUCKET"]
         self._project = variables["CARDINAL_PROJECT"]
@@ -53,12 +51,14 @@ class S3(Store):
     def file_key(self, name: str) -> Key:
         return Key(self._bucket, f"{self._game}/_checkpoints/{name}")  # No instance has an underscore in its ID.
 
-    def stat(self, key: Key) -> Snapshot:
+    def stat(self, key: Key, known: Snapshot | None = None) -> Snapshot:
         for _ in range(6):
             with self._open("HEAD", key) as reply:
                 if not reply:
                     return Snapshot("absent")
                 revision, size = reply.headers["ETag"], int(reply.headers["Content-Length"])
+            if known and known.revision == revision:
+                return known
             ends = []
             for start in (0, max(0, size - EDGE)) if size else ():
                 with self._open("GET", key, {"range": f"bytes={start}-{start + EDGE - 1}"}) as reply:
@@ -75,7 +75,7 @@ class S3(Store):
             if into.tell() != int(reply.headers.get("Content-Length", into.tell())):
                 raise StoreError(f"{key.name} did not arrive whole")
             if (checksum := reply.headers[_CHECKSUM]) and checksum != sha256_of(into).hex():
-                raise DamagedError(f"{key.name} does not match its checksum")
+                raise DamagedError(f"{key.name} does not match its checksum", reply.headers["ETag"])
             return str(reply.headers["ETag"])
 
     def put(self, key: Key, content: IO[bytes], replacing: str) -> str:

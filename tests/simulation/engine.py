@@ -1,0 +1,245 @@
+"""World Engine v0.16, with its habits.
+
+It acknowledges a command before it runs it, and takes its queue at the start of a tick. It saves inside a tick, gives
+up after 2 s, and only logs that. It runs no last tick, ignores SIGTERM while in a tick, and saves on its way out of a
+panic or a failed boot. Ticks in which nothing happens are counted, and not run one by one.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+from simulation.store import SNAPSHOT
+from support.snapshots import envelope
+
+SAVE_LIMIT = 2
+
+
+class Flaw(Enum):
+    CANNOT_RESTORE = "cannot restore"
+    HANGS_IN_RESTORE = "hangs in its restore"
+    COMES_UP_EMPTY = "comes up empty"
+    HANGS_IN_FIRST_TICK = "hangs in its first tick"
+    PANICS_IN_FIRST_TICK = "panics in its first tick"
+    PANICS_AT_A_COMMAND = "panics at its first command"
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    tick_seconds: float
+    save_ticks: int
+    region: str = "west"
+    stop_seconds: float = 0
+    flaw: Flaw | None = None
+
+    @property
+    def interval(self):
+        return self.tick_seconds * self.save_ticks
+
+
+@dataclass(frozen=True)
+class Saved:
+    tick: int = 0
+    commands: int = 0
+    """A bit for each that has been run."""
+    is_half_changed: bool = False
+
+
+class Engine:
+    def __init__(self, pod):
+        self.pod, self.world, self.clock, self.release = pod, pod.world, pod.world.clock, pod.release
+        self.tick, self.commands, self.queue, self.is_half_changed = 0, 0, 0, False
+        self.next_tick_at, self.busy_until, self.stall_seconds = math.inf, 0, 0
+        self.is_alive, self.is_listening, self.is_stopping, self.is_paused = True, False, False, False
+        self.is_saving_last, self.has_acknowledged, self.stop_began = False, False, 0
+        self.began, self.ended = self.clock.now, math.inf
+        self._plan, self._waiting = 0, []
+        self._after(0.05, self._open_port)
+
+    def acknowledge(self, command):
+        if not self.is_paused:
+            self._catch_up()
+        self.queue |= command
+        self.has_acknowledged = True
+        if self.release.flaw is Flaw.PANICS_AT_A_COMMAND:
+            self._plan_next_event()
+
+    def stall(self, seconds):
+        """Its next tick takes that long, as when another shard is silent."""
+        if self._is_ticking():
+            self._catch_up()
+            self.stall_seconds = seconds
+            self._plan_next_event()
+
+    def change_pace(self):
+        if self._is_ticking():
+            self._catch_up()
+            self._plan_next_event()
+
+    def panic(self):
+        if self._is_ticking() and self.busy_until <= self.clock.now:
+            self._catch_up()
+            self._shut_down(status=2)
+
+    def terminate(self):
+        if self.is_alive and not self.is_stopping:
+            self.stop_began = self.stop_began or self.clock.now
+            self._after(0.001, self._notice_signal)
+
+    def kill(self, status=137):
+        if self.is_alive:
+            self.world.send_commands()
+            self.is_alive, self.is_listening, self.ended = False, False, self.clock.now
+            self.pod.engine_exited(status)
+
+    def pause(self):
+        if not self.is_paused and self.is_alive:
+            self._catch_up()
+            self.is_paused = True
+
+    def resume(self):
+        """Its ticker has fired meanwhile, so it ticks at once."""
+        self.is_paused = False
+        if self.next_tick_at < self.clock.now:
+            self.next_tick_at = self.clock.now
+            self._plan_next_event()
+        waiting, self._waiting = self._waiting, []
+        for action, arguments in waiting:
+            self._after(0, action, *arguments)
+
+    def _is_ticking(self):
+        return self.is_alive and not self.is_stopping and not self.is_paused and self.next_tick_at < math.inf
+
+    def _after(self, seconds, action, *arguments):
+        self.clock.after(seconds, self._if_running, action, arguments)
+
+    def _if_running(self, action, arguments):
+        if self.is_paused:
+            self._waiting.append((action, arguments))
+        elif self.is_alive:
+            action(*arguments)
+
+    def _open_port(self):
+        if not self.pod.reaches_nats():
+            self.kill(status=2)
+            return
+        self.is_listening = True
+        if self.release.flaw is Flaw.HANGS_IN_RESTORE:
+            self.busy_until = math.inf
+        else:
+            self._after(self.world.save_seconds, self._restore)
+
+    def _restore(self):
+        if self.is_stopping:
+            return
+        if self.release.flaw is Flaw.CANNOT_RESTORE or not self.pod.reaches_nats():
+            self._shut_down(status=0)
+            return
+        saved = self.world.saved()
+        if saved and self.release.flaw is not Flaw.COMES_UP_EMPTY:
+            self.tick, self.commands, self.is_half_changed = saved.tick + 1, saved.commands, saved.is_half_changed
+        self.world.promises.engine_restored(self)
+        self.pod.log(has_begun_loop=True)
+        self.next_tick_at = self.clock.now + self.release.tick_seconds
+        self._plan_next_event()
+
+    def _period(self):
+        return max(self.release.tick_seconds, self.world.tick_work)
+
+    def _plain_ticks(self):
+        """How many come before the next in which something happens."""
+        flaw = self.release.flaw
+        if self.stall_seconds or flaw in (Flaw.HANGS_IN_FIRST_TICK, Flaw.PANICS_IN_FIRST_TICK):
+            return 0
+        if flaw is Flaw.PANICS_AT_A_COMMAND and self.queue:
+            return 0
+        return -self.tick % self.release.save_ticks
+
+    def _catch_up(self):
+        if self.next_tick_at > self.clock.now or self.is_stopping:
+            return
+        period = self._period()
+        ticks = min(int((self.clock.now - self.next_tick_at) / period) + 1, self._plain_ticks())
+        if ticks:
+            self.commands, self.queue = self.commands | self.queue, 0
+            self.tick += ticks
+            self.next_tick_at += ticks * period
+            self.busy_until = self.next_tick_at - period + self.world.tick_work
+
+    def _plan_next_event(self):
+        self._plan += 1
+        if self.next_tick_at < math.inf:
+            at = self.next_tick_at + self._plain_ticks() * self._period()
+            self._after(max(0, at - self.clock.now) + 1e-6, self._eventful_tick, self._plan)
+
+    def _eventful_tick(self, plan):
+        if plan != self._plan or self.is_stopping:
+            return
+        self.world.send_commands()
+        self._catch_up()
+        if self._plain_ticks():
+            self._plan_next_event()
+            return
+        self._plan += 1
+        began, flaw, had_commands = self.clock.now, self.release.flaw, self.queue
+        self.commands, self.queue = self.commands | self.queue, 0
+        self.next_tick_at, self.busy_until = math.inf, math.inf
+        if flaw is Flaw.PANICS_IN_FIRST_TICK or (flaw is Flaw.PANICS_AT_A_COMMAND and had_commands):
+            self.is_half_changed = True
+            self._shut_down(status=2)
+        elif flaw is not Flaw.HANGS_IN_FIRST_TICK:
+            work, self.stall_seconds = max(self.stall_seconds, self.world.tick_work), 0
+            if self.tick % self.release.save_ticks:
+                self._after(work, self._end_tick, began)
+            else:
+                self._after(work, self._save, began, self._end_tick, began)
+
+    def _end_tick(self, began):
+        self.world.send_commands()
+        self.tick += 1
+        self.busy_until = self.clock.now
+        self.next_tick_at = max(began + self._period(), self.clock.now)
+        if self.stop_began:
+            self._notice_signal()
+        else:
+            self._plan_next_event()
+
+    def _notice_signal(self):
+        if self.is_stopping or self.busy_until == math.inf:
+            return
+        self.world.send_commands()
+        # With a tick due as well, Go's select may take either. Stopping is the worse.
+        if self.next_tick_at < self.clock.now:
+            self._catch_up()
+        self.is_stopping = True
+        self._after(max(0, self.busy_until - self.clock.now), self._shut_down, 0)
+
+    def _shut_down(self, status):
+        self.is_stopping = self.is_saving_last = True
+        self.pod.log(is_shutting_down=True)
+        delay = 0 if status else self.release.stop_seconds
+        self._after(delay, self._save, self.clock.now, self._close_port, status)
+
+    def _save(self, stamp, then, *arguments):
+        seconds = self.world.save_seconds * self.world.slowness
+        if seconds < SAVE_LIMIT and self.pod.engine_reaches_nats():
+            self._after(seconds, self._land, stamp, self.clock.now + SAVE_LIMIT, then, arguments)
+        else:
+            self._after(SAVE_LIMIT, self._land, stamp, 0, then, arguments)
+
+    def _land(self, stamp, deadline, then, arguments):
+        saved = Saved(self.tick, self.commands, self.is_half_changed)
+        content = envelope(self.tick, stamp, self.world.bytes_of(saved))
+        fits = len(content) <= self.world.disk.largest_write
+        if self.clock.now <= deadline and fits and self.pod.engine_reaches_nats():
+            self.world.promises.save_lands(self)
+            self.world.disk.write(SNAPSHOT, content)
+        else:
+            self.pod.log(has_failed_a_save=True)
+        then(*arguments)
+
+    def _close_port(self, status):
+        self.world.send_commands()
+        self.is_listening = self.is_saving_last = False
+        self._after(10 if self.world.has_streams else 0.005, self.kill, status)

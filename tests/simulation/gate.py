@@ -1,0 +1,67 @@
+"""The gate, by the rules of keeper/gate/control.py."""
+
+from worldstack.keeper.formats.subjects import SILENCE_SECONDS
+from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateCame, GateLeft
+
+_STARTING_SECONDS = 0.5
+
+
+class Gate:
+    def __init__(self, world, name, region):
+        self.world, self.clock, self.name, self.region = world, world.clock, name, region
+        self.ready_at = self.clock.now + _STARTING_SECONDS
+        self.is_cut_off = False
+        self._pod, self._is_open, self._epoch, self._heard_at, self._in_flight = None, True, 0, 0, 0
+        self.greet()
+
+    def reaches_nats(self):
+        return self.world.is_nats_up and not self.is_cut_off
+
+    def greet(self):
+        self._tell_keepers(GateCame(self.name))
+
+    def leave(self):
+        self._tell_keepers(GateLeft(self.name))
+        self.world.gates.remove(self)
+
+    def hear(self, pod, announcement):
+        if self not in self.world.gates or not self.reaches_nats():
+            return
+        now = self.clock.now
+        if announcement.epoch >= self._epoch or now - self._heard_at > SILENCE_SECONDS:
+            is_news = (pod, announcement.is_open) != (self._pod, self._is_open)
+            if is_news:
+                self.send_command(in_flight_for=self.clock.random.choice([0, 0.02, 0.3]))
+            self._pod, self._is_open = pod, announcement.is_open
+            self._epoch, self._heard_at = announcement.epoch, now
+            if is_news:
+                self.send_command()
+        is_drained = not announcement.is_open and not self._in_flight
+        pod.receive(GateAnswered(self.name, announcement.at, is_drained, 30))
+
+    def send_command(self, in_flight_for=0):
+        if not (engine := self._destination()):
+            return
+        if in_flight_for:
+            self._in_flight += 1
+            self.clock.after(in_flight_for, self._arrive, engine)
+        else:
+            self.world.promises.acknowledged(engine)
+
+    def _arrive(self, engine):
+        if engine.pod.answers():
+            self.world.promises.acknowledged(engine)
+        self._in_flight -= 1
+
+    def _destination(self):
+        if self.clock.now < self.ready_at:
+            return None
+        pod = self._pod if self._is_open else None
+        if self.clock.now - self._heard_at > SILENCE_SECONDS and not (pod and pod.answers()):
+            pod = next((each for each in self.world.kubernetes.endpoints() if each.answers()), None)
+        return pod.engine if pod and pod.answers() else None
+
+    def _tell_keepers(self, message):
+        for pod in self.world.kubernetes.pods:
+            if pod.release.region == self.region and self.reaches_nats():
+                pod.receive(message)

@@ -1,0 +1,297 @@
+"""A seed's deploys and faults. Once they end, the world must be served again."""
+
+import itertools
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from simulation.clock import BrokenPromiseError, Clock
+from simulation.engine import Flaw, Release
+from simulation.store import JOURNAL, KilledError, SimulatedHost, StoreClient
+from simulation.world import World
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.store.base import StoreError
+
+# Seconds a tick, and ticks between saves: the two templates, worldstack's default, and both extremes.
+_PACES = [(0.05, 50), (0.05, 50), (0.05, 100), (0.05, 100), (1, 50), (0.05, 10), (0.05, 6000)]
+_RECOVERY_SECONDS = 300
+
+
+class History:
+    def __init__(self, seed):
+        self.seed, self.clock = seed, Clock(seed)
+        self.random, self.world = self.clock.random, World(self.clock)
+        self.kubernetes, self.promises = self.world.kubernetes, self.world.promises
+        self.releases = [Release("v1", *self.random.choice(_PACES))]
+        self._names = (f"v{number}" for number in itertools.count(2))
+        self._calm_at, self._outages = 0, {"NATS": 0, "API server": 0}
+
+    def run(self):
+        """Returns what went wrong, with the seed and the end of the trace, or nothing."""
+        try:
+            self._begin()
+            self._disturb()
+            self._recover()
+        except BrokenPromiseError as error:
+            return f"Seed {self.seed}: {error}\n{self.clock.story(40)}"
+        return None
+
+    def _begin(self):
+        first = self.releases[0]
+        self.clock.note("game", f"saves every {first.interval:g} s, in {self.world.save_seconds} s")
+        self.world.add_gate(first.region)
+        self.kubernetes.deploy(first)
+        self._pass(8 + first.interval * self.random.uniform(1, 2))
+
+    def _disturb(self):
+        deeds = [self._roll_out] * 8 + [self._roll_out_bad_release] * 5 + [self._delete_pod] * 3
+        deeds += [self._roll_back, self._roll_back, self._force, self._roll_gate, self._take_checkpoint]
+        faults = [
+            *(self._kill_container, self._crash, self._kill_keeper, self._cut_task_short, self._cut_task_short),
+            *(self._lose_node, self._freeze, self._cut_off, self._cut_pod_from_nats, self._cut_gate_from_nats),
+            *(self._stop_nats, self._stop_nats, self._stop_api_server, self._lose_store),
+            *(self._stall, self._fall_behind, self._slow_saves, self._fill_store),
+            *(self._fill_checkpoints, self._bloat, self._damage_journal),
+        ]
+        for _ in range(self.random.randint(2, 6)):
+            self.random.choice(self.random.choice([deeds, faults]))()
+            self._pass(self.random.choice([0.3, 3, 8, 20]) * self.random.random())
+
+    def _recover(self):
+        """A full bucket of checkpoints and a damaged journal stay. They may hold a rollout up, but not the world."""
+        self._pass(max(0, self._calm_at - self.clock.now))
+        if self.kubernetes.wanted.flaw:
+            self._pass(self.random.choice([5, 40]))
+            self._deploy(self._new_release())
+        calm_at = self.clock.now
+        patience = _RECOVERY_SECONDS + 4 * max(each.interval for each in self.releases)
+        may_be_held_up = self.promises.has_suffered(None, calm_at, calm_at, "no room", "damaged journal")
+        while not (self.promises.is_safe(since=calm_at) and (may_be_held_up or self.kubernetes.is_settled())):
+            if self.clock.now - calm_at > patience:
+                raise BrokenPromiseError("the world was not served again, or its rollout never ended")
+            if self._runs_an_accepted_bad_release():
+                self._force()
+            self._pass(3)
+
+    def _runs_an_accepted_bad_release(self):
+        pod = self._holder()
+        return pod and pod.release.flaw and pod.state.lease.release == pod.release.name
+
+    def _pass(self, seconds):
+        end = self.clock.now + seconds
+        while self.clock.now < end:
+            self.clock.run_until(min(end, self.clock.now + 3))
+            self.world.send_commands()
+            self.promises.check_rollout()
+
+    def _holder(self):
+        pod = self.promises.newest and self.promises.newest.pod
+        return pod if pod in self.kubernetes.pods and not pod.is_gone else None
+
+    def _any_pod(self):
+        """Mostly the one that has the world."""
+        pods = [pod for pod in self.kubernetes.pods if pod.is_reachable()]
+        holder = self._holder()
+        return self.random.choice([*pods, *[holder] * 2] if holder in pods else pods or [None])
+
+    def _suffer(self, kind, seconds=0.0, pod=None, mend=None):
+        how_long = f" for {seconds:.1f} s" if 0 < seconds < math.inf else ""
+        self.clock.note(pod.name if pod else "", f"FAULT: {kind}{how_long}")
+        self.promises.faults.append((kind, self.clock.now, self.clock.now + seconds, pod))
+        if mend:
+            self.clock.after(seconds, mend)
+            self._calm_at = max(self._calm_at, self.clock.now + seconds)
+
+    def _lasting(self, *choices):
+        return self.random.choice(choices) * self.random.uniform(0.7, 1.3)
+
+    # What people and Kubernetes do.
+
+    def _new_release(self, **changes):
+        plain = replace(self.releases[-1], name=next(self._names), flaw=None, stop_seconds=0)
+        return replace(plain, **changes)
+
+    def _deploy(self, release):
+        flaw = f", which {release.flaw.value}" if release.flaw else ""
+        slow = ", whose final save is slow" if release.stop_seconds else ""
+        self.clock.note("", f"DEPLOY {release.name} in {release.region}{flaw}{slow}")
+        if release.interval != self.releases[-1].interval:
+            self._suffer("new pace", math.inf)
+        if release.region != self.releases[-1].region:
+            self.clock.after(self.random.uniform(0.5, 3), self._replace_gate, release.region)
+        self.releases.append(release)
+        self.kubernetes.deploy(release)
+
+    def _roll_out(self):
+        last = self.releases[-1]
+        other_region = "east" if last.region == "west" else "west"
+        changes = [{}] * 5 + [{"stop_seconds": 15}, {"region": other_region}, {"save_ticks": last.save_ticks * 3}]
+        self._deploy(self._new_release(**self.random.choice(changes if last.interval < 20 else changes[:-1])))
+
+    def _roll_out_bad_release(self):
+        self._deploy(self._new_release(flaw=self.random.choice(list(Flaw))))
+
+    def _roll_back(self):
+        self._deploy(self.releases[max(0, len(self.releases) - 2)])
+
+    def _delete_pod(self):
+        if self.world.is_api_server_up and (pod := self._any_pod()):
+            self.clock.note(pod.name, "DELETE")
+            self.kubernetes.delete(pod)
+
+    def _force(self):
+        pod, kubernetes = self._holder(), self.kubernetes
+        is_old = pod and pod.release is not kubernetes.wanted and pod.release in kubernetes.replica_sets
+        if is_old and self.world.is_api_server_up:
+            self.clock.note(pod.name, "FORCE")
+            kubernetes.scale_down(pod.release)
+
+    def _roll_gate(self):
+        self._replace_gate(self.releases[-1].region)
+
+    def _replace_gate(self, region):
+        old = list(self.world.gates)
+        self.clock.note(self.world.add_gate(region).name, f"starts in {region}")
+        for gate in old:
+            self.clock.after(8, lambda gate=gate: gate in self.world.gates and gate.leave())
+
+    def _take_checkpoint(self):
+        self.clock.note("", "the CronJob runs")
+        store = StoreClient(self.world.disk, lambda: self.world.is_nats_up)
+        repository = CheckpointRepository(store, "game", keep=3, host=SimulatedHost(self.clock))
+        with suppress(KeeperError):  # It pages.
+            self.promises.keeping_history(repository.take_checkpoint, 600)
+
+    # Faults of a pod.
+
+    def _kill_container(self):
+        if pod := self._any_pod():
+            self._suffer("kill", pod=pod)
+            pod.kill_container()
+
+    def _crash(self):
+        if (pod := self._holder()) and pod.engine:
+            self._suffer("crash", 3, pod)
+            pod.engine.panic()
+
+    def _kill_keeper(self):
+        if pod := self._any_pod():
+            self._suffer("killed keeper", 12, pod)
+            pod.kill_keeper()
+
+    def _cut_task_short(self):
+        if pod := self._any_pod():
+            error = self.random.choice([KilledError(), StoreError("cannot read NATS: timeout")])
+            self._suffer("a task will be cut short", math.inf, pod)
+            pod.dies_in_next_task = error
+
+    # Faults of a node and of the network.
+
+    def _lose_node(self):
+        if pod := self._any_pod():
+            self._suffer("lost node", pod=pod)
+            pod.away_since = self.clock.now
+            pod.vanish()
+            self.kubernetes.look_after_losing_a_node()
+
+    def _freeze(self):
+        # An engine whose keeper is down has no one to pause it. docs/recovery.md lists that.
+        if (pod := self._any_pod()) and pod.is_keeper_up and not pod.dies_in_next_task:
+            self._send_away(pod, "freeze")
+
+    def _cut_off(self):
+        if pod := self._any_pod():
+            self._send_away(pod, "cut off")
+
+    def _send_away(self, pod, kind):
+        self._suffer(kind, self._lasting(4, 15, 30, 70), pod, pod.come_back)
+        pod.go_away(is_frozen=kind == "freeze")
+        self.kubernetes.look_after_losing_a_node()
+
+    def _cut_pod_from_nats(self):
+        if (pod := self._any_pod()) and not pod.has_lost_nats:
+            self._suffer("no NATS", self._lasting(3, 15, 50), pod, lambda: setattr(pod, "has_lost_nats", False))
+            pod.has_lost_nats = True
+
+    def _cut_gate_from_nats(self):
+        def mend():
+            gate.is_cut_off = False
+            gate.greet()
+
+        if not (gate := self.world.gates[-1]).is_cut_off:
+            self._suffer("a gate has no NATS", self._lasting(3, 15, 25), mend=mend)
+            gate.is_cut_off = True
+
+    def _stop_nats(self, seconds=None, kind="NATS outage"):
+        def mend():
+            self._outages["NATS"] -= 1
+            self.world.is_nats_up = not self._outages["NATS"]
+            for pod in self.kubernetes.pods:
+                pod.engine_reconnects_at = self.clock.now + self.random.uniform(0.5, min(20, 0.5 + seconds))
+            for gate in self.world.gates:
+                self.clock.after(0.5, gate.greet)
+
+        seconds = seconds or self._lasting(1, 3, 15, 45)
+        self._suffer(kind, seconds, mend=mend)
+        self._outages["NATS"] += 1
+        self.world.is_nats_up, self.world.does_nats_refuse = False, self.random.random() < 0.5
+
+    def _stop_api_server(self):
+        def mend():
+            self.world.is_api_server_up = True
+            self.kubernetes.look_soon()
+
+        if self.world.is_api_server_up:
+            seconds = self._lasting(3, 3, 20, 50)
+            self._suffer("API outage" if seconds < 5 else "long API outage", seconds, mend=mend)
+            self.world.is_api_server_up = False
+
+    # Faults of the store and of the game.
+
+    def _lose_store(self):
+        self._stop_nats(self._lasting(3, 10), "lost store")
+        self.world.disk.objects.clear()
+
+    def _stall(self):
+        if (pod := self._holder()) and pod.engine:
+            self._suffer("stall", seconds := self._lasting(1, 10, 35), pod, mend=lambda: None)
+            pod.engine.stall(seconds)
+
+    def _fall_behind(self):
+        def set_work(seconds):
+            engines = [pod.engine for pod in self.kubernetes.pods if pod.engine]
+            for engine in engines:
+                engine.change_pace()
+            self.world.tick_work = seconds
+            for engine in engines:
+                engine.change_pace()
+
+        self._suffer("behind", self._lasting(10, 40), mend=lambda: set_work(0))
+        set_work(self.random.choice([0.1, 0.3, 2]))
+
+    def _slow_saves(self):
+        self._suffer("slow saves", self._lasting(3, 15, 40), mend=lambda: setattr(self.world, "slowness", 1))
+        self.world.slowness = 1000
+
+    def _fill_store(self):
+        disk = self.world.disk
+        self._suffer("full store", self._lasting(5, 40), mend=lambda: setattr(disk, "largest_write", math.inf))
+        disk.largest_write = 50
+
+    def _fill_checkpoints(self):
+        self._suffer("no room", math.inf)
+        self.world.disk.cap = self.random.choice([50, sum(map(len, self.world.disk.copies())) + 50])
+
+    def _bloat(self):
+        for _ in range(3):
+            self._take_checkpoint()
+            self._pass(3)
+        self._suffer("no room", math.inf)
+        self.world.disk.cap, self.world.size = 2000, 3000
+
+    def _damage_journal(self):
+        revision, content = self.world.disk.read(JOURNAL)
+        if revision:
+            self._suffer("damaged journal", math.inf)
+            self.world.disk.objects[JOURNAL] = revision, b"?" + content[1:]

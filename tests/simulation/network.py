@@ -1,0 +1,68 @@
+"""What sidecar/network.py does, between simulated pods."""
+
+from worldstack.keeper.sidecar.machine.describe import describe, is_staying
+from worldstack.keeper.sidecar.machine.observations import Asked, Nudged, Reach
+from worldstack.keeper.store.base import StoreError
+
+
+class SimulatedNetwork:
+    def __init__(self, pod):
+        self._pod, self._world = pod, pod.world
+        self.waited = 0
+        """Seconds that the present task has spent on answers that never came."""
+
+    def deployment(self):
+        return "here"
+
+    def announce(self, announcement):
+        regions = (self._pod.release.region, announcement.other_prefix)
+        for gate in self._world.gates:
+            if gate.region in regions and self._pod.reaches_nats():
+                self._world.clock.after(0.002, gate.hear, self._pod, announcement)
+
+    def is_there(self, peer, asks=False):
+        if not (other := self._keeper_of(peer)):
+            self.waited += 1
+            return False
+        if asks:
+            other.receive(Asked(self._pod.peer))
+        return is_staying(other.config, other.state)
+
+    def nudge(self, peer):
+        if other := self._keeper_of(peer):
+            other.receive(Nudged())
+
+    def is_engine_on_nats(self, prefix):
+        self._require_nats()
+        regions = (prefix, self._pod.release.region)
+        pods = self._world.kubernetes.pods
+        return any(pod.answers() and pod.engine_reaches_nats() and pod.release.region in regions for pod in pods)
+
+    def plays_at(self, name, address):
+        for pod in self._world.kubernetes.pods:
+            if pod.name == name and pod.is_keeper_up and pod.is_reachable():
+                status = describe(pod.config, pod.state, self._world.clock.now)
+                return status.holds_lease and status.state != "Paused"
+        return False
+
+    def reach_own_service(self):
+        endpoints = self._world.kubernetes.endpoints()
+        pod = self._world.clock.random.choice(endpoints) if endpoints else None
+        if pod and not pod.is_reachable():
+            self.waited += 1
+            return Reach.SILENT
+        return Reach.OPEN if pod and pod.engine and pod.engine.is_listening else Reach.REFUSED
+
+    def reach_gate(self):
+        return Reach.OPEN if self._world.gates else Reach.REFUSED
+
+    def _keeper_of(self, peer):
+        self._require_nats()
+        for pod in self._world.kubernetes.pods:
+            if pod.peer == peer and pod.is_keeper_up and pod.reaches_nats():
+                return pod
+        return None
+
+    def _require_nats(self):
+        if not self._pod.reaches_nats():
+            raise StoreError("cannot read NATS: timeout")

@@ -1,0 +1,152 @@
+"""What must hold after every step."""
+
+import math
+from contextlib import suppress
+
+from simulation.clock import START, BrokenPromiseError
+from simulation.store import JOURNAL
+from worldstack.keeper.formats.journal import DamagedJournalError, Journal
+from worldstack.keeper.sidecar.machine.describe import describe
+from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT
+from worldstack.keeper.sidecar.machine.states import Purpose, Stopping
+
+_SLOW_SAVE_SECONDS = 20
+"""A final save that takes no longer than this must be waited for."""
+
+
+class Promises:
+    def __init__(self, world):
+        self.world, self.clock = world, world.clock
+        self.faults = []
+        """Each is a kind, when it began, when it ends, and the pod that it struck, if only one."""
+        self.newest = None
+        """The engine that was started last."""
+        self.commands = []
+        """When each was acknowledged, and by which engine."""
+        self.losses = 0
+        self._expected, self._marks = 0, set()
+
+    def has_suffered(self, pod, since, until, *kinds):
+        """From any of those faults, or from any at all."""
+        return any(
+            (not kinds or kind in kinds) and began <= until and ends >= since and struck in (None, pod)
+            for kind, began, ends, struck in self.faults
+        )
+
+    def acknowledged(self, engine):
+        if engine is not self.newest:
+            raise BrokenPromiseError(
+                f"two writers: {engine.pod.name} takes commands after {self.newest.pod.name} began"
+            )
+        if not engine.has_acknowledged and not engine.release.flaw:
+            self._judge_losses(engine)
+        command = 1 << len(self.commands)
+        self.commands.append((self.clock.now, engine))
+        self._expected |= command
+        engine.acknowledge(command)
+
+    def engine_started(self, engine):
+        self.newest = engine
+
+    def engine_restored(self, engine):
+        if engine.is_half_changed and not self._was_accepted_unproven():
+            raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
+
+    def save_lands(self, engine):
+        if engine is not self.newest:
+            raise BrokenPromiseError(f"two writers: {engine.pod.name} saves after {self.newest.pod.name} began")
+
+    def engine_ordered(self, engine, verb):
+        """Only a handover, a deleted pod or a real fault may stop a good engine that has players."""
+        pod, now = engine.pod, self.clock.now
+        if engine.release.flaw or not engine.has_acknowledged or verb == "resume":
+            return
+        if verb == "pause":
+            was_isolated = self.has_suffered(pod, now - 3, now, "freeze", "cut off", "long API outage")
+            if not was_isolated:
+                raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} paused its engine")
+        elif verb == "kill" and engine is self.newest and engine.is_listening:
+            is_hurried = pod.is_terminating or self._may_look_hung(engine)
+            if not is_hurried and (not engine.stop_began or now - engine.stop_began < _SLOW_SAVE_SECONDS):
+                if not self.has_suffered(pod, engine.began, now, "freeze", "cut off", "crash", "lost store"):
+                    raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} killed its engine")
+        elif verb == "stop" and isinstance(pod.state.phase, Stopping) and pod.state.phase.purpose is Purpose.TEST:
+            if not self._may_look_hung(engine):
+                raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for hung")
+
+    def keeper_moved(self, pod):
+        self._read_marks()
+
+    def keeping_history(self, work, *arguments):
+        """Whatever writes checkpoints may drop old ones only to make room for a new one that then fits."""
+        disk = self.world.disk
+        if disk.cap == math.inf:
+            return work(*arguments)
+        before = len(disk.copies())
+        try:
+            return work(*arguments)
+        finally:
+            if before > 2 and len(disk.copies()) < before / 2 - 1:
+                raise BrokenPromiseError(f"the history was erased: {before} checkpoints became {len(disk.copies())}")
+
+    def check_rollout(self):
+        for pod in self.world.kubernetes.pods:
+            is_proven = pod.is_keeper_up and describe(pod.config, pod.state, self.clock.now).is_proven
+            if is_proven and pod.release.flaw and not self._was_accepted_unproven():
+                raise BrokenPromiseError(f"a bad release was accepted: {pod.name} {pod.release.flaw.value}")
+
+    def is_safe(self, since):
+        """Whether the store has a command that was sent since then, and every earlier one that is not marked as lost."""
+        saved = self.world.saved()
+        if not saved or not saved.commands or self.commands[saved.commands.bit_length() - 1][0] < since:
+            return False
+        return not self._expected & ~saved.commands & ((1 << saved.commands.bit_length()) - 1)
+
+    def _judge_losses(self, engine):
+        lost = self._expected & ~engine.commands & ~engine.queue
+        self._expected &= ~lost
+        self._read_marks()
+        times_by_engine = {}
+        for number in range(lost.bit_length()):
+            if lost >> number & 1:
+                time, loser = self.commands[number]
+                times_by_engine.setdefault(loser, []).append(time)
+        for loser, times in times_by_engine.items():
+            self.losses += 1
+            what = f"what {loser.pod.name} acknowledged from {times[0] - START:.2f} to {times[-1] - START:.2f}"
+            self.clock.note("", f"lost: {what}")
+            if self.has_suffered(None, times[0], self.clock.now, "lost store"):
+                continue  # The marks went with it.
+            if not self._is_unavoidable(loser, times[0]):
+                raise BrokenPromiseError(f"a planned action lost {what}")
+            if not any(time + 1 > times[0] and seconds + 1 >= times[-1] - times[0] for time, seconds in self._marks):
+                raise BrokenPromiseError(f"a loss was not marked: {what}")
+
+    def _is_unavoidable(self, engine, since):
+        pod, until = engine.pod, min(engine.ended, self.clock.now)
+        if engine.release.flaw or self._may_look_hung(engine):
+            return True
+        if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):
+            return True
+        # Neither can wait for a periodic save, so any fault can take their final one.
+        cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT
+        return cannot_wait and self.has_suffered(pod, since - 30, until)
+
+    def _may_look_hung(self, engine):
+        """On probation, nothing outside tells these from a hang."""
+        kinds = ("stall", "behind", "new pace", "freeze")
+        is_on_probation = (
+            engine.pod.state.lease.is_on_probation or engine.pod.state.lease.release != engine.release.name
+        )
+        return is_on_probation and self.has_suffered(
+            engine.pod, engine.began - 1, min(engine.ended, self.clock.now), *kinds
+        )
+
+    def _was_accepted_unproven(self):
+        """A game that saves too seldom to wait for."""
+        return any(pod.release.interval > LONGEST_WAIT for pod in self.world.kubernetes.pods)
+
+    def _read_marks(self):
+        with suppress(DamagedJournalError):
+            journal = Journal.from_json(self.world.disk.read(JOURNAL)[1])
+            self._marks |= {(each.time, each.lost_seconds) for each in journal.checkpoints if each.kind == "rewound"}

@@ -1,0 +1,45 @@
+"""One game instance and all that surrounds it."""
+
+import itertools
+
+from simulation.gate import Gate
+from simulation.kubernetes import Kubernetes
+from simulation.promises import Promises
+from simulation.store import SNAPSHOT, Disk
+
+_MARK = b"<world>"
+
+
+class World:
+    def __init__(self, clock):
+        random = clock.random
+        self.clock, self.disk, self.gates = clock, Disk(), []
+        self.is_quiet, self.has_streams = random.random() < 0.15, random.random() < 0.5
+        self.save_seconds = random.choice([0.01, 0.01, 0.1, 1.2])
+        self.slowness, self.tick_work, self.size = 1, 0, 100
+        self.is_nats_up, self.does_nats_refuse, self.is_api_server_up = True, False, True
+        self.kubernetes = Kubernetes(self, has_second_pod=random.random() < 0.9)
+        self.promises = Promises(self)
+        self._saves, self._gate_names = [], (f"gate{number}" for number in itertools.count(1))
+
+    def add_gate(self, region):
+        self.gates.append(gate := Gate(self, next(self._gate_names), region))
+        return gate
+
+    def send_commands(self):
+        """Players send all the time. The models call this at the moments when one more command matters most."""
+        for gate in self.gates:
+            gate.send_command()
+
+    def is_nats_silent(self, pod):
+        """Whether a call to it waits for its time limit, and is not refused at once."""
+        return not pod.reaches_nats() and not (self.does_nats_refuse and pod.is_reachable())
+
+    def bytes_of(self, saved):
+        self._saves.append(saved)
+        return (_MARK + b"%08d" % (len(self._saves) - 1)).ljust(self.size)
+
+    def saved(self):
+        """What an engine would restore now."""
+        _, found, rest = self.disk.read(SNAPSHOT)[1].partition(_MARK)
+        return self._saves[int(rest[:8])] if found else None

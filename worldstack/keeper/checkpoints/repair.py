@@ -1,0 +1,49 @@
+"""Writing a damaged journal anew, from its mirror and from the copies that are in the store."""
+
+import io
+from dataclasses import replace
+
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.journal import LAYOUTS, Checkpoint, DamagedJournalError, Journal
+from worldstack.keeper.store.base import DamagedError, describe_file
+
+
+def repair_journal(repository: CheckpointRepository) -> bool:
+    """Returns whether it was damaged. No copy is removed, and the snapshot is not touched."""
+    try:
+        repository.load()
+        return False
+    except DamagedJournalError:
+        pass
+    names = sorted(name for name in repository.store.file_names() if repository.is_copy(name))
+    journal = _mirror(repository)
+    listed = tuple(each for each in journal.checkpoints if not each.file or each.file in names)
+    # The mirror may be a step behind. What it asks of the next boot may have been done, and must not be done again.
+    journal = replace(journal, checkpoints=listed, request=None, is_replacing=False, is_unproven=False, has_booted=True)
+    for name in names:
+        if name not in journal.files and (copy := _described(repository, name)):
+            journal = journal.adding(copy)
+    repository.overwrite_journal(journal)
+    return True
+
+
+def _mirror(repository: CheckpointRepository) -> Journal:
+    store, text = repository.store, io.BytesIO()
+    try:
+        store.get(repository.mirror_key, text)
+        return Journal.from_json(text.getvalue())
+    except (DamagedError, DamagedJournalError):
+        return Journal(layout=max(LAYOUTS, key=lambda layout: store.stat(repository.snapshot_key(layout)).time))
+
+
+def _described(repository: CheckpointRepository, name: str) -> Checkpoint | None:
+    """Nothing says why it was kept, so it is of a kind that never comes back by itself."""
+    with repository.host.temporary_file() as content:
+        try:
+            repository.store.get(repository.store.file_key(name), content)
+        except DamagedError:
+            return None
+        found = describe_file(content)
+    if found.state != "good":
+        return None
+    return Checkpoint("found", found.time, 0, found.tick, found.size, found.format, file=name, sha256=found.sha256)

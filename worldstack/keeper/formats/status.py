@@ -1,0 +1,44 @@
+"""What a keeper says of itself at /status. Rollouts, `worldstack status` and the metrics all go by it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from worldstack.keeper.formats.fields import known_fields
+
+PATH = "/status"
+
+
+@dataclass(frozen=True)
+class KeeperStatus:
+    pod: str = ""
+    state: str = ""
+    """The name of its state, such as `Serving`."""
+    holds_lease: bool = False
+    is_playing: bool = False
+    """Its engine runs the world, though requests may be held for a moment."""
+    is_proven: bool = False
+    """It serves the world, and its release has passed probation. Nothing else is a finished rollout."""
+    obstacle: str = ""
+    """Why it does not start, pass probation, or hand the world to the pod that asks for it."""
+    is_stuck: bool = False
+    """The obstacle has lasted too long to be a passing fault."""
+    is_asked_for: bool = False
+    """Another pod waits for its world."""
+    failure: str = ""
+    """What was wrong with its release."""
+    has_given_back: bool = False
+    lost_seconds: int = 0
+    """The most play that bringing its release in has lost."""
+    lost_at: float = 0.0
+    unsaved_seconds: int = 0
+    """Since its last save."""
+    is_save_overdue: bool = False
+    layout: str = ""
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    @classmethod
+    def from_fields(cls, found: dict[str, Any]) -> "KeeperStatus":
+        return cls(**known_fields(cls(), found))

@@ -1,0 +1,66 @@
+"""All that the store and the keepers know of a game's worlds, for the commands that people run."""
+
+import io
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from worldstack.keeper.backup import outcomes
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.journal import DamagedJournalError, KeeperError
+from worldstack.keeper.formats.lease import Lease, lease_name
+from worldstack.keeper.formats.subjects import Subjects
+from worldstack.keeper.store.base import DamagedError, Store, StoreError
+from worldstack.keeper.store.nats_connection import Connection
+
+
+def report(store: Store, nats: Connection, variables: Mapping[str, str]) -> Iterator[str]:
+    """A line of JSON for each instance that has ever run, and a last one that says whether that was all."""
+    try:
+        files = files_by_instance(store)
+        parts = [name.partition("/")[2] for name in files.pop("_backups", [])]
+        backups = {part: asdict(found) for part in parts if (found := outcomes.read(store, part))}
+        subjects, has_nats = Subjects(variables), True
+        for instance in sorted(files):
+            line = _stored(CheckpointRepository(store, instance, keep=1))
+            try:
+                line["keeper"] = _status_of_holder(store, nats, subjects, instance) if has_nats else None
+            except StoreError:  # Worlds on S3 can be listed without NATS.
+                has_nats = False
+            yield json.dumps(line) + "\n"
+        yield json.dumps({"error": None, "backups": backups}) + "\n"
+    except KeeperError as error:
+        yield json.dumps({"error": str(error)}) + "\n"
+
+
+def files_by_instance(store: Store) -> dict[str, list[str]]:
+    files: dict[str, list[str]] = {}
+    for name in store.file_names():
+        files.setdefault(name.replace(",", "/").partition("/")[0], []).append(name)
+    return files
+
+
+def _stored(repository: CheckpointRepository) -> dict[str, Any]:
+    is_damaged = False
+    try:
+        repository.load()
+    except DamagedJournalError:
+        is_damaged = True
+    return {
+        "instance": repository.instance,
+        "journal": repository.journal.to_json(),
+        "is_journal_damaged": is_damaged,
+        "snapshot": asdict(repository.store.stat(repository.snapshot_key())),
+    }
+
+
+def _status_of_holder(store: Store, nats: Connection, subjects: Subjects, instance: str) -> object:
+    text = io.BytesIO()
+    with suppress(DamagedError):  # Its holder writes it again.
+        store.get(store.file_key(lease_name(instance)), text)
+    lease = Lease.from_json(text.getvalue())
+    if not (lease and lease.holder and lease.prefix):
+        return None
+    return json.loads(nats.ask(subjects.keeper(lease.holder, lease.prefix), {"status": True}) or "null")

@@ -1,0 +1,96 @@
+"""All that the machine can ask for."""
+
+import math
+from typing import Literal, NamedTuple
+
+from worldstack.keeper.checkpoints.decisions import Verdict
+from worldstack.keeper.formats.lease import Lease, Peer
+from worldstack.keeper.sidecar.machine.states import Ending, Run, State
+
+
+class Order(NamedTuple):
+    """To start.sh. One that has been carried out already does no harm."""
+
+    verb: Literal["start", "make-bucket", "stop", "kill", "pause", "resume", "exit", "wait"]
+    number: int = 0
+    """The run to start, or the status to exit with."""
+    message: str = ""
+
+
+class MarkReady(NamedTuple):
+    pass
+
+
+class Announce(NamedTuple):
+    """Tell the gates that the world is here, and whether to hold its requests."""
+
+    at: float
+    epoch: int
+    is_open: bool
+    other_prefix: str
+
+
+class ProbeApiServer(NamedTuple):
+    pass
+
+
+class Seek(NamedTuple):
+    """Read the lease. If it is another pod's, look for signs of that pod."""
+
+    known: Lease
+    asks: bool
+
+
+class Acquire(NamedTuple):
+    known: Lease
+    replacing: Lease | None
+
+
+class Prepare(NamedTuple):
+    lease: Lease
+    has_made_bucket: bool
+
+
+class Look(NamedTuple):
+    """Read the lease, and describe the last save."""
+
+    lease: Lease
+    run: Run
+    may_reclaim: bool
+
+
+class Check(NamedTuple):
+    """Whether a final save would land and, for a handover, whether the next pod could start on it."""
+
+    lease: Lease
+    size: int
+    is_for_handover: bool
+    knows_a_gate: bool
+
+
+class Record(NamedTuple):
+    """Put a first save's verdict in the journal, and the end of probation and the pace in the lease."""
+
+    lease: Lease
+    run: Run
+    verdict: Verdict | None
+
+
+class Settle(NamedTuple):
+    lease: Lease
+    run: Run | None
+    ending: Ending
+    successor: Peer | None
+    is_leaving: bool
+
+
+Task = Seek | Acquire | Prepare | Look | Check | Record | Settle
+Action = Order | MarkReady | Announce | ProbeApiServer | Task
+
+
+class Next(NamedTuple):
+    """What one state decides. Its task is left out if another is under way."""
+
+    state: State
+    task: Task | None = None
+    wake_at: float = math.inf

@@ -1,0 +1,165 @@
+"""From having the lease to a release that has proved itself: Preparing, MakingBucket, Booting and Probation."""
+
+from worldstack.keeper.formats.subjects import RECONNECT_SECONDS
+from worldstack.keeper.sidecar.machine.actions import Check, Next, Prepare
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.handover import live_request, prepare_to_leave
+from worldstack.keeper.sidecar.machine.observations import Checked, Fault, Observation, Prepared, TaskFailed
+from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT, Pace
+from worldstack.keeper.sidecar.machine.runs import came_up_empty, end, look_within, with_loss
+from worldstack.keeper.sidecar.machine.states import (
+    Booting,
+    Draining,
+    Ending,
+    MakingBucket,
+    Obstacle,
+    Preparing,
+    Probation,
+    Purpose,
+    Run,
+    Serving,
+    Settling,
+    State,
+)
+
+_STORE_SECONDS = 10
+_QUIET_SECONDS = 1
+"""How long after its port opens an engine that does not log is taken to tick."""
+_EXIT_SECONDS = 3
+"""A failed boot saves at tick 0 and exits. An engine that runs on this long after such a save is empty."""
+_SURVIVAL_SECONDS = 1
+"""A crash saves too, and then closes its port. So a save counts only once the engine has outlived it."""
+_UNKNOWN_TICK_SECONDS = 1
+_ADOPTION_SECONDS = 20
+_RECHECK_SECONDS = 5
+
+
+def preparing(config: Config, state: State, phase: Preparing, seen: Observation) -> Next:
+    now, result = seen.now, seen.result
+    if isinstance(result, Prepared):
+        return Next(_prepared(config, state, result, seen))
+    if isinstance(result, TaskFailed):
+        if result.fault is Fault.BUCKET_MISSING and not phase.has_made_bucket:
+            return Next(state._replace(phase=MakingBucket(seen.engine.run + 1)))
+        if result.fault is not Fault.STORE_AWAY or now - phase.since > _STORE_SECONDS:
+            return Next(state._replace(phase=Settling(Ending(now, failure=f"will not start: {result.message}"))))
+        phase = phase._replace(retry_at=now + 0.5)
+    if state.leaving_since and not seen.is_busy:
+        return Next(state._replace(phase=Settling(Ending(now, Purpose.LEAVING))))
+    if now < phase.retry_at:
+        return Next(state._replace(phase=phase), wake_at=phase.retry_at)
+    return Next(state, Prepare(state.lease, phase.has_made_bucket))
+
+
+def _prepared(config: Config, state: State, result: Prepared, seen: Observation) -> State:
+    lease, given = result.lease, result.given
+    is_rate_kept = lease.configured_save_ticks == config.configured_save_ticks
+    pace = Pace(lease.tick_seconds, lease.save_ticks if is_rate_kept else 0, given.tick, seen.now)
+    run = Run(
+        seen.engine.run + 1, seen.now, given, result.layout, result.places, result.is_first_under_keeper, pace, given
+    )
+    if lease.is_on_probation:
+        state = with_loss(state, result.lost_seconds, seen.now)
+    return state._replace(
+        phase=Booting(),
+        lease=lease,
+        run=run._replace(is_on_trial=lease.is_on_probation),
+        looked_at=seen.now,
+        other_prefix=lease.fallback_prefix or state.other_prefix,
+        failure=state.failure if lease.is_on_probation else "",
+        layout=result.layout,
+    )
+
+
+def making_bucket(state: State, phase: MakingBucket, seen: Observation) -> Next:
+    engine = seen.engine
+    if state.leaving_since:
+        return Next(state._replace(phase=Settling(Ending(seen.now, Purpose.LEAVING))))
+    if engine.run == phase.number and not engine.is_running:
+        return Next(state._replace(phase=Preparing(seen.now, has_made_bucket=True)))
+    return Next(state)
+
+
+def booting(config: Config, state: State, phase: Booting, seen: Observation) -> Next:
+    """The gate opens only after the first tick, so that an engine which dies in it has acknowledged nothing."""
+    now, engine, run = seen.now, seen.engine, state.run
+    assert run
+    if state.leaving_since:
+        return end(state, Ending(now, Purpose.LEAVING, is_rejected=True))
+    if now - run.began > config.boot_timeout:
+        if state.lease.fallback:
+            failure = f"did not start to tick within {config.boot_timeout} s."
+            return end(state, Ending(now, failure=failure, is_rejected=True))
+        if live_request(state, now):
+            return end(state, Ending(now, Purpose.HANDOVER, is_rejected=True))
+    poll_at = now + min(0.02 + (now - run.began) / 10, 1)
+    if engine.run != run.number or not engine.is_listening or engine.is_shutting_down:
+        return Next(state, wake_at=poll_at)
+
+    if run.saved.state == "wiped" and run.given.state == "good":
+        phase = phase._replace(wiped_since=phase.wiped_since or now)
+        if engine.has_begun_loop or now - phase.wiped_since > _EXIT_SECONDS:
+            return came_up_empty(state, now)
+        return Next(state._replace(phase=phase), wake_at=poll_at)
+
+    phase = phase._replace(listening_since=phase.listening_since or now)
+    is_ticking = engine.has_begun_loop or (config.is_quiet and now - phase.listening_since > _QUIET_SECONDS)
+    if not is_ticking:
+        return Next(state._replace(phase=phase), wake_at=poll_at)
+    phase = phase._replace(ticking_since=phase.ticking_since or now)
+    state = state._replace(phase=phase)
+    first_tick_seconds = 1.5 * run.pace.tick_seconds if run.is_on_trial else 0
+    ticked_at = phase.ticking_since + max(first_tick_seconds, 0.1)
+    if now < ticked_at:
+        return Next(state, wake_at=ticked_at)
+    if state.looked_at < ticked_at:
+        return look_within(state, now, 0)
+    if not run.pace.saves_seen:
+        run = run._replace(pace=run.pace._replace(stamp=phase.ticking_since))
+    return Next(state._replace(phase=Probation() if run.is_on_trial else Serving(), run=run._replace(opened_at=now)))
+
+
+def probation(config: Config, state: State, phase: Probation, seen: Observation) -> Next:
+    now, run = seen.now, state.run
+    assert run
+    if state.leaving_since:
+        return prepare_to_leave(config, state, seen)
+    expected = _expected_pace(config, run)
+    is_too_seldom = run.pace.tick_seconds and expected.next_save - run.opened_at > LONGEST_WAIT
+    if run.first_save_seen_at or is_too_seldom:
+        proved_at = max(run.first_save_seen_at, run.opened_at + 2 * run.pace.tick_seconds) + _SURVIVAL_SECONDS
+        if now < proved_at:
+            return Next(state, wake_at=proved_at)
+        return Next(state._replace(phase=Serving(), run=run._replace(is_on_trial=False)))
+
+    if seen.engine.has_failed_a_save:  # A stop would lose its play.
+        obstacle = Obstacle("its saves fail.", phase.obstacle.since if phase.obstacle else now)
+        return look_within(state._replace(phase=Probation(obstacle)), now, 1)
+    if isinstance(seen.result, Checked) and not seen.result.obstacle:
+        until = now + max(config.boot_timeout / 3, 1)
+        return Next(state._replace(phase=Draining(Purpose.TEST, now, until)))
+    if isinstance(seen.result, Checked | TaskFailed):
+        what = seen.result.obstacle if isinstance(seen.result, Checked) else seen.result.message
+        phase = Probation(Obstacle(what, phase.obstacle.since if phase.obstacle else now), now + _RECHECK_SECONDS)
+        state = state._replace(phase=phase, contact=state.contact._replace(troubled_at=now))
+    if now >= max(_test_at(state, run, expected), phase.check_at) and state.looked_at > now - 0.5:
+        return Next(state, Check(state.lease, run.saved.size, is_for_handover=False, knows_a_gate=True))
+    return look_within(state, now, 0.25 if not run.pace.is_known or now > expected.next_save - 0.5 else 1)
+
+
+def _expected_pace(config: Config, run: Run) -> Pace:
+    pace = run.pace
+    return pace._replace(
+        tick_seconds=pace.tick_seconds or _UNKNOWN_TICK_SECONDS,
+        save_ticks=pace.save_ticks or config.configured_save_ticks,
+    )
+
+
+def _test_at(state: State, run: Run, expected: Pace) -> float:
+    """A save that the store may have missed is not held against the engine."""
+    times = [min(expected.overdue_at, run.opened_at + 2 * LONGEST_WAIT)]
+    if state.contact.troubled_at > run.began:
+        times.append(state.contact.troubled_at + RECONNECT_SECONDS + expected.interval)
+    if run.is_first_under_keeper:
+        times.append(run.began + _ADOPTION_SECONDS)
+    return max(times)

@@ -1,0 +1,109 @@
+"""The states without the world: Waiting, Standby and Failed."""
+
+from worldstack.keeper.formats.subjects import RECONNECT_SECONDS, SILENCE_SECONDS
+from worldstack.keeper.sidecar.machine.actions import Acquire, Next, Seek
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.fence import TAKEOVER_SECONDS
+from worldstack.keeper.sidecar.machine.observations import Nudged, Observation, Reach, Sighted, TaskFailed
+from worldstack.keeper.sidecar.machine.states import (
+    Ending,
+    Failed,
+    Left,
+    Obstacle,
+    Preparing,
+    Purpose,
+    Settling,
+    Standby,
+    State,
+    Waiting,
+    Watch,
+)
+
+_LOOK_SECONDS = 1
+_FOREIGN_SECONDS = 60
+"""Another deployment may be on another NATS, where its saves are the only sign of it, or be replacing its pod."""
+
+
+def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: Observation) -> Next:
+    now, watch, can_start = seen.now, phase.watch, seen.engine.is_container_up
+    if isinstance(phase, Standby) and not can_start:
+        return Next(state._replace(phase=Waiting(watch)))  # It is no longer ready, so it would wait for ever.
+    if isinstance(seen.result, TaskFailed):
+        obstacle = _lasting(watch, seen.result.message, now)
+        watch = watch._replace(silent_since=0, may_be_cut_off=True, look_at=now + _LOOK_SECONDS, obstacle=obstacle)
+        if state.leaving_since:
+            return Next(state._replace(phase=Left()))
+    elif isinstance(sighted := seen.result, Sighted):
+        was_ours, known = state.lease.holder == config.pod, state.lease
+        state = state._replace(lease=sighted.lease or known)
+        if sighted.lease and sighted.lease.holder == config.pod:
+            if not was_ours or known.epoch != sighted.lease.epoch:
+                state = state._replace(acquired_at=now)
+            return _with_lease(state, phase, seen)
+        if state.leaving_since:
+            return Next(state._replace(phase=Left()))
+        watch = _watched(watch, sighted, now)
+        if can_start and watch.silent_since and now - watch.silent_since >= _patience(state, watch, sighted, now):
+            return Next(state._replace(phase=type(phase)(watch)), Acquire(known, sighted.lease))
+    if any(isinstance(each, Nudged) for each in seen.messages) or state.leaving_since == now:
+        watch = watch._replace(look_at=0)
+    state = state._replace(phase=type(phase)(watch))
+    if now < watch.look_at:
+        return Next(state, wake_at=watch.look_at)
+    asks = isinstance(phase, Waiting) and can_start and not state.leaving_since
+    return Next(state, Seek(state.lease, asks))
+
+
+def _with_lease(state: State, phase: Waiting | Standby | Failed, seen: Observation) -> Next:
+    now, request = seen.now, state.request
+    if state.leaving_since:
+        return Next(state._replace(phase=Settling(Ending(now, Purpose.LEAVING))))
+    if seen.engine.is_container_up:
+        return Next(state._replace(phase=Preparing(now)))
+    if request and request.heard_at > state.acquired_at:  # An earlier one may have crossed a handover.
+        return Next(state._replace(phase=Settling(Ending(now, Purpose.HANDOVER))))
+    look_at = now + _LOOK_SECONDS
+    return Next(state._replace(phase=type(phase)(Watch(look_at=look_at))), wake_at=look_at)
+
+
+def _watched(watch: Watch, sighted: Sighted, now: float) -> Watch:
+    watch = watch._replace(look_at=now + _LOOK_SECONDS)
+    if sighted.does_holder_answer:
+        assert sighted.lease
+        elsewhere = f"its world is run from {sighted.lease.deployment}"
+        obstacle = Obstacle(elsewhere, now) if sighted.is_foreign else None
+        return Watch(may_be_cut_off=True, look_at=watch.look_at, obstacle=obstacle)
+    if sighted.is_engine_alive or sighted.service is Reach.OPEN:
+        obstacle = Obstacle("its world is run by a pod whose keeper does not answer, or that has none", now)
+        return watch._replace(silent_since=0, may_be_cut_off=True, has_heard_lone_engine=True, obstacle=obstacle)
+    sign = (sighted.lease, sighted.saved.revision)
+    return watch._replace(
+        sign=sign,
+        silent_since=watch.silent_since if sign == watch.sign and watch.silent_since else now,
+        may_be_cut_off=watch.may_be_cut_off or sighted.service is Reach.SILENT,
+        obstacle=Obstacle("its last pod may still be running its world, or be about to be replaced", now),
+    )
+
+
+def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float:
+    """For how many seconds there must have been no sign of life, before this pod takes the lease unasked."""
+    lease = sighted.lease
+    if sighted.is_foreign:
+        return _FOREIGN_SECONDS
+    if isinstance(state.phase, Failed):
+        return TAKEOVER_SECONDS + SILENCE_SECONDS  # Any other pod goes first.
+    if lease is None and state.lease.epoch:
+        return TAKEOVER_SECONDS  # The store was lost. The holder has the only current world, and will write it again.
+    if lease is None or not lease.holder:
+        return RECONNECT_SECONDS if watch.has_heard_lone_engine else 0
+    if lease.prefix and not lease.running:
+        return SILENCE_SECONDS
+    # After a lost node, Kubernetes has waited already: the Service is empty, and the saves ended long ago.
+    missed_save_at = sighted.saved.stamp + lease.tick_seconds * lease.save_ticks
+    if watch.may_be_cut_off or now - missed_save_at < TAKEOVER_SECONDS:
+        return TAKEOVER_SECONDS
+    return SILENCE_SECONDS
+
+
+def _lasting(watch: Watch, what: str, now: float) -> Obstacle:
+    return Obstacle(what, watch.obstacle.since if watch.obstacle else now)

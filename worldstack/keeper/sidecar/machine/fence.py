@@ -1,0 +1,89 @@
+"""Pausing an engine whose node may have been given up for lost, until its keeper knows that it has the lease.
+
+A pause loses nothing. Without it, the engine of a node that comes back could save, or answer, before it is killed.
+"""
+
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from worldstack.keeper.sidecar.machine.actions import Look, Next
+from worldstack.keeper.sidecar.machine.observations import Fault, Looked, Observation, Probed, Result, TaskFailed
+from worldstack.keeper.sidecar.machine.states import (
+    Booting,
+    Contact,
+    Draining,
+    Paused,
+    Probation,
+    Purpose,
+    Serving,
+    State,
+    Stopping,
+)
+
+TAKEOVER_SECONDS = 30
+"""No pod takes a world from a holder that may have been running it more recently than this."""
+PROBE_SECONDS = 2
+_ISOLATED_SECONDS = 15
+_SILENT_PROBES = 3
+_RETRY_SECONDS = 0.5
+
+
+def after_probe(contact: Contact, probed: Probed, now: float) -> Contact:
+    if probed.has_answered:
+        return contact._replace(at=now, has_heard_api_server=True, silent_probes=0)
+    return contact._replace(silent_probes=contact.silent_probes + 1)
+
+
+def after_result(contact: Contact, result: Result, now: float) -> Contact:
+    if not isinstance(result, TaskFailed):
+        return contact._replace(at=now, store_error="", silent_probes=0)
+    contact = contact._replace(troubled_at=now, store_error=result.message)
+    return contact if result.fault is Fault.STORE_AWAY else contact._replace(at=now, silent_probes=0)
+
+
+def wants_probe(state: State, now: float) -> bool:
+    """Once, to learn whether a policy keeps the API server from us, and then only while the store does not answer."""
+    contact = state.contact
+    if not contact.has_heard_api_server:
+        return now - contact.probed_at > 60
+    return now - contact.probed_at > PROBE_SECONDS and now - contact.at > HEARTBEAT_SECONDS + 1
+
+
+def has_slept(state: State, now: float) -> bool:
+    """The machine was frozen, or its clock was set."""
+    return bool(state.stepped_at) and not -1 < now - state.stepped_at < SILENCE_SECONDS
+
+
+def pause_if_in_doubt(state: State, now: float) -> State:
+    """A store that is away is no reason. Nor is an API server that is away, or one probe that it misses."""
+    contact, phase = state.contact, state.phase
+    if has_slept(state, now):
+        away_since = min(contact.at, now)
+    elif (
+        contact.has_heard_api_server
+        and contact.silent_probes >= _SILENT_PROBES
+        and now - contact.at > _ISOLATED_SECONDS
+    ):
+        away_since = contact.at
+    else:
+        return state
+    # The gates may have let requests through meanwhile.
+    if isinstance(phase, Draining):
+        phase = Probation() if state.run and state.run.is_on_trial else Serving(phase.attempt)
+    elif isinstance(phase, Stopping) and phase.purpose is not Purpose.TEST:
+        phase = phase._replace(drained_at=0, is_saved=False)
+    if isinstance(phase, Booting | Probation | Serving | Stopping):
+        return state._replace(phase=Paused(phase, now, away_since))
+    if isinstance(phase, Paused) and has_slept(state, now):
+        return state._replace(phase=phase._replace(since=now))
+    return state
+
+
+def paused(state: State, phase: Paused, seen: Observation) -> Next:
+    assert state.run
+    now = seen.now
+    has_lease = isinstance(seen.result, Looked) and seen.result.began >= phase.since
+    is_back_in_time = phase.since < state.contact.at < phase.away_since + TAKEOVER_SECONDS - HEARTBEAT_SECONDS
+    if has_lease or is_back_in_time:
+        return Next(state._replace(phase=phase.before, contact=state.contact._replace(troubled_at=now)))
+    if isinstance(seen.result, TaskFailed):
+        return Next(state, wake_at=now + _RETRY_SECONDS)
+    return Next(state, Look(state.lease, state.run, may_reclaim=False), now + PROBE_SECONDS)

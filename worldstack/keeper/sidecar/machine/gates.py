@@ -1,0 +1,41 @@
+"""What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
+
+from worldstack.keeper.formats.subjects import SILENCE_SECONDS
+from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateCame, GateLeft
+from worldstack.keeper.sidecar.machine.states import Gate, State
+
+_FORGET_SECONDS = 40
+"""A gate whose NATS server was lost has found another by then."""
+_LONGEST_HOLD = 10
+_IN_FLIGHT_SECONDS = 2
+"""A request that is still open by then has been queued, and only waits for its reply."""
+
+
+def after_message(state: State, message: GateAnswered | GateCame | GateLeft, now: float) -> State:
+    gates = {name: gate for name, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS}
+    if isinstance(message, GateLeft):
+        gates.pop(message.gate, None)
+    elif isinstance(message, GateCame):
+        gates[message.gate] = Gate(now)
+    else:
+        gates[message.gate] = Gate(now, message.to_announcement_at, message.is_drained, message.hold_seconds)
+    return state._replace(gates=tuple(gates.items()))
+
+
+def known(state: State, now: float) -> list[Gate]:
+    return [gate for _, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS]
+
+
+def is_any_silent(state: State, now: float) -> bool:
+    """A gate that does not hear us may be sending requests on. One that held them gives that up after a while."""
+    return any(now - gate.heard_at > SILENCE_SECONDS - 1 for gate in known(state, now))
+
+
+def longest_hold(state: State, now: float) -> float:
+    """For a save that is late. The rest of a gate's patience is for the stop and the boot."""
+    return min([_LONGEST_HOLD, *(gate.hold_seconds / 3 for gate in known(state, now))])
+
+
+def are_drained(state: State, since: float, now: float) -> bool:
+    is_late = now - since > _IN_FLIGHT_SECONDS
+    return all(gate.held_at >= since and (gate.is_drained or is_late) for gate in known(state, now))

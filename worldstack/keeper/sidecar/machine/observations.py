@@ -1,0 +1,147 @@
+"""All that the machine is told."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from worldstack.keeper.checkpoints.moves import Move, Places
+from worldstack.keeper.formats.journal import Layout
+from worldstack.keeper.formats.lease import Lease, Peer
+from worldstack.keeper.formats.snapshot import Snapshot
+
+
+class Engine(NamedTuple):
+    """The shard's container, and the latest run of the engine in it."""
+
+    container: int = 0
+    """How many times it has started."""
+    is_container_up: bool = False
+    is_ready: bool = False
+    is_leaving: bool = False
+    run: int = 0
+    exit_status: int | None = None
+    is_listening: bool = False
+    has_begun_loop: bool = False
+    """It has logged that, which it does before its first tick."""
+    is_shutting_down: bool = False
+    """It has logged that, which it does first after a panic. A player's text could say it too, so it counts only in a boot."""
+    has_failed_a_save: bool = False
+    """It has logged that, so it ticks."""
+    was_told_to_stop: bool = False
+    is_paused: bool = False
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.run) and self.exit_status is None
+
+
+class Asked(NamedTuple):
+    """Another pod wants the world."""
+
+    peer: Peer
+
+
+class Nudged(NamedTuple):
+    """Another pod has passed us the lease."""
+
+
+class GateAnswered(NamedTuple):
+    gate: str
+    to_announcement_at: float
+    is_drained: bool
+    hold_seconds: int
+
+
+class GateCame(NamedTuple):
+    gate: str
+
+
+class GateLeft(NamedTuple):
+    gate: str
+
+
+class Probed(NamedTuple):
+    """The result of `ProbeApiServer`."""
+
+    has_answered: bool
+
+
+Message = Asked | Nudged | GateAnswered | GateCame | GateLeft | Probed
+
+
+class Reach(Enum):
+    """How a connection to a Service ended."""
+
+    OPEN = auto()
+    REFUSED = auto()
+    SILENT = auto()
+
+
+class Sighted(NamedTuple):
+    """The result of `Seek`."""
+
+    lease: Lease | None
+    is_foreign: bool = False
+    does_holder_answer: bool = False
+    is_engine_alive: bool = False
+    service: Reach = Reach.REFUSED
+    saved: Snapshot = Snapshot("absent")
+
+
+class Prepared(NamedTuple):
+    lease: Lease
+    given: Snapshot
+    places: Places
+    layout: Layout
+    is_first_under_keeper: bool
+    lost_seconds: int
+
+
+class Looked(NamedTuple):
+    began: float
+    lease: Lease
+    saved: Snapshot | None
+    """None if it could not be read."""
+    move: Move | None = None
+
+
+class Checked(NamedTuple):
+    obstacle: str
+
+
+class Recorded(NamedTuple):
+    lease: Lease
+    has_verdict: bool
+
+
+class Settled(NamedTuple):
+    lease: Lease
+    lost_seconds: int = 0
+
+
+class Replaced(NamedTuple):
+    """The result of any of a holder's tasks, if the lease turns out to be another pod's."""
+
+    lease: Lease
+
+
+class Fault(Enum):
+    STORE_AWAY = auto()
+    BUCKET_MISSING = auto()
+    LASTING = auto()
+
+
+class TaskFailed(NamedTuple):
+    fault: Fault
+    message: str
+
+
+Result = Sighted | Prepared | Looked | Checked | Recorded | Settled | Replaced | TaskFailed
+
+
+class Observation(NamedTuple):
+    now: float
+    engine: Engine
+    messages: tuple[Message, ...] = ()
+    result: Result | None = None
+    is_busy: bool = False
+    """A task is under way. There is only ever one."""

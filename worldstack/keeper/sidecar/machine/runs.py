@@ -1,0 +1,102 @@
+"""What holds for a running engine in every state: following its saves, and noticing its end."""
+
+from worldstack.keeper.checkpoints.decisions import judge
+from worldstack.keeper.formats.snapshot import Snapshot
+from worldstack.keeper.sidecar.machine.actions import Look, Next
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.observations import Looked, Observation
+from worldstack.keeper.sidecar.machine.states import Ending, Run, Settling, State
+
+WAY_BACK = "`worldstack rollback --with-snapshots` goes back to the release before, with the world as that left it"
+_RETRY_SECONDS = 0.5
+
+
+def after_look(config: Config, state: State, looked: Looked, seen: Observation) -> State:
+    now, run, saved = seen.now, state.run, looked.saved
+    state = state._replace(lease=looked.lease)
+    if not run or not saved:
+        return state._replace(contact=state.contact._replace(troubled_at=now))
+    state = state._replace(looked_at=looked.began)
+    if looked.move and not looked.move.brings_world:
+        run = run._replace(given=Snapshot("absent"), places={}, layout=looked.move.layout)
+        state = state._replace(layout=looked.move.layout, run=run)
+    if saved.revision == run.saved.revision or saved.state not in ("good", "wiped"):
+        return state
+    run = run._replace(saved=saved, saved_seen_at=now)
+    if saved.state == "wiped" and run.given.state == "good" and not run.opened_at:
+        return state._replace(run=run)  # A failed boot's, or an empty world's. Booting tells which.
+    run = run._replace(first_save_seen_at=run.first_save_seen_at or now)
+    if not seen.engine.was_told_to_stop:  # A final save keeps no pace.
+        run = run._replace(pace=run.pace.after(saved))
+    if not run.verdict:
+        run = run._replace(verdict=judge(run.given, saved, config.shrink_limit))
+        if run.verdict == "shrunk":
+            state = state._replace(failure=_shrunk(run))
+    return state._replace(run=run)
+
+
+def unplanned_end(state: State, run: Run, seen: Observation) -> Next | None:
+    """For a run that has ended by itself, or has shown that it must."""
+    now, engine = seen.now, seen.engine
+    if isinstance(seen.result, Looked) and (move := seen.result.move) and move.brings_world:
+        return end(state, Ending(now, has_lost_play=bool(run.opened_at), move=move))
+    if run.verdict == "unrestored":
+        return came_up_empty(state, now)
+    if engine.run != run.number:
+        return None
+    if engine.is_running and (engine.is_listening or not run.opened_at):
+        return None
+    if engine.is_running and not run.closed_at:
+        # After a panic it closes its port, and then waits for the event streams. Without those it is about to exit.
+        return Next(state._replace(run=run._replace(closed_at=now)), wake_at=now + _RETRY_SECONDS)
+    if engine.is_running and now - run.closed_at < _RETRY_SECONDS:
+        return Next(state, wake_at=run.closed_at + _RETRY_SECONDS)
+    ending = Ending(
+        now,
+        failure="exited.",
+        is_rejected=run.is_on_trial or not run.opened_at,
+        has_lost_play=bool(run.opened_at),
+        exit_status=1 if engine.exit_status is None else engine.exit_status,
+    )
+    return end(state, ending)
+
+
+def came_up_empty(state: State, now: float) -> Next:
+    run = state.run
+    assert run
+    failure = f"came up without its world, which was at tick {run.given.tick} and is safe."
+    ending = Ending(now, failure=failure, is_rejected=True, has_lost_play=bool(run.opened_at))
+    return end(state._replace(run=run._replace(verdict="unrestored")), ending)
+
+
+def promoted(state: State, now: float) -> State:
+    """A release that has passed probation is forgiven its earlier tries."""
+    has_shrunk = state.run and state.run.verdict == "shrunk"
+    return state._replace(promoted_at=now, failure=state.failure if has_shrunk else "")
+
+
+def with_loss(state: State, seconds: int, now: float) -> State:
+    """One that bringing this pod's release in has caused."""
+    return state._replace(lost_seconds=max(state.lost_seconds, seconds), lost_at=now) if seconds else state
+
+
+def end(state: State, ending: Ending) -> Next:
+    return Next(state._replace(phase=Settling(ending)))
+
+
+def look_within(state: State, now: float, seconds: float) -> Next:
+    """Look at the store, unless that was done less than `seconds` ago."""
+    assert state.run
+    due = state.looked_at + seconds
+    if state.contact.troubled_at > state.looked_at:
+        due = max(due, state.contact.troubled_at + _RETRY_SECONDS)
+    if now < due:
+        return Next(state, wake_at=due)
+    return Next(state, Look(state.lease, state.run, may_reclaim=bool(state.run.opened_at)))
+
+
+def _shrunk(run: Run) -> str:
+    return (
+        f"came up with {run.saved.world_size:,} bytes, where it had {run.given.world_size:,}. {WAY_BACK}. "
+        "If this is meant, `worldstack restart` accepts it."
+    )

@@ -1,0 +1,73 @@
+"""After the engine: Settling and Exiting."""
+
+from worldstack.keeper.sidecar.machine.actions import Next, Settle
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.handover import leaving_deadline, live_request
+from worldstack.keeper.sidecar.machine.observations import Observation, Settled, TaskFailed
+from worldstack.keeper.sidecar.machine.runs import WAY_BACK, promoted, with_loss
+from worldstack.keeper.sidecar.machine.states import (
+    Ending,
+    Exiting,
+    Failed,
+    Left,
+    Phase,
+    Preparing,
+    Purpose,
+    Settling,
+    Standby,
+    State,
+    Waiting,
+)
+
+_RETRY_SECONDS = 0.5
+
+
+def settling(config: Config, state: State, phase: Settling, seen: Observation) -> Next:
+    now, ending = seen.now, phase.ending
+    if isinstance(seen.result, Settled):
+        return Next(_settled(config, state, phase, seen.result, seen))
+    if isinstance(seen.result, TaskFailed):
+        if state.leaving_since and now >= leaving_deadline(config, state):
+            return Next(state._replace(phase=Left(), run=None))  # Whoever takes the lease marks what may be lost.
+        phase = phase._replace(retry_at=now + _RETRY_SECONDS)
+        state = state._replace(phase=phase)
+    if seen.engine.is_running:
+        return Next(state)
+    if now < phase.retry_at:
+        return Next(state, wake_at=phase.retry_at)
+    successor = None
+    if state.request and (ending.purpose is Purpose.HANDOVER or (state.leaving_since and live_request(state, now))):
+        successor = state.request.peer
+    return Next(state, Settle(state.lease, state.run, ending, successor, bool(state.leaving_since)))
+
+
+def _settled(config: Config, state: State, phase: Settling, result: Settled, seen: Observation) -> State:
+    ending, was_on_probation = phase.ending, state.lease.is_on_probation or state.lease.release != config.release
+    is_ours = result.lease.holder == config.pod
+    following: Phase
+    if state.leaving_since:
+        following = Left()
+    elif is_ours and ending.failure:
+        following = Exiting(seen.engine.container, ending.exit_status, _last_words(config, state, ending))
+    elif is_ours:
+        following = Preparing(seen.now) if seen.engine.is_container_up else Waiting()
+    elif ending.failure and was_on_probation:
+        following = Failed()
+    else:
+        following = Standby() if seen.engine.is_ready else Waiting()
+    if was_on_probation:
+        state = with_loss(state._replace(failure=ending.failure or state.failure), result.lost_seconds, seen.now)
+    if ending.has_passed:
+        state = promoted(state, seen.now)
+    return state._replace(phase=following, lease=result.lease, run=None, request=None)
+
+
+def _last_words(config: Config, state: State, ending: Ending) -> str:
+    words = f"{config.instance} {ending.failure}"
+    return f"{words} {WAY_BACK}." if state.run and state.run.verdict == "unrestored" else words
+
+
+def exiting(state: State, phase: Exiting, seen: Observation) -> Next:
+    if seen.engine.is_container_up and seen.engine.container == phase.container:
+        return Next(state)
+    return Next(state._replace(phase=Waiting()))

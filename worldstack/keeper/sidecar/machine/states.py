@@ -1,0 +1,263 @@
+"""The keeper's states, and what it remembers across them. docs/restarts.md draws them."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from worldstack.keeper.checkpoints.decisions import Verdict
+from worldstack.keeper.checkpoints.moves import Move, Places
+from worldstack.keeper.formats.journal import Layout
+from worldstack.keeper.formats.lease import Lease, Peer
+from worldstack.keeper.formats.snapshot import Snapshot
+from worldstack.keeper.sidecar.machine.pace import Pace
+
+
+class Obstacle(NamedTuple):
+    what: str
+    since: float
+    """Since when there has been this one or another, without a break."""
+
+
+class Watch(NamedTuple):
+    """What a pod without the lease has seen of whoever has it."""
+
+    sign: object = None
+    """The lease and the save, as last seen."""
+    silent_since: float = 0
+    may_be_cut_off: bool = False
+    """The holder was there a moment ago, or its Service does not answer. So it may not have paused itself yet."""
+    has_heard_lone_engine: bool = False
+    look_at: float = 0
+    obstacle: Obstacle | None = None
+
+
+class Waiting(NamedTuple):
+    """A new pod, or one whose engine has ended. It asks the holder for the world."""
+
+    watch: Watch = Watch()
+
+
+class Standby(NamedTuple):
+    """Another pod has taken over. This one never asks, and stays ready, so Kubernetes chooses which of the two goes."""
+
+    watch: Watch = Watch()
+
+
+class Failed(NamedTuple):
+    """It has given the world back, and runs it again only if no one else will."""
+
+    watch: Watch = Watch()
+
+
+class Preparing(NamedTuple):
+    """It has the lease, and puts the right world where the engine will look."""
+
+    since: float
+    has_made_bucket: bool = False
+    retry_at: float = 0
+
+
+class MakingBucket(NamedTuple):
+    """The engine runs once, and fails, since only it may make its bucket."""
+
+    number: int
+
+
+class Booting(NamedTuple):
+    listening_since: float = 0
+    ticking_since: float = 0
+    wiped_since: float = 0
+
+
+class Probation(NamedTuple):
+    """A new release serves players, until a periodic save shows that it ticks. The old pod stays."""
+
+    obstacle: Obstacle | None = None
+    check_at: float = 0
+
+
+class Attempt(NamedTuple):
+    """The tries at one request for the world."""
+
+    checked_at: float = 0
+    """When the store last passed its checks, or 0 if it has to be checked."""
+    retry_at: float = 0
+    lead: float = 0.15
+    """Seconds before a save at which the gate starts to hold."""
+    obstacle: Obstacle | None = None
+
+
+class Serving(NamedTuple):
+    attempt: Attempt = Attempt()
+
+
+class Purpose(Enum):
+    HANDOVER = auto()
+    """Another pod has asked. If anything is wrong, the world plays on here."""
+    LEAVING = auto()
+    """The pod is being deleted, so the engine stops whatever is wrong."""
+    TEST = auto()
+    """A release on probation has not saved. A stop tells a hang from a game that now saves less often."""
+
+
+class Draining(NamedTuple):
+    """The gate holds new requests, until a save has all those that the engine acknowledged."""
+
+    purpose: Purpose
+    since: float
+    until: float
+    attempt: Attempt = Attempt()
+    drained_at: float = 0
+
+
+class Stopping(NamedTuple):
+    """The engine makes its final save."""
+
+    purpose: Purpose
+    since: float
+    drained_at: float
+    """0 if requests may still have reached it."""
+    is_saved: bool
+    """A periodic save already has every command that players sent."""
+    ended_at: float = 0
+
+
+class Ending(NamedTuple):
+    """How a run of the engine ended."""
+
+    at: float
+    purpose: Purpose | None = None
+    failure: str = ""
+    is_rejected: bool = False
+    """The world goes back to what this run was given."""
+    has_lost_play: bool = False
+    has_passed: bool = False
+    move: Move | None = None
+    exit_status: int = 1
+
+
+class Settling(NamedTuple):
+    """The engine is ended. Then the journal is told how, and the lease goes to whoever runs the world next."""
+
+    ending: Ending
+    retry_at: float = 0
+
+
+class Paused(NamedTuple):
+    """Its node may have been given up for lost, so its engine is frozen until it knows that it has the lease."""
+
+    before: "Booting | Probation | Serving | Stopping"
+    since: float
+    away_since: float
+
+
+class Exiting(NamedTuple):
+    """The engine's container exits, so that Kubernetes shows the failure and slows the retries."""
+
+    container: int
+    status: int
+    message: str
+
+
+class Left(NamedTuple):
+    """The pod is being deleted, and has nothing more to do."""
+
+
+Phase = (
+    Waiting
+    | Standby
+    | Failed
+    | Preparing
+    | MakingBucket
+    | Booting
+    | Probation
+    | Serving
+    | Draining
+    | Stopping
+    | Settling
+    | Paused
+    | Exiting
+    | Left
+)
+
+
+class Run(NamedTuple):
+    """One life of the engine's process."""
+
+    number: int
+    began: float
+    given: Snapshot
+    layout: Layout
+    places: Places
+    """Where else an engine may save, as that was before this one started."""
+    is_first_under_keeper: bool
+    pace: Pace
+    saved: Snapshot
+    saved_seen_at: float = 0
+    first_save_seen_at: float = 0
+    opened_at: float = 0
+    closed_at: float = 0
+    """When its port was found closed, though nobody had told it to stop."""
+    verdict: Verdict | None = None
+    """What its first save showed."""
+    is_recorded: bool = False
+    """The journal has that verdict."""
+    is_on_trial: bool = False
+    """It is a new release, and has yet to pass probation."""
+
+
+class Request(NamedTuple):
+    """Another pod's, for the world."""
+
+    peer: Peer
+    since: float
+    heard_at: float
+
+
+class Gate(NamedTuple):
+    heard_at: float
+    held_at: float = 0
+    """When the last announcement that it has answered was sent."""
+    is_drained: bool = False
+    hold_seconds: int = 30
+    """After which it fails a request that it holds."""
+
+
+class Contact(NamedTuple):
+    """With the world outside this pod."""
+
+    at: float = 0
+    """When the store or the API server last answered."""
+    troubled_at: float = 0
+    """When the store last failed, or the engine was last paused."""
+    store_error: str = ""
+    probed_at: float = 0
+    has_heard_api_server: bool = False
+    silent_probes: int = 0
+
+
+class Announcement(NamedTuple):
+    at: float = 0
+    is_open: bool = False
+
+
+class State(NamedTuple):
+    phase: Phase = Waiting()
+    lease: Lease = Lease()
+    """As last seen."""
+    run: Run | None = None
+    request: Request | None = None
+    gates: tuple[tuple[str, Gate], ...] = ()
+    other_prefix: str = ""
+    """That of the other pod in a rollout. Its gates may be the ones that the players use."""
+    contact: Contact = Contact()
+    announced: Announcement = Announcement()
+    stepped_at: float = 0
+    looked_at: float = 0
+    """When the last look at the store that has ended began."""
+    acquired_at: float = 0
+    promoted_at: float = 0
+    leaving_since: float = 0
+    failure: str = ""
+    lost_seconds: int = 0
+    lost_at: float = 0
+    layout: Layout | None = None

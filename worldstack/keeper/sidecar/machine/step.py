@@ -1,0 +1,219 @@
+"""One step of the machine: take in what was seen, let the state decide, and ask for what that state needs."""
+
+from typing import NamedTuple, assert_never
+
+from worldstack.keeper.formats.lease import Peer
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
+from worldstack.keeper.sidecar.machine import boot, election, fence, gates, handover, runs, settling
+from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkReady, Next, Order, ProbeApiServer
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.observations import (
+    Asked,
+    Engine,
+    GateCame,
+    Looked,
+    Message,
+    Nudged,
+    Observation,
+    Probed,
+    Recorded,
+    Replaced,
+)
+from worldstack.keeper.sidecar.machine.states import (
+    Announcement,
+    Booting,
+    Draining,
+    Ending,
+    Exiting,
+    Failed,
+    Left,
+    MakingBucket,
+    Paused,
+    Preparing,
+    Probation,
+    Request,
+    Serving,
+    Settling,
+    Standby,
+    State,
+    Stopping,
+    Waiting,
+)
+
+_WITH_ENGINE = (Booting, Probation, Serving, Draining, Stopping, Paused)
+_WITH_LEASE = (Preparing, MakingBucket, *_WITH_ENGINE, Settling)
+
+
+class Step(NamedTuple):
+    state: State
+    actions: list[Action]
+    wake_at: float
+    """When to step again, if nothing happens before."""
+
+
+def step(config: Config, state: State, seen: Observation) -> Step:
+    if fence.has_slept(state, seen.now):
+        seen = seen._replace(result=None, messages=())  # They may be from before the sleep.
+    state = _take_in(config, state, seen)
+    decided = _decide(config, state, seen)
+    # A new state acts at once. A result is for the state that asked for it.
+    while type(decided.state.phase) is not type(state.phase):
+        state, seen = decided.state, seen._replace(result=None)
+        decided = _decide(config, state, seen)
+    return _with_actions(config, decided, seen)
+
+
+def after_restart(state: State, now: float) -> State:
+    """For a keeper that was killed. Its node has run all the while, so that is no reason to pause the engine."""
+    return state._replace(stepped_at=now)
+
+
+def _take_in(config: Config, state: State, seen: Observation) -> State:
+    now, result = seen.now, seen.result
+    if seen.engine.is_leaving != bool(state.leaving_since):
+        state = state._replace(leaving_since=now if seen.engine.is_leaving else 0)
+    for message in seen.messages:
+        state = _after_message(state, message, now)
+    if result is not None:
+        state = state._replace(contact=fence.after_result(state.contact, result, now))
+    if isinstance(result, Looked):
+        state = runs.after_look(config, state, result, seen)
+    elif isinstance(result, Recorded):
+        state = _after_record(state, result, now)
+    elif isinstance(result, Replaced):
+        state = state._replace(lease=result.lease)
+        if not isinstance(state.phase, Settling):
+            state = state._replace(phase=Settling(Ending(now)))
+    return fence.pause_if_in_doubt(state, now)
+
+
+def _after_message(state: State, message: Message, now: float) -> State:
+    if isinstance(message, Asked):
+        return _after_request(state, message.peer, now)
+    if isinstance(message, Probed):
+        return state._replace(contact=fence.after_probe(state.contact, message, now))
+    if isinstance(message, Nudged):
+        return state
+    if isinstance(message, GateCame):
+        state = state._replace(announced=state.announced._replace(at=0))
+    return gates.after_message(state, message, now)
+
+
+def _after_request(state: State, peer: Peer, now: float) -> State:
+    """Of two pods that ask, the first is the rollout's. The second only replaces an old pod that is being deleted."""
+    before = state.request
+    if not before or now - before.heard_at > handover.REQUEST_SECONDS:
+        before = Request(peer, now, now)
+    if before.peer != peer:
+        return state
+    if peer.prefix not in ("", state.other_prefix):
+        state = state._replace(other_prefix=peer.prefix, announced=state.announced._replace(at=0))
+    return state._replace(request=before._replace(heard_at=now))
+
+
+def _after_record(state: State, result: Recorded, now: float) -> State:
+    if state.lease.is_on_probation and state.run and not result.lease.is_on_probation:
+        state = runs.promoted(state, now)
+    if result.has_verdict and state.run:
+        state = state._replace(run=state.run._replace(is_recorded=True))
+    return state._replace(lease=result.lease)
+
+
+def _decide(config: Config, state: State, seen: Observation) -> Next:
+    phase, run = state.phase, state.run
+    if run and isinstance(phase, _WITH_ENGINE):
+        if state.leaving_since and seen.now >= handover.leaving_deadline(config, state):
+            return handover.out_of_time(state, run, seen.now)
+        if not isinstance(phase, Stopping | Paused) and (ended := runs.unplanned_end(state, run, seen)):
+            return ended
+    match phase:
+        case Serving():
+            return handover.serving(config, state, phase, seen)
+        case Waiting() | Standby() | Failed():
+            return election.seek(config, state, phase, seen)
+        case Preparing():
+            return boot.preparing(config, state, phase, seen)
+        case MakingBucket():
+            return boot.making_bucket(state, phase, seen)
+        case Booting():
+            return boot.booting(config, state, phase, seen)
+        case Probation():
+            return boot.probation(config, state, phase, seen)
+        case Draining():
+            return handover.draining(config, state, phase, seen)
+        case Stopping():
+            return handover.stopping(config, state, phase, seen)
+        case Settling():
+            return settling.settling(config, state, phase, seen)
+        case Paused():
+            return fence.paused(state, phase, seen)
+        case Exiting():
+            return settling.exiting(state, phase, seen)
+        case Left():
+            return Next(state if state.leaving_since else state._replace(phase=Waiting()))
+        case _:
+            assert_never(phase)
+
+
+def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
+    state, now, engine = decided.state, seen.now, seen.engine
+    actions: list[Action] = []
+    wake_at = min(decided.wake_at, now + (1 if state.leaving_since else HEARTBEAT_SECONDS))
+    if engine.is_container_up and (order := _order(state, engine)):
+        actions.append(order)
+    if isinstance(state.phase, _WITH_LEASE) and not isinstance(state.phase, Paused) and _has_lease(config, state):
+        is_open = isinstance(state.phase, Probation | Serving) and not (state.run and state.run.closed_at)
+        if is_open != state.announced.is_open or now >= state.announced.at + _announcing_seconds(state, now):
+            actions.append(Announce(now, state.lease.epoch, is_open, state.other_prefix))
+            state = state._replace(announced=Announcement(now, is_open))
+        wake_at = min(wake_at, state.announced.at + _announcing_seconds(state, now))
+    if not engine.is_ready and _may_replace_old_pod(config, state):
+        actions.append(MarkReady())
+    if state.run and fence.wants_probe(state, now):
+        actions.append(ProbeApiServer())
+        state = state._replace(contact=state.contact._replace(probed_at=now))
+    if state.run and now - state.contact.at > HEARTBEAT_SECONDS:
+        wake_at = min(wake_at, now + 1)
+    if decided.task is not None and not seen.is_busy:
+        actions.append(decided.task)
+    return Step(state._replace(stepped_at=now), actions, wake_at)
+
+
+def _has_lease(config: Config, state: State) -> bool:
+    return state.lease.holder == config.pod
+
+
+def _order(state: State, engine: Engine) -> Order | None:
+    """What start.sh has yet to do for this state."""
+    phase = state.phase
+    if isinstance(phase, Left):
+        return Order("exit")
+    if isinstance(phase, Exiting):
+        return Order("exit", phase.status, phase.message)
+    if isinstance(phase, MakingBucket) and engine.run < phase.number:
+        return Order("make-bucket", phase.number)
+    if isinstance(phase, Booting) and state.run and engine.run < state.run.number:
+        return Order("start", state.run.number)
+    if engine.is_running and not isinstance(phase, MakingBucket):
+        if not isinstance(phase, _WITH_ENGINE) or (isinstance(phase, Stopping) and phase.ended_at):
+            return Order("kill")
+        if isinstance(phase, Paused) != engine.is_paused:
+            return Order("resume" if engine.is_paused else "pause")
+        if isinstance(phase, Stopping) and not engine.was_told_to_stop:
+            return Order("stop")
+    return Order("wait") if state.leaving_since else None
+
+
+def _announcing_seconds(state: State, now: float) -> float:
+    phase = state.phase
+    if isinstance(phase, Draining) and not phase.drained_at:
+        return min(0.01 + (now - phase.since) / 4, 0.25)
+    # A gate of another region that has just started gets no answer to its greeting, and is ready in half a second.
+    return 0.25 if isinstance(phase, Draining | Stopping) else HEARTBEAT_SECONDS
+
+
+def _may_replace_old_pod(config: Config, state: State) -> bool:
+    """Without a gate, players reach only a pod that is ready, so they cannot wait for its probation."""
+    if not isinstance(state.phase, Probation | Serving):
+        return False
+    return not (state.lease.is_on_probation and state.lease.fallback and config.has_gate)

@@ -1,0 +1,128 @@
+"""What a keeper says to other pods, and hears from them."""
+
+import json
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from worldstack.keeper.formats import status
+from worldstack.keeper.formats.lease import Peer
+from worldstack.keeper.formats.paths import ENGINE_PORT, METRICS_PORT
+from worldstack.keeper.formats.status import KeeperStatus
+from worldstack.keeper.formats.subjects import Subjects
+from worldstack.keeper.sidecar.machine.actions import Announce
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.fence import PROBE_SECONDS
+from worldstack.keeper.sidecar.machine.observations import (
+    Asked,
+    GateAnswered,
+    GateCame,
+    GateLeft,
+    Message,
+    Nudged,
+    Reach,
+)
+from worldstack.keeper.store.nats_connection import Connection
+
+_CONNECT_SECONDS = 1
+
+
+class Network:
+    def __init__(
+        self,
+        config: Config,
+        nats: Connection,
+        subjects: Subjects,
+        services: tuple[str, str],
+        api_server: tuple[str, int],
+    ) -> None:
+        """`services` are the names of this instance's Service and of the gate's."""
+        self._config, self._nats, self._subjects, self._api_server = config, nats, subjects, api_server
+        self._own_service, self._gate_service = services
+        self._own_subject = subjects.keeper(config.pod, config.prefix)
+        self._gates_inbox = f"{self._own_subject}.gates"
+
+    def listen(
+        self, deliver: Callable[[Message], object], is_staying: Callable[[], bool], describe: Callable[[], KeeperStatus]
+    ) -> None:
+        def from_keeper(message: Any) -> object:
+            if message.get("status"):
+                return vars(describe())
+            if message.get("successor"):
+                deliver(Asked(Peer(message["successor"], message.get("prefix", ""))))
+            elif "successor" not in message:
+                deliver(Nudged())
+            return is_staying()
+
+        def from_gate(message: Any) -> None:
+            deliver(GateLeft(message["gate"]) if message["is_leaving"] else GateCame(message["gate"]))
+
+        def answer_of_gate(message: Any) -> None:
+            hold_seconds = message.get("hold_seconds", 30)  # A gate of 0.2.0 does not say.
+            deliver(GateAnswered(message["gate"], message["at"], message["is_drained"], hold_seconds))
+
+        self._nats.subscribe(self._own_subject, from_keeper)
+        self._nats.subscribe(self._subjects.gates, from_gate)
+        self._nats.subscribe(self._gates_inbox, answer_of_gate)
+
+    def deployment(self) -> str:
+        return self._subjects.deployment()
+
+    def announce(self, announcement: Announce) -> None:
+        config = self._config
+        message = {
+            "instance": config.instance,
+            "address": config.address,
+            "deployment": self.deployment(),
+            "epoch": announcement.epoch,
+            "is_open": announcement.is_open,
+            "at": announcement.at,
+        }
+        for prefix in {config.prefix, announcement.other_prefix or config.prefix}:
+            self._nats.publish_soon(self._subjects.worlds(prefix), message, self._gates_inbox)
+
+    def is_there(self, peer: Peer, asks: bool = False) -> bool:
+        """Whether that pod's keeper answers, and is staying. With `asks`, it is asked for the world."""
+        message = {"successor": self._config.pod if asks else "", "prefix": self._config.prefix}
+        return self._nats.ask(self._subject_of(peer), message) == b"true"
+
+    def nudge(self, peer: Peer) -> None:
+        self._nats.publish_soon(self._subject_of(peer), {})
+
+    def is_engine_on_nats(self, prefix: str) -> bool:
+        pings = self._subjects.engine_pings(self._config.instance, prefix or self._config.prefix)
+        return any(self._nats.ask(each, b"") is not None for each in pings)
+
+    def plays_at(self, pod: str, address: str) -> bool:
+        """Asks that pod itself, which may have lost NATS and still have its players."""
+        with suppress(OSError, ValueError, TypeError):
+            with socket.create_connection((address, METRICS_PORT), _CONNECT_SECONDS) as connection:
+                connection.sendall(f"GET {status.PATH} HTTP/1.0\r\n\r\n".encode())
+                body = connection.makefile("rb").read(1 << 16).partition(b"\r\n\r\n")[2]
+            found = KeeperStatus.from_fields(json.loads(body))
+            return found.pod == pod and found.holds_lease and found.state != "Paused"
+        return False
+
+    def reach_own_service(self) -> Reach:
+        return _reach(self._own_service, ENGINE_PORT, _CONNECT_SECONDS)
+
+    def reach_gate(self) -> Reach:
+        return _reach(self._gate_service, ENGINE_PORT, _CONNECT_SECONDS)
+
+    def reaches_api_server(self) -> bool:
+        """A refusal is an answer too: this node is not cut off."""
+        return _reach(*self._api_server, PROBE_SECONDS) is not Reach.SILENT
+
+    def _subject_of(self, peer: Peer) -> str:
+        return self._subjects.keeper(peer.pod, peer.prefix or self._config.prefix)
+
+
+def _reach(host: str, port: int, seconds: float) -> Reach:
+    try:
+        socket.create_connection((host, port), seconds).close()
+    except ConnectionRefusedError:
+        return Reach.REFUSED
+    except OSError:
+        return Reach.SILENT
+    return Reach.OPEN

@@ -1,0 +1,102 @@
+"""Putting the sidecar together from its pod's variables."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats import status
+from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.formats.paths import PORT, SCRATCH, SEEDED
+from worldstack.keeper.formats.subjects import Subjects
+from worldstack.keeper.reporting.metrics import Sample, StoredMetrics, serve_metrics
+from worldstack.keeper.reporting.paging import say
+from worldstack.keeper.reporting.report import report
+from worldstack.keeper.reporting.server import serve
+from worldstack.keeper.sidecar.bucket import BucketWatch
+from worldstack.keeper.sidecar.loop import Loop
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.network import Network
+from worldstack.keeper.sidecar.tasks import Tasks
+from worldstack.keeper.sidecar.upkeep import keep_up
+from worldstack.keeper.store.base import Store
+from worldstack.keeper.store.jetstream import JetStream
+from worldstack.keeper.store.nats_connection import Connection
+
+
+def run_sidecar(variables: Mapping[str, str], store: Store, nats: Connection) -> None:
+    subjects = Subjects(variables)
+    config = _config(variables, subjects)
+    instance, has_backups = config.instance, "WORLDSTACK_BACKUPS" in variables
+
+    def new_repository() -> CheckpointRepository:
+        """Each thread has its own."""
+        return CheckpointRepository(store, instance, int(variables["WORLDSTACK_KEEP"]), say)
+
+    def image() -> str:
+        return "" if Path(SEEDED, instance).exists() else variables.get("WORLDSTACK_IMAGE", "")
+
+    services = (variables["WORLDSTACK_SERVICE"], variables.get("WORLDSTACK_GATE", ""))
+    api_server = (variables["KUBERNETES_SERVICE_HOST"], int(variables["KUBERNETES_SERVICE_PORT"]))
+    network, repository = Network(config, nats, subjects, services, api_server), new_repository()
+    loop = Loop(config, Tasks(config, repository, network, image, _recover if has_backups else None), network)
+    stored = StoredMetrics(new_repository(), has_backups)
+
+    def samples() -> Iterator[Sample]:
+        found = loop.status()
+        values = {
+            "world_open": found.is_playing,
+            "handover_failed": found.has_given_back,
+            "handover_stuck": found.is_asked_for and found.is_stuck,
+            "wipes_healed_total": repository.wipes_healed,
+            "wipe_healed_timestamp_seconds": repository.healed_at,
+        }
+        return ((name, instance, value) for name, value in (values | stored.values()).items())
+
+    own_status = {status.PATH.encode(): lambda: [loop.status().to_json()]}
+    serve_metrics(variables, samples, own_status)
+    serve("127.0.0.1", PORT, {**own_status, b"/report": lambda: report(store, nats, variables)})
+    if isinstance(store, JetStream):
+        chores = new_repository()
+        bucket = BucketWatch(
+            store,
+            chores,
+            lambda: loop.status().holds_lease,
+            lambda: loop.status().is_playing,
+            Path(SCRATCH, "bucket.json"),
+        )
+        threading.Thread(target=keep_up, args=[chores, bucket, loop.status], daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: loop.terminate())
+    loop.run()
+    os._exit(0)  # A task that is still waiting for the store would be waited for.
+
+
+def _config(variables: Mapping[str, str], subjects: Subjects) -> Config:
+    return Config(
+        instance=variables["CARDINAL_SHARD_ID"],
+        pod=variables["POD_UID"],
+        prefix=subjects.prefix,
+        address=variables["POD_IP"],
+        release=variables["POD_TEMPLATE"],
+        has_gate="WORLDSTACK_GATE" in variables,
+        boot_timeout=int(variables["WORLDSTACK_BOOT_TIMEOUT"]),
+        grace_period=int(variables["WORLDSTACK_GRACE_PERIOD"]),
+        configured_save_ticks=int(variables["CARDINAL_SNAPSHOT_RATE"]),
+        shrink_limit=float(variables["WORLDSTACK_SHRINK_LIMIT"]),
+        is_quiet="WORLDSTACK_QUIET" in variables,
+    )
+
+
+def _recover(repository: CheckpointRepository) -> None:
+    """In a process of its own, which gives its memory back."""
+    command = [*sys.orig_argv[:-1], "backups", "world", repository.instance]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().removeprefix("worldstack: ")
+        raise KeeperError(f"its world is not in the cluster and may be in a backup, but {reason}")
+    for line in done.stdout.splitlines():
+        say(line)
