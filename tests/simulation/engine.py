@@ -53,6 +53,7 @@ class Engine:
         self.next_tick_at, self.busy_until, self.stall_seconds = math.inf, 0, 0
         self.is_alive, self.is_listening, self.is_stopping, self.is_paused = True, False, False, False
         self.is_saving_last, self.has_acknowledged, self.stop_began = False, False, 0
+        self.has_restored = False
         self.began, self.ended = self.clock.now, math.inf
         self._plan, self._waiting = 0, []
         self._after(0.05, self._open_port)
@@ -139,6 +140,7 @@ class Engine:
         saved = self.world.saved()
         if saved and self.release.flaw is not Flaw.COMES_UP_EMPTY:
             self.tick, self.commands, self.is_half_changed = saved.tick + 1, saved.commands, saved.is_half_changed
+        self.has_restored = True
         self.world.promises.engine_restored(self)
         self.pod.log(has_begun_loop=True)
         self.next_tick_at = self.clock.now + self.release.tick_seconds

@@ -11,6 +11,7 @@ from simulation.store import JOURNAL, KilledError, SimulatedHost, StoreClient
 from simulation.world import World
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.sidecar.machine.states import Failed
 from worldstack.keeper.store.base import StoreError
 
 # Seconds a tick, and ticks between saves: the two templates, worldstack's default, and both extremes.
@@ -72,7 +73,12 @@ class History:
                 raise BrokenPromiseError("the world was not served again, or its rollout never ended")
             if self._runs_an_accepted_bad_release():
                 self._force()
+            if any(isinstance(pod.state.phase, Failed) for pod in self._wanted_pods()) and not may_be_held_up:
+                self._deploy(self._new_release())  # As `worldstack restart` tries a release again.
             self._pass(3)
+
+    def _wanted_pods(self):
+        return [pod for pod in self.kubernetes.living() if pod.release is self.kubernetes.wanted]
 
     def _runs_an_accepted_bad_release(self):
         pod = self._holder()

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 
 from simulation.clock import START, BrokenPromiseError
+from simulation.engine import Flaw
 from simulation.store import JOURNAL
 from worldstack.keeper.formats.journal import DamagedJournalError, Journal
 from worldstack.keeper.sidecar.machine.describe import describe
@@ -38,7 +39,7 @@ class Promises:
             raise BrokenPromiseError(
                 f"two writers: {engine.pod.name} takes commands after {self.newest.pod.name} began"
             )
-        if not engine.has_acknowledged and not engine.release.flaw:
+        if engine.has_restored and not engine.has_acknowledged and not engine.release.flaw:
             self._judge_losses(engine)
         command = 1 << len(self.commands)
         self.commands.append((self.clock.now, engine))
@@ -49,6 +50,8 @@ class Promises:
         self.newest = engine
 
     def engine_restored(self, engine):
+        if engine.has_acknowledged and not engine.release.flaw:
+            self._judge_losses(engine)
         if engine.is_half_changed and not self._was_accepted_unproven():
             raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
 
@@ -92,7 +95,8 @@ class Promises:
     def check_rollout(self):
         for pod in self.world.kubernetes.pods:
             is_proven = pod.is_keeper_up and describe(pod.config, pod.state, self.clock.now).is_proven
-            if is_proven and pod.release.flaw and not self._was_accepted_unproven():
+            had_no_world = pod.release.flaw is Flaw.COMES_UP_EMPTY and self.has_suffered(None, 0, math.inf, "lost store")
+            if is_proven and pod.release.flaw and not (had_no_world or self._was_accepted_unproven()):
                 raise BrokenPromiseError(f"a bad release was accepted: {pod.name} {pod.release.flaw.value}")
 
     def is_safe(self, since):

@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socket import SHUT_WR, create_connection
 from socketserver import BaseRequestHandler
@@ -83,6 +83,28 @@ def nats_server(folder, **config):
     with _running(["nats-server", "--config=nats.conf"], folder, {}):
         eventually(lambda: create_connection(("127.0.0.1", port))).close()
         yield port
+
+
+@contextmanager
+def nats_cluster(folder, size=3):
+    """Gives each server's URL and process, by its name. They may not have a leader yet."""
+    ports = free_ports(2 * size)
+    routes = [f"nats://127.0.0.1:{port}" for port in ports[size:]]
+    with ExitStack() as running:
+        servers = {}
+        for port, route in zip(ports[:size], ports[size:], strict=True):
+            name = f"n{port}"
+            config = {
+                "server_name": name,
+                "listen": f"127.0.0.1:{port}",
+                "jetstream": {"store_dir": ".", "max_file_store": 100_000_000},
+                "cluster": {"name": "tests", "listen": f"127.0.0.1:{route}", "routes": routes},
+            }
+            (folder / name).mkdir()
+            (folder / name / "nats.conf").write_text(json.dumps(config))
+            process = running.enter_context(_running(["nats-server", "--config=nats.conf"], folder / name, {}))
+            servers[name] = (f"nats://127.0.0.1:{port}", process)
+        yield servers
 
 
 def nats_operator(folder, only_one_replica=False):

@@ -11,6 +11,7 @@ import asyncio
 import base64
 import json
 import secrets
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -40,8 +41,10 @@ from worldstack.keeper.store.nats_connection import TIMEOUT, Connection
 
 _NO_MESSAGE, _NO_STREAM, _STREAM_EXISTS, _WRONG_SEQUENCE = 10037, 10059, 10058, 10071
 _NO_ROOM = (10002, 10023, 10047, 10077)
+_NOT_CLUSTERED, _NO_SUCH_TIER, _NO_PEERS = 10074, 10120, 10005
 _TRIES = 3
 _MOST_HEADROOM = 4 << 20
+_REPLICAS = 3
 
 Entry = dict[str, Any]
 
@@ -176,6 +179,8 @@ class JetStream(Store):
         config = self.bucket_settings(key := self.file_key(""))
         if config and self._max_bytes not in (-1, config["max_bytes"]):
             self._api("UPDATE", key, config | {"max_bytes": self._max_bytes})
+        if config and config["num_replicas"] == 1:
+            self._replicate_checkpoints()
         writes, names = {name for name, _ in self._subjects(key, "C")}, list(self.file_names())
         if names and len(writes) > len(names) and all(entries := [self._entry(self.file_key(name)) for name in names]):
             for write in writes - {entry["nuid"] for entry in entries if entry}:
@@ -216,13 +221,24 @@ class JetStream(Store):
         bucket = self._checkpoints
         config = {"name": f"OBJ_{bucket}", "subjects": [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"], "discard": "new"}
         settings = {"storage": "file", "max_bytes": self._max_bytes, "allow_rollup_hdrs": True, "allow_direct": True}
-        for replicas in (3, 1):
-            reply = self._nats.request(
-                f"$JS.API.STREAM.CREATE.OBJ_{bucket}", config | settings | {"num_replicas": replicas}
-            )
-            if reply.get("error", {}).get("err_code", _STREAM_EXISTS) == _STREAM_EXISTS:  # Another instance was first.
-                return
-        raise StoreError(f"cannot create bucket {bucket}: {reply['error']['description']}")
+        subject = f"$JS.API.STREAM.CREATE.OBJ_{bucket}"
+        error = self._nats.request(subject, config | settings | {"num_replicas": _REPLICAS}).get("error")
+        if error and _allows_only_one_replica(error):
+            error = self._nats.request(subject, config | settings | {"num_replicas": 1}).get("error")
+        if error and error.get("err_code") != _STREAM_EXISTS:  # Otherwise another instance was first.
+            raise StoreError(f"cannot create bucket {bucket}: {error['description']}")
+
+    def _replicate_checkpoints(self) -> None:
+        """Release 0.2.0 settled for one replica after any error, and a NATS may have grown since."""
+        key = self.file_key("")
+        info = self._api("INFO", key, {})
+        if not info.get("cluster", {}).get("name"):  # A lone server.
+            return
+        config = info["config"] | {"num_replicas": _REPLICAS}
+        error = self._nats.request(f"$JS.API.STREAM.UPDATE.OBJ_{key.bucket}", config).get("error")
+        if error and not _allows_only_one_replica(error):
+            # Not raised, since that would stop the checkpoints, which one replica can still take.
+            print(f"bucket {key.bucket} still has one replica: {error['description']}", file=sys.stderr)
 
     def _capture_next_save(self, key: Key, into: IO[bytes]) -> str:
         """Put a save together from its chunks as the engine sends them. Returns its revision, if one came whole."""
@@ -259,6 +275,14 @@ def _accepted(reply: dict[str, Any]) -> dict[str, Any]:
         kind = ChangedError if code == _WRONG_SEQUENCE else FullError if code in _NO_ROOM else StoreError
         raise kind(f"NATS refused: {error.get('description')}")
     return reply
+
+
+def _allows_only_one_replica(error: Mapping[str, Any]) -> bool:
+    """Whether a refusal of three is for good, and not for a server that is away or short of room."""
+    if error.get("err_code") == _NO_PEERS:
+        # A cluster of two. NATS adds its reasons after a comma if it has passed any server over.
+        return bool(error["description"] == "no suitable peers for placement")
+    return error.get("err_code") in (_NOT_CLUSTERED, _NO_SUCH_TIER)
 
 
 def _entry_subject(key: Key) -> str:

@@ -42,6 +42,7 @@ _LEAVING_WAIT = 5.5
 """A pod that is being deleted serves this long for a save. A provisioned NATS in the same drain stays for 10 s."""
 _FASTEST_TICK = 1 / 60
 _UNKNOWN_PACE_QUIET = 2.5
+_SAVED_BYTES_A_SECOND = 10e6
 _PROMPT_SECONDS = 0.5
 _PANIC_STATUS = 2
 _KILL_MARGIN = 4
@@ -209,7 +210,11 @@ def _polling_seconds(pace: Pace, phase: Draining, now: float) -> float:
 
 def _quiet_seconds(run: Run) -> float:
     """For the engine to run what it has queued, where no save shows that it has."""
-    return 3 * run.pace.tick_seconds + 0.5 if run.pace.is_measured else _UNKNOWN_PACE_QUIET
+    if not run.pace.is_measured:
+        return _UNKNOWN_PACE_QUIET
+    # It ran no ticks during its last save. Waiting for as long again lets the count of ticks show that it kept pace.
+    save_seconds = min(run.saved.size / _SAVED_BYTES_A_SECOND, SAVE_LIMIT)
+    return 3 * run.pace.tick_seconds + save_seconds + 0.5
 
 
 def _stop(state: State, phase: Draining, now: float, is_saved: bool) -> Next:
