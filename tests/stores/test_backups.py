@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -12,12 +13,14 @@ from support.sandbox import eventually
 from support.snapshots import snapshot
 from support.stores import engine_on
 from worldstack.keeper.backup.jobs import Writer
-from worldstack.keeper.backup.recovery import Contents, recover_volume, recover_world
+from worldstack.keeper.backup.recovery import Contents, recover_world
 from worldstack.keeper.backup.restic import Repository
+from worldstack.keeper.backup.volumes import recover_volume
 from worldstack.keeper.checkpoints.decisions import moved
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
 from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
+from worldstack.keeper.formats.paths import CUT_OFF, RECOVERING
 from worldstack.keeper.sidecar.bucket import BucketWatch
 from worldstack.keeper.store.nats_connection import Connection
 
@@ -80,17 +83,97 @@ def test_a_wiped_world_pushes_no_good_copy_out_but_one_that_was_reset_stays_empt
     assert "cluster bbbbbbbb also backs this stack up" in game.writer().troubles[0]
 
 
-def test_a_volume_is_filled_only_if_it_is_empty_or_was_left_half_filled(game, tmp_path):
+@pytest.fixture
+def volume(game, tmp_path):
+    """An empty one, of which there is a backup."""
+    (lost := tmp_path / "lost/maps").mkdir(parents=True)
+    (lost / "north").write_text("hills")
+    (lost.parent / "notes").write_text("rivers")
+    game.writer("volume-maps").back_up_volume(lost.parent)
     (volume := tmp_path / "volume").mkdir()
-    (volume / "map").write_text("hills")
-    game.writer("volume-maps").back_up_volume(volume)
-    (volume / "map").write_text("dales")
-    recover_volume(game.repository("volume-maps"), volume, print)
-    assert (volume / "map").read_text() == "dales"
+    return volume
 
-    (volume / ".worldstack-recovering").touch()
+
+BACKED_UP = {"maps/north": "hills", "notes": "rivers"}
+
+
+def files(folder):
+    return {str(each.relative_to(folder)): each.read_text() for each in folder.rglob("*") if each.is_file()}
+
+
+def recover(game, volume):
     recover_volume(game.repository("volume-maps"), volume, print)
-    assert {each.name: each.read_text() for each in volume.iterdir()} == {"map": "hills"}
+    return files(volume)
+
+
+def cut_off_as_0_2_0(volume):
+    (volume / RECOVERING).touch()
+    (volume / "notes").touch(0o600)
+    (volume / "notes").write_text("riv\0\0\0")
+
+
+def cut_off(game, volume, monkeypatch, owner, step):
+    """Just after the first such step."""
+    real = getattr(owner, step)
+
+    def then_killed(*arguments):
+        real(*arguments)
+        raise InterruptedError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, step, then_killed)
+        with pytest.raises(InterruptedError):
+            recover(game, volume)
+
+
+def test_a_volume_is_filled_only_if_it_is_empty(game, volume):
+    assert recover(game, volume) == BACKED_UP
+    (volume / "notes").write_text("dales")
+    assert recover(game, volume) == BACKED_UP | {"notes": "dales"}
+
+
+def test_a_volumes_restore_that_is_cut_off_again_and_again_ends_with_one_copy(game, volume, monkeypatch):
+    for owner, step in [(Repository, "restore"), (Repository, "restore"), (Path, "rename")]:
+        cut_off(game, volume, monkeypatch, owner, step)
+        assert game.writer("volume-maps").back_up_volume(volume) is None
+    assert recover(game, volume) == BACKED_UP
+    assert len(list(volume.iterdir())) == 2
+
+
+@pytest.mark.parametrize(("owner", "step"), [(Repository, "restore"), (Path, "rename")])
+def test_a_volume_that_was_used_after_its_restore_was_cut_off_stays_as_it_is(game, volume, monkeypatch, owner, step):
+    cut_off(game, volume, monkeypatch, owner, step)
+    (volume / "notes").write_text("dales")
+    used = files(volume)
+    used.pop(RECOVERING, None)
+    assert recover(game, volume) == used
+
+
+def test_a_volume_that_0_2_0_left_half_filled_starts_over_and_is_set_aside(game, volume):
+    cut_off_as_0_2_0(volume)
+    writer = game.writer("volume-maps")
+    assert writer.back_up_volume(volume) is None
+    assert "a restore of it has not ended" in writer.troubles[0]
+    found = recover(game, volume)
+    (aside,) = volume.glob(f"{CUT_OFF}*")
+    assert found == BACKED_UP | {f"{aside.name}/notes": "riv\0\0\0"}
+
+
+@pytest.mark.parametrize("name", ["notes", "new"])
+def test_a_volume_that_was_used_at_once_under_a_marker_of_0_2_0_stays_as_it_is(game, volume, name):
+    cut_off_as_0_2_0(volume)
+    (volume / name).touch(0o600)
+    (volume / name).write_text("dales")
+    assert recover(game, volume) == {"notes": "riv\0\0\0", name: "dales"}
+
+
+def test_a_stale_marker_stops_no_backup_and_is_in_none(game, volume, tmp_path):
+    (volume / "notes").write_text("dales")
+    (volume / "notes").chmod(0o644)
+    (volume / RECOVERING).touch()
+    backup = game.writer("volume-maps").back_up_volume(volume)
+    game.repository("volume-maps").restore(backup, tmp_path / "copy")
+    assert files(tmp_path / "copy") == {"notes": "dales"}
 
 
 def test_a_second_job_waits_until_the_first_has_gone(game):

@@ -18,12 +18,25 @@ from worldstack.k8s.keeper_pods import (
 from worldstack.k8s.objects import Manifest
 from worldstack.k8s.pods import literal
 from worldstack.k8s.workloads import Identity, Volumes
-from worldstack.keeper.formats.paths import INIT_SCRIPT, RECOVERING
+from worldstack.keeper.formats.paths import CUT_OFF_DATABASES, INIT_SCRIPT, RECOVERING
 from worldstack.names import dns_label
 
 # Only this file, and last, so that an image's own scripts still run.
 _SCRIPT = {"mountPath": "/docker-entrypoint-initdb.d/zz-worldstack.sh", "subPath": posixpath.basename(INIT_SCRIPT)}
 DATABASE_MOUNTS = (SCRATCH_MOUNT, SCRATCH_MOUNT | _SCRIPT)
+
+# The init container leaves the marker only beside a database that has served nobody, and with the dump in hand.
+# Renaming postmaster.opts tells the next pod's init container that this server has served nobody either.
+_PROBE = """\
+if [ -e {marker} ]; then mv {data}/postmaster.opts {data}/postmaster.opts.unserved 2>/dev/null; fi
+{ready} || exit 1
+[ -e {marker} ] || exit 0
+for aside in {places}; do
+  if [ ! -e "$aside" ]; then mv {data} "$aside" && kill -QUIT 1; exit 1; fi
+done
+echo "The restore keeps being cut off. To have it start over, delete what the earlier tries left:" {places}
+exit 1
+"""
 
 
 def recovery_code(identity: Identity) -> Manifest:
@@ -49,9 +62,13 @@ def add_recovery(
 
 def recovered_probe(data: str, ready: Sequence[str]) -> Manifest:
     """A server whose restore was cut off comes up empty. It is never reached: it is made to start over."""
-    marker = shlex.quote(f"{posixpath.dirname(data)}/{RECOVERING}")
-    start_over = f"rm -rf {marker}.cut-off; mv {shlex.quote(data)} {marker}.cut-off; kill -QUIT 1; false"
-    check = f"{shlex.join(ready)} && if [ -e {marker} ]; then {start_over}; fi"
+    folder = posixpath.dirname(data)
+    check = _PROBE.format(
+        marker=shlex.quote(f"{folder}/{RECOVERING}"),
+        data=shlex.quote(data),
+        ready=shlex.join(ready),
+        places=shlex.join(f"{folder}/{name}" for name in CUT_OFF_DATABASES),
+    )
     return {
         "exec": {"command": ["sh", "-c", literal(check)]},
         "periodSeconds": 1,

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from worldstack.keeper.backup import outcomes, recovery
+from worldstack.keeper.backup import outcomes, recovery, volumes
 from worldstack.keeper.backup.jobs import Writer, verify
 from worldstack.keeper.backup.restic import Repository
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
@@ -69,7 +69,7 @@ class BackupCommands:
         recovery.recover_database(self._repository(GAME), Path(data), say)
 
     def volume(self, part: str) -> None:
-        recovery.recover_volume(self._repository(part), Path(VOLUME), say)
+        volumes.recover_volume(self._repository(part), Path(VOLUME), say)
 
     def _repository(self, part: str) -> Repository:
         return Repository(self._variables, part, cluster_name())

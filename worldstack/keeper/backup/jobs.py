@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from worldstack.keeper.backup.recovery import Contents, is_empty
+from worldstack.keeper.backup.recovery import Contents
 from worldstack.keeper.backup.restic import Repository
+from worldstack.keeper.backup.volumes import is_empty, may_be_half_restored
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.backups import DATABASE, GAME, INDEX, VERSION, Member, live_histories, shown_time
 from worldstack.keeper.formats.journal import KeeperError
-from worldstack.keeper.formats.paths import DUMP_ERROR, RECOVERING
+from worldstack.keeper.formats.paths import DUMP_ERROR
 from worldstack.keeper.store.base import StoreError, describe_file, sha256_of
 from worldstack.keeper.store.nats_connection import Connection
 
@@ -51,7 +52,15 @@ class Writer:
         ] + [f"{repository.damage}. Delete it"] * bool(repository.damage)
 
     def back_up_volume(self, volume: Path) -> str | None:
-        return None if is_empty(volume) or (volume / RECOVERING).exists() else self._back_up(volume)
+        if is_empty(volume):
+            return None
+        if may_be_half_restored(volume):
+            self.troubles.append(
+                f"{self._repository.part} was not backed up, as a restore of it has not ended. "
+                "If its service is running, delete the service's pod"
+            )
+            return None
+        return self._back_up(volume)
 
     def back_up_game(self, names: Mapping[str, str], keepers: Sequence[CheckpointRepository]) -> str | None:
         """What is missing or cannot be read now is taken from the backup before, so it can push no good copy out."""

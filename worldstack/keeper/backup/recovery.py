@@ -2,8 +2,9 @@
 
 import json
 import shlex
-import shutil
+import sys
 import tempfile
+import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from worldstack.keeper.backup.restic import Repository
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.backups import DATABASE, INDEX, VERSION, Member, StoredBackup, shown_time
 from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
-from worldstack.keeper.formats.paths import INIT_SCRIPT, RECOVERING
+from worldstack.keeper.formats.paths import CUT_OFF_DATABASES, INIT_SCRIPT, RECOVERING
 from worldstack.keeper.store.base import sha256_of
 
 Say = Callable[[str], object]
@@ -24,7 +25,7 @@ _RESTORE_DUMP = """
 restore() {{ pg_restore -U postgres --dbname="$POSTGRES_DB" --clean --if-exists --single-transaction "$@" {dump}; }}
 if [ -e {marker} ]; then
   restore || restore --no-owner --no-acl
-  rm -rf {marker}.* {marker}
+  rm {marker}
 fi
 """
 
@@ -75,33 +76,71 @@ def recover_world(repository: Repository, keeper: CheckpointRepository, say: Say
 
 
 def recover_database(repository: Repository, data: Path, say: Say) -> None:
-    """While the marker is there, the server is not ready, so nothing that it holds can be anyone's work."""
+    """Leaves the marker only if the dump is in hand, and no database that has served anyone is in its way."""
     marker, scratch = data.parent / RECOVERING, Path(INIT_SCRIPT).parent
     Path(INIT_SCRIPT).write_text(_RESTORE_DUMP.format(dump=scratch / DATABASE, marker=shlex.quote(str(marker))))
-    if marker.exists():
-        shutil.rmtree(data, ignore_errors=True)
+    is_cut_off = marker.exists() and data.exists() and any(data.iterdir())
+    if is_cut_off and _may_have_served(data, marker):
+        say("the database has been used since a restore of it began, so it stays as it is")
         marker.unlink()
-    if (data / "PG_VERSION").exists() or not (backup := repository.to_come_back_from(repository.backups())):
         return
-    (contents := Contents(repository, backup.id)).require(DATABASE)
-    if member := contents.database:
-        say(_bringing("the database", backup))
-        contents.unpack([member], scratch)
+    if (data / "PG_VERSION").exists() and not is_cut_off:
+        return
+    if not _fetch_dump(repository, scratch, say):
+        if is_cut_off:
+            raise KeeperError(
+                "a restore of the database was cut off, and now no backup has a database. "
+                "Check backups.store and backups.before. To start it as it is, set backups = false."
+            )
+        marker.unlink(missing_ok=True)
+        return
+    if is_cut_off:
+        _set_aside(data, say)
+    # An unfinished database that is still in place goes by the marker that it was made under.
+    if not (is_cut_off and data.exists()):
         data.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
+        marker.write_text(str(int(time.time())))
 
 
-def recover_volume(repository: Repository, volume: Path, say: Say) -> None:
-    marker = volume / RECOVERING
-    if (marker.exists() or is_empty(volume)) and (backup := repository.to_come_back_from(repository.backups())):
-        say(_bringing("the volume", backup))
-        marker.touch()
-        repository.restore(backup.id, volume)
-    marker.unlink(missing_ok=True)
+def _fetch_dump(repository: Repository, folder: Path, say: Say) -> bool:
+    """Returns whether there is one."""
+    backup = repository.to_come_back_from(repository.backups())
+    if not backup:
+        return False
+    contents = Contents(repository, backup.id)
+    contents.require(DATABASE)
+    if not contents.database:
+        return False
+    say(_bringing("the database", backup))
+    contents.unpack([contents.database], folder)
+    return True
 
 
-def is_empty(volume: Path) -> bool:
-    return all(each.name == "lost+found" for each in volume.iterdir())
+def _may_have_served(data: Path, marker: Path) -> bool:
+    """A marker proves nothing by itself: it stays on the volume while backups are off, and Postgres runs."""
+    control, options = data / "global/pg_control", data / "postmaster.opts"
+    identifier = control.read_bytes()[:8] if control.exists() else b""
+    # The upper half of a database's system identifier is the time at which initdb made it.
+    made = int.from_bytes(identifier, sys.byteorder) >> 32
+    began = int(marker.read_text() or marker.stat().st_mtime)  # Release 0.2.0 left it empty.
+    if made and made < began:
+        return True
+    # Every server writes its options at its start. The startup probe renames them for one that it keeps from players.
+    if not options.exists():
+        return False
+    # The image's temporary server has no port, and is not stopped in good order while the marker is there.
+    is_temporary = '"listen_addresses="' in options.read_text() and (data / "postmaster.pid").exists()
+    return not is_temporary
+
+
+def _set_aside(data: Path, say: Say) -> None:
+    """With no place left it stays. The startup probe then keeps it from players, and asks for a person."""
+    for name in CUT_OFF_DATABASES:
+        aside = data.parent / name
+        if not aside.exists():
+            data.rename(aside)
+            say(f"what an earlier restore left is now in {aside}, which is yours to delete")
+            return
 
 
 def write_zip(

@@ -11,7 +11,7 @@ from typing import IO
 
 from worldstack.keeper.formats.backups import StoredBackup, choose
 from worldstack.keeper.formats.journal import KeeperError
-from worldstack.keeper.formats.paths import RESTIC, RESTIC_VARIABLE
+from worldstack.keeper.formats.paths import RECOVERING, RESTIC, RESTIC_VARIABLE
 
 _NO_REPOSITORY, _WRONG_KEY = 10, 12
 _RETRIES = 3
@@ -96,7 +96,8 @@ class Repository:
         self._run("unlock", *["--remove-all"] * is_only_writer)
 
     def back_up(self, folder: Path) -> str:
-        flags = [f"--host={self.history}", "--group-by=host", "--exclude=lost+found", "--pack-size=4"]
+        flags = [f"--host={self.history}", "--group-by=host", "--pack-size=4"]
+        flags += ["--exclude=lost+found", f"--exclude={RECOVERING}*"]
         printed = self._run("backup", "--json", "--quiet", "--retry-lock=2m", *flags, ".", folder=folder)
         return str(json.loads(printed.splitlines()[-1])["snapshot_id"][:8])
 

@@ -27,7 +27,11 @@ DUMP_ERROR = "database.error"
 """In the scratch folder of a backup that has tried to dump a database."""
 VOLUME = "/worldstack/volume"
 RECOVERING = ".worldstack-recovering"
-"""On a volume, until all of a backup has been put on it."""
+"""On a volume, until all of a backup has been put on it. The names of a restore's folders start with it too."""
+CUT_OFF = f"{RECOVERING}.cut-off-"
+"""Starts the name of a folder with what an unfinished restore left. Only a person deletes one."""
+CUT_OFF_DATABASES = (f"{CUT_OFF}1", f"{CUT_OFF}2")
+"""Only so many, or a restore that always fails would fill the volume."""
 INIT_SCRIPT = f"{SCRATCH}/restore.sh"
 
 GATE_SETTINGS = "/worldstack/gate"
