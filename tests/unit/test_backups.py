@@ -5,12 +5,15 @@ import pytest
 
 from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import sources_of
 from worldstack.k8s.paths import leaves
 from worldstack.keeper.formats.backups import StoredBackup, choose
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.operations.backups import open_backup
 from worldstack.operations.checkpoints import parse_target
 from worldstack.operations.places import writing
+from worldstack.planning.plan import plan
 
 WORLD = snapshot(7, 1, "ada")
 
@@ -145,3 +148,18 @@ def test_settings_that_could_lose_or_leak_the_backups_are_refused(project, backu
 def test_a_protected_tier_without_backups_warns(project):
     with pytest.warns(match="has no backups"):
         project.plan(tier="production", tag="1", backups=False)
+
+
+def test_a_standing_stack_keeps_its_backups_while_frozen_and_an_environment_gains_none(project):
+    standing = repositories(project.plan(tier="production", tag="1"))
+    assert standing
+    assert repositories(project.plan(tier="production", tag="1", state="frozen")) == standing
+    with pytest.raises(WorldstackError, match='has no "k"'):
+        project.plan(tier="production", tag="1", state="frozen", backups={"key": {"pulumi_secret": "k"}})
+    environment = sources_of(Project.find(project.root), "pr-1", {"tier": "local", "state": "frozen"}, [])
+    assert repositories(plan(environment)) == set()
+
+
+def test_the_warning_names_the_state_if_that_is_why_there_are_no_backups(project):
+    with pytest.warns(match="no backups, as its state is ephemeral"):
+        project.plan(tier="production", tag="1", state="ephemeral")

@@ -51,6 +51,11 @@ def change(project):
     [
         ({"tier": "production"}, {"shards": {"game": {"pool_size": 1}}}, "retire: [game-2]"),
         ({"tier": "production"}, {"tier": "staging", "shards": {"game": {"pool_size": 1}}}, "retire: [game-2]"),
+        (
+            {"tier": "production"},
+            {"tier": "staging", "state": "ephemeral", "shards": {"game": {"pool_size": 1}}},
+            "retire: [game-2]",
+        ),
         ({"tier": "production"}, {"world": WORLD.replace('[[shards]]\nid = "lobby"', "")}, "retire: [lobby]"),
         (
             {"tier": "production"},

@@ -1,7 +1,7 @@
 """What a run would lose, judged from the stack's last record and its next."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worldstack.errors import listed
 from worldstack.history.locations import DataLocation
@@ -14,6 +14,8 @@ class Loss:
     what: str
     consent: list[str]
     """The names that `retire` must hold for the run to go ahead. Empty if no consent can make it work."""
+    was_protected: bool = False
+    """Whether the data was last deployed on a protected tier, whatever the tier is now."""
 
 
 def losses(before: Record, after: Record) -> list[Loss]:
@@ -32,7 +34,8 @@ def losses(before: Record, after: Record) -> list[Loss]:
                 f'create_namespace: this stack made "{before.namespace}", and false would delete it. Keep it true.', []
             )
         ]
-    return [*_lost_worlds(before, after), *_emptied_worlds(before, after), *_lost_volumes(before, after)]
+    found = [*_lost_worlds(before, after), *_emptied_worlds(before, after), *_lost_volumes(before, after)]
+    return [replace(loss, was_protected=before.protected) for loss in found]
 
 
 def consent(found: Iterable[Loss], after: Record, retire: list[str], problems: list[str]) -> tuple[Record, list[str]]:
@@ -44,7 +47,7 @@ def consent(found: Iterable[Loss], after: Record, retire: list[str], problems: l
     for loss in distinct:
         if not loss.consent:
             problems.append(loss.what)
-        elif after.state == "ephemeral" and not after.protected:
+        elif after.state == "ephemeral" and not (after.protected or loss.was_protected):
             accepted.append(loss.what)
         elif not set(loss.consent) <= set(retire):
             problems.append(f"{loss.what} To consent, add to the stack config: retire: [{', '.join(loss.consent)}]")

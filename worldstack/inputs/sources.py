@@ -10,6 +10,7 @@ from typing import Any
 
 from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.files import read_toml, read_yaml, read_yaml_documents
+from worldstack.inputs.lifecycle import is_environment
 from worldstack.inputs.project import Project
 from worldstack.inputs.settings import Settings, combined, layered
 from worldstack.inputs.stack import SECRETS_KEY, STACK_KEY, StackConfig, parse_stack_config
@@ -118,7 +119,12 @@ def sources_of(project: Project, name: str, document: Any, secret_keys: list[str
         else parse_world(config.world, config_file)
     )
     settings = combined(tier, config)
-    refuse(config_file, [*problems, *_config_errors(config, tier, sized(world, settings.shards), secret_keys)])
+    problems += _config_errors(config, tier, sized(world, settings.shards), secret_keys)
+    if is_standing(project, name, config):
+        for key in settings.backups.pulumi_secrets.values():
+            if key not in secret_keys:
+                problems.append(_missing_secret("backups", key, secret_keys))
+    refuse(config_file, problems)
 
     layers = [traced(tiers_document[each], f"{tiers_file} [{each}]") for each in lineage(config.tier, tiers_document)]
     origins = layered(*layers, traced(document | {"references": document.get("pins") or {}}, config_file))
@@ -132,6 +138,13 @@ def sources_of(project: Project, name: str, document: Any, secret_keys: list[str
     return Sources(
         project, name, config, tier, settings, world, extra_objects, built, origins, document, secret_keys, transforms
     )
+
+
+def is_standing(project: Project, name: str, config: StackConfig) -> bool:
+    """Whether the stack is there to stay. `frozen` does not say, since an environment can be frozen too."""
+    if config.state == "frozen":
+        return name in project.stack_names or not is_environment(name)
+    return config.state == "standing"
 
 
 def _config_file(project: Project, name: str) -> str:
@@ -183,9 +196,6 @@ def _config_errors(config: StackConfig, tier: Tier, world: World, secret_keys: l
         key = getattr(reference, "pulumi_secret", None)
         if key and key not in secret_keys and (kind != "db" or world.needs_database or config.pins.db):
             yield _missing_secret(kind, key, secret_keys)
-    for key in combined(tier, config).backups.pulumi_secrets.values() if config.state == "standing" else []:
-        if key not in secret_keys:
-            yield _missing_secret("backups", key, secret_keys)
 
 
 def _missing_secret(place: str, key: str, secret_keys: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 from worldstack.errors import warn
 from worldstack.inputs.backups import KEY_VARIABLE
-from worldstack.inputs.sources import Sources
+from worldstack.inputs.sources import Sources, is_standing
 from worldstack.k8s.backup_options import Backups
 from worldstack.k8s.values import SecretRef
 from worldstack.names import dns_label
@@ -21,7 +21,14 @@ def backup_options(sources: Sources, database_image: str | None, problems: list[
     if settings.is_on and not (snapshots.guard and snapshots.storage != "none"):
         warn(f"backups: none are taken, as tier {sources.config.tier} saves no world, or has no guard.")
         return None
-    if not settings.is_on or sources.config.state != "standing":
+    if settings.is_on and not is_standing(sources.project, sources.name, sources.config):
+        if tier.protected:
+            warn(
+                f"tier {sources.config.tier} is protected, and this stack has no backups, "
+                f"as its state is {sources.config.state}. Only a standing stack has them."
+            )
+        return None
+    if not settings.is_on:
         if tier.protected:
             warn(f"tier {sources.config.tier} is protected, and has no backups. Set backups.store and backups.key.")
         elif settings.enabled and not settings.store and given(settings).keys() - {"enabled"}:
