@@ -6,9 +6,12 @@ import pytest
 
 from support.sandbox import eventually
 from support.servers import nats_cluster
+from support.snapshots import snapshot
 from support.stores import NatsEngine, engine_on
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
+from worldstack.keeper.sidecar.bucket import BucketWatch
+from worldstack.keeper.store import nats_connection
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import Connection
 
@@ -30,7 +33,8 @@ def engine_of(servers):
 
 
 def keeper_of(engine, instance="game"):
-    return CheckpointRepository(open_store(engine.variables), instance, keep=2)
+    variables = engine.variables | {"WORLDSTACK_MAX_BYTES": "50000000"}
+    return CheckpointRepository(open_store(variables), instance, keep=2)
 
 
 @pytest.mark.parametrize(
@@ -80,3 +84,57 @@ def test_checkpoints_that_were_left_with_one_replica_get_three(tmp_path):
         keeper.store.tidy()
         eventually(keeper.store.has_fragile_snapshots)
         assert [each.kind for each in keeper.load().checkpoints] == ["new"]
+
+
+def stream(engine, key):
+    return Connection(engine.variables).request(f"$JS.API.STREAM.INFO.OBJ_{key.bucket}")
+
+
+def test_the_bucket_of_a_lost_server_is_made_again_on_a_live_one_as_the_engine_made_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(nats_connection, "TIMEOUT", 3)
+    with nats_cluster(tmp_path) as servers:
+        engine = engine_of(servers)
+        keeper = keeper_of(engine)
+        keeper.prepare_boot("v1")
+        key = keeper.snapshot_key()
+        engine.save(key, snapshot(5, 5, "ada"))
+        watch = BucketWatch(keeper.store, keeper, lambda: True, lambda: True, tmp_path / "bucket.json")
+        watch.look()
+        before = stream(engine, key)
+        # With other worlds on the others, the lost server is the one that NATS would choose.
+        for instance in ("lobby", "chat"):
+            engine.save(keeper.store.snapshot_key(instance, "organization"), snapshot(5, 5))
+        _, lost = servers.pop(before["cluster"]["leader"])
+        lost.kill()
+        engine = NatsEngine(",".join(url for url, _ in servers.values()))
+        deletions, delete = [], keeper.store.delete_bucket
+        monkeypatch.setattr(keeper.store, "delete_bucket", lambda key: deletions.append(delete(key)))
+
+        def is_back():
+            with suppress(StoreError):
+                watch.look(away_seconds=60 if deletions else 0)
+                return stream(engine, key).get("config") == before["config"]
+
+        eventually(is_back)
+        eventually(lambda: not stream(engine, key)["cluster"].get("replicas"))
+        engine.save(key, snapshot(6, 6, "ada", "grace"))  # It first asks for the bucket, as a boot does.
+        assert keeper.store.stat(key).tick == 6
+
+
+def test_a_keeper_that_was_killed_while_making_a_bucket_leaves_it_to_the_next_to_finish(tmp_path, monkeypatch):
+    with nats_cluster(tmp_path) as servers:
+        engine = engine_of(servers)
+        keeper = keeper_of(engine)
+        keeper.prepare_boot("v1")
+        engine.save(key := keeper.snapshot_key(), snapshot(5, 5, "ada"))
+        before = keeper.store.bucket_settings(key)
+        keeper.store.delete_bucket(key)
+        with monkeypatch.context() as patch:
+            patch.setattr(keeper.store, "settle_bucket", lambda *_: None)
+            keeper.store.create_bucket(key, before)
+        assert keeper.store.bucket_settings(key)["num_replicas"] == 3
+
+        memory = tmp_path / "bucket.json"
+        BucketWatch(keeper.store, keeper, lambda: True, lambda: False, memory).look()
+        assert not memory.exists()
+        eventually(lambda: keeper.store.bucket_settings(key) == before)

@@ -51,13 +51,20 @@ class BucketWatch:
         is_fragile, journal, is_playing = self._store.has_fragile_snapshots(), self._keeper.load(), self._is_playing()
         if is_playing and not journal.has_booted and self._known.get("layout", journal.layout) != journal.layout:
             self._keeper.change(lambda lost: decisions.moved(lost, self._known["layout"], has_world=False))
+        key = self._keeper.snapshot_key()
         try:
-            found = self._store.bucket_settings(key := self._keeper.snapshot_key())
+            found = self._store.bucket_settings(key)
         except StoreError:
             self._away_since = away_since
-            if is_fragile and self._is_holder() and time.monotonic() - away_since >= away_seconds:
-                self._give_up(bool(is_playing))
-            raise
+            if not (is_fragile and self._is_holder() and time.monotonic() - away_since >= away_seconds):
+                raise
+            if not self._can_give_up(bool(is_playing)):
+                raise
+            self._store.delete_bucket(key)
+            # The next bucket has its own time to answer in.
+            found, self._away_since = {}, 0
+        if self._store.settle_bucket(key, found):
+            return  # Those were not the engine's settings, so they must not be remembered.
         if is_playing and not found and self._known:
             self._store.create_bucket(key, self._known["settings"])  # The running engine's next save fills it.
         elif found:
@@ -65,10 +72,11 @@ class BucketWatch:
             if is_playing and is_fragile and time.monotonic() > self._next_copy:
                 self._next_copy = time.monotonic() + self._keeper.copy_recent_save() / _COPIED_BYTES_A_SECOND
 
-    def _give_up(self, is_playing: bool) -> None:
+    def _can_give_up(self, is_playing: bool) -> bool:
         """A running engine still has the world. Otherwise its next boot goes back to the last copy."""
-        if self._known if is_playing else self._keeper.journal.last_good:
-            self._store.delete_bucket(self._keeper.snapshot_key())
+        if is_playing:
+            return bool(self._known)
+        return bool(self._keeper.journal.last_good)
 
     def _remember(self, known: dict[str, Any]) -> None:
         if known != self._known:

@@ -4,7 +4,7 @@ An object is chunks on a subject of their own, and then an entry that names it. 
 write on a condition nor read an object that is being replaced, and it may ask a replica that is behind. So this speaks
 to the streams, whose leader answers.
 
-The engine's buckets are never altered here: it panics on any difference in their configuration.
+The engine's buckets are left as it made them: it panics on any difference in their configuration.
 """
 
 import asyncio
@@ -45,6 +45,8 @@ _NOT_CLUSTERED, _NO_SUCH_TIER, _NO_PEERS = 10074, 10120, 10005
 _TRIES = 3
 _MOST_HEADROOM = 4 << 20
 _REPLICAS = 3
+_UNSETTLED = "worldstack.unsettled"
+"""In the metadata of an engine's bucket, for as long as it has more replicas than the engine gave it."""
 
 Entry = dict[str, Any]
 
@@ -151,10 +153,38 @@ class JetStream(Store):
         return dict(self._api("INFO", key, {}).get("config", {}))
 
     def create_bucket(self, key: Key, settings: Mapping[str, Any]) -> None:
-        self._api("CREATE", key, settings)
+        """On a server that answers. If this fails, the bucket may yet be made, and need `settle_bucket`.
+
+        NATS takes a lost server for a live one for up to four minutes, and favours it, as it has the fewest streams.
+        A placement would be a difference to the engine. So the bucket starts with three replicas, which elect a
+        live leader, and then goes down to one, which is the leader's.
+        """
+        if not self.has_fragile_snapshots():
+            self._api("CREATE", key, settings)
+            return
+        metadata = {**settings.get("metadata", {}), _UNSETTLED: "true"}
+        replicated = {**settings, "num_replicas": _REPLICAS, "metadata": metadata}
+        error = self._nats.request(f"$JS.API.STREAM.CREATE.OBJ_{key.bucket}", replicated).get("error")
+        if error:  # There may be room for one replica, and not for three.
+            self._api("CREATE", key, settings)
+        else:
+            self.settle_bucket(key, replicated)
+
+    def settle_bucket(self, key: Key, settings: Mapping[str, Any]) -> bool:
+        """If these are the settings of a bucket that `create_bucket` has not finished, finish it and return True."""
+        metadata = dict(settings.get("metadata", {}))
+        if not metadata.pop(_UNSETTLED, None):
+            return False
+        self._api("UPDATE", key, {**settings, "num_replicas": 1, "metadata": metadata})
+        return True
 
     def delete_bucket(self, key: Key) -> None:
-        _accepted(self._nats.request(f"$JS.API.STREAM.DELETE.OBJ_{key.bucket}"))
+        """Only the bucket's own server would reply, so with that one lost we ask whether the bucket has gone."""
+        reply = self._nats.ask(f"$JS.API.STREAM.DELETE.OBJ_{key.bucket}", b"")
+        if reply:
+            _accepted(json.loads(reply))
+        elif self.bucket_settings(key):
+            raise StoreError(f"NATS has not deleted bucket {key.bucket}")
 
     def legacy_names(self, instance: str) -> list[str]:
         names = [name for name in self._legacy_names if name.startswith(f"{instance},")]
