@@ -31,10 +31,11 @@ snapshots = { storage = "s3", bucket = "worlds" }
 def change(project):
     project.add_tiers(TIERS)
 
-    def record(previous, world=WORLD, **config):
+    def record(previous, world=WORLD, url=None, **config):
+        """`url` is what the Secret with NATS's address holds."""
         project.write("world.toml", world)
         plan = project.plan(**{"tier": "staging", "tag": "1"} | OWN | config)
-        url = plan.helpers.nats.host if plan.helpers.nats else plan.references["nats"].address
+        url = url or (plan.helpers.nats.host if plan.helpers.nats else plan.references["nats"].address)
         return Record.of(plan, previous, NatsIdentity.of(url, plan.namespace))
 
     def change(before, after):
@@ -108,6 +109,42 @@ def test_a_harmless_change_passes(change, before, after):
 def test_a_loss_that_has_consent_or_needs_none_passes_and_is_told(change, before, after):
     assert change(before, after) == ""
     assert len(change.accepted) == 1
+
+
+ON_S3 = {"tier": "on-s3", "pins": {"nats": {"secret": {"name": "nats", "key": "url"}}}, "url": "nats://game:one@a.ns"}
+OTHER_NATS = {"url": "nats://game:one@b.ns"}
+PROVISIONED = {"pins": {"nats": "provision"}, "url": None}
+INSTANCES = ["game", "game-2", "lobby"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "stopped"),
+    [
+        ({}, OTHER_NATS, INSTANCES),
+        ({}, OTHER_NATS | {"retire": INSTANCES}, INSTANCES),
+        ({}, {"url": "nats://other:one@a.ns"}, INSTANCES),
+        (PROVISIONED, {"pins": ON_S3["pins"]}, INSTANCES),
+        ({"stopped": ["game"]}, OTHER_NATS | {"stopped": ["lobby"]}, ["game-2"]),
+    ],
+)
+def test_a_world_on_s3_is_not_handed_over_between_two_nats(change, before, after, stopped):
+    assert f"add {', '.join(stopped)} to `stopped`" in change(ON_S3 | before, after)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, OTHER_NATS | {"stopped": INSTANCES}),
+        ({"stopped": INSTANCES}, OTHER_NATS | {"stopped": []}),
+        ({"asleep": True}, OTHER_NATS | {"asleep": False}),
+        ({}, {"url": "nats://game:two@a.ns"}),
+        ({}, {"url": "nats://game_2:two@a.ns"}),
+        (PROVISIONED, {"provisioned": {"nats": {"password_generation": 2}}}),
+        (PROVISIONED, {"provisioned": {"nats": {"replicas": 3}}}),
+    ],
+)
+def test_a_world_on_s3_may_change_its_nats_while_stopped_and_its_password_at_any_time(change, before, after):
+    assert change(ON_S3 | before, after) == ""
 
 
 def test_one_server_and_one_account_are_each_spelt_one_way():

@@ -35,6 +35,7 @@ def losses(before: Record, after: Record) -> list[Loss]:
             )
         ]
     found = [*_lost_worlds(before, after), *_emptied_worlds(before, after), *_lost_volumes(before, after)]
+    found += _impossible_handovers(before, after)
     return [replace(loss, was_protected=before.protected) for loss in found]
 
 
@@ -101,6 +102,26 @@ def _emptied_worlds(before: Record, after: Record) -> Iterator[Loss]:
             f"Set it back to {was.max_bytes or 'nothing'}, or move to another NATS by backup and restore.",
             [],
         )
+
+
+def _impossible_handovers(before: Record, after: Record) -> Iterator[Loss]:
+    """A world on S3 outlives its NATS, but its old pod, its new pod and the gates talk only through one."""
+    was, now = before.home, after.home
+    if not was.storage.startswith("s3") or was.storage != now.storage:
+        return
+    if was.nats_replicas and now.nats_replicas:  # The stack's own NATS keeps its address at any size.
+        return
+    running_after = after.running_instances
+    names = [name for name in before.running_instances if name in running_after]
+    for what, (one, other) in _nats_change(was, now).items():
+        if names and one != other:
+            yield Loss(
+                f'Changing {what} from "{one}" to "{other}" would leave {_worlds(names)} with no handover, '
+                "as the old pods and the new could not talk. "
+                f"For the deploy that makes this change, add {', '.join(names)} to `stopped`. "
+                "Then take them out, and deploy again.",
+                [],
+            )
 
 
 def _nats_change(was: DataLocation, now: DataLocation) -> dict[str, tuple[str, str]]:

@@ -108,6 +108,13 @@ class Record(BaseModel):
     def deployed_world(self) -> World:
         return World.model_validate(self.world)
 
+    @property
+    def running_instances(self) -> list[str]:
+        if self.state == "frozen" or self.config.get("asleep"):
+            return []
+        stopped = self.config.get("stopped", [])
+        return [each.id for each in self.deployed_world.instances if each.id not in stopped]
+
     def image_of(self, name: str) -> str | None:
         """Of an instance, a service or the migrations."""
         return self.images.get(name) or (
