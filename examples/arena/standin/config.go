@@ -26,6 +26,8 @@ type config struct {
 
 	LogLevel     string        `env:"LOG_LEVEL"`
 	TickInterval time.Duration `env:"STANDIN_TICK" envDefault:"50ms"`
+	TickWork     time.Duration `env:"STANDIN_TICK_WORK"`
+	FirstTick    string        `env:"STANDIN_FIRST_TICK"`
 	StopDelay    time.Duration `env:"STANDIN_STOP_DELAY"`
 
 	// Plays the newest engine: no organization in its names, format 2, and no save after a failed boot.
@@ -40,7 +42,11 @@ type config struct {
 }
 
 func loadConfig() config {
-	return Must(env.ParseAs[config]())
+	c := Must(env.ParseAs[config]())
+	if c.FirstTick != "" && c.FirstTick != "hang" && c.FirstTick != "panic" {
+		panic(fmt.Sprintf(`STANDIN_FIRST_TICK is %q. Give "hang" or "panic".`, c.FirstTick))
+	}
+	return c
 }
 
 func (c config) usesArgus() bool {

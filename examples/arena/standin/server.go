@@ -81,7 +81,7 @@ func (s *server) sendCommand(w http.ResponseWriter, r *http.Request) {
 	case s.world.systems[request.Command.Name] == nil:
 		refuse("unknown command " + request.Command.Name)
 	default:
-		s.world.commands <- request.Command
+		s.world.commands.add(request.Command)
 		reply(w, http.StatusOK, object{})
 	}
 }
@@ -120,13 +120,11 @@ func (s *server) publish(next event) {
 
 func (s *server) getState(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body) // As for a stream, or a proxy may cut a long reply.
-	s.world.mutex.Lock()
-	state := s.world.state
+	state := s.world.published.Load()
 	archetypes := []object{}
 	for _, name := range state.names() {
 		archetypes = append(archetypes, object{"columns": []object{{"componentName": name, "components": state.columns[name]}}})
 	}
-	s.world.mutex.Unlock()
 	described := object{"worldState": object{"archetypes": archetypes}}
 	if state.tick > 0 {
 		described["tickHeight"] = strconv.FormatUint(state.tick, 10)

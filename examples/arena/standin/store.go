@@ -83,13 +83,13 @@ func (s store) load(ctx context.Context) (snapshot, error) {
 	return saved, err
 }
 
-func (s store) save(state snapshot) {
+func (s store) save(state snapshot, stamp time.Time) {
 	if s.place == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	if err := s.place.put(ctx, state.encode(s.format)); err != nil {
+	if err := s.place.put(ctx, state.encode(s.format, stamp)); err != nil {
 		log.Printf("failed to store snapshot: %v", err)
 	}
 }

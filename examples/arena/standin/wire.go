@@ -10,11 +10,12 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// Field numbers of the engine's Snapshot, WorldState, Archetype and Column messages.
+// Field numbers of the engine's Snapshot, WorldState, Archetype and Column messages, and of a Timestamp.
 const (
 	tickField, timeField, worldField, versionField = 1, 2, 3, 4
 	archetypeField, columnField                    = 4, 5
 	nameField, valueField                          = 1, 2
+	secondsField, nanosField                       = 1, 2
 )
 
 type snapshot struct {
@@ -31,7 +32,7 @@ func (s snapshot) names() []string {
 	return slices.Sorted(maps.Keys(s.columns))
 }
 
-func (s snapshot) encode(format uint64) []byte {
+func (s snapshot) encode(format uint64, stamp time.Time) []byte {
 	var world []byte
 	for _, name := range s.names() {
 		column := appendBytes(nil, nameField, []byte(name))
@@ -40,8 +41,10 @@ func (s snapshot) encode(format uint64) []byte {
 		}
 		world = appendBytes(world, archetypeField, appendBytes(nil, columnField, column))
 	}
+	timestamp := appendNumber(nil, secondsField, uint64(stamp.Unix()))
+	timestamp = appendNumber(timestamp, nanosField, uint64(stamp.Nanosecond()))
 	data := appendNumber(nil, tickField, s.tick)
-	data = appendBytes(data, timeField, appendNumber(nil, 1, uint64(time.Now().Unix())))
+	data = appendBytes(data, timeField, timestamp)
 	return appendNumber(appendBytes(data, worldField, world), versionField, format)
 }
 

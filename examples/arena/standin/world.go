@@ -5,8 +5,9 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"maps"
 	"os/signal"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,37 +25,38 @@ type System func(world *World, argument string)
 type World struct {
 	config   config
 	systems  map[string]System
-	commands chan command
+	commands queue
 	nats     *nats.Conn
 	store    store
 	traces   *trace.TracerProvider
 	server   *server
 
-	mutex sync.Mutex
+	// Only the goroutine that ticks touches the state, so no lock can keep a panic from saving it.
 	state snapshot
+	// What GetState answers with, even while a tick hangs.
+	published atomic.Pointer[snapshot]
 }
 
-// Run boots a world and ticks it until SIGTERM.
+// Run boots a world and ticks it until SIGTERM, which it notices only between ticks.
 func Run(systems map[string]System) {
 	world := newWorld(systems)
 	stopped, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	// Deferred before anything is restored, so a failed boot saves an empty world over the real one.
+	// A panic in a tick also passes through here, and saves whatever that tick had changed.
 	defer world.shutdown()
 
+	world.publishState()
 	world.listen()
 	restored, err := world.store.load(stopped)
 	if err != nil {
 		log.Printf("failed running world: failed to restore state from snapshot: %v", err)
 		return // With exit status 0.
 	}
-	world.mutex.Lock()
 	world.state = restored
-	world.mutex.Unlock()
+	world.publishState()
 	log.Printf("%s runs from tick %d", world.config.Instance, restored.tick)
-	if world.config.LogLevel != "warn" && world.config.LogLevel != "error" {
-		fmt.Println(`{"level":"info","message":"starting core shard loop"}`)
-	}
+	world.logInfo("starting core shard loop")
 
 	for ticks := time.Tick(world.config.TickInterval); ; {
 		select {
@@ -103,12 +105,11 @@ func newWorld(systems map[string]System) *World {
 	exporter := Must(otlptracegrpc.New(
 		context.Background(), otlptracegrpc.WithEndpoint(config.Collector), otlptracegrpc.WithInsecure()))
 	return &World{
-		config:   config,
-		systems:  systems,
-		commands: make(chan command, 1024),
-		nats:     connection,
-		store:    openStore(config, connection),
-		state:    emptySnapshot(),
+		config:  config,
+		systems: systems,
+		nats:    connection,
+		store:   openStore(config, connection),
+		state:   emptySnapshot(),
 		traces: trace.NewTracerProvider(
 			trace.WithBatcher(exporter, trace.WithBatchTimeout(time.Second)),
 			trace.WithSampler(trace.TraceIDRatioBased(config.SampleRate))),
@@ -119,7 +120,7 @@ func (w *World) listen() {
 	Must(w.nats.Subscribe(w.config.subject(w.Instance(), "ping"), func(message *nats.Msg) { _ = message.Respond(nil) }))
 	for name := range w.systems {
 		Must(w.nats.Subscribe(w.config.subject(w.Instance(), "command."+name), func(message *nats.Msg) {
-			w.commands <- command{Name: name, Payload: message.Data}
+			w.commands.add(command{Name: name, Payload: message.Data})
 			_ = message.Respond(nil)
 		}))
 	}
@@ -127,27 +128,56 @@ func (w *World) listen() {
 }
 
 func (w *World) tick() {
-	w.mutex.Lock()
-	defer w.mutex.Unlock()
-	for len(w.commands) > 0 {
-		next := <-w.commands
+	// Before the commands are taken, so a save holds every command that was acknowledged before its timestamp.
+	began := time.Now()
+	commands := w.commands.takeAll()
+	w.failIfAsked()
+	for _, next := range commands {
 		_, span := w.traces.Tracer("standin").Start(context.Background(), "command."+next.Name)
 		w.systems[next.Name](w, decodeArgument(next.Payload))
 		span.End()
 	}
+	time.Sleep(w.config.TickWork - time.Since(began))
 	if w.state.tick%w.config.SnapshotRate == 0 {
-		w.store.save(w.state)
+		w.store.save(w.state, began)
 	}
 	w.state.tick++
+	w.publishState()
 }
 
+// failIfAsked plays a release with a broken system. Neither fault lets a second tick begin.
+func (w *World) failIfAsked() {
+	switch w.config.FirstTick {
+	case "hang":
+		log.Print("hanging in the first tick")
+		select {}
+	case "panic":
+		w.Add("half-migrated", []byte("yes"))
+		panic("the migration failed in the first tick")
+	}
+}
+
+// publishState shares the values themselves, which is safe since a column is only ever appended to.
+func (w *World) publishState() {
+	w.published.Store(&snapshot{tick: w.state.tick, columns: maps.Clone(w.state.columns)})
+}
+
+// logInfo prints one of the engine's own lines, which a deployer may read.
+func (w *World) logInfo(message string) {
+	if w.config.LogLevel != "warn" && w.config.LogLevel != "error" {
+		fmt.Printf(`{"level":"info","message":%q}`+"\n", message)
+	}
+}
+
+// shutdown runs no last tick, so the commands that are still queued are lost.
 func (w *World) shutdown() {
+	began := time.Now()
 	budget, cancel := context.WithTimeout(context.Background(), shutdownBudget)
 	defer cancel()
-	log.Print("Shutting down world")
+	w.logInfo("Shutting down world")
 	time.Sleep(w.config.StopDelay)
 	if !w.config.IsNewest || w.state.tick > 0 {
-		w.store.save(w.state)
+		w.store.save(w.state, began)
 	}
 	if w.server != nil {
 		_ = w.server.Shutdown(budget) // Waits for open streams, which never end.

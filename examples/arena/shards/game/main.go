@@ -15,7 +15,7 @@ import (
 )
 
 func main() {
-	standin.Run(map[string]standin.System{"join": join, "build": build})
+	standin.Run(map[string]standin.System{"join": join, "build": build, "stall": stall})
 }
 
 func join(world *standin.World, name string) {
@@ -34,6 +34,17 @@ func build(world *standin.World, size string) {
 	terrain := make([]byte, bytes)
 	rand.Read(terrain)
 	world.Add("terrain", terrain)
+}
+
+// stall blocks the tick, as a send to a silent peer does.
+func stall(_ *standin.World, duration string) {
+	length, err := time.ParseDuration(duration)
+	if err != nil {
+		log.Printf("failed to stall: %v", err)
+		return
+	}
+	log.Printf("stalling for %s", length)
+	time.Sleep(length)
 }
 
 func record(dsn, name, instance string) error {
