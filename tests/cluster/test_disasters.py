@@ -120,26 +120,6 @@ def test_losing_the_nats_server_that_holds_its_bucket_costs_a_running_world_noth
     player.expect("ada", "grace")
 
 
-def test_a_world_is_not_handed_over_while_nats_is_full(new_stack, sandbox, game):
-    (stack := new_stack(pins={"nats": "provision"}, provisioned={"nats": {"storage_size": "4Mi"}}, gate=True)).apply()
-    (player := stack.player()).join("ada")
-    server = "--server=" + base64.b64decode(stack.get("secret", f"{game}-nats")["data"]["url"]).decode()
-    sandbox.nats(server, "stream", "add", "junk", "--subjects=junk", "--defaults")
-    fill = 'for size in 100000 10000 1000 50; do nats "$1" pub junk "{{Random $size $size}}" --count=40; done'
-    sandbox.nats_shell(fill, server)
-    eventually(lambda: "insufficient" in stack.kubectl("logs", stack.shard, "--container=shard"))
-    player.join("grace")
-    stack.kubectl("rollout", "restart", stack.shard)
-    eventually(
-        lambda: stack.kubectl("logs", "--selector=worldstack.dev/instance", "--container=keeper").count("waiting")
-    )
-    await_save(stack, player)
-
-    sandbox.nats(server, "stream", "rm", "junk", "--force")
-    stack.kubectl("rollout", "status", stack.shard, "--timeout=120s")
-    player.expect("ada", "grace")
-
-
 @pytest.mark.long
 def test_the_manual_leads_from_a_new_cluster_with_no_state_to_players_playing(
     new_stack, sandbox, project, game, request

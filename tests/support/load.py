@@ -18,6 +18,8 @@ class Outcome:
     failed: list = field(default_factory=list)
     times: list = field(default_factory=list)
     failure_times: list = field(default_factory=list)
+    loss_times: list = field(default_factory=list)
+    """When each lost command was acknowledged."""
     lost: int = 0
     doubled: int = 0
 
@@ -37,13 +39,15 @@ NO_FAULTS = Outcome().faults
 def under_load(player, players=8):
     """Gives the outcome, which is complete once the block has ended."""
     outcome, done = Outcome(), threading.Event()
+    acknowledged_at = {}
 
     def play():
         while not done.wait(0.1):
             try:
                 player.send_once("join", name := f"p{next(_names)}")
+                acknowledged_at[name] = time.monotonic()
                 outcome.acknowledged.append(name)
-                outcome.times.append(time.monotonic())
+                outcome.times.append(acknowledged_at[name])
             except (AssertionError, OSError) as error:
                 outcome.failed.append(str(error))
                 outcome.failure_times.append(time.monotonic())
@@ -65,4 +69,30 @@ def under_load(player, players=8):
         each.result()
     player.join(f"last{next(_names)}")
     found = player.players()
-    outcome.lost, outcome.doubled = len(set(outcome.acknowledged) - set(found)), len(found) - len(set(found))
+    outcome.loss_times = sorted(acknowledged_at[name] for name in set(outcome.acknowledged) - set(found))
+    outcome.lost, outcome.doubled = len(outcome.loss_times), len(found) - len(set(found))
+
+
+@contextmanager
+def falling_behind(player):
+    """Gives the world more work than there is time for, so each tick is longer than the last. It costs no CPU."""
+    done = threading.Event()
+
+    def overwork():
+        last = time.monotonic()
+        while not done.wait(0.1):
+            now = time.monotonic()
+            # The cap keeps a request that the gate has held from being followed by one long stall.
+            seconds = min(1.2 * (now - last), 0.5)
+            last = now
+            player.send_once("stall", f"{seconds:.3f}s")
+
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(overwork)
+        try:
+            first = player.tick()
+            eventually(lambda: player.tick() > first + 10)
+            yield
+        finally:
+            done.set()
+    working.result()

@@ -22,6 +22,8 @@ class Player:
             "project": project,
             "serviceId": instance,
         }
+        self.next_region = None
+        """Where to send a command that the engine refuses, while the game moves to that region."""
 
     def connect(self):
         return HTTPConnection("127.0.0.1", self.url.port, timeout=self.timeout)
@@ -48,9 +50,15 @@ class Player:
     def send_once(self, name, argument):
         payload = base64.b64encode(bytes([10, len(argument)]) + argument.encode()).decode()
         command = {"name": name, "persona": {"id": "dev"}, "payload": payload, "address": self.address}
+        response, body = self._post_command(command)
+        if response.status == 400 and self.next_region:
+            response, body = self._post_command(command | {"address": self.address | {"region": self.next_region}})
+        assert response.status == 200, body
+        return response.headers["Standin-Protocol"]
+
+    def _post_command(self, command):
         with self.post("CardinalService/SendCommand", {"command": command}) as response:
-            assert response.status == 200, response.read()
-            return response.headers["Standin-Protocol"]
+            return response, response.read()
 
     def send(self, name, argument):
         """Until it is accepted, since the router learns of a new pod a moment after it is ready."""
