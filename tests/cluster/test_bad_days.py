@@ -223,7 +223,7 @@ def test_a_damaged_journal_stops_no_world_and_a_command_repairs_it(new_stack, sa
         assert {row["name"]: row["tick"] for row in status["workloads"]}["game-2"]
         assert json.loads(stack.worldstack("snapshot list", "game-2", "--format=json", stderr=-1))
 
-        stack.worldstack("snapshot repair", "game", "--yes")
+        stack.worldstack("snapshot repair", "game")
         await_rollout(stack, old_pod)
     assert outcome.faults == NO_FAULTS
     stack.player("game-2").expect("ada")

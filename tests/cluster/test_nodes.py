@@ -58,7 +58,7 @@ def test_a_node_that_comes_back_brings_no_stale_world_with_it(node, new_stack, s
             )
         eventually(lambda: player.players() == ["ada", "grace"] and len(stack.get("pods")) == 2)
         await_save(stack, player)
-    assert loss == "freeze" or ticks == sorted(ticks)
+    assert ticks == sorted(ticks)
     delete_pod(stack)
     player.expect("ada", "grace")
 

@@ -17,6 +17,7 @@ SAVE_LIMIT = 2
 
 class Flaw(Enum):
     CANNOT_RESTORE = "cannot restore"
+    DIES_IN_RESTORE = "dies in its restore, with no save"
     HANGS_IN_RESTORE = "hangs in its restore"
     COMES_UP_EMPTY = "comes up empty"
     HANGS_IN_FIRST_TICK = "hangs in its first tick"
@@ -137,6 +138,9 @@ class Engine:
         if self.release.flaw is Flaw.CANNOT_RESTORE or not self.pod.reaches_nats():
             self._shut_down(status=0)
             return
+        if self.release.flaw is Flaw.DIES_IN_RESTORE:
+            self.kill(status=2)
+            return
         saved = self.world.saved()
         if saved and self.release.flaw is not Flaw.COMES_UP_EMPTY:
             self.tick, self.commands, self.is_half_changed = saved.tick + 1, saved.commands, saved.is_half_changed
@@ -188,7 +192,8 @@ class Engine:
         self.commands, self.queue = self.commands | self.queue, 0
         self.next_tick_at, self.busy_until = math.inf, math.inf
         if flaw is Flaw.PANICS_IN_FIRST_TICK or (flaw is Flaw.PANICS_AT_A_COMMAND and had_commands):
-            self.is_half_changed = True
+            # Once a release has passed probation, its crash's save is the newest world that there is.
+            self.is_half_changed = self.pod.state.run.is_on_trial
             self._shut_down(status=2)
         elif flaw is not Flaw.HANGS_IN_FIRST_TICK:
             work, self.stall_seconds = max(self.stall_seconds, self.world.tick_work), 0

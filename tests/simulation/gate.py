@@ -7,8 +7,8 @@ _STARTING_SECONDS = 0.5
 
 
 class Gate:
-    def __init__(self, world, name, region):
-        self.world, self.clock, self.name, self.region = world, world.clock, name, region
+    def __init__(self, world, name):
+        self.world, self.clock, self.name = world, world.clock, name
         self.ready_at = self.clock.now + _STARTING_SECONDS
         self.is_cut_off = False
         self._pod, self._is_open, self._epoch, self._heard_at, self._in_flight = None, True, 0, 0, 0
@@ -18,7 +18,7 @@ class Gate:
         return self.world.is_nats_up and not self.is_cut_off
 
     def greet(self):
-        self._tell_keepers(GateCame(self.name))
+        self._tell_keepers(GateCame())
 
     def leave(self):
         self._tell_keepers(GateLeft(self.name))
@@ -63,5 +63,5 @@ class Gate:
 
     def _tell_keepers(self, message):
         for pod in self.world.kubernetes.pods:
-            if pod.release.region == self.region and self.reaches_nats():
+            if self.reaches_nats():
                 pod.receive(message)

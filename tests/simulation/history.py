@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from simulation.clock import BrokenPromiseError, Clock
-from simulation.engine import Flaw, Release
-from simulation.store import JOURNAL, KilledError, SimulatedHost, StoreClient
+from simulation.engine import Flaw, Release, Saved
+from simulation.store import JOURNAL, SNAPSHOT, KilledError, SimulatedHost, StoreClient
 from simulation.world import World
+from support.snapshots import envelope
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.sidecar.machine.states import Failed
@@ -16,6 +17,7 @@ from worldstack.keeper.store.base import StoreError
 
 # Seconds a tick, and ticks between saves: the two templates, worldstack's default, and both extremes.
 _PACES = [(0.05, 50), (0.05, 50), (0.05, 100), (0.05, 100), (1, 50), (0.05, 10), (0.05, 6000)]
+_FIRST_TICK = 1_000_000
 _RECOVERY_SECONDS = 300
 
 
@@ -41,9 +43,10 @@ class History:
     def _begin(self):
         first = self.releases[0]
         self.clock.note("game", f"saves every {first.interval:g} s, in {self.world.save_seconds} s")
-        self.world.add_gate(first.region)
+        self.world.add_gate()
+        self.world.disk.write(SNAPSHOT, envelope(_FIRST_TICK, self.clock.now, self.world.bytes_of(Saved(_FIRST_TICK))))
         self.kubernetes.deploy(first)
-        self._pass(8 + first.interval * self.random.uniform(1, 2))
+        self._pass(10 + first.interval * self.random.uniform(1, 2))
 
     def _disturb(self):
         deeds = [self._roll_out] * 8 + [self._roll_out_bad_release] * 5 + [self._delete_pod] * 3
@@ -125,7 +128,7 @@ class History:
         if release.interval != self.releases[-1].interval:
             self._suffer("new pace", math.inf)
         if release.region != self.releases[-1].region:
-            self.clock.after(self.random.uniform(0.5, 3), self._replace_gate, release.region)
+            self.clock.after(self.random.uniform(0.5, 3), self._roll_gate)
         self.releases.append(release)
         self.kubernetes.deploy(release)
 
@@ -154,11 +157,8 @@ class History:
             kubernetes.scale_down(pod.release)
 
     def _roll_gate(self):
-        self._replace_gate(self.releases[-1].region)
-
-    def _replace_gate(self, region):
         old = list(self.world.gates)
-        self.clock.note(self.world.add_gate(region).name, f"starts in {region}")
+        self.clock.note(self.world.add_gate().name, "starts")
         for gate in old:
             self.clock.after(8, lambda gate=gate: gate in self.world.gates and gate.leave())
 

@@ -15,9 +15,8 @@ class SimulatedNetwork:
         return "here"
 
     def announce(self, announcement):
-        regions = (self._pod.release.region, announcement.other_prefix)
         for gate in self._world.gates:
-            if gate.region in regions and self._pod.reaches_nats():
+            if self._pod.reaches_nats():
                 self._world.clock.after(0.002, gate.hear, self._pod, announcement)
 
     def is_there(self, peer, asks=False):
@@ -42,7 +41,7 @@ class SimulatedNetwork:
         for pod in self._world.kubernetes.pods:
             if pod.name == name and pod.is_keeper_up and pod.is_reachable():
                 status = describe(pod.config, pod.state, self._world.clock.now)
-                return status.holds_lease and status.state != "Paused"
+                return status.holds_lease
         return False
 
     def reach_own_service(self):

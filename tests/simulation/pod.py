@@ -44,7 +44,7 @@ class Pod:
         self.store = StoreClient(world.disk, self.reaches_nats)
         self.is_keeper_up = self.is_frozen = self.is_cut_off = self.has_lost_nats = self.is_gone = False
         self.is_terminating, self.away_since, self.ready_since, self.engine_reconnects_at = False, None, None, 0
-        self.dies_in_next_task = None
+        self.dies_in_next_task, self.made_at = None, self.clock.now
         self._deferred, self._life, self._wake_at, self._restarts, self._is_signalled = [], 0, math.inf, 0, False
         self._later(self.clock.random.uniform(0.5, 2), self._start)
 
@@ -134,6 +134,7 @@ class Pod:
         self.is_keeper_up, self._messages, self._result, self._is_busy = True, [], None, False
         self._wake_at = math.inf
         self._wake()
+        self.world.kubernetes.look_soon()
 
     def _start_container(self):
         if not self._is_signalled:

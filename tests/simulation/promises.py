@@ -52,7 +52,7 @@ class Promises:
     def engine_restored(self, engine):
         if engine.has_acknowledged and not engine.release.flaw:
             self._judge_losses(engine)
-        if engine.is_half_changed and not self._was_accepted_unproven():
+        if engine.is_half_changed:
             raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
 
     def save_lands(self, engine):
@@ -94,10 +94,14 @@ class Promises:
 
     def check_rollout(self):
         for pod in self.world.kubernetes.pods:
-            is_proven = pod.is_keeper_up and describe(pod.config, pod.state, self.clock.now).is_proven
-            had_no_world = pod.release.flaw is Flaw.COMES_UP_EMPTY and self.has_suffered(None, 0, math.inf, "lost store")
-            if is_proven and pod.release.flaw and not (had_no_world or self._was_accepted_unproven()):
+            if self._must_fail(pod.release) and describe(pod.config, pod.state, self.clock.now).is_proven:
                 raise BrokenPromiseError(f"a bad release was accepted: {pod.name} {pod.release.flaw.value}")
+
+    def _must_fail(self, release):
+        if release.flaw is Flaw.COMES_UP_EMPTY:
+            return not self.has_suffered(None, 0, math.inf, "lost store")
+        # With no player, nothing shows the flaw of the one. With no save for minutes, nothing shows a hang.
+        return release.flaw not in (None, Flaw.PANICS_AT_A_COMMAND) and release.interval <= LONGEST_WAIT
 
     def is_safe(self, since):
         """Whether the store has a command that was sent since then, and every earlier one that is not marked as lost."""
@@ -145,10 +149,6 @@ class Promises:
         return is_on_probation and self.has_suffered(
             engine.pod, engine.began - 1, min(engine.ended, self.clock.now), *kinds
         )
-
-    def _was_accepted_unproven(self):
-        """A game that saves too seldom to wait for."""
-        return any(pod.release.interval > LONGEST_WAIT for pod in self.world.kubernetes.pods)
 
     def _read_marks(self):
         with suppress(DamagedJournalError):

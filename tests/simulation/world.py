@@ -22,8 +22,8 @@ class World:
         self.promises = Promises(self)
         self._saves, self._gate_names = [], (f"gate{number}" for number in itertools.count(1))
 
-    def add_gate(self, region):
-        self.gates.append(gate := Gate(self, next(self._gate_names), region))
+    def add_gate(self):
+        self.gates.append(gate := Gate(self, next(self._gate_names)))
         return gate
 
     def send_commands(self):

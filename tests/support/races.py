@@ -15,7 +15,7 @@ SLOW = {
 }
 # Whose log shows that the step has begun, what it says, and how often.
 STEPS = {
-    "holding": ("new", "keeper", '"waiting"', 1),
+    "holding": ("new", "keeper", "Waiting", 1),
     "stopping": ("old", "shard", "Shutting down", 1),
     "restoring": ("new", "shard", "restoring slowly", 1),
     "taking back": ("old", "shard", "restoring slowly", 2),

@@ -90,6 +90,7 @@ func (s store) save(state snapshot, stamp time.Time) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	if err := s.place.put(ctx, state.encode(s.format, stamp)); err != nil {
-		log.Printf("failed to store snapshot: %v", err)
+		// On standard output, as the engine's warning is, where a deployer may read it.
+		fmt.Printf(`{"level":"warn","error":%q,"message":"failed to store snapshot"}`+"\n", err.Error())
 	}
 }

@@ -304,7 +304,7 @@ class CheckpointRepository:
         """Store the new copy, then the journal that lists it, and only then remove what that no longer lists."""
         if after == self.journal and self._revision:
             return
-        new_files = after.files - self.journal.files
+        new_files = after.files - self.journal.files if content else set()
         wanted = after.request or self.journal.request
         try:
             for name in new_files:

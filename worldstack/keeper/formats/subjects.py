@@ -18,12 +18,10 @@ class Subjects:
         self._project, self._namespace = variables["CARDINAL_PROJECT"], variables["POD_NAMESPACE"]
         self.prefix = f"{variables['CARDINAL_REGION']}.world.{variables['CARDINAL_ORG']}.{self._project}"
         """It has the region in it, so the two pods of a rollout may differ in it."""
+        self.worlds = f"{self.prefix}._worldstack.{self._namespace}.worlds"
+        """Keepers say where their world is, and each gate answers with its requests in flight."""
         self.gates = f"{self.prefix}._worldstack.{self._namespace}.gates"
         """Gates say that they have come or are going."""
-
-    def worlds(self, prefix: str) -> str:
-        """Keepers say where their world is, and each gate answers with its requests in flight."""
-        return f"{prefix}._worldstack.{self._namespace}.worlds"
 
     def keeper(self, pod: str, prefix: str) -> str:
         return f"{prefix}._worldstack.pod.{pod}"
@@ -37,6 +35,11 @@ class Subjects:
 
     def deployment(self) -> str:
         return f"namespace {self._namespace} of cluster {cluster_name()}"
+
+
+def in_any_region(subject: str) -> tuple[str, str]:
+    """While the region changes, gates and keepers of both must hear each other. A login may allow only the first."""
+    return subject, f"*.{subject.partition('.')[2]}"
 
 
 def cluster_name() -> str:

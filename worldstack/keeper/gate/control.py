@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SOCKET
-from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, SILENCE_SECONDS, Subjects
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, SILENCE_SECONDS, Subjects, in_any_region
 from worldstack.keeper.reporting.metrics import Sample
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import Connection
@@ -87,7 +87,8 @@ class Gate:
         self._held: dict[str, tuple[float, str]] = {}
         """Since when each world has been held, and where it was."""
         self._handovers: dict[str, tuple[int, float]] = {}
-        nats.subscribe(subjects.worlds(subjects.prefix), self._on_announcement)
+        for subject in in_any_region(subjects.worlds):
+            nats.subscribe(subject, self._on_announcement)
 
     def metrics(self) -> list[Sample]:
         with self._lock, suppress(OSError):

@@ -20,9 +20,10 @@ class StoredLease:
             self._revision = error.revision
             return None
         found = Lease.from_json(text.getvalue()) if self._revision else None
-        if found and found.world and found.world == known.world and found.epoch < known.epoch:
-            return None
-        return found
+        if not (found and found.world and found.world == known.world):
+            return found
+        is_later = found.epoch > known.epoch or (found.epoch == known.epoch and found.holder == known.holder)
+        return found if is_later else None
 
     def write(self, lease: Lease) -> Lease:
         self._revision = self._store.put(self._key, io.BytesIO(lease.to_json().encode()), self._revision)

@@ -10,7 +10,7 @@ from worldstack.keeper.formats import status
 from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.paths import ENGINE_PORT, METRICS_PORT
 from worldstack.keeper.formats.status import KeeperStatus
-from worldstack.keeper.formats.subjects import Subjects
+from worldstack.keeper.formats.subjects import Subjects, in_any_region
 from worldstack.keeper.sidecar.machine.actions import Announce
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.fence import PROBE_SECONDS
@@ -56,14 +56,15 @@ class Network:
             return is_staying()
 
         def from_gate(message: Any) -> None:
-            deliver(GateLeft(message["gate"]) if message["is_leaving"] else GateCame(message["gate"]))
+            deliver(GateLeft(message["gate"]) if message["is_leaving"] else GateCame())
 
         def answer_of_gate(message: Any) -> None:
             hold_seconds = message.get("hold_seconds", 30)  # A gate of 0.2.0 does not say.
             deliver(GateAnswered(message["gate"], message["at"], message["is_drained"], hold_seconds))
 
         self._nats.subscribe(self._own_subject, from_keeper)
-        self._nats.subscribe(self._subjects.gates, from_gate)
+        for subject in in_any_region(self._subjects.gates):
+            self._nats.subscribe(subject, from_gate)
         self._nats.subscribe(self._gates_inbox, answer_of_gate)
 
     def deployment(self) -> str:
@@ -79,8 +80,7 @@ class Network:
             "is_open": announcement.is_open,
             "at": announcement.at,
         }
-        for prefix in {config.prefix, announcement.other_prefix or config.prefix}:
-            self._nats.publish_soon(self._subjects.worlds(prefix), message, self._gates_inbox)
+        self._nats.publish_soon(self._subjects.worlds, message, self._gates_inbox)
 
     def is_there(self, peer: Peer, asks: bool = False) -> bool:
         """Whether that pod's keeper answers, and is staying. With `asks`, it is asked for the world."""
@@ -101,7 +101,7 @@ class Network:
                 connection.sendall(f"GET {status.PATH} HTTP/1.0\r\n\r\n".encode())
                 body = connection.makefile("rb").read(1 << 16).partition(b"\r\n\r\n")[2]
             found = KeeperStatus.from_fields(json.loads(body))
-            return found.pod == pod and found.holds_lease and found.state != "Paused"
+            return found.pod == pod and found.holds_lease
         return False
 
     def reach_own_service(self) -> Reach:

@@ -13,7 +13,7 @@ from worldstack.keeper.formats.journal import Checkpoint, DamagedJournalError, J
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.leases import StoredLease
-from worldstack.keeper.sidecar.machine.actions import Acquire, Check, Look, Prepare, Record, Seek, Settle, Task
+from worldstack.keeper.sidecar.machine.actions import Acquire, Check, Look, Prepare, Record, Renew, Seek, Settle, Task
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import (
     Checked,
@@ -22,6 +22,7 @@ from worldstack.keeper.sidecar.machine.observations import (
     Prepared,
     Reach,
     Recorded,
+    Renewed,
     Replaced,
     Result,
     Settled,
@@ -77,6 +78,8 @@ class Tasks:
                 return self._acquire(task)
             case Prepare():
                 return self._prepare(task)
+            case Renew():
+                return self._renew(task)
             case Check():
                 return self._check(task)
             case Record():
@@ -120,8 +123,10 @@ class Tasks:
 
     def _prepare(self, task: Prepare) -> Prepared:
         config, repository = self._config, self._repository
-        lease = self._own_lease(task.lease)
-        self._load_or_repair()
+        lease = self._leases.read(task.lease)
+        if not lease or lease.holder != config.pod:  # With no engine, this pod has no better claim than any other.
+            raise _ReplacedError(lease or replace(task.lease, holder=""))
+        repair_journal(repository)  # With no engine running, a damaged journal would keep the world down.
         is_first = not repository.journal.has_booted
         loss_before = repository.journal.last_loss
         self._mark_unsettled_end(lease)
@@ -129,6 +134,7 @@ class Tasks:
         lease = self._leases.write(
             replace(
                 lease,
+                deployment=self._network.deployment(),
                 prefix=config.prefix,
                 address=config.address,
                 world=lease.world or self._new_world(),
@@ -183,7 +189,7 @@ class Tasks:
 
     def _look(self, task: Look) -> Looked:
         began, run, repository = self._host.now(), task.run, self._repository
-        lease = self._own_lease(task.lease, task.may_reclaim)
+        lease = self._own_lease(task.lease, may_reclaim=task.may_reclaim)
         try:
             saved = self._store.stat(repository.snapshot_key(run.layout), run.saved)
             if run.verdict or saved.revision != run.given.revision:
@@ -195,6 +201,15 @@ class Tasks:
             return Looked(began, lease, saved, move)
         except KeeperError:
             return Looked(began, lease, None)  # The lease has been read, which is what the fence needs.
+
+    def _renew(self, task: Renew) -> Renewed:
+        if not (task.even_if_gone or self._leases.read(task.lease)):
+            return Renewed(None)
+        lease = self._own_lease(task.lease)
+        try:
+            return Renewed(self._leases.write(replace(lease, epoch=lease.epoch + 1)))
+        except FullError:  # Then no other pod can write it either.
+            return Renewed(lease)
 
     def _check(self, task: Check) -> Checked:
         network, repository = self._network, self._repository
@@ -225,14 +240,14 @@ class Tasks:
     def _settle(self, task: Settle) -> Settled:
         ending, run = task.ending, task.run
         lease = self._own_lease(task.lease)
-        if lease.epoch != task.lease.epoch:  # An earlier try got through, and the world has come back since.
-            return Settled(lease)
+        if lease.epoch != task.lease.epoch and lease.running != self._config.pod:
+            return Settled(lease)  # An earlier try got through, and the world has come back since.
         if run and not ending.is_rejected and (ending.has_passed or not run.is_on_trial):
             lease = self._promoted(lease)
             if ending.purpose:  # The save of a crash may have spoilt the measure.
                 lease = self._with_pace(lease, run, is_tested=ending.has_passed)
         receiver, fallback = self._receiver(lease, task)
-        self._load_or_repair()
+        repair_journal(self._repository)
         lost_seconds = self._record_end(run, ending) if run else 0
         if ending.failure and lease.request and receiver.pod == lease.fallback:
             self._repository.change(lambda journal: decisions.undone(journal, lease.request, self._now()))
@@ -292,7 +307,7 @@ class Tasks:
                 journal = decisions.after_verdict(journal, run.verdict, now)
             if ending.move:
                 journal = decisions.moved(journal, ending.move.layout)
-            if ending.is_rejected and run.given.state == "good":
+            if ending.is_rejected and not run.is_adopted:
                 journal = replace(journal, is_replacing=True)
             return journal
 
@@ -365,10 +380,6 @@ class Tasks:
             save_ticks=pace.save_ticks,
             configured_save_ticks=self._config.configured_save_ticks,
         )
-
-    def _load_or_repair(self) -> None:
-        """With no engine running, a damaged journal would keep the world down."""
-        repair_journal(self._repository)
 
     def _new_world(self) -> str:
         return f"{self._now():010}-{self._config.pod[:8]}"

@@ -8,6 +8,7 @@ import re
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import ParseResult, unquote, urlsplit
 
@@ -40,7 +41,7 @@ class Connection:
                 if not self._client.is_connected:
                     self._client = await self._connect()
                     for subject in self._listeners:
-                        await self._client.subscribe(subject, cb=self._deliver)
+                        await self._client.subscribe(subject, cb=partial(self._deliver, subject))
             return await work(self._client)
 
         try:
@@ -83,8 +84,10 @@ class Connection:
 
         asyncio.run_coroutine_threadsafe(publish(), self._loop)
 
-    async def _deliver(self, message: Msg) -> None:
-        reply = self._listeners[message.subject](json.loads(message.data))
+    async def _deliver(self, subject: str, message: Msg) -> None:
+        if message.subject != subject and message.subject in self._listeners:
+            return  # It matches a wildcard, and has a listener of its own.
+        reply = self._listeners[subject](json.loads(message.data))
         if message.reply and reply is not None:
             await self._client.publish(message.reply, _encoded(reply))
 

@@ -27,7 +27,6 @@ class Announce(NamedTuple):
     at: float
     epoch: int
     is_open: bool
-    other_prefix: str
 
 
 class ProbeApiServer(NamedTuple):
@@ -59,6 +58,13 @@ class Look(NamedTuple):
     may_reclaim: bool
 
 
+class Renew(NamedTuple):
+    """Write the lease again, so that a pod which is about to take it finds it changed."""
+
+    lease: Lease
+    even_if_gone: bool
+
+
 class Check(NamedTuple):
     """Whether a final save would land and, for a handover, whether the next pod could start on it."""
 
@@ -84,7 +90,7 @@ class Settle(NamedTuple):
     is_leaving: bool
 
 
-Task = Seek | Acquire | Prepare | Look | Check | Record | Settle
+Task = Seek | Acquire | Prepare | Look | Renew | Check | Record | Settle
 Action = Order | MarkReady | Announce | ProbeApiServer | Task
 
 

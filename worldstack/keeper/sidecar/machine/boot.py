@@ -65,7 +65,6 @@ def _prepared(config: Config, state: State, result: Prepared, seen: Observation)
         lease=lease,
         run=run._replace(is_on_trial=lease.is_on_probation),
         looked_at=seen.now,
-        other_prefix=lease.fallback_prefix or state.other_prefix,
         failure=state.failure if lease.is_on_probation else "",
         layout=result.layout,
     )

@@ -92,8 +92,8 @@ def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float
         return _FOREIGN_SECONDS
     if isinstance(state.phase, Failed):
         return TAKEOVER_SECONDS + SILENCE_SECONDS  # Any other pod goes first.
-    if lease is None and state.lease.epoch:
-        return TAKEOVER_SECONDS  # The store was lost. The holder has the only current world, and will write it again.
+    if lease is None and (state.lease.epoch or state.contact.troubled_at):
+        return TAKEOVER_SECONDS  # The store may have been lost. A holder has the only current world, and will say so.
     if lease is None or not lease.holder:
         return RECONNECT_SECONDS if watch.has_heard_lone_engine else 0
     if lease.prefix and not lease.running:

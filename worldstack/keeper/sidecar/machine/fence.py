@@ -3,9 +3,9 @@
 A pause loses nothing. Without it, the engine of a node that comes back could save, or answer, before it is killed.
 """
 
-from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, SILENCE_SECONDS
-from worldstack.keeper.sidecar.machine.actions import Look, Next
-from worldstack.keeper.sidecar.machine.observations import Fault, Looked, Observation, Probed, Result, TaskFailed
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, RECONNECT_SECONDS, SILENCE_SECONDS
+from worldstack.keeper.sidecar.machine.actions import Next, Renew
+from worldstack.keeper.sidecar.machine.observations import Fault, Observation, Probed, Renewed, Result, TaskFailed
 from worldstack.keeper.sidecar.machine.states import (
     Booting,
     Contact,
@@ -78,12 +78,17 @@ def pause_if_in_doubt(state: State, now: float) -> State:
 
 
 def paused(state: State, phase: Paused, seen: Observation) -> Next:
-    assert state.run
-    now = seen.now
-    has_lease = isinstance(seen.result, Looked) and seen.result.began >= phase.since
+    now, result = seen.now, seen.result
     is_back_in_time = phase.since < state.contact.at < phase.away_since + TAKEOVER_SECONDS - HEARTBEAT_SECONDS
-    if has_lease or is_back_in_time:
+    if isinstance(result, Renewed) and result.lease:
+        state = state._replace(lease=result.lease)
+    elif isinstance(result, Renewed):
+        phase = phase._replace(lease_gone_since=phase.lease_gone_since or now)
+    if is_back_in_time or (isinstance(result, Renewed) and result.lease and phase.since < now):
         return Next(state._replace(phase=phase.before, contact=state.contact._replace(troubled_at=now)))
-    if isinstance(seen.result, TaskFailed):
+    state = state._replace(phase=phase)
+    if result is not None:
         return Next(state, wake_at=now + _RETRY_SECONDS)
-    return Next(state, Look(state.lease, state.run, may_reclaim=False), now + PROBE_SECONDS)
+    # If the store was lost meanwhile, a pod that took over must have the time to write its own lease again.
+    has_waited = bool(phase.lease_gone_since) and now - phase.lease_gone_since > RECONNECT_SECONDS
+    return Next(state, Renew(state.lease, even_if_gone=has_waited), now + PROBE_SECONDS)

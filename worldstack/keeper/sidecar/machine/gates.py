@@ -1,7 +1,7 @@
 """What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateCame, GateLeft
+from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateLeft
 from worldstack.keeper.sidecar.machine.states import Gate, State
 
 _FORGET_SECONDS = 40
@@ -11,12 +11,10 @@ _IN_FLIGHT_SECONDS = 2
 """A request that is still open by then has been queued, and only waits for its reply."""
 
 
-def after_message(state: State, message: GateAnswered | GateCame | GateLeft, now: float) -> State:
+def after_message(state: State, message: GateAnswered | GateLeft, now: float) -> State:
     gates = {name: gate for name, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS}
     if isinstance(message, GateLeft):
         gates.pop(message.gate, None)
-    elif isinstance(message, GateCame):
-        gates[message.gate] = Gate(now)
     else:
         gates[message.gate] = Gate(now, message.to_announcement_at, message.is_drained, message.hold_seconds)
     return state._replace(gates=tuple(gates.items()))

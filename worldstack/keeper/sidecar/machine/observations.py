@@ -52,7 +52,7 @@ class GateAnswered(NamedTuple):
 
 
 class GateCame(NamedTuple):
-    gate: str
+    pass
 
 
 class GateLeft(NamedTuple):
@@ -104,6 +104,11 @@ class Looked(NamedTuple):
     move: Move | None = None
 
 
+class Renewed(NamedTuple):
+    lease: Lease | None
+    """None if it has gone."""
+
+
 class Checked(NamedTuple):
     obstacle: str
 
@@ -135,7 +140,7 @@ class TaskFailed(NamedTuple):
     message: str
 
 
-Result = Sighted | Prepared | Looked | Checked | Recorded | Settled | Replaced | TaskFailed
+Result = Sighted | Prepared | Looked | Renewed | Checked | Recorded | Settled | Replaced | TaskFailed
 
 
 class Observation(NamedTuple):

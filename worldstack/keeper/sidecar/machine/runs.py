@@ -18,7 +18,7 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
         return state._replace(contact=state.contact._replace(troubled_at=now))
     state = state._replace(looked_at=looked.began)
     if looked.move and not looked.move.brings_world:
-        run = run._replace(given=Snapshot("absent"), places={}, layout=looked.move.layout)
+        run = run._replace(given=Snapshot("absent"), places={}, is_adopted=True, layout=looked.move.layout)
         state = state._replace(layout=looked.move.layout, run=run)
     if saved.revision == run.saved.revision or saved.state not in ("good", "wiped"):
         return state

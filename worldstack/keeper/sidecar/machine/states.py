@@ -148,6 +148,7 @@ class Paused(NamedTuple):
     before: "Booting | Probation | Serving | Stopping"
     since: float
     away_since: float
+    lease_gone_since: float = 0
 
 
 class Exiting(NamedTuple):
@@ -201,6 +202,8 @@ class Run(NamedTuple):
     """What its first save showed."""
     is_recorded: bool = False
     """The journal has that verdict."""
+    is_adopted: bool = False
+    """It runs a world that it found under another name, and not `given`."""
     is_on_trial: bool = False
     """It is a new release, and has yet to pass probation."""
 
@@ -215,10 +218,10 @@ class Request(NamedTuple):
 
 class Gate(NamedTuple):
     heard_at: float
-    held_at: float = 0
+    held_at: float
     """When the last announcement that it has answered was sent."""
-    is_drained: bool = False
-    hold_seconds: int = 30
+    is_drained: bool
+    hold_seconds: int
     """After which it fails a request that it holds."""
 
 
@@ -247,8 +250,6 @@ class State(NamedTuple):
     run: Run | None = None
     request: Request | None = None
     gates: tuple[tuple[str, Gate], ...] = ()
-    other_prefix: str = ""
-    """That of the other pod in a rollout. Its gates may be the ones that the players use."""
     contact: Contact = Contact()
     announced: Announcement = Announcement()
     stepped_at: float = 0

@@ -95,7 +95,7 @@ def _after_message(state: State, message: Message, now: float) -> State:
     if isinstance(message, Nudged):
         return state
     if isinstance(message, GateCame):
-        state = state._replace(announced=state.announced._replace(at=0))
+        return state._replace(announced=state.announced._replace(at=0))
     return gates.after_message(state, message, now)
 
 
@@ -106,8 +106,6 @@ def _after_request(state: State, peer: Peer, now: float) -> State:
         before = Request(peer, now, now)
     if before.peer != peer:
         return state
-    if peer.prefix not in ("", state.other_prefix):
-        state = state._replace(other_prefix=peer.prefix, announced=state.announced._replace(at=0))
     return state._replace(request=before._replace(heard_at=now))
 
 
@@ -164,7 +162,7 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
     if isinstance(state.phase, _WITH_LEASE) and not isinstance(state.phase, Paused) and _has_lease(config, state):
         is_open = isinstance(state.phase, Probation | Serving) and not (state.run and state.run.closed_at)
         if is_open != state.announced.is_open or now >= state.announced.at + _announcing_seconds(state, now):
-            actions.append(Announce(now, state.lease.epoch, is_open, state.other_prefix))
+            actions.append(Announce(now, state.lease.epoch, is_open))
             state = state._replace(announced=Announcement(now, is_open))
         wake_at = min(wake_at, state.announced.at + _announcing_seconds(state, now))
     if not engine.is_ready and _may_replace_old_pod(config, state):
@@ -208,8 +206,7 @@ def _announcing_seconds(state: State, now: float) -> float:
     phase = state.phase
     if isinstance(phase, Draining) and not phase.drained_at:
         return min(0.01 + (now - phase.since) / 4, 0.25)
-    # A gate of another region that has just started gets no answer to its greeting, and is ready in half a second.
-    return 0.25 if isinstance(phase, Draining | Stopping) else HEARTBEAT_SECONDS
+    return 1 if isinstance(phase, Draining | Stopping) else HEARTBEAT_SECONDS
 
 
 def _may_replace_old_pod(config: Config, state: State) -> bool:
