@@ -54,7 +54,7 @@ class Engine:
         self.next_tick_at, self.busy_until, self.stall_seconds = math.inf, 0, 0
         self.is_alive, self.is_listening, self.is_stopping, self.is_paused = True, False, False, False
         self.is_saving_last, self.has_acknowledged, self.stop_began = False, False, 0
-        self.has_restored = False
+        self.has_restored = self.has_half_run_a_tick = self.has_stopped_unseen = self.was_tested = False
         self.began, self.ended = self.clock.now, math.inf
         self._plan, self._waiting = 0, []
         self._after(0.05, self._open_port)
@@ -192,8 +192,9 @@ class Engine:
         self.commands, self.queue = self.commands | self.queue, 0
         self.next_tick_at, self.busy_until = math.inf, math.inf
         if flaw is Flaw.PANICS_IN_FIRST_TICK or (flaw is Flaw.PANICS_AT_A_COMMAND and had_commands):
-            # Once a release has passed probation, its crash's save is the newest world that there is.
-            self.is_half_changed = self.pod.state.run.is_on_trial
+            run = self.pod.state.run
+            self.has_half_run_a_tick = True
+            self.is_half_changed = bool(run and run.is_on_trial and (not run.opened_at or began - run.opened_at < 0.4))
             self._shut_down(status=2)
         elif flaw is not Flaw.HANGS_IN_FIRST_TICK:
             work, self.stall_seconds = max(self.stall_seconds, self.world.tick_work), 0
@@ -208,6 +209,7 @@ class Engine:
         self.busy_until = self.clock.now
         self.next_tick_at = max(began + self._period(), self.clock.now)
         if self.stop_began:
+            self.has_stopped_unseen = self.clock.now - self.stop_began < 0.5 and not self.pod.state.run.pace.is_measured
             self._notice_signal()
         else:
             self._plan_next_event()
@@ -236,7 +238,9 @@ class Engine:
             self._after(SAVE_LIMIT, self._land, stamp, 0, then, arguments)
 
     def _land(self, stamp, deadline, then, arguments):
-        saved = Saved(self.tick, self.commands, self.is_half_changed)
+        # Once a release has passed probation, its crash's save is the newest world that there is.
+        is_on_trial = self.pod.state.run and self.pod.state.run.is_on_trial
+        saved = Saved(self.tick, self.commands, self.is_half_changed or bool(self.has_half_run_a_tick and is_on_trial))
         content = envelope(self.tick, stamp, self.world.bytes_of(saved))
         fits = len(content) <= self.world.disk.largest_write
         if self.clock.now <= deadline and fits and self.pod.engine_reaches_nats():

@@ -11,6 +11,8 @@ from worldstack.keeper.sidecar.machine.describe import describe
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT
 from worldstack.keeper.sidecar.machine.states import Purpose, Stopping
 
+_RECOVERY_SECONDS = 15
+"""For a keeper to write its lease and its journal again, in a store that has lost them."""
 _SLOW_SAVE_SECONDS = 20
 """A final save that takes no longer than this must be waited for."""
 
@@ -69,12 +71,13 @@ class Promises:
             if not was_isolated:
                 raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} paused its engine")
         elif verb == "kill" and engine is self.newest and engine.is_listening:
-            is_hurried = pod.is_terminating or self._may_look_hung(engine)
+            is_hurried = pod.is_terminating or engine.was_tested
             if not is_hurried and (not engine.stop_began or now - engine.stop_began < _SLOW_SAVE_SECONDS):
                 if not self.has_suffered(pod, engine.began, now, "freeze", "cut off", "crash", "lost store"):
                     raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} killed its engine")
         elif verb == "stop" and isinstance(pod.state.phase, Stopping) and pod.state.phase.purpose is Purpose.TEST:
-            if not self._may_look_hung(engine):
+            engine.was_tested = True
+            if not (self._may_look_hung(engine) or self._has_unknown_pace(engine)):
                 raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for hung")
 
     def keeper_moved(self, pod):
@@ -99,7 +102,7 @@ class Promises:
 
     def _must_fail(self, release):
         if release.flaw is Flaw.COMES_UP_EMPTY:
-            return not self.has_suffered(None, 0, math.inf, "lost store")
+            return release.interval <= LONGEST_WAIT and not self.has_suffered(None, 0, math.inf, "lost store")
         # With no player, nothing shows the flaw of the one. With no save for minutes, nothing shows a hang.
         return release.flaw not in (None, Flaw.PANICS_AT_A_COMMAND) and release.interval <= LONGEST_WAIT
 
@@ -123,10 +126,12 @@ class Promises:
             self.losses += 1
             what = f"what {loser.pod.name} acknowledged from {times[0] - START:.2f} to {times[-1] - START:.2f}"
             self.clock.note("", f"lost: {what}")
-            if self.has_suffered(None, times[0], self.clock.now, "lost store"):
+            if self.has_suffered(None, times[0] - _RECOVERY_SECONDS, self.clock.now, "lost store"):
                 continue  # The marks went with it.
             if not self._is_unavoidable(loser, times[0]):
                 raise BrokenPromiseError(f"a planned action lost {what}")
+            if loser.has_stopped_unseen:
+                continue  # A stall ended just as it was stopped, before its pace was known. docs/recovery.md lists that.
             if not any(time + 1 > times[0] and seconds + 1 >= times[-1] - times[0] for time, seconds in self._marks):
                 raise BrokenPromiseError(f"a loss was not marked: {what}")
 
@@ -136,19 +141,24 @@ class Promises:
             return True
         if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):
             return True
-        # Neither can wait for a periodic save, so any fault can take their final one.
-        cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT
+        # None of these can wait for a periodic save, so any fault can take their final one.
+        cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT or engine.was_tested
         return cannot_wait and self.has_suffered(pod, since - 30, until)
 
     def _may_look_hung(self, engine):
         """On probation, nothing outside tells these from a hang."""
-        kinds = ("stall", "behind", "new pace", "freeze")
+        kinds = ("stall", "behind", "freeze")
         is_on_probation = (
             engine.pod.state.lease.is_on_probation or engine.pod.state.lease.release != engine.release.name
         )
         return is_on_probation and self.has_suffered(
             engine.pod, engine.began - 1, min(engine.ended, self.clock.now), *kinds
         )
+
+    def _has_unknown_pace(self, engine):
+        """Or another than the release before it had."""
+        lease, release = engine.pod.state.lease, engine.release
+        return lease.save_ticks != release.save_ticks or not math.isclose(lease.tick_seconds, release.tick_seconds, rel_tol=0.1)
 
     def _read_marks(self):
         with suppress(DamagedJournalError):

@@ -243,9 +243,7 @@ class Tasks:
         if lease.epoch != task.lease.epoch and lease.running != self._config.pod:
             return Settled(lease)  # An earlier try got through, and the world has come back since.
         if run and not ending.is_rejected and (ending.has_passed or not run.is_on_trial):
-            lease = self._promoted(lease)
-            if ending.purpose:  # The save of a crash may have spoilt the measure.
-                lease = self._with_pace(lease, run, is_tested=ending.has_passed)
+            lease = self._with_pace(self._promoted(lease), run, is_tested=ending.has_passed)
         receiver, fallback = self._receiver(lease, task)
         repair_journal(self._repository)
         lost_seconds = self._record_end(run, ending) if run else 0
@@ -324,9 +322,9 @@ class Tasks:
         return True
 
     def _saved_at(self, run: Run) -> float:
-        """A crash may have saved on its way out, or the last save may have gone since it was seen."""
+        """A final save, or a crash's, may lack commands that were queued long before it. So only periodic ones count."""
         found = self._store.stat(self._repository.snapshot_key(), run.saved)
-        return found.stamp if found.state == "good" else 0
+        return min(found.stamp, run.pace.stamp) if found.state == "good" else 0
 
     def _own_lease(self, known: Lease, may_reclaim: bool = False) -> Lease:
         """Only another pod's name in the lease says that it is no longer ours. One that has gone is written again."""

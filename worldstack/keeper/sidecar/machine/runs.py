@@ -26,7 +26,7 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
     if saved.state == "wiped" and run.given.state == "good" and not run.opened_at:
         return state._replace(run=run)  # A failed boot's, or an empty world's. Booting tells which.
     run = run._replace(first_save_seen_at=run.first_save_seen_at or now)
-    if not seen.engine.was_told_to_stop:  # A final save keeps no pace.
+    if seen.engine.is_listening and not seen.engine.was_told_to_stop:  # A final save, or a crash's, keeps no pace.
         run = run._replace(pace=run.pace.after(saved))
     if not run.verdict:
         run = run._replace(verdict=judge(run.given, saved, config.shrink_limit))
