@@ -28,14 +28,13 @@ end
 _ANNOUNCE = f"""
 import glob, os, select, sys, time
 sys.path += glob.glob("{CODE}/*.pyz")
-from worldstack.keeper.sidecar.announcer import Announcer
-from worldstack.keeper.store.nats_connection import Connection
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, Subjects
+from worldstack.keeper.store.nats_connection import Connection
 nats, subjects = Connection(os.environ), Subjects(os.environ)
-worlds = [Announcer(nats, subjects, f"zone-{{n}}", "bench", os.environ["POD_IP"]) for n in range({_INSTANCES})]
+world = dict(address=os.environ["POD_IP"], deployment=subjects.deployment(), epoch=1, is_open=True, at=0)
 while True:
-    for world in worlds:
-        world.announce(1, is_open=True)
+    for number in range({_INSTANCES}):
+        nats.publish(subjects.worlds, dict(world, instance=f"zone-{{number}}"))
     if select.select([sys.stdin], [], [], HEARTBEAT_SECONDS)[0]:
         break
 """

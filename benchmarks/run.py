@@ -10,12 +10,13 @@ from gating import gate
 from keeping import keeper
 from recovering import backups, disasters
 from rendering import render, startup
+from simulating import simulation
 from starting import environments, laptop, watch
 
 from support.platform import prepare
 from support.sandbox import Sandbox, free_ports
 
-WITHOUT_A_CLUSTER = (render, startup, laptop, backups)
+WITHOUT_A_CLUSTER = (render, startup, laptop, backups, simulation)
 ON_A_CLUSTER = (downtime, picture, races, gate, keeper, disasters, environments, watch, deliver, scale)
 BENCHMARKS = {each.__name__: each for each in (*WITHOUT_A_CLUSTER, *ON_A_CLUSTER)}
 

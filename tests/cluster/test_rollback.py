@@ -73,3 +73,22 @@ def test_a_rollback_that_cannot_read_the_world_is_tried_again_with_snapshots(sta
     assert "Left as they were: game" in stack.worldstack("snapshot restore", f"--to={unreadable}", "--yes", status=2)
     player.expect("ada", "edsger")
     assert [each["outcome"] for each in history(stack)] == ["deployed", "deployed", "failed", "deployed"]
+
+
+@pytest.mark.long
+def test_after_a_release_that_was_given_back_every_command_goes_by_the_image_that_runs(stack):
+    stack.up()
+    (player := stack.player()).join("ada")
+    stack.configure(tag="v2", shards={"game": {"env": {"STANDIN_FIRST_TICK": "panic"}}})
+    assert "went back to its old pod" in stack.up(status=None)
+    player.join("grace")
+
+    status = json.loads(stack.worldstack("status", "--format=json", status=1, stderr=-1))
+    assert status["workloads"][0]["image"] == "test.local/game:v1"
+    stack.configure(tag="v2")
+    preview = stack.worldstack("preview")
+    assert "game runs test.local/game:v1" in preview
+    assert "image test.local/game:v1 -> test.local/game:v2" in preview
+
+    assert "no world goes back" in stack.worldstack("rollback", "--with-snapshots", "--yes")
+    player.expect("ada", "grace")

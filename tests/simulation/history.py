@@ -124,7 +124,9 @@ class History:
     def _deploy(self, release):
         flaw = f", which {release.flaw.value}" if release.flaw else ""
         slow = ", whose final save is slow" if release.stop_seconds else ""
-        self.clock.note("", f"DEPLOY {release.name} in {release.region}{flaw}{slow}, saving every {release.interval:g} s")
+        self.clock.note(
+            "", f"DEPLOY {release.name} in {release.region}{flaw}{slow}, saving every {release.interval:g} s"
+        )
         if release.region != self.releases[-1].region:
             self.clock.after(self.random.uniform(0.5, 3), self._roll_gate)
         self.releases.append(release)

@@ -13,6 +13,8 @@ from worldstack.keeper.sidecar.machine.states import Purpose, Stopping
 
 _RECOVERY_SECONDS = 15
 """For a keeper to write its lease and its journal again, in a store that has lost them."""
+_SILENCERS = ("NATS outage", "lost store", "no NATS", "a gate has no NATS", "killed keeper", "a task will be cut short")
+"""Faults after which a gate may no longer hold a stopping engine's requests."""
 _SLOW_SAVE_SECONDS = 20
 """A final save that takes no longer than this must be waited for."""
 
@@ -63,22 +65,27 @@ class Promises:
 
     def engine_ordered(self, engine, verb):
         """Only a handover, a deleted pod or a real fault may stop a good engine that has players."""
-        pod, now = engine.pod, self.clock.now
-        if engine.release.flaw or not engine.has_acknowledged or verb == "resume":
+        pod, now, phase = engine.pod, self.clock.now, engine.pod.state.phase
+        is_test = verb == "stop" and isinstance(phase, Stopping) and phase.purpose is Purpose.TEST
+        engine.was_tested = engine.was_tested or is_test
+        if engine.release.flaw or not engine.has_acknowledged:
             return
-        if verb == "pause":
-            was_isolated = self.has_suffered(pod, now - 3, now, "freeze", "cut off", "long API outage")
-            if not was_isolated:
-                raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} paused its engine")
-        elif verb == "kill" and engine is self.newest and engine.is_listening:
-            is_hurried = pod.is_terminating or engine.was_tested
-            if not is_hurried and (not engine.stop_began or now - engine.stop_began < _SLOW_SAVE_SECONDS):
-                if not self.has_suffered(pod, engine.began, now, "freeze", "cut off", "crash", "lost store"):
-                    raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} killed its engine")
-        elif verb == "stop" and isinstance(pod.state.phase, Stopping) and pod.state.phase.purpose is Purpose.TEST:
-            engine.was_tested = True
-            if not (self._may_look_hung(engine) or self._has_unknown_pace(engine)):
-                raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for hung")
+        if verb == "pause" and not self.has_suffered(pod, now - 3, now, "freeze", "cut off", "long API outage"):
+            raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} paused its engine")
+        if verb == "kill" and engine is self.newest and engine.is_listening and not self._may_be_killed(engine):
+            raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} killed its engine")
+        if is_test and not (self._may_look_hung(engine) or self._has_unknown_pace(engine)):
+            raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for hung")
+
+    def _may_be_killed(self, engine):
+        pod, now = engine.pod, self.clock.now
+        if pod.is_terminating or engine.was_tested:
+            return True
+        if self.has_suffered(pod, engine.began, now, "freeze", "cut off", "crash", "lost store"):
+            return True
+        if not engine.stop_began:
+            return False
+        return now - engine.stop_began > _SLOW_SAVE_SECONDS or self.has_suffered(pod, now - 10, now, *_SILENCERS)
 
     def keeper_moved(self, pod):
         self._read_marks()
@@ -107,7 +114,7 @@ class Promises:
         return release.flaw not in (None, Flaw.PANICS_AT_A_COMMAND) and release.interval <= LONGEST_WAIT
 
     def is_safe(self, since):
-        """Whether the store has a command that was sent since then, and every earlier one that is not marked as lost."""
+        """Whether the store has a command from since then, and each earlier one that is not marked as lost."""
         saved = self.world.saved()
         if not saved or not saved.commands or self.commands[saved.commands.bit_length() - 1][0] < since:
             return False
@@ -131,7 +138,7 @@ class Promises:
             if not self._is_unavoidable(loser, times[0]):
                 raise BrokenPromiseError(f"a planned action lost {what}")
             if loser.has_stopped_unseen:
-                continue  # A stall ended just as it was stopped, before its pace was known. docs/recovery.md lists that.
+                continue  # A stall ended just as it was stopped, before its pace was known. The manual lists that.
             if not any(time + 1 > times[0] and seconds + 1 >= times[-1] - times[0] for time, seconds in self._marks):
                 raise BrokenPromiseError(f"a loss was not marked: {what}")
 
@@ -139,6 +146,8 @@ class Promises:
         pod, until = engine.pod, min(engine.ended, self.clock.now)
         if engine.release.flaw or self._may_look_hung(engine):
             return True
+        if engine.was_tested and engine.release.stop_seconds and self.world.is_quiet:
+            return True  # With no log, its slow stop is a hang to all who look.
         if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):
             return True
         # None of these can wait for a periodic save, so any fault can take their final one.
@@ -158,7 +167,9 @@ class Promises:
     def _has_unknown_pace(self, engine):
         """Or another than the release before it had."""
         lease, release = engine.pod.state.lease, engine.release
-        return lease.save_ticks != release.save_ticks or not math.isclose(lease.tick_seconds, release.tick_seconds, rel_tol=0.1)
+        return lease.save_ticks != release.save_ticks or not math.isclose(
+            lease.tick_seconds, release.tick_seconds, rel_tol=0.1
+        )
 
     def _read_marks(self):
         with suppress(DamagedJournalError):

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import tempfile
+import threading
 from contextlib import contextmanager
 
 from support import ROOT
@@ -43,8 +44,26 @@ def saved_ticks(stack, game):
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=heard) as client:
             client.stdin.write(f'CONNECT {{"verbose":false}}\r\nSUB {subject} 1\r\n'.encode())
             client.stdin.flush()
-            yield ticks
+            with _answering_pings(client.stdin):
+                yield ticks
         heard.seek(0)
         # The keeper's own writes have a time and a hyphen in their subject.
         starts = re.findall(rb"(?s)\nMSG \S+\.C\.\w+ [^\r]*\r\n(\x08.{30})", heard.read())
     ticks += (describe(start, b"", 0).tick for start in starts)
+
+
+@contextmanager
+def _answering_pings(connection):
+    done = threading.Event()
+
+    def answer():
+        while not done.wait(2):
+            connection.write(b"PONG\r\n")
+            connection.flush()
+
+    (thread := threading.Thread(target=answer)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -5,7 +5,7 @@ import itertools
 import math
 
 from worldstack.keeper.formats.snapshot import Snapshot
-from worldstack.keeper.store.base import ChangedError, FullError, Key, Store, describe_file, empty
+from worldstack.keeper.store.base import ChangedError, FullError, Key, Store, StoreError, describe_file, empty
 
 
 class Killed(BaseException):
@@ -23,7 +23,7 @@ class MemoryStore(Store):
     def file_key(self, name):
         return Key("checkpoints", name)
 
-    def stat(self, key):
+    def stat(self, key, known=None):
         revision = self.get(key, file := io.BytesIO())
         return describe_file(file, revision) if revision else Snapshot("absent")
 
@@ -58,6 +58,9 @@ class MemoryStore(Store):
         """As the engine does, on no condition."""
         self.objects[key] = revision, _ = str(next(self._revisions)), content
         return revision
+
+    def refuse(self):
+        raise StoreError("503")
 
     def _step(self):
         self.steps_to_live -= 1

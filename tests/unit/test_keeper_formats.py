@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import subprocess
 import sys
 
@@ -9,11 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support import ROOT
 from support.objects import by_key, container, env, pod
 from support.snapshots import snapshot
 from worldstack import WorldstackWarning
 from worldstack.k8s import keeper_pods
-from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError
+from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, loss_mark
+from worldstack.keeper.formats.lease import Lease
 from worldstack.keeper.formats.legacy import with_legacy
 from worldstack.keeper.store import aws, nkeys
 from worldstack.keeper.store.base import describe_file
@@ -46,6 +49,26 @@ def test_a_journal_reads_back_and_a_newer_one_is_refused():
     assert Journal.from_json(journal.to_json()) == journal
     with pytest.raises(KeeperError, match="newer worldstack"):
         Journal.from_json('{"version": 2}')
+
+
+def test_a_journal_with_a_later_releases_fields_is_read_and_ours_has_none_that_0_2_0_would_refuse():
+    released = json.loads((ROOT / "tests/releases/0.2.0/journal.json").read_text())
+    later = released | {"new": 1, "checkpoints": [each | {"new": 2} for each in released["checkpoints"]]}
+    ours = json.loads(Journal.from_json(json.dumps(later)).adding(loss_mark(5, 2.5)).to_json())
+    mark = ours["checkpoints"].pop()
+    assert (ours, mark.keys()) == (released, released["checkpoints"][0].keys())
+
+
+def test_a_lease_of_0_2_0_is_read_and_a_damaged_one_is_none():
+    released = {"epoch": 3, "holder": "new", "deployment": "here", "fallback": "old", "tick_seconds": 0}
+    lease = Lease.from_json(json.dumps(released).encode())
+    assert lease == Lease(3, "new", "here", "old")
+    assert released.items() <= json.loads(lease.to_json()).items()
+    assert [Lease.from_json(text) for text in (b"?", b"[]", b"{}", b'{"holder": 3}')] == [None] * 4
+
+
+def test_a_snapshots_time_keeps_its_fraction():
+    assert described(snapshot(5, 1_700_000_000.25)).stamp == 1_700_000_000.25
 
 
 def test_repeated_numbers_of_0_1_0_become_unique_in_the_order_of_writing():

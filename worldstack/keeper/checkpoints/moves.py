@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.formats.journal import LAYOUTS, Layout
+from worldstack.keeper.formats.journal import LAYOUTS, Journal, Layout
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.store.base import StoreError
 
@@ -42,15 +42,13 @@ def other_places(repository: CheckpointRepository, ours: Layout) -> Places:
     return places
 
 
-def find_move(
-    repository: CheckpointRepository, ours: Layout, given: Snapshot, before: Places, may_adopt: bool
-) -> Move | None:
+def find_move(journal: Journal, given: Snapshot, before: Places, now: Places, may_adopt: bool) -> Move | None:
     """For an engine that was started on `given`, when the other places were as `before`, and has not saved over it."""
-    for layout, now in other_places(repository, ours).items():
-        then = before.get(layout, now)
-        has_new_bucket = now.has_bucket and not then.has_bucket
-        if has_new_bucket or now.snapshot.revision not in ("", then.snapshot.revision):
-            action = decisions.at_move(repository.load(), given, then.snapshot, may_adopt)
+    for layout, place in now.items():
+        then = before.get(layout, place)
+        has_new_bucket = place.has_bucket and not then.has_bucket
+        if has_new_bucket or place.snapshot.revision not in ("", then.snapshot.revision):
+            action = decisions.at_move(journal, given, then.snapshot, may_adopt)
             if action != "leave":
                 return Move(layout, brings_world=action == "bring")
     return None

@@ -6,6 +6,7 @@ first five fields.
 
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from worldstack.keeper.formats.fields import known_fields
@@ -59,6 +60,7 @@ class Lease:
         return json.dumps(vars(self))
 
     @classmethod
+    @lru_cache(maxsize=8)  # It is read far more often than it changes.
     def from_json(cls, text: bytes) -> "Lease | None":
         """None if it is damaged."""
         try:

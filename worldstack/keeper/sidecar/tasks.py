@@ -195,10 +195,13 @@ class Tasks:
             if run.verdict or saved.revision != run.given.revision:
                 return Looked(began, lease, saved)
             may_adopt = run.is_first_under_keeper and began - run.began > _ADOPTION_SECONDS
-            move = find_move(repository, run.layout, run.given, run.places, may_adopt)
+            places = other_places(repository, run.layout)
+            if places == run.places:
+                return Looked(began, lease, saved)
+            move = find_move(repository.load(), run.given, run.places, places, may_adopt)
             if move and not move.brings_world:
                 repository.change(lambda journal: decisions.moved(journal, move.layout, has_world=False))
-            return Looked(began, lease, saved, move)
+            return Looked(began, lease, saved, move, places)
         except KeeperError:
             return Looked(began, lease, None)  # The lease has been read, which is what the fence needs.
 
@@ -322,7 +325,7 @@ class Tasks:
         return True
 
     def _saved_at(self, run: Run) -> float:
-        """A final save, or a crash's, may lack commands that were queued long before it. So only periodic ones count."""
+        """A final save, or a crash's, may lack commands that were queued long before. So only periodic ones count."""
         found = self._store.stat(self._repository.snapshot_key(), run.saved)
         return min(found.stamp, run.pace.stamp) if found.state == "good" else 0
 

@@ -1,6 +1,6 @@
 """From having the lease to a release that has proved itself: Preparing, MakingBucket, Booting and Probation."""
 
-from worldstack.keeper.formats.subjects import RECONNECT_SECONDS
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, RECONNECT_SECONDS
 from worldstack.keeper.sidecar.machine.actions import Check, Next, Prepare
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request, prepare_to_leave
@@ -128,7 +128,9 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
     is_too_seldom = run.pace.tick_seconds and expected.next_save - run.opened_at > LONGEST_WAIT
     if run.first_save_seen_at or is_too_seldom:
         # A crash at the first commands has closed its port by the second of these.
-        proved_at = max(run.first_save_seen_at + _SURVIVAL_SECONDS, run.opened_at + 2 * run.pace.tick_seconds + _CRASH_SECONDS)
+        proved_at = max(
+            run.first_save_seen_at + _SURVIVAL_SECONDS, run.opened_at + 2 * run.pace.tick_seconds + _CRASH_SECONDS
+        )
         if now < proved_at:
             looking = look_within(state, now, 0.5)
             return looking._replace(wake_at=min(looking.wake_at, proved_at))
@@ -144,9 +146,11 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
         what = seen.result.obstacle if isinstance(seen.result, Checked) else seen.result.message
         phase = Probation(Obstacle(what, phase.obstacle.since if phase.obstacle else now), now + _RECHECK_SECONDS)
         state = state._replace(phase=phase, contact=state.contact._replace(troubled_at=now))
-    if now >= max(_test_at(state, run, expected), phase.check_at) and state.looked_at > now - 0.5:
+    test_at = max(_test_at(state, run, expected), phase.check_at)
+    if state.looked_at >= test_at:
         return Next(state, Check(state.lease, run.saved.size, is_for_handover=False, knows_a_gate=True))
-    return look_within(state, now, 0.25 if not run.pace.is_known or now > expected.next_save - 0.5 else 1)
+    due = expected.next_save if run.pace.is_known else run.opened_at
+    return look_within(state, now, min(0.25 + abs(now - due) / 3, HEARTBEAT_SECONDS, test_at - state.looked_at))
 
 
 def _expected_pace(config: Config, run: Run) -> Pace:

@@ -11,7 +11,7 @@ from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.sidecar.machine import gates
 from worldstack.keeper.sidecar.machine.actions import Check, Next, Record
 from worldstack.keeper.sidecar.machine.config import Config
-from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
+from worldstack.keeper.sidecar.machine.observations import Checked, Engine, Observation, TaskFailed
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT, SAVE_LIMIT, Pace
 from worldstack.keeper.sidecar.machine.runs import came_up_empty, end, look_within
 from worldstack.keeper.sidecar.machine.states import (
@@ -147,7 +147,7 @@ def _await_hold(state: State, run: Run, lead: float, now: float) -> Next:
     hold_at = run.pace.next_save - lead if run.pace.is_known else 0
     if hold_at <= now:
         return look_within(state, now, 0.25)
-    looking = look_within(state, now, 1)
+    looking = look_within(state, now, min(1 + (hold_at - now) / 4, HEARTBEAT_SECONDS))
     if hold_at - now < 0.25:
         return Next(state, wake_at=hold_at)
     return looking._replace(wake_at=min(looking.wake_at, hold_at))
@@ -226,9 +226,11 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
     now, engine, run = seen.now, seen.engine, state.run
     assert run
     if not phase.ended_at and engine.is_running and engine.is_listening:
-        if gates.is_any_silent(state, now):
-            phase = phase._replace(drained_at=0, is_saved=False)
-        if now < _kill_at(config, phase):
+        # A gate that has lost us is about to send requests on. If the world is saved, the engine must not take them.
+        is_leaking = gates.is_any_silent(state, now)
+        if is_leaking:
+            phase = phase._replace(drained_at=0)
+        if now < _kill_at(config, phase, engine) and not (is_leaking and phase.is_saved):
             poll_seconds = min(0.005 + (now - phase.since) / 10, 0.25)
             looking = look_within(state._replace(phase=phase), now, HEARTBEAT_SECONDS)
             return looking._replace(wake_at=now + poll_seconds)
@@ -241,8 +243,8 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
     return end(state, _ending(config, run, phase, seen))
 
 
-def _kill_at(config: Config, phase: Stopping) -> float:
-    if phase.purpose is Purpose.TEST:
+def _kill_at(config: Config, phase: Stopping, engine: Engine) -> float:
+    if phase.purpose is Purpose.TEST and not engine.is_shutting_down:
         return phase.since + max(2 * config.boot_timeout / 3, SAVE_LIMIT + 1)
     return phase.since + max(config.grace_period - _KILL_MARGIN, SAVE_LIMIT + 1)
 

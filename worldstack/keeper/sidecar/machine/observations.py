@@ -23,7 +23,7 @@ class Engine(NamedTuple):
     has_begun_loop: bool = False
     """It has logged that, which it does before its first tick."""
     is_shutting_down: bool = False
-    """It has logged that, which it does first after a panic. A player's text could say it too, so it counts only in a boot."""
+    """It has logged that, as it does after a panic too. A player's text could say it, so it stops no engine."""
     has_failed_a_save: bool = False
     """It has logged that, so it ticks."""
     was_told_to_stop: bool = False
@@ -102,6 +102,7 @@ class Looked(NamedTuple):
     saved: Snapshot | None
     """None if it could not be read."""
     move: Move | None = None
+    places: Places | None = None
 
 
 class Renewed(NamedTuple):

@@ -17,11 +17,13 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
     if not run or not saved:
         return state._replace(contact=state.contact._replace(troubled_at=now))
     state = state._replace(looked_at=looked.began)
+    if looked.places:  # One that could not be read at the boot is watched from now.
+        run = run._replace(places=looked.places | run.places)
     if looked.move and not looked.move.brings_world:
         run = run._replace(given=Snapshot("absent"), places={}, is_adopted=True, layout=looked.move.layout)
-        state = state._replace(layout=looked.move.layout, run=run)
+        state = state._replace(layout=looked.move.layout)
     if saved.revision == run.saved.revision or saved.state not in ("good", "wiped"):
-        return state
+        return state._replace(run=run)
     run = run._replace(saved=saved, saved_seen_at=now)
     if saved.state == "wiped" and run.given.state == "good" and not run.opened_at:
         return state._replace(run=run)  # A failed boot's, or an empty world's. Booting tells which.

@@ -1,0 +1,137 @@
+"""Faults that the keeper has had, each as a patch that puts it back. The simulation must find every one."""
+
+from dataclasses import replace
+
+from simulation.network import SimulatedNetwork
+from worldstack.keeper.checkpoints import decisions
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.sidecar import tasks
+from worldstack.keeper.sidecar.machine import boot, election, fence, handover
+from worldstack.keeper.sidecar.machine.actions import Next
+from worldstack.keeper.sidecar.machine.observations import Checked, Reach
+from worldstack.keeper.sidecar.machine.states import Purpose, Serving
+from worldstack.keeper.sidecar.tasks import Tasks
+
+
+def _stop_after_two_ticks(patch):
+    draining = handover.draining
+
+    def hasty(config, state, phase, seen):
+        if phase.purpose is Purpose.HANDOVER and phase.drained_at:
+            stop_at = phase.drained_at + 2 * state.run.pace.shortest_tick
+            if seen.now < stop_at:
+                return Next(state, wake_at=stop_at)
+            return handover._stop(state, phase, seen.now, is_saved=True)
+        return draining(config, state, phase, seen)
+
+    patch.setattr(handover, "draining", hasty)
+
+
+def hand_over_while_saves_fail(patch):
+    _stop_after_two_ticks(patch)
+    patch.setattr(handover, "_obstacle", lambda *_: "")
+    patch.setattr(handover, "_is_time_to_hold", lambda *_: True)
+
+
+def take_two_ticks_for_enough_in_a_world_that_is_behind(patch):
+    _stop_after_two_ticks(patch)
+
+
+def kill_a_final_save_after_12_seconds(patch):
+    patch.setattr(handover, "_kill_at", lambda config, phase, engine: phase.since + 12)
+
+
+def take_the_loops_log_line_for_a_tick(patch):
+    def passes(config, state, phase, seen):
+        return Next(state._replace(phase=Serving(), run=state.run._replace(is_on_trial=False)))
+
+    patch.setattr(boot, "probation", passes)
+
+
+def keep_the_save_of_a_crash(patch):
+    record_end = Tasks._record_end
+    patch.setattr(
+        Tasks, "_record_end", lambda self, run, ending: record_end(self, run, ending._replace(is_rejected=False))
+    )
+
+
+def look_for_the_holder_in_ones_own_region(patch):
+    is_there, is_engine_on_nats = SimulatedNetwork.is_there, SimulatedNetwork.is_engine_on_nats
+
+    def here(network, peer, asks=False):
+        return is_there(network, peer._replace(prefix=network._pod.release.region), asks)
+
+    patch.setattr(SimulatedNetwork, "is_there", here)
+    patch.setattr(SimulatedNetwork, "is_engine_on_nats", lambda network, prefix: is_engine_on_nats(network, ""))
+    _without_direct_signs(patch)
+
+
+def stop_with_no_room_for_a_checkpoint(patch):
+    prepare_boot = CheckpointRepository.prepare_boot
+    patch.setattr(CheckpointRepository, "require_room", lambda *_, **__: None)
+    patch.setattr(CheckpointRepository, "prepare_boot", lambda self, image, may_use_spare: prepare_boot(self, image))
+
+
+def stop_with_a_damaged_journal(patch):
+    patch.setattr(Tasks, "_check", lambda *_: Checked(""))
+    patch.setattr(tasks, "repair_journal", lambda repository: repository.load())
+
+
+def pause_at_one_silent_probe(patch):
+    patch.setattr(fence, "_SILENT_PROBES", 1)
+    patch.setattr(fence, "_ISOLATED_SECONDS", 0)
+
+
+def never_pause(patch):
+    patch.setattr(fence, "pause_if_in_doubt", lambda state, now: state)
+
+
+def take_a_lease_that_has_gone_at_once(patch):
+    patience = election._patience
+
+    def none_without_a_lease(state, watch, sighted, now):
+        return patience(state, watch, sighted, now) if sighted.lease else 0
+
+    patch.setattr(election, "_patience", none_without_a_lease)
+    patch.setattr(Tasks, "_seek", _forgetful(Tasks._seek))
+    _without_direct_signs(patch)
+
+
+def drop_checkpoints_for_a_copy_that_cannot_fit(patch):
+    patch.setattr(
+        decisions,
+        "to_drop",
+        lambda journal, shortfall, wanted: journal.files - {journal.last_good.file} if journal.last_good else set(),
+    )
+
+
+def mark_no_loss(patch):
+    patch.setattr(decisions, "with_loss", lambda journal, time, seconds: journal)
+
+
+def _without_direct_signs(patch):
+    patch.setattr(SimulatedNetwork, "plays_at", lambda *_: False)
+    patch.setattr(SimulatedNetwork, "reach_own_service", lambda _: Reach.REFUSED)
+
+
+def _forgetful(seek):
+    """It does not ask the pod that last had the lease."""
+    return lambda self, task: seek(self, task._replace(known=replace(task.known, holder="", world="")))
+
+
+# Each, with the promise that it breaks.
+MISTAKES = {
+    hand_over_while_saves_fail: "a planned action lost",
+    take_two_ticks_for_enough_in_a_world_that_is_behind: "a planned action lost",
+    kill_a_final_save_after_12_seconds: "killed its engine",
+    take_the_loops_log_line_for_a_tick: "a bad release was accepted",
+    keep_the_save_of_a_crash: "a crash's save became the world",
+    look_for_the_holder_in_ones_own_region: "two writers",
+    stop_with_no_room_for_a_checkpoint: "the world was not served again",
+    stop_with_a_damaged_journal: "the world was not served again",
+    pause_at_one_silent_probe: "paused its engine",
+    never_pause: "two writers",
+    take_a_lease_that_has_gone_at_once: "two writers",
+    drop_checkpoints_for_a_copy_that_cannot_fit: "the history was erased",
+    mark_no_loss: "a loss was not marked",
+}

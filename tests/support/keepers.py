@@ -1,0 +1,72 @@
+"""A keeper's tasks on a store in memory, one at a time, with a clock that the test moves."""
+
+from types import SimpleNamespace
+
+from simulation.store import SimulatedHost
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.lease import Lease
+from worldstack.keeper.sidecar.leases import StoredLease
+from worldstack.keeper.sidecar.machine import boot, runs
+from worldstack.keeper.sidecar.machine.actions import Look, Prepare, Settle
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.observations import Engine, Observation, Prepared
+from worldstack.keeper.sidecar.machine.states import Ending, Preparing, State
+from worldstack.keeper.sidecar.tasks import Tasks
+
+CONFIG = Config(
+    instance="game",
+    pod="new",
+    prefix="west",
+    address="10.0.0.2",
+    release="v1",
+    has_gate=True,
+    boot_timeout=15,
+    grace_period=30,
+    configured_save_ticks=10,
+    shrink_limit=0.5,
+    is_quiet=False,
+)
+_NETWORK = SimpleNamespace(deployment=lambda: "here", is_there=lambda peer: True, nudge=lambda peer: None)
+
+
+class Keeper:
+    """That of a pod which has just been passed the lease, perhaps by one that would take the world back."""
+
+    def __init__(self, store, image="v1", fallback=""):
+        self.clock, self.config = SimpleNamespace(now=1000), CONFIG._replace(release=image)
+        self.host = SimulatedHost(self.clock)
+        repository = CheckpointRepository(store, "game", keep=12, host=self.host)
+        self._tasks = Tasks(self.config, repository, _NETWORK, lambda: image)
+        leases = StoredLease(store, "game")
+        leases.read(Lease())
+        self.state = State(lease=leases.write(Lease(1, "new", "here", fallback)))
+
+    def prepare(self):
+        """Returns the task's result."""
+        result = self._tasks.perform(Prepare(self.state.lease, has_made_bucket=False))
+        if isinstance(result, Prepared):
+            self.state = boot.preparing(self.config, self.state, Preparing(0), self._seen(result)).state
+        return result
+
+    def look(self):
+        """Returns the verdict so far, and the move if this look found one."""
+        looked = self._tasks.perform(Look(self.state.lease, self.state.run, may_reclaim=False))
+        self.state = runs.after_look(self.config, self.state, looked, self._seen(looked))
+        return self.state.run.verdict, looked.move
+
+    def settle(self, **ending):
+        return self._tasks.perform(Settle(self.state.lease, self.state.run, Ending(1000, **ending), None, False))
+
+    def fail(self):
+        return self.settle(failure="exited.", is_rejected=True)
+
+    def _seen(self, result):
+        return Observation(self.clock.now, Engine(is_listening=True), result=result)
+
+
+def booted(store, image="v1", fallback=""):
+    keeper = Keeper(store, image, fallback)
+    result = keeper.prepare()
+    assert isinstance(result, Prepared), result
+    keeper.given = result.given
+    return keeper

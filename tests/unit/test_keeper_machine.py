@@ -1,0 +1,74 @@
+"""Single steps of the keeper's machine that the simulation cannot tell from their mistakes, and what it reads."""
+
+import pytest
+
+from support.keepers import CONFIG
+from worldstack.keeper.formats.lease import Lease, Peer
+from worldstack.keeper.formats.snapshot import Snapshot
+from worldstack.keeper.sidecar.engine import after_events
+from worldstack.keeper.sidecar.machine.actions import Announce, Check, Order, Seek
+from worldstack.keeper.sidecar.machine.observations import Asked, Checked, Engine, Looked, Observation, Probed, Sighted
+from worldstack.keeper.sidecar.machine.pace import Pace
+from worldstack.keeper.sidecar.machine.states import Booting, Contact, Paused, Run, Serving, Standby, State, Waiting
+from worldstack.keeper.sidecar.machine.step import step
+
+LEASE = Lease(2, "new", release="v1", tick_seconds=1.0, save_ticks=50)
+SAVED = Snapshot("good", 500, 1000, revision="1", stamp=1000)
+RUN = Run(1, 900, SAVED, "organization", {}, False, Pace(1, 50, 500, 1000, 1, 2), SAVED, opened_at=901)
+SERVING = State(Serving(), LEASE, RUN, contact=Contact(1000, has_heard_api_server=True), looked_at=1000)
+RUNNING = Engine(container=1, is_container_up=True, is_ready=True, run=1, is_listening=True, has_begun_loop=True)
+IDLE = RUNNING._replace(exit_status=0, is_listening=False)
+ASKED = (Asked(Peer("newer", "west")),)
+
+
+def test_players_of_a_game_that_saves_every_50_seconds_are_held_only_just_before_the_save():
+    state = step(CONFIG, SERVING, Observation(1001, RUNNING, ASKED)).state
+    state = step(CONFIG, state, Observation(1001, RUNNING, result=Checked(""))).state
+    held_at = []
+    for tenths in range(10_010, 10_500):
+        state, actions, _ = step(
+            CONFIG, state, Observation(tenths / 10, RUNNING, ASKED, Looked(tenths / 10, LEASE, SAVED))
+        )
+        held_at += [each.at for each in actions if isinstance(each, Announce) and not each.is_open]
+        assert not any(isinstance(each, Order) for each in actions)
+    assert held_at == [1049.9]
+
+
+def test_a_request_that_crossed_the_handover_does_not_take_the_world_a_second_time():
+    late = step(CONFIG, State(Standby(), Lease(1, "other")), Observation(999, IDLE, ASKED)).state
+    back = step(CONFIG, late, Observation(1000, IDLE, result=Sighted(LEASE))).state
+    serving = SERVING._replace(request=back.request, acquired_at=back.acquired_at)
+
+    def is_checking(messages):
+        return any(
+            isinstance(each, Check) for each in step(CONFIG, serving, Observation(1001, RUNNING, messages)).actions
+        )
+
+    assert (is_checking(()), is_checking(ASKED)) == (False, True)
+
+
+@pytest.mark.parametrize(("phase", "asks"), [(Waiting(), True), (Standby(), False)], ids=["new", "old"])
+def test_an_old_pod_never_asks_for_its_world_back(phase, asks):
+    actions = step(CONFIG, State(phase, Lease(1, "other")), Observation(10**6, IDLE)).actions
+    assert [each.asks for each in actions if isinstance(each, Seek)] == [asks]
+
+
+def test_a_step_of_the_clock_while_nats_is_away_pauses_a_world_only_until_the_api_server_answers():
+    state = step(CONFIG, SERVING._replace(stepped_at=1000), Observation(1012, RUNNING)).state
+    assert isinstance(state.phase, Paused)
+    paused = RUNNING._replace(is_paused=True)
+    assert Order("resume") in step(CONFIG, state, Observation(1012.1, paused, (Probed(True),), is_busy=True)).actions
+
+
+def test_an_engine_that_runs_on_after_saving_tick_0_need_not_save_again():
+    booting = SERVING._replace(phase=Booting(), run=RUN._replace(began=1000, opened_at=0))
+    wiped = Looked(1001, LEASE, Snapshot("wiped", revision="2"))
+    state, actions, _ = step(CONFIG, booting, Observation(1001, RUNNING, result=wiped))
+    assert "came up without its world" in state.phase.ending.failure
+    assert Order("kill") in actions
+
+
+def test_an_engine_ends_with_its_container_and_a_new_one_starts_afresh():
+    killed = after_events(Engine(), ["container", "started", "looping", "paused", "leaving", "container"])
+    assert (killed.is_running, killed.exit_status, killed.container, killed.is_leaving) == (False, 137, 2, False)
+    assert after_events(killed, ["started"]) == Engine(container=2, run=2)
