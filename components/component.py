@@ -9,6 +9,7 @@ import pulumi
 
 from worldstack.automation.pulumi.runtime import refuse_force, require_supported_provider, stop_quietly
 from worldstack.cluster.client import Cluster
+from worldstack.cluster.handovers import require_saving
 from worldstack.cluster.logins import admit_coming_login
 from worldstack.cluster.migrations import migrate
 from worldstack.cluster.ownership import seeded_for_dry_run
@@ -156,6 +157,7 @@ class Component(pulumi.ComponentResource):
             self._has_new_login = admit_coming_login(cluster, manifest)
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
+            require_saving(cluster, manifest, live)
 
     async def _wait(self, workloads: Sequence[Manifest], resources: Sequence[Any], title: str) -> object:
         metadata = await asyncio.gather(*(resource.metadata.future() for resource in resources))

@@ -15,6 +15,7 @@ from support.load import NO_FAULTS, falling_behind, under_load
 from support.releases import as_released
 from support.sandbox import eventually
 from worldstack import WorldstackError
+from worldstack.cluster.keeper_status import ask_keeper
 
 pytestmark = pytest.mark.long
 
@@ -256,6 +257,25 @@ def test_a_forced_restart_gets_past_a_stuck_handover_and_says_what_it_may_lose(n
     assert old_pod not in game_pods(stack)
     player.join("grace")
     player.expect("ada", "grace")
+
+
+def test_a_world_that_does_not_save_is_not_stopped_and_is_reset_only_by_force(new_stack):
+    stack = new_stack(shards={"game": {"grace_period": 5}})
+    stack.up()
+    (old_pod,) = game_pods(stack)
+    (player := stack.player()).join("ada")
+    stall_for_good(stack, player)
+    eventually(
+        lambda: json.loads(ask_keeper(stack.sandbox.cluster, stack.pods()["game"], "/status"))["overdue_seconds"]
+    )
+
+    stack.configure(stopped=["game"])
+    assert "was not stopped, and plays on" in stack.up(status=None)
+    assert game_pods(stack) == {old_pod}
+
+    stack.configure()
+    assert "may lose" in stack.worldstack("snapshot reset", "game", "--force", "--yes")
+    player.expect()
 
 
 def test_a_pod_of_0_2_0_takes_its_world_back_from_a_bad_release_and_hands_it_to_a_good_one(

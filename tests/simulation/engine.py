@@ -247,7 +247,7 @@ class Engine:
             self.world.promises.save_lands(self)
             self.world.disk.write(SNAPSHOT, content)
         else:
-            self.pod.log(has_failed_a_save=True)
+            self.pod.log(failed_saves=self.pod.facts.failed_saves + 1)
         then(*arguments)
 
     def _close_port(self, status):

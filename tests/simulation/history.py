@@ -36,6 +36,7 @@ class History:
             self._begin()
             self._disturb()
             self._recover()
+            self.promises.check_marks()
         except BrokenPromiseError as error:
             return f"Seed {self.seed}: {error}\n{self.clock.story(40)}"
         return None

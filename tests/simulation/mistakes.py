@@ -5,32 +5,33 @@ from dataclasses import replace
 from simulation.network import SimulatedNetwork
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.sidecar import tasks
-from worldstack.keeper.sidecar.machine import boot, election, fence, handover
+from worldstack.keeper.sidecar.machine import boot, draining, election, fence, handover, stopping
 from worldstack.keeper.sidecar.machine.actions import Next
 from worldstack.keeper.sidecar.machine.observations import Checked, Reach
-from worldstack.keeper.sidecar.machine.states import Purpose, Serving
-from worldstack.keeper.sidecar.tasks import Tasks
+from worldstack.keeper.sidecar.machine.states import Serving
+from worldstack.keeper.sidecar.tasks import boot as boot_task
+from worldstack.keeper.sidecar.tasks import election as election_task
+from worldstack.keeper.sidecar.tasks import running, settling
 
 
 def _stop_after_two_ticks(patch):
-    draining = handover.draining
+    for_handover = draining.for_handover
 
-    def hasty(config, state, phase, seen):
-        if phase.purpose is Purpose.HANDOVER and phase.drained_at:
+    def hasty(config, state, run, phase, now):
+        if phase.drained_at:
             stop_at = phase.drained_at + 2 * state.run.pace.shortest_tick
-            if seen.now < stop_at:
+            if now < stop_at:
                 return Next(state, wake_at=stop_at)
-            return handover._stop(state, phase, seen.now, is_saved=True)
-        return draining(config, state, phase, seen)
+            return draining.stop(state, phase, now, is_saved=True)
+        return for_handover(config, state, run, phase, now)
 
-    patch.setattr(handover, "draining", hasty)
+    patch.setattr(draining, "for_handover", hasty)
 
 
 def hand_over_while_saves_fail(patch):
     _stop_after_two_ticks(patch)
-    patch.setattr(handover, "_obstacle", lambda *_: "")
-    patch.setattr(handover, "_is_time_to_hold", lambda *_: True)
+    patch.setattr(handover, "find_obstacle", lambda *_: "")
+    patch.setattr(handover, "is_time_to_hold", lambda *_: True)
 
 
 def take_two_ticks_for_enough_in_a_world_that_is_behind(patch):
@@ -38,7 +39,7 @@ def take_two_ticks_for_enough_in_a_world_that_is_behind(patch):
 
 
 def kill_a_final_save_after_12_seconds(patch):
-    patch.setattr(handover, "_kill_at", lambda config, phase, engine: phase.since + 12)
+    patch.setattr(stopping, "kill_at", lambda config, phase, engine: phase.since + 12)
 
 
 def take_the_loops_log_line_for_a_tick(patch):
@@ -49,9 +50,11 @@ def take_the_loops_log_line_for_a_tick(patch):
 
 
 def keep_the_save_of_a_crash(patch):
-    record_end = Tasks._record_end
+    record_end = settling.record_end
     patch.setattr(
-        Tasks, "_record_end", lambda self, run, ending: record_end(self, run, ending._replace(is_rejected=False))
+        settling,
+        "record_end",
+        lambda context, run, ending: record_end(context, run, ending._replace(is_rejected=False)),
     )
 
 
@@ -73,8 +76,9 @@ def stop_with_no_room_for_a_checkpoint(patch):
 
 
 def stop_with_a_damaged_journal(patch):
-    patch.setattr(Tasks, "_check", lambda *_: Checked(""))
-    patch.setattr(tasks, "repair_journal", lambda repository: repository.load())
+    patch.setattr(running, "check", lambda *_: Checked(""))
+    for module in (boot_task, settling):
+        patch.setattr(module, "repair_journal", lambda repository: repository.load())
 
 
 def pause_at_one_silent_probe(patch):
@@ -93,7 +97,7 @@ def take_a_lease_that_has_gone_at_once(patch):
         return patience(state, watch, sighted, now) if sighted.lease else 0
 
     patch.setattr(election, "_patience", none_without_a_lease)
-    patch.setattr(Tasks, "_seek", _forgetful(Tasks._seek))
+    patch.setattr(election_task, "seek", _forgetful(election_task.seek))
     _without_direct_signs(patch)
 
 
@@ -116,7 +120,7 @@ def _without_direct_signs(patch):
 
 def _forgetful(seek):
     """It does not ask the pod that last had the lease."""
-    return lambda self, task: seek(self, task._replace(known=replace(task.known, holder="", world="")))
+    return lambda context, task: seek(context, task._replace(known=replace(task.known, holder="", world="")))
 
 
 # Each, with the promise that it breaks.

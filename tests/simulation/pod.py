@@ -12,7 +12,8 @@ from worldstack.keeper.sidecar.machine.actions import Announce, MarkReady, Order
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Fault, Observation, Probed, TaskFailed
 from worldstack.keeper.sidecar.machine.states import Left, State
-from worldstack.keeper.sidecar.tasks import Tasks
+from worldstack.keeper.sidecar.tasks.context import Context
+from worldstack.keeper.sidecar.tasks.perform import perform
 
 GRACE_PERIOD = 30
 BOOT_TIMEOUT = 15
@@ -130,7 +131,7 @@ class Pod:
             return
         self.state = step.after_restart(self.state, self.clock.now) if self._life else self.state
         repository = CheckpointRepository(self.store, "game", keep=3, host=self.host)
-        self._tasks = Tasks(self.config, repository, self.network, lambda: self.release.name)
+        self._context = Context(self.config, repository, self.network, lambda: self.release.name)
         self.is_keeper_up, self._messages, self._result, self._is_busy = True, [], None, False
         self._wake_at = math.inf
         self._wake()
@@ -261,7 +262,7 @@ class Pod:
         if self.dies_in_next_task:
             self.store.calls_left, self.store.then = self.clock.random.randrange(20), self.dies_in_next_task
         try:
-            result = self.world.promises.keeping_history(self._tasks.perform, task)
+            result = self.world.promises.keeping_history(perform, self._context, task)
         except KilledError:
             self.dies_in_next_task = None
             self.clock.note(self.name, f"its keeper is killed in {type(task).__name__}")

@@ -15,6 +15,7 @@ _RECOVERY_SECONDS = 15
 """For a keeper to write its lease and its journal again, in a store that has lost them."""
 _SILENCERS = ("NATS outage", "lost store", "no NATS", "a gate has no NATS", "killed keeper", "a task will be cut short")
 """Faults after which a gate may no longer hold a stopping engine's requests."""
+_SLOWERS = ("stall", "behind", "slow saves", "full store")
 _SLOW_SAVE_SECONDS = 20
 """A final save that takes no longer than this must be waited for."""
 
@@ -52,6 +53,7 @@ class Promises:
 
     def engine_started(self, engine):
         self.newest = engine
+        engine.had_unknown_pace = self._has_unknown_pace(engine)
 
     def engine_restored(self, engine):
         if engine.has_acknowledged and not engine.release.flaw:
@@ -74,7 +76,7 @@ class Promises:
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} paused its engine")
         if verb == "kill" and engine is self.newest and engine.is_listening and not self._may_be_killed(engine):
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} killed its engine")
-        if is_test and not (self._may_look_hung(engine) or self._has_unknown_pace(engine)):
+        if is_test and not (self._may_look_hung(engine) or engine.had_unknown_pace):
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for hung")
 
     def _may_be_killed(self, engine):
@@ -113,6 +115,12 @@ class Promises:
         # With no player, nothing shows the flaw of the one. With no save for minutes, nothing shows a hang.
         return release.flaw not in (None, Flaw.PANICS_AT_A_COMMAND) and release.interval <= LONGEST_WAIT
 
+    def check_marks(self):
+        """With no fault and no bad release, nothing may even look lost, unless the saves take most of their 2 s."""
+        is_good_day = not self.faults and not any(engine.release.flaw for _, engine in self.commands)
+        if self._marks and is_good_day and self.world.save_seconds < 1:
+            raise BrokenPromiseError("a loss was marked on a good day")
+
     def is_safe(self, since):
         """Whether the store has a command from since then, and each earlier one that is not marked as lost."""
         saved = self.world.saved()
@@ -137,10 +145,18 @@ class Promises:
                 continue  # The marks went with it.
             if not self._is_unavoidable(loser, times[0]):
                 raise BrokenPromiseError(f"a planned action lost {what}")
+            if times[-1] - times[0] > self._longest_loss(loser):
+                raise BrokenPromiseError(f"a loss was not kept short: {what}")
             if loser.has_stopped_unseen:
                 continue  # A stall ended just as it was stopped, before its pace was known. The manual lists that.
             if not any(time + 1 > times[0] and seconds + 1 >= times[-1] - times[0] for time, seconds in self._marks):
                 raise BrokenPromiseError(f"a loss was not marked: {what}")
+
+    def _longest_loss(self, engine):
+        """For a release that hangs on a good day: until its first save is overdue."""
+        release = engine.release
+        is_measurable = release.flaw is Flaw.HANGS_IN_FIRST_TICK and not self.faults and not engine.had_unknown_pace
+        return 1.1 * release.interval + 5 if is_measurable and release.interval <= LONGEST_WAIT else math.inf
 
     def _is_unavoidable(self, engine, since):
         pod, until = engine.pod, min(engine.ended, self.clock.now)
@@ -152,7 +168,7 @@ class Promises:
             return True
         # None of these can wait for a periodic save, so any fault can take their final one.
         cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT or engine.was_tested
-        return cannot_wait and self.has_suffered(pod, since - 30, until)
+        return cannot_wait and self.has_suffered(pod, since - 30, until, *_SILENCERS, *_SLOWERS)
 
     def _may_look_hung(self, engine):
         """On probation, nothing outside tells these from a hang."""

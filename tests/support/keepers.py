@@ -5,13 +5,14 @@ from types import SimpleNamespace
 from simulation.store import SimulatedHost
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.lease import Lease
-from worldstack.keeper.sidecar.leases import StoredLease
 from worldstack.keeper.sidecar.machine import boot, runs
 from worldstack.keeper.sidecar.machine.actions import Look, Prepare, Settle
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Engine, Observation, Prepared
 from worldstack.keeper.sidecar.machine.states import Ending, Preparing, State
-from worldstack.keeper.sidecar.tasks import Tasks
+from worldstack.keeper.sidecar.tasks.context import Context
+from worldstack.keeper.sidecar.tasks.leases import StoredLease
+from worldstack.keeper.sidecar.tasks.perform import perform
 
 CONFIG = Config(
     instance="game",
@@ -32,30 +33,30 @@ _NETWORK = SimpleNamespace(deployment=lambda: "here", is_there=lambda peer: True
 class Keeper:
     """That of a pod which has just been passed the lease, perhaps by one that would take the world back."""
 
-    def __init__(self, store, image="v1", fallback=""):
+    def __init__(self, store, image="v1", fallback="", recover=None):
         self.clock, self.config = SimpleNamespace(now=1000), CONFIG._replace(release=image)
         self.host = SimulatedHost(self.clock)
         repository = CheckpointRepository(store, "game", keep=12, host=self.host)
-        self._tasks = Tasks(self.config, repository, _NETWORK, lambda: image)
+        self._context = Context(self.config, repository, _NETWORK, lambda: image, recover)
         leases = StoredLease(store, "game")
         leases.read(Lease())
         self.state = State(lease=leases.write(Lease(1, "new", "here", fallback)))
 
     def prepare(self):
         """Returns the task's result."""
-        result = self._tasks.perform(Prepare(self.state.lease, has_made_bucket=False))
+        result = perform(self._context, Prepare(self.state.lease, has_made_bucket=False))
         if isinstance(result, Prepared):
             self.state = boot.preparing(self.config, self.state, Preparing(0), self._seen(result)).state
         return result
 
     def look(self):
         """Returns the verdict so far, and the move if this look found one."""
-        looked = self._tasks.perform(Look(self.state.lease, self.state.run, may_reclaim=False))
+        looked = perform(self._context, Look(self.state.lease, self.state.run, may_reclaim=False))
         self.state = runs.after_look(self.config, self.state, looked, self._seen(looked))
         return self.state.run.verdict, looked.move
 
     def settle(self, **ending):
-        return self._tasks.perform(Settle(self.state.lease, self.state.run, Ending(1000, **ending), None, False))
+        return perform(self._context, Settle(self.state.lease, self.state.run, Ending(1000, **ending), None, False))
 
     def fail(self):
         return self.settle(failure="exited.", is_rejected=True)

@@ -1,5 +1,6 @@
 """Which world an engine is given, and what the keeper makes of its first save, wherever that lands."""
 
+import io
 from dataclasses import replace
 
 import pytest
@@ -230,3 +231,15 @@ def test_a_repaired_journal_lists_every_copy_and_leaves_the_world_alone(store, h
     assert sorted((each.tick, each.sha256) for each in after) == [(each.tick, each.sha256) for each in before]
     assert (after == before) == has_mirror
     assert checkpoints.prepare_boot("v1").tick == 505
+
+
+@pytest.mark.parametrize("ending", [{}, {"is_rejected": True}], ids=["killed", "on probation"])
+def test_a_world_that_is_lost_with_its_store_comes_back_from_the_backup_though_its_loss_is_marked(store, ending):
+    keeper = booted(store)
+    store.objects.clear()
+    keeper.settle(has_lost_play=True, **ending)
+
+    def recover(checkpoints):
+        checkpoints.ask(Request(Checkpoint("restored", 0)), content=io.BytesIO(ADA))
+
+    assert Keeper(store, recover=recover).prepare().given.tick == 500

@@ -1,5 +1,7 @@
 """Single steps of the keeper's machine that the simulation cannot tell from their mistakes, and what it reads."""
 
+from dataclasses import replace
+
 import pytest
 
 from support.keepers import CONFIG
@@ -9,7 +11,17 @@ from worldstack.keeper.sidecar.engine import after_events
 from worldstack.keeper.sidecar.machine.actions import Announce, Check, Order, Seek
 from worldstack.keeper.sidecar.machine.observations import Asked, Checked, Engine, Looked, Observation, Probed, Sighted
 from worldstack.keeper.sidecar.machine.pace import Pace
-from worldstack.keeper.sidecar.machine.states import Booting, Contact, Paused, Run, Serving, Standby, State, Waiting
+from worldstack.keeper.sidecar.machine.states import (
+    Booting,
+    Contact,
+    Paused,
+    Probation,
+    Run,
+    Serving,
+    Standby,
+    State,
+    Waiting,
+)
 from worldstack.keeper.sidecar.machine.step import step
 
 LEASE = Lease(2, "new", release="v1", tick_seconds=1.0, save_ticks=50)
@@ -31,7 +43,7 @@ def test_players_of_a_game_that_saves_every_50_seconds_are_held_only_just_before
         )
         held_at += [each.at for each in actions if isinstance(each, Announce) and not each.is_open]
         assert not any(isinstance(each, Order) for each in actions)
-    assert held_at == [1049.9]
+    assert (held_at[0], max(held_at)) == (1048.9, 1049.9)
 
 
 def test_a_request_that_crossed_the_handover_does_not_take_the_world_a_second_time():
@@ -72,3 +84,29 @@ def test_an_engine_ends_with_its_container_and_a_new_one_starts_afresh():
     killed = after_events(Engine(), ["container", "started", "looping", "paused", "leaving", "container"])
     assert (killed.is_running, killed.exit_status, killed.container, killed.is_leaving) == (False, 137, 2, False)
     assert after_events(killed, ["started"]) == Engine(container=2, run=2)
+
+
+def test_an_engine_that_never_logs_its_loop_is_opened_at_its_first_save():
+    silent = RUNNING._replace(has_begun_loop=False)
+    state = SERVING._replace(phase=Booting(listening_since=990), run=RUN._replace(began=990, opened_at=0))
+    for now in (1001, 1002):
+        looked = Looked(now, LEASE, replace(SAVED, tick=550, revision="2"))
+        state = step(CONFIG, state, Observation(now, silent, result=looked)).state
+    assert isinstance(state.phase, Serving)
+
+
+def test_a_release_whose_saves_fail_is_left_running_until_it_stops_even_trying():
+    run = RUN._replace(is_on_trial=True, opened_at=1000)
+    failing = RUNNING._replace(failed_saves=1)
+
+    def is_tested(state, now):
+        state, actions, _ = step(CONFIG, state._replace(stepped_at=now, looked_at=now), Observation(now, failing))
+        return state, any(isinstance(each, Check) for each in actions)
+
+    state, at_once = is_tested(SERVING._replace(phase=Probation(), run=run), 1100)
+    assert (at_once, is_tested(state, 1160)[1]) == (False, True)
+
+
+def test_a_run_that_a_power_cut_took_from_the_events_has_ended():
+    state = step(CONFIG, SERVING, Observation(1001, Engine(container=1, is_container_up=True))).state
+    assert state.phase.ending.has_lost_play

@@ -1,5 +1,7 @@
 """A rollout's verdict on what a keeper says."""
 
+import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,8 +10,8 @@ from worldstack import WorldstackError, WorldstackWarning
 from worldstack.cluster.readiness import _has_its_world, _Progress
 from worldstack.keeper.formats.status import KeeperStatus
 
-CLUSTER = SimpleNamespace(opened_at=1000)
-LOST = KeeperStatus(is_proven=True, lost_seconds=7, lost_at=900)
+CLUSTER = SimpleNamespace(opened_at=time.monotonic())
+LOST = KeeperStatus(is_proven=True, lost_seconds=7, seconds_since_loss=0)
 
 
 def verdict(found, progress=None, now=1, is_forced=False):
@@ -33,4 +35,4 @@ def test_a_loss_fails_the_run_that_caused_it_unless_that_was_forced():
         verdict([LOST])
     with pytest.warns(WorldstackWarning, match="lost up to 7 s of play"):
         assert verdict([LOST], is_forced=True)
-    assert verdict([LOST], _Progress(is_first_look=True))  # It ran before this run began.
+    assert verdict([replace(LOST, seconds_since_loss=10**6)])  # An earlier run caused it.

@@ -56,6 +56,7 @@ Only = Annotated[str | None, typer.Argument(metavar="[KIND/NAME]", help="One obj
 Instance = Annotated[
     str | None, typer.Argument(help="One instance, or a pool as 'game-*'. The default is all.", metavar="[INSTANCE]")
 ]
+Force = Annotated[bool, typer.Option("--force", help="Stop the old pod even if its world is not saved.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 FormatOption = Annotated[Format, typer.Option("--format")]
 

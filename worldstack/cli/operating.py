@@ -11,6 +11,7 @@ import typer
 
 from worldstack.cli.common import (
     ConfigFile,
+    Force,
     Format,
     FormatOption,
     Instance,
@@ -122,7 +123,7 @@ def restart(
     instance: Instance = None,
     yes: Yes = False,
     config: ConfigFile = None,
-    force: Annotated[bool, typer.Option("--force", help="Stop the old pod even if its world is not saved.")] = False,
+    force: Force = False,
 ) -> None:
     """Restart instances, or a service: one of each pool first, then the rest in waves."""
     game = deployed(stack, config)

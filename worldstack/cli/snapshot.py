@@ -11,6 +11,7 @@ import typer
 
 from worldstack.cli.common import (
     ConfigFile,
+    Force,
     Format,
     FormatOption,
     Instance,
@@ -28,6 +29,7 @@ from worldstack.operations.checkpoints import ListedCheckpoint, listed, parse_ta
 
 if TYPE_CHECKING:
     from worldstack.operations.backups import Backup
+    from worldstack.operations.deployed import Deployed
     from worldstack.operations.keepers import Keepers
 
 commands = typer.Typer(help="List, back up, restore, reset, fork and repair saved worlds.", no_args_is_help=True)
@@ -37,7 +39,6 @@ Discard = Annotated[
 ]
 
 _ALL = (None, "*")
-_KEPT = "What is there now is kept as a checkpoint."
 _DATABASE_STAYS = "The database stays as it is now, so it may not match these worlds."
 
 
@@ -134,6 +135,7 @@ def restore(
     discard: Discard = False,
     yes: Yes = False,
     config: ConfigFile = None,
+    force: Force = False,
 ) -> None:
     """Put worlds back. Each instance restarts. If this is interrupted, run it again."""
     if bool(to) == bool(archive):
@@ -144,7 +146,7 @@ def restore(
     from worldstack.operations.stored_backups import find_backup, names_a_backup, open_stored
 
     names, is_all = game.select_to_replace(instance), instance in _ALL
-    with open_keepers(game, discard) as keepers:
+    with open_keepers(game, discard, force) as keepers:
         if archive and (Path(archive).exists() or not names_a_backup(archive)):
             return _restore_backup(keepers, backups.open_backup(archive), names, is_all, is_all, yes)
         if archive:
@@ -164,7 +166,7 @@ def restore(
             lines.append(_DATABASE_STAYS)
         if game.database and earlier:
             lines.append(f"To take both back, to {shown_time(earlier[-1].time)}, use --from {earlier[-1].id} instead.")
-        confirm("\n".join([*lines, _KEPT]), yes)
+        confirm("\n".join([*lines, _kept(game, names, force)]), yes)
         return restoring.restore(keepers, chosen, note)
 
 
@@ -191,13 +193,27 @@ def _restore_backup(
         origin = f"{index.organization}/{index.project}, stack {index.stack}, at {index.created:%Y-%m-%d %H:%M:%S} UTC"
         lines = [f"This replaces {what} in stack {game.name} with the backup of {origin}."]
         lines += game.replacement_notices({name: index.worlds[name].image for name in names})
-        confirm("\n".join([*lines, *[_DATABASE_STAYS] * bool(game.plan.game.db_dsn and not with_database), _KEPT]), yes)
+        confirm(
+            "\n".join(
+                [
+                    *lines,
+                    *[_DATABASE_STAYS] * bool(game.plan.game.db_dsn and not with_database),
+                    _kept(game, names, keepers.is_forced),
+                ]
+            ),
+            yes,
+        )
         restore_backup(keepers, found, names, with_database, note)
 
 
 @commands.command()
 def reset(
-    stack: Stack, instance: Instance = None, discard: Discard = False, yes: Yes = False, config: ConfigFile = None
+    stack: Stack,
+    instance: Instance = None,
+    discard: Discard = False,
+    yes: Yes = False,
+    config: ConfigFile = None,
+    force: Force = False,
 ) -> None:
     """Start worlds afresh, on purpose."""
     game = deployed(stack, config)
@@ -205,8 +221,8 @@ def reset(
     from worldstack.operations.keepers import open_keepers
 
     names = game.select_to_replace(instance)
-    confirm(f"This starts {', '.join(names)} in stack {stack} empty.\n{_KEPT}", yes)
-    with open_keepers(game, discard) as keepers:
+    confirm(f"This starts {', '.join(names)} in stack {stack} empty.\n{_kept(game, names, force)}", yes)
+    with open_keepers(game, discard, force) as keepers:
         restoring.reset(keepers, names, note)
 
 
@@ -222,6 +238,7 @@ def fork(
     discard: Discard = False,
     yes: Yes = False,
     config: ConfigFile = None,
+    force: Force = False,
 ) -> None:
     """Copy another stack's worlds into STACK."""
     if source == stack:
@@ -239,7 +256,7 @@ def fork(
     names, is_all = game.select_to_replace(instance), instance in _ALL
     if with_database and (lacking := [each.name for each in (origin, game) if not each.database]):
         raise WorldstackError(f"--with-database: stack {lacking[0]} runs no database of its own.")
-    with open_keepers(origin) as reading, open_keepers(game, discard) as writing:
+    with open_keepers(origin) as reading, open_keepers(game, discard, force) as writing:
         if stored:
             opening = open_stored(reading, find_backup(reading.backups(), stored), names, with_database)
             return _restore_backup(writing, opening, names, is_all, with_database, yes)
@@ -249,7 +266,7 @@ def fork(
         lines += game.replacement_notices({name: origin.image(name) for name in names})
         if game.plan.game.db_dsn and not with_database:
             lines.append(_DATABASE_STAYS + " --with-database copies it too." * bool(origin.database and game.database))
-        confirm("\n".join([*lines, _KEPT]), yes)
+        confirm("\n".join([*lines, _kept(game, names, force)]), yes)
         return restoring.fork(reading, writing, names, note, with_database)
 
 
@@ -272,6 +289,12 @@ def repair(stack: Stack, instance: Instance = None, config: ConfigFile = None) -
     with open_keepers(game) as keepers:
         for name in game.select(instance):
             note(f"Repaired the journal of {name}." if keepers.repair(name) else f"The journal of {name} is whole.")
+
+
+def _kept(game: "Deployed", names: list[str], force: bool) -> str:
+    if force:
+        return "\n".join(["Its last save is kept as a checkpoint.", *game.force_notices(names)])
+    return "What is there now is kept as a checkpoint."
 
 
 def _in_both(here: list[str], there: list[str], source: str, all_wanted: bool) -> list[str]:

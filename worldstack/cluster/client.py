@@ -51,7 +51,7 @@ class Cluster:
         self.context = context
         self.name = f'context "{context}"' if context else "the current context"
         self.was_unreachable = False
-        self.opened_at = time.time()
+        self.opened_at = time.monotonic()
         self._choice = (context, kubeconfig, cluster)
         self._kinds: dict[str, dict[str, Manifest]] = {}
 

@@ -6,17 +6,21 @@ from typing import Literal, NamedTuple
 
 from worldstack.cluster import pods
 from worldstack.cluster.client import Cluster
-from worldstack.cluster.keeper_status import status_if_any
-from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, Manifest
+from worldstack.cluster.keeper_status import has_keeper, running_pod, status_if_any
+from worldstack.cluster.waiting import polling
+from worldstack.errors import WorldstackError
+from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, Manifest, key_of
 from worldstack.k8s.paths import value_at
 from worldstack.k8s.pods import never_beside
 from worldstack.keeper.checkpoints.health import describe_loss
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.formats.subjects import RECONNECT_SECONDS
 
+HOLDUP_SECONDS = 35
+"""A keeper tries a handover again within 30 s, so what it said before this run may no longer be true."""
 WAYS_ON = (
     "The rollout ends by itself once that is mended. "
-    "To go ahead now, and lose what is not saved, use `worldstack restart --force`."
+    "To go ahead now, and lose what is not saved, use `worldstack restart --force`, or give --force to a restore."
 )
 _REVISION = ("metadata", "annotations", "deployment.kubernetes.io/revision")
 
@@ -60,6 +64,26 @@ def _given_back(cluster: Cluster, pod: Manifest, new: KeeperStatus, old: KeeperS
     words = indent(pods.last_words(cluster, pod, container), "  ")
     what += f" The new engine {new.failure}\nThe last words of shard in pod {pod['metadata']['name']}:\n{words}"
     return Holdup(what, "given back", is_lasting=plays_on or not old)
+
+
+def require_saving(cluster: Cluster, declared: Manifest, live: Manifest) -> None:
+    """Before a change that deletes a world's pod outright, with no second pod to refuse."""
+    is_outright = (
+        declared["spec"].get("replicas") == 0 or value_at(declared, ("spec", "strategy", "type")) == "Recreate"
+    )
+    if not (is_outright and live["spec"]["replicas"] and has_keeper(live["spec"]["template"]["spec"])):
+        return
+    selector = ",".join(f"{name}={value}" for name, value in live["spec"]["selector"]["matchLabels"].items())
+    for _ in polling(HOLDUP_SECONDS):
+        pod = running_pod(cluster, cluster.find("v1", "Pod", live["metadata"]["namespace"], selector))
+        status = status_if_any(cluster, pod) if pod else None
+        if not (status and status.overdue_seconds):
+            return
+    assert status
+    raise WorldstackError(
+        f"{key_of(live)} was not stopped, and plays on: it has not saved for {status.unsaved_seconds} s. "
+        "Mend that and run this again. To lose what is not saved, use `worldstack restart --force` first."
+    )
 
 
 def stop_old_pods(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> bool:

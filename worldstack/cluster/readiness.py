@@ -1,5 +1,6 @@
 """Waiting for workloads, and saying within seconds why one will never be ready."""
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,8 +20,6 @@ WORKLOAD_KINDS = ("Deployment", "StatefulSet")
 DEFAULT_TIMEOUT = 600
 FAULT_SECONDS = 15
 """Seconds that a fault must last to count. Kubernetes retries a failed pull or start after 10."""
-_HOLDUP_SECONDS = 35
-"""A keeper tries a handover again within 30 s, so what it said before this run may no longer be true."""
 _ASKING_SECONDS = 2
 
 
@@ -104,7 +103,7 @@ def _has_its_world(
     """An engine opens its port whether or not it runs its world. Only its keeper knows, and no answer is no success."""
     if isinstance(found, WorldstackError):
         progress.unanswered_since = progress.unanswered_since or now
-        if now - progress.unanswered_since > _HOLDUP_SECONDS:
+        if now - progress.unanswered_since > handovers.HOLDUP_SECONDS:
             raise WorldstackError(f"{key} may not be running its world, since its keeper gives no status. {found}")
         return False
     progress.unanswered_since = None
@@ -113,7 +112,7 @@ def _has_its_world(
             return False
         if status.failure:
             raise WorldstackError(f"{key} {status.failure}")
-        if status.lost_seconds and status.lost_at > (cluster.opened_at if progress.is_first_look else 0):
+        if status.lost_seconds and status.seconds_since_loss < time.monotonic() - cluster.opened_at:
             loss = f"{key} runs its new release, but on the way it {describe_loss(status.lost_seconds)}."
             if not is_forced:
                 raise WorldstackError(loss)
@@ -150,9 +149,9 @@ def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress
     progress.is_blocked = handovers.stop_pod_without_lease(cluster, workload, own, progress.is_blocked)
     if now - progress.asked_at > _ASKING_SECONDS and has_keeper(workload["spec"]["template"]["spec"]):
         progress.asked_at, holdup = now, handovers.find_holdup(cluster, workload, own)
-        if holdup and holdup.kind == "given back" and (holdup.is_lasting or now > _HOLDUP_SECONDS):
+        if holdup and holdup.kind == "given back" and (holdup.is_lasting or now > handovers.HOLDUP_SECONDS):
             return holdup.what
-        if holdup and holdup.is_lasting and now > _HOLDUP_SECONDS:
+        if holdup and holdup.is_lasting and now > handovers.HOLDUP_SECONDS:
             return f"{holdup.what}\n{handovers.WAYS_ON}" if holdup.kind == "not handed over" else holdup.what
     rejected = pods.condition(workload, "ReplicaFailure")
     faults, most_exits = [], 0

@@ -111,7 +111,9 @@ def restore_backup(
             keepers.request(instance, world=content if member.size else None, image=member.image)
 
     with backup.archive.open(index.database.file) if with_database and index.database else nullcontext() as dump:
-        replace_worlds(keepers, instances, ask, report, partial(restart_with_database, game, instances, dump, report))
+        replace_worlds(
+            keepers, instances, ask, report, partial(restart_with_database, keepers, instances, dump, report)
+        )
 
 
 def _require_plain(archive: zipfile.ZipFile) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from worldstack.cluster.client import ApiError, Cluster
 from worldstack.cluster.database import Database
-from worldstack.cluster.handovers import stop_old_pods
+from worldstack.cluster.handovers import require_saving, stop_old_pods
 from worldstack.cluster.keeper_status import has_keeper, running_pod, status_if_any
 from worldstack.cluster.pods import PodIndex
 from worldstack.cluster.readiness import DEFAULT_TIMEOUT, await_workloads, is_observed
@@ -146,6 +146,8 @@ class Deployed:
             report(f"Restarting {', '.join(ids[each['metadata']['name']] for each in wave)}")
             mark = {"metadata": {"annotations": {_RESTARTED_AT: datetime.now(UTC).isoformat()}}}
             for workload in wave:
+                if not force:
+                    require_saving(self.cluster, workload, workload)
                 self.cluster.merge(workload, {"spec": {"template": mark}}, fieldManager=f"{MANAGER}-restart")
             for workload in wave if force else []:
                 self._stop_old_pods(workload)

@@ -45,7 +45,9 @@ NEVER_RUN = Stored(Journal(), Snapshot("absent"))
 class Keepers:
     """Every request made through one of these has the same ID, by which its outcome is found."""
 
-    def __init__(self, game: Deployed, pods: ExitStack, may_discard: bool) -> None:
+    def __init__(self, game: Deployed, pods: ExitStack, may_discard: bool, is_forced: bool) -> None:
+        self.is_forced = is_forced
+        """Whether a world is replaced even if its engine cannot be stopped safely."""
         self.game, self._pods, self._may_discard = game, pods, may_discard
         self.request_id = secrets.token_hex(8)
         self._own_pod: Manifest | None = None
@@ -146,7 +148,7 @@ def cron_jobs(game: Deployed, component: str) -> list[Manifest]:
 
 
 @contextmanager
-def open_keepers(game: Deployed, may_discard: bool = False) -> Iterator[Keepers]:
+def open_keepers(game: Deployed, may_discard: bool = False, force: bool = False) -> Iterator[Keepers]:
     game.select(None)  # Refuses a stack that is not deployed.
     with ExitStack() as pods:
-        yield Keepers(game, pods, may_discard)
+        yield Keepers(game, pods, may_discard, force)

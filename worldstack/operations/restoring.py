@@ -14,7 +14,7 @@ from typing import IO
 from worldstack.errors import WorldstackError
 from worldstack.keeper.formats.journal import COPIES
 from worldstack.operations.checkpoints import ListedCheckpoint, choose, listed
-from worldstack.operations.deployed import Deployed, Report
+from worldstack.operations.deployed import Report
 from worldstack.operations.keepers import NEVER_RUN, Keepers
 
 
@@ -49,16 +49,15 @@ def fork(
     with tempfile.TemporaryFile() if with_database else nullcontext() as dump:
         if dump and source.game.database:
             source.game.database.dump(dump)
-        replace_worlds(
-            target, instances, ask, report, partial(restart_with_database, target.game, instances, dump, report)
-        )
+        replace_worlds(target, instances, ask, report, partial(restart_with_database, target, instances, dump, report))
 
 
-def restart_with_database(game: Deployed, instances: Sequence[str], dump: IO[bytes] | None, report: Report) -> None:
+def restart_with_database(keepers: Keepers, instances: Sequence[str], dump: IO[bytes] | None, report: Report) -> None:
+    game = keepers.game
     if dump and game.database:
         report("Restoring the database. Once all of it has been sent, that goes on even if this is stopped.")
         report(f"Restored the database. What it replaced is in {game.database.restore(dump)}")
-    game.restart(instances, report)
+    game.restart(instances, report, keepers.is_forced)
 
 
 def replace_worlds(
@@ -74,7 +73,10 @@ def replace_worlds(
         for instance in instances:
             ask(instance)
         has_begun = True
-        restart() if restart else game.restart(instances, report)
+        if restart:
+            restart()
+        else:
+            game.restart(instances, report, keepers.is_forced)
     except BaseException as error:
         # A request left behind replaces a world at its next start, however much later that is. But a run that a person
         # stops halfway keeps its requests, so that `status` goes on saying that it is half done.

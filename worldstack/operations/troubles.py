@@ -7,6 +7,8 @@ from worldstack.keeper.checkpoints.health import Condition, assess, describe_los
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keepers import Stored
 
+_OVERDUE_SECONDS = 30
+"""An engine may take 20 to find a NATS that has restarted."""
 _LOSS_SECONDS = 1800
 """For how long a loss is a trouble, as it is an alert."""
 
@@ -61,6 +63,8 @@ def _snapshot_trouble(game: Deployed, name: str, stored: Stored, is_up: bool, no
     if condition is Condition.WENT_BACK and best:
         return Trouble(name, f"is at tick {saved.tick}, though it was at {best.tick} before.", restore)
     unsaved = unsaved_seconds(journal, saved, now) if saved.time or journal.checkpoints else 0
-    if unsaved > game.plan.game.snapshots.checkpoints.stale_after or (keeper and keeper.is_save_overdue):
+    if unsaved > game.plan.game.snapshots.checkpoints.stale_after or (
+        keeper and keeper.overdue_seconds > _OVERDUE_SECONDS
+    ):
         return Trouble(name, f"has not saved for {unsaved} s.", f"worldstack logs {game.name} {name}")
     return None

@@ -52,7 +52,7 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
         return journal, "put back"
     elif condition is Condition.RUINED:
         raise KeeperError(f"neither its snapshot nor any checkpoint is whole. {_WAYS_OUT}.")
-    elif not journal.checkpoints:
+    elif not journal.has_history:
         journal = journal.adding(Checkpoint("new", now))
     journal = moved(replace(journal, image=image), journal.layouts.get(image, journal.layout))
     journal = replace(journal, has_booted=True, is_unproven=bool(journal.last_good) and not journal.is_replacing)
@@ -169,7 +169,7 @@ def at_interval(journal: Journal, found: Snapshot, file: str, now: int) -> Journ
 
 def is_unknown(journal: Journal, found: Snapshot) -> bool:
     """Whether the store knows nothing of the world, so that it is either new or has been lost with the store."""
-    return not (journal.checkpoints or journal.request) and assess(journal, found).condition is Condition.NEW
+    return not (journal.has_history or journal.request) and found.state in ("absent", "wiped")
 
 
 def _new_alarms(journal: Journal) -> list[Checkpoint]:

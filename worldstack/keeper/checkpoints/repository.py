@@ -156,7 +156,7 @@ class CheckpointRepository:
         return self._retrying(step)
 
     def is_unknown(self) -> bool:
-        if self.load().checkpoints:
+        if self.load().has_history:
             return False
         with self._reading_snapshot() as (found, _):
             return decisions.is_unknown(self.journal, found)

@@ -94,6 +94,11 @@ class Journal:
         return next((each for each in reversed(self.since_fresh_start) if each.kind in COPIES), None)
 
     @property
+    def has_history(self) -> bool:
+        """An alarm alone is none. A keeper that outlives its store marks its loss in an empty journal."""
+        return any(each.kind not in ALARMS for each in self.checkpoints)
+
+    @property
     def last_loss(self) -> Checkpoint | None:
         return next((each for each in reversed(self.checkpoints) if each.kind == "rewound"), None)
 

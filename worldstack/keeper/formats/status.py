@@ -30,10 +30,11 @@ class KeeperStatus:
     has_given_back: bool = False
     lost_seconds: int = 0
     """The most play that bringing its release in has lost."""
-    lost_at: float = 0.0
+    seconds_since_loss: float = 0.0
     unsaved_seconds: int = 0
     """Since its last save."""
-    is_save_overdue: bool = False
+    overdue_seconds: float = 0.0
+    """For how long its next save has been later than a healthy world's."""
     layout: str = ""
 
     def to_json(self) -> str:

@@ -2,15 +2,12 @@
 
 import json
 import time
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.jetstream import JetStream
 
@@ -34,16 +31,6 @@ class BucketWatch:
         self._memory = memory
         self._known: dict[str, Any] = json.loads(memory.read_text()) if memory.exists() else {}
         self._away_since = self._next_copy = 0.0
-
-    def run(self) -> None:
-        """Never returns."""
-        while True:
-            time.sleep(_LOOK_SECONDS)
-            try:
-                with suppress(KeeperError):
-                    self.look()
-            except Exception:  # noqa: BLE001 The next look may do better.
-                traceback.print_exc()
 
     def look(self, away_seconds: float = _AWAY_SECONDS) -> None:
         away_since, self._away_since = self._away_since or time.monotonic(), 0

@@ -69,7 +69,7 @@ def after_events(engine: Engine, events: Iterable[str]) -> Engine:
             case ["shutting-down"]:
                 engine = engine._replace(is_shutting_down=True)
             case ["failed-a-save"]:
-                engine = engine._replace(has_failed_a_save=True)
+                engine = engine._replace(failed_saves=engine.failed_saves + 1)
             case ["told-to-stop"]:
                 engine = engine._replace(was_told_to_stop=True)
             case ["paused" | "resumed" as word]:

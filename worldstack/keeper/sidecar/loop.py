@@ -15,13 +15,12 @@ from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.reporting.paging import say
 from worldstack.keeper.sidecar.engine import EngineLink
 from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkReady, Order, ProbeApiServer, Task
-from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.describe import describe, is_staying
 from worldstack.keeper.sidecar.machine.observations import Fault, Message, Observation, Probed, Result, TaskFailed
 from worldstack.keeper.sidecar.machine.states import Left, State
 from worldstack.keeper.sidecar.machine.step import after_restart, step
-from worldstack.keeper.sidecar.network import Network
-from worldstack.keeper.sidecar.tasks import Tasks
+from worldstack.keeper.sidecar.tasks.context import Context
+from worldstack.keeper.sidecar.tasks.perform import perform
 
 _STATE = Path(SCRATCH, "state.pickle")
 """Only this pod's keeper reads it, and a pod's code never changes."""
@@ -31,9 +30,10 @@ _LAST_SECONDS = 5
 
 
 class Loop:
-    def __init__(self, config: Config, tasks: Tasks, network: Network) -> None:
-        self._config, self._tasks, self._network, self._engine = config, tasks, network, EngineLink()
-        self._state = after_restart(pickle.loads(_STATE.read_bytes()), time.time()) if _STATE.exists() else State()
+    def __init__(self, context: Context) -> None:
+        self._context, self._config, self._network = context, context.config, context.network
+        self._engine = EngineLink()
+        self._state = _stored_state()
         self._messages: deque[Message] = deque()
         self._task: Future[Result] | None = None
         self._worker, self._prober = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
@@ -42,7 +42,7 @@ class Loop:
         with suppress(FileExistsError):
             os.mkfifo(WAKE)
         self._wake = os.open(WAKE, os.O_RDWR | os.O_NONBLOCK)
-        network.listen(self._deliver, lambda: is_staying(config, self._state), self.status)
+        self._network.listen(self._deliver, lambda: is_staying(self._config, self._state), self.status)
 
     def status(self) -> KeeperStatus:
         return describe(self._config, self._state, time.time())
@@ -82,9 +82,8 @@ class Loop:
         if self._task and self._task.done():
             result, self._task = self._task.result(), None
         messages = tuple(self._messages.popleft() for _ in range(len(self._messages)))
-        engine = (
-            self._engine.observe()
-        )  # After the result, so that a save is never newer than what we know of its engine.
+        # After the result, so that a save is never newer than what we know of its engine.
+        engine = self._engine.observe()
         if self._terminated_at:
             engine = engine._replace(is_leaving=True)
         return Observation(time.time(), engine, messages, result, is_busy=self._task is not None)
@@ -104,7 +103,7 @@ class Loop:
 
     def _perform(self, task: Task) -> Result:
         try:
-            return self._tasks.perform(task)
+            return perform(self._context, task)
         except Exception as error:  # noqa: BLE001 The machine tries again, and its status tells of it.
             traceback.print_exc()
             return TaskFailed(Fault.STORE_AWAY, f"its keeper met an unexpected {type(error).__name__}.")
@@ -132,3 +131,11 @@ class Loop:
         if (news := f"{status.state} {reason[:20]}") != self._logged:
             self._logged = news
             say(f"{status.state}: {reason}" if reason else status.state)
+
+
+def _stored_state() -> State:
+    """A power cut may have left the file short. The lease then shows that a run did not settle, and that is marked."""
+    try:
+        return after_restart(pickle.loads(_STATE.read_bytes()), time.time())
+    except (FileNotFoundError, EOFError, pickle.UnpicklingError):
+        return State()

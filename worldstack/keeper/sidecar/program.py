@@ -21,7 +21,7 @@ from worldstack.keeper.sidecar.bucket import BucketWatch
 from worldstack.keeper.sidecar.loop import Loop
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.network import Network
-from worldstack.keeper.sidecar.tasks import Tasks
+from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.upkeep import keep_up
 from worldstack.keeper.store.base import Store
 from worldstack.keeper.store.jetstream import JetStream
@@ -43,7 +43,7 @@ def run_sidecar(variables: Mapping[str, str], store: Store, nats: Connection) ->
     services = (variables["WORLDSTACK_SERVICE"], variables.get("WORLDSTACK_GATE", ""))
     api_server = (variables["KUBERNETES_SERVICE_HOST"], int(variables["KUBERNETES_SERVICE_PORT"]))
     network, repository = Network(config, nats, subjects, services, api_server), new_repository()
-    loop = Loop(config, Tasks(config, repository, network, image, _recover if has_backups else None), network)
+    loop = Loop(Context(config, repository, network, image, _recover if has_backups else None))
     stored = StoredMetrics(new_repository(), has_backups)
 
     def samples() -> Iterator[Sample]:

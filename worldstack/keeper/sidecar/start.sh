@@ -10,18 +10,18 @@ report() {
   echo >&4
 }
 
-# The engine tells these things nowhere else. Each is reported once.
+# The engine tells these things nowhere else. Only the first of each wakes the keeper, or the pipe could fill.
 copy_log() {
   # shellcheck disable=SC2016
   box awk -v tools=$worldstack_tools '
     function report(event) {
-      if (reported[event]++) return
       print event >>(tools "/events"); close(tools "/events")
+      if (reported[event]++) return
       print "" >(tools "/wake"); close(tools "/wake")
     }
     { print; fflush() }
-    index($0, "starting core shard loop") { report("looping") }
-    index($0, "Shutting down world") { report("shutting-down") }
+    !reported["looping"] && index($0, "starting core shard loop") { report("looping") }
+    !reported["shutting-down"] && index($0, "Shutting down world") { report("shutting-down") }
     index($0, "failed to store snapshot") { report("failed-a-save") }'
 }
 
@@ -76,7 +76,7 @@ while :; do
   [ "$worldstack_order" = second ] || worldstack_silence=0
   case $worldstack_order in
     start | make-bucket)
-      [ "$worldstack_number" -gt $worldstack_run ] || continue
+      [ "$worldstack_number" -gt "$worldstack_run" ] || continue
       worldstack_run=$worldstack_number
       if [ "$worldstack_order" = start ]; then run "$@" 3>&- & else make_bucket "$@" 3>&- & fi
       ;;

@@ -103,9 +103,11 @@ def booting(config: Config, state: State, phase: Booting, seen: Observation) -> 
         return Next(state._replace(phase=phase), wake_at=poll_at)
 
     phase = phase._replace(listening_since=phase.listening_since or now)
-    is_ticking = engine.has_begun_loop or (config.is_quiet and now - phase.listening_since > _QUIET_SECONDS)
-    if not is_ticking:
-        return Next(state._replace(phase=phase), wake_at=poll_at)
+    has_listened_long = now - phase.listening_since > _QUIET_SECONDS
+    if not (engine.has_begun_loop or run.first_save_seen_at or (config.is_quiet and has_listened_long)):
+        state = state._replace(phase=phase)
+        # The game's own code may keep the engine from logging. Its first save then tells.
+        return look_within(state, now, 0.5) if has_listened_long else Next(state, wake_at=poll_at)
     phase = phase._replace(ticking_since=phase.ticking_since or now)
     state = state._replace(phase=phase)
     first_tick_seconds = 1.5 * run.pace.tick_seconds if run.is_on_trial else 0
@@ -136,15 +138,15 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
             return looking._replace(wake_at=min(looking.wake_at, proved_at))
         return Next(state._replace(phase=Serving(), run=run._replace(is_on_trial=False)))
 
-    if seen.engine.has_failed_a_save:  # A stop would lose its play.
-        obstacle = Obstacle("its saves fail.", phase.obstacle.since if phase.obstacle else now)
-        return look_within(state._replace(phase=Probation(obstacle)), now, 1)
+    if now < run.failed_save_at + expected.interval + expected.slack:  # It ticks, so a stop would lose its play.
+        state = state._replace(phase=Probation(Obstacle.after(phase.obstacle, "its saves fail.", now)))
+        return look_within(state, now, 1)
     if isinstance(seen.result, Checked) and not seen.result.obstacle:
         until = now + max(config.boot_timeout / 3, 1)
         return Next(state._replace(phase=Draining(Purpose.TEST, now, until)))
     if isinstance(seen.result, Checked | TaskFailed):
         what = seen.result.obstacle if isinstance(seen.result, Checked) else seen.result.message
-        phase = Probation(Obstacle(what, phase.obstacle.since if phase.obstacle else now), now + _RECHECK_SECONDS)
+        phase = Probation(Obstacle.after(phase.obstacle, what, now), now + _RECHECK_SECONDS)
         state = state._replace(phase=phase, contact=state.contact._replace(troubled_at=now))
     test_at = max(_test_at(state, run, expected), phase.check_at)
     if state.looked_at >= test_at:

@@ -39,11 +39,18 @@ def describe(config: Config, state: State, now: float) -> KeeperStatus:
         failure=state.failure,
         has_given_back=isinstance(phase, Failed),
         lost_seconds=state.lost_seconds,
-        lost_at=state.lost_at,
+        seconds_since_loss=now - state.lost_at if state.lost_at else 0.0,
         unsaved_seconds=int(now - run.pace.stamp) if run and is_playing else 0,
-        is_save_overdue=bool(run and is_playing and run.pace.is_overdue(now - _STUCK_SECONDS)),
+        overdue_seconds=_overdue_seconds(state, now) if is_playing else 0.0,
         layout=state.layout or "",
     )
+
+
+def _overdue_seconds(state: State, now: float) -> float:
+    """A save that landed since the last look has not been seen. So this counts to that look, if the store answers."""
+    if not (state.run and state.run.pace.is_known):
+        return 0.0
+    return max(0.0, (now if state.contact.store_error else state.looked_at) - state.run.pace.overdue_at)
 
 
 def _obstacle(state: State) -> Obstacle | None:

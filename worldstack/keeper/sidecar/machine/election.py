@@ -29,7 +29,7 @@ def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: 
     if isinstance(phase, Standby) and not can_start:
         return Next(state._replace(phase=Waiting(watch)))  # It is no longer ready, so it would wait for ever.
     if isinstance(seen.result, TaskFailed):
-        obstacle = _lasting(watch, seen.result.message, now)
+        obstacle = Obstacle.after(watch.obstacle, seen.result.message, now)
         watch = watch._replace(silent_since=0, may_be_cut_off=True, look_at=now + _LOOK_SECONDS, obstacle=obstacle)
         if state.leaving_since:
             return Next(state._replace(phase=Left()))
@@ -76,10 +76,10 @@ def _watched(watch: Watch, sighted: Sighted, now: float) -> Watch:
     if sighted.is_engine_alive or sighted.service is Reach.OPEN:
         obstacle = Obstacle("its world is run by a pod whose keeper does not answer, or that has none", now)
         return watch._replace(silent_since=0, may_be_cut_off=True, has_heard_lone_engine=True, obstacle=obstacle)
-    sign = (sighted.lease, sighted.saved.revision)
+    last_seen = (sighted.lease, sighted.saved.revision)
     return watch._replace(
-        sign=sign,
-        silent_since=watch.silent_since if sign == watch.sign and watch.silent_since else now,
+        last_seen=last_seen,
+        silent_since=watch.silent_since if last_seen == watch.last_seen and watch.silent_since else now,
         may_be_cut_off=watch.may_be_cut_off or sighted.service is Reach.SILENT,
         obstacle=Obstacle("its last pod may still be running its world, or be about to be replaced", now),
     )
@@ -103,7 +103,3 @@ def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float
     if watch.may_be_cut_off or now - missed_save_at < TAKEOVER_SECONDS:
         return TAKEOVER_SECONDS
     return SILENCE_SECONDS
-
-
-def _lasting(watch: Watch, what: str, now: float) -> Obstacle:
-    return Obstacle(what, watch.obstacle.since if watch.obstacle else now)

@@ -34,6 +34,10 @@ def longest_hold(state: State, now: float) -> float:
     return min([_LONGEST_HOLD, *(gate.hold_seconds / 3 for gate in known(state, now))])
 
 
+def may_have_leaked(state: State, now: float) -> bool:
+    return any(now - gate.heard_at > SILENCE_SECONDS for _, gate in state.gates)
+
+
 def are_drained(state: State, since: float, now: float) -> bool:
     is_late = now - since > _IN_FLIGHT_SECONDS
     return all(gate.held_at >= since and (gate.is_drained or is_late) for gate in known(state, now))

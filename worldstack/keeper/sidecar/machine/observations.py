@@ -24,8 +24,8 @@ class Engine(NamedTuple):
     """It has logged that, which it does before its first tick."""
     is_shutting_down: bool = False
     """It has logged that, as it does after a panic too. A player's text could say it, so it stops no engine."""
-    has_failed_a_save: bool = False
-    """It has logged that, so it ticks."""
+    failed_saves: int = 0
+    """Those that it has logged. Each shows that it ticks."""
     was_told_to_stop: bool = False
     is_paused: bool = False
 

@@ -41,8 +41,13 @@ class Pace(NamedTuple):
         return self.stamp + (self.save_ticks - self.tick % self.save_ticks) * self.tick_seconds
 
     @property
+    def slack(self) -> float:
+        """How late a healthy world's save may land."""
+        return SAVE_LIMIT + 1 + self.interval / 10
+
+    @property
     def overdue_at(self) -> float:
-        return self.next_save + SAVE_LIMIT + 1 + self.interval / 10
+        return self.next_save + self.slack
 
     def is_overdue(self, now: float) -> bool:
         return self.is_known and now > self.overdue_at

@@ -5,10 +5,13 @@ from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.machine.actions import Look, Next
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Looked, Observation
+from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
 from worldstack.keeper.sidecar.machine.states import Ending, Run, Settling, State
 
 WAY_BACK = "`worldstack rollback --with-snapshots` goes back to the release before, with the world as that left it"
 _RETRY_SECONDS = 0.5
+_UNKNOWN_PACE_QUIET = 2.5
+_SAVED_BYTES_A_SECOND = 10e6
 
 
 def after_look(config: Config, state: State, looked: Looked, seen: Observation) -> State:
@@ -44,9 +47,9 @@ def unplanned_end(state: State, run: Run, seen: Observation) -> Next | None:
         return end(state, Ending(now, has_lost_play=bool(run.opened_at), move=move))
     if run.verdict == "unrestored":
         return came_up_empty(state, now)
-    if engine.run != run.number:
+    if engine.run != run.number and not run.opened_at:
         return None
-    if engine.is_running and (engine.is_listening or not run.opened_at):
+    if engine.is_running and engine.run == run.number and (engine.is_listening or not run.opened_at):
         return None
     if engine.is_running and not run.closed_at:
         # After a panic it closes its port, and then waits for the event streams. Without those it is about to exit.
@@ -95,6 +98,18 @@ def look_within(state: State, now: float, seconds: float) -> Next:
     if now < due:
         return Next(state, wake_at=due)
     return Next(state, Look(state.lease, state.run, may_reclaim=bool(state.run.opened_at)))
+
+
+def quiet_seconds(run: Run) -> float:
+    """For the engine to run what it has queued, where no save shows that it has."""
+    if not run.pace.is_measured:
+        return _UNKNOWN_PACE_QUIET
+    # It ran no ticks during its last save. Waiting for as long again lets the count of ticks show that it kept pace.
+    return 3 * run.pace.tick_seconds + save_seconds(run) + 0.5
+
+
+def save_seconds(run: Run) -> float:
+    return min(run.saved.size / _SAVED_BYTES_A_SECOND, SAVE_LIMIT)
 
 
 def _shrunk(run: Run) -> str:

@@ -2,7 +2,7 @@
 
 from worldstack.keeper.sidecar.machine.actions import Next, Settle
 from worldstack.keeper.sidecar.machine.config import Config
-from worldstack.keeper.sidecar.machine.handover import leaving_deadline, live_request
+from worldstack.keeper.sidecar.machine.handover import live_request
 from worldstack.keeper.sidecar.machine.observations import Observation, Settled, TaskFailed
 from worldstack.keeper.sidecar.machine.runs import WAY_BACK, promoted, with_loss
 from worldstack.keeper.sidecar.machine.states import (
@@ -18,6 +18,7 @@ from worldstack.keeper.sidecar.machine.states import (
     State,
     Waiting,
 )
+from worldstack.keeper.sidecar.machine.stopping import leaving_deadline
 
 _RETRY_SECONDS = 0.5
 

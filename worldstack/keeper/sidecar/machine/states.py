@@ -16,12 +16,16 @@ class Obstacle(NamedTuple):
     since: float
     """Since when there has been this one or another, without a break."""
 
+    @staticmethod
+    def after(last: "Obstacle | None", what: str, now: float) -> "Obstacle":
+        return Obstacle(what, last.since if last else now)
+
 
 class Watch(NamedTuple):
     """What a pod without the lease has seen of whoever has it."""
 
-    sign: object = None
-    """The lease and the save, as last seen."""
+    last_seen: object = None
+    """The lease, and the revision of the save."""
     silent_since: float = 0
     may_be_cut_off: bool = False
     """The holder was there a moment ago, or its Service does not answer. So it may not have paused itself yet."""
@@ -81,9 +85,12 @@ class Attempt(NamedTuple):
     checked_at: float = 0
     """When the store last passed its checks, or 0 if it has to be checked."""
     retry_at: float = 0
-    lead: float = 0.15
-    """Seconds before a save at which the gate starts to hold."""
+    misses: int = 0
+    """Holds that began too late for their save."""
     obstacle: Obstacle | None = None
+
+    def blocked(self, what: str, now: float) -> "Attempt":
+        return self._replace(checked_at=0, obstacle=Obstacle.after(self.obstacle, what, now))
 
 
 class Serving(NamedTuple):
@@ -195,6 +202,8 @@ class Run(NamedTuple):
     saved: Snapshot
     saved_seen_at: float = 0
     first_save_seen_at: float = 0
+    failed_saves: int = 0
+    failed_save_at: float = 0
     opened_at: float = 0
     closed_at: float = 0
     """When its port was found closed, though nobody had told it to stop."""

@@ -4,7 +4,7 @@ from typing import NamedTuple, assert_never
 
 from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
-from worldstack.keeper.sidecar.machine import boot, election, fence, gates, handover, runs, settling
+from worldstack.keeper.sidecar.machine import boot, draining, election, fence, gates, handover, runs, settling, stopping
 from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkReady, Next, Order, ProbeApiServer
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import (
@@ -40,6 +40,7 @@ from worldstack.keeper.sidecar.machine.states import (
     Waiting,
 )
 
+_MOST_CHANGES = 8
 _WITH_ENGINE = (Booting, Probation, Serving, Draining, Stopping, Paused)
 _WITH_LEASE = (Preparing, MakingBucket, *_WITH_ENGINE, Settling)
 
@@ -57,7 +58,9 @@ def step(config: Config, state: State, seen: Observation) -> Step:
     state = _take_in(config, state, seen)
     decided = _decide(config, state, seen)
     # A new state acts at once. A result is for the state that asked for it.
-    while type(decided.state.phase) is not type(state.phase):
+    for _ in range(_MOST_CHANGES):
+        if type(decided.state.phase) is type(state.phase):
+            break
         state, seen = decided.state, seen._replace(result=None)
         decided = _decide(config, state, seen)
     return _with_actions(config, decided, seen)
@@ -72,6 +75,8 @@ def _take_in(config: Config, state: State, seen: Observation) -> State:
     now, result = seen.now, seen.result
     if seen.engine.is_leaving != bool(state.leaving_since):
         state = state._replace(leaving_since=now if seen.engine.is_leaving else 0)
+    if state.run and seen.engine.run == state.run.number and seen.engine.failed_saves > state.run.failed_saves:
+        state = state._replace(run=state.run._replace(failed_saves=seen.engine.failed_saves, failed_save_at=now))
     for message in seen.messages:
         state = _after_message(state, message, now)
     if result is not None:
@@ -120,8 +125,8 @@ def _after_record(state: State, result: Recorded, now: float) -> State:
 def _decide(config: Config, state: State, seen: Observation) -> Next:
     phase, run = state.phase, state.run
     if run and isinstance(phase, _WITH_ENGINE):
-        if state.leaving_since and seen.now >= handover.leaving_deadline(config, state):
-            return handover.out_of_time(state, run, seen.now)
+        if state.leaving_since and seen.now >= stopping.leaving_deadline(config, state):
+            return stopping.out_of_time(state, run, seen.now)
         if not isinstance(phase, Stopping | Paused) and (ended := runs.unplanned_end(state, run, seen)):
             return ended
     match phase:
@@ -138,9 +143,9 @@ def _decide(config: Config, state: State, seen: Observation) -> Next:
         case Probation():
             return boot.probation(config, state, phase, seen)
         case Draining():
-            return handover.draining(config, state, phase, seen)
+            return draining.draining(config, state, phase, seen)
         case Stopping():
-            return handover.stopping(config, state, phase, seen)
+            return stopping.stopping(config, state, phase, seen)
         case Settling():
             return settling.settling(config, state, phase, seen)
         case Paused():

@@ -1,0 +1,88 @@
+"""Draining: the gate holds new requests, until it is safe to stop the engine or the wait has to end."""
+
+from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine.actions import Next
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.handover import live_request, saves_too_seldom, stop_by
+from worldstack.keeper.sidecar.machine.observations import Observation
+from worldstack.keeper.sidecar.machine.runs import look_within, quiet_seconds
+from worldstack.keeper.sidecar.machine.states import Draining, Probation, Purpose, Run, Serving, State, Stopping
+
+_RETRY_SECONDS = 30
+"""Between two holds that lead nowhere."""
+_SHORT_WAIT = 1
+"""For a save that is this near, the players may wait."""
+
+
+def draining(config: Config, state: State, phase: Draining, seen: Observation) -> Next:
+    now, run = seen.now, state.run
+    assert run
+    if state.leaving_since and phase.purpose is not Purpose.LEAVING:
+        phase = phase._replace(purpose=Purpose.LEAVING, until=stop_by(config, state))
+    if not gates.are_drained(state, phase.since, now) or gates.is_any_silent(state, now):
+        phase = phase._replace(drained_at=0)
+    elif not phase.drained_at and state.announced.at >= phase.since and not state.announced.is_open:
+        phase = phase._replace(drained_at=now)
+    state = state._replace(phase=phase)
+
+    if phase.purpose is Purpose.HANDOVER:
+        decided = for_handover(config, state, run, phase, now)
+    elif phase.purpose is Purpose.LEAVING:
+        decided = _for_leaving(config, state, run, phase, now)
+    else:
+        decided = _for_test(state, run, phase, now)
+    if decided:
+        return decided
+    # Most often when the save is due, since the players are waiting.
+    due = run.pace.next_save if run.pace.is_known else phase.since
+    return look_within(state, now, min(0.01 + abs(now - due) / 2, 0.25))
+
+
+def for_handover(config: Config, state: State, run: Run, phase: Draining, now: float) -> Next | None:
+    attempt = phase.attempt
+    if not live_request(state, now):
+        return Next(state._replace(phase=Serving(attempt._replace(checked_at=0))))
+    if _is_saved(run, phase):
+        return stop(state, phase, now, is_saved=config.has_gate)
+    if run.saved_seen_at > phase.since:
+        if not _is_save_near(run, now):  # That one began too early.
+            return Next(state._replace(phase=Serving(attempt._replace(misses=attempt.misses + 1, retry_at=now + 0.1))))
+    elif saves_too_seldom(config, run, phase.since) and _is_quiet(run, phase, now) and not state.contact.store_error:
+        return stop(state, phase, now, is_saved=False)
+    if now >= phase.until:
+        what = f"it is behind, or its saves fail: none came while its requests were held for {now - phase.since:.0f} s."
+        return Next(state._replace(phase=Serving(attempt.blocked(what, now)._replace(retry_at=now + _RETRY_SECONDS))))
+    return None
+
+
+def _for_leaving(config: Config, state: State, run: Run, phase: Draining, now: float) -> Next | None:
+    if _is_saved(run, phase):
+        return stop(state, phase, now, is_saved=config.has_gate)
+    if now >= phase.until or (_is_quiet(run, phase, now) and not _is_save_near(run, now)):
+        return stop(state, phase, now, is_saved=False)
+    return None
+
+
+def _for_test(state: State, run: Run, phase: Draining, now: float) -> Next | None:
+    if run.first_save_seen_at or run.failed_save_at > phase.since:
+        return Next(state._replace(phase=Probation()))
+    if now >= phase.until:
+        return stop(state, phase, now, is_saved=False)
+    return None
+
+
+def _is_saved(run: Run, phase: Draining) -> bool:
+    return bool(phase.drained_at and run.pace.saves_seen and run.pace.stamp >= phase.drained_at)
+
+
+def _is_quiet(run: Run, phase: Draining, now: float) -> bool:
+    return bool(phase.drained_at) and now - phase.drained_at >= quiet_seconds(run)
+
+
+def _is_save_near(run: Run, now: float) -> bool:
+    """Or late."""
+    return run.pace.is_known and run.pace.next_save - now < _SHORT_WAIT
+
+
+def stop(state: State, phase: Draining, now: float, is_saved: bool) -> Next:
+    return Next(state._replace(phase=Stopping(phase.purpose, now, phase.drained_at, is_saved)))

@@ -1,0 +1,77 @@
+"""Stopping: waiting for the final save, and judging whether the world is whole."""
+
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
+from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine.actions import Next
+from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.observations import Engine, Observation
+from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
+from worldstack.keeper.sidecar.machine.runs import came_up_empty, end, look_within, save_seconds
+from worldstack.keeper.sidecar.machine.states import Ending, Purpose, Run, State, Stopping
+
+_PROMPT_SECONDS = 0.5
+_PANIC_STATUS = 2
+_KILL_MARGIN = 4
+"""Seconds of the grace period that are kept for settling."""
+
+
+def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -> Next:
+    """The engine saves, closes its port, and then waits 10 s for streams that never end. Only that is cut short."""
+    now, engine, run = seen.now, seen.engine, state.run
+    assert run
+    if not phase.ended_at:
+        if gates.may_have_leaked(state, now):
+            phase = phase._replace(drained_at=0, is_saved=False)
+        # A gate that has lost us is about to send requests on. If the world is saved, the engine must not take them.
+        must_end = now >= kill_at(config, phase, engine) or (phase.is_saved and gates.is_any_silent(state, now))
+        if engine.is_running and engine.is_listening and not must_end:
+            looking = look_within(state._replace(phase=phase), now, HEARTBEAT_SECONDS)
+            return looking._replace(wake_at=now + min(0.005 + (now - phase.since) / 10, 0.25))
+        phase = phase._replace(ended_at=now)
+        state = state._replace(phase=phase)
+    if state.looked_at < phase.ended_at:
+        return look_within(state, now, 0)
+    if run.verdict == "unrestored":
+        return came_up_empty(state, now)
+    return end(state, _ending(config, run, phase, engine))
+
+
+def kill_at(config: Config, phase: Stopping, engine: Engine) -> float:
+    if phase.purpose is Purpose.TEST and not engine.is_shutting_down:
+        return phase.since + max(2 * config.boot_timeout / 3, SAVE_LIMIT + 1)
+    return phase.since + max(config.grace_period - _KILL_MARGIN, SAVE_LIMIT + 1)
+
+
+def leaving_deadline(config: Config, state: State) -> float:
+    """When the engine is killed whatever it is doing, since the kubelet is about to."""
+    return state.leaving_since + max(config.grace_period - _KILL_MARGIN, 0.9 * min(config.grace_period, 10))
+
+
+def out_of_time(state: State, run: Run, now: float) -> Next:
+    is_rejected = run.is_on_trial or not run.opened_at
+    is_whole = isinstance(state.phase, Stopping) and state.phase.is_saved and not is_rejected
+    ending = Ending(now, Purpose.LEAVING, is_rejected=is_rejected, has_lost_play=bool(run.opened_at) and not is_whole)
+    return end(state, ending)
+
+
+def _ending(config: Config, run: Run, phase: Stopping, engine: Engine) -> Ending:
+    final, has_crashed = run.saved, engine.exit_status == _PANIC_STATUS
+    has_final_save = run.saved_seen_at > phase.since and final.stamp >= int(phase.since) and not has_crashed
+    if run.is_on_trial and not (has_final_save and final.tick > run.given.tick + 1):
+        failure = "did not tick: it made no save when one was due, and none when it was told to stop."
+        return Ending(phase.ended_at, phase.purpose, failure, is_rejected=True, has_lost_play=True)
+    is_whole = phase.is_saved and not has_crashed
+    if has_final_save and phase.drained_at:
+        is_whole = is_whole or _had_caught_up(config, run, phase)
+    return Ending(phase.ended_at, phase.purpose, has_lost_play=not is_whole, has_passed=phase.purpose is Purpose.TEST)
+
+
+def _had_caught_up(config: Config, run: Run, phase: Stopping) -> bool:
+    """Whether a tick began after the last request got through, as far as the final save tells."""
+    final, pace = run.saved, run.pace
+    if pace.is_measured and config.has_gate:
+        return pace.has_ticked_since(phase.drained_at, final)
+    # An engine that begins its final save at once was between two ticks. It stamps the save after encoding the world.
+    was_idle = final.stamp - phase.since < _PROMPT_SECONDS + save_seconds(run)
+    mean_tick = (phase.since - pace.stamp) / max(1, final.tick - pace.tick)
+    return was_idle and (not config.has_gate or phase.since - phase.drained_at >= 2 * mean_tick)

@@ -1,0 +1,95 @@
+"""The tasks of a pod whose engine runs."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from worldstack.keeper.checkpoints import decisions
+from worldstack.keeper.checkpoints.moves import find_move, other_places
+from worldstack.keeper.formats.journal import Checkpoint, DamagedJournalError, KeeperError
+from worldstack.keeper.formats.lease import Lease
+from worldstack.keeper.sidecar.machine.actions import Check, Look, Record, Renew
+from worldstack.keeper.sidecar.machine.observations import Checked, Looked, Reach, Recorded, Renewed
+from worldstack.keeper.sidecar.machine.states import Run
+from worldstack.keeper.sidecar.tasks.context import Context
+from worldstack.keeper.sidecar.tasks.leases import ReplacedError, promoted
+from worldstack.keeper.store.base import FullError
+
+_ADOPTION_SECONDS = 15
+"""By then an engine that saves under our name has done so, and a newer world under the other name is its own."""
+
+
+def look(context: Context, task: Look) -> Looked:
+    began, known = context.host.now(), task.lease
+    try:
+        lease = context.own_lease(known)
+    except ReplacedError as error:
+        if not (task.may_reclaim and known.world and error.lease.world > known.world):
+            raise
+        lease = _reclaim(context, known, error.lease)
+    try:
+        return _look_at_saves(context, task.run, Looked(began, lease, None))
+    except KeeperError:
+        return Looked(began, lease, None)  # The lease has been read, which is what the fence needs.
+
+
+def _reclaim(context: Context, ours: Lease, theirs: Lease) -> Lease:
+    """The store was lost, and another pod began again from a backup or from nothing. Ours is the real world."""
+    with suppress(DamagedJournalError):  # The lease matters more than the mark.
+        context.repository.change(lambda journal: journal.adding(Checkpoint("rewound", context.now())))
+    return context.leases.write(replace(ours, epoch=max(ours.epoch, theirs.epoch) + 1))
+
+
+def _look_at_saves(context: Context, run: Run, looked: Looked) -> Looked:
+    repository = context.repository
+    saved = context.store.stat(repository.snapshot_key(run.layout), run.saved)
+    looked = looked._replace(saved=saved)
+    if run.verdict or saved.revision != run.given.revision:
+        return looked
+    places = other_places(repository, run.layout)
+    if places == run.places:
+        return looked
+    may_adopt = run.is_first_under_keeper and looked.began - run.began > _ADOPTION_SECONDS
+    move = find_move(repository.load(), run.given, run.places, places, may_adopt)
+    if move and not move.brings_world:
+        repository.change(lambda journal: decisions.moved(journal, move.layout, has_world=False))
+    return looked._replace(move=move, places=places)
+
+
+def renew(context: Context, task: Renew) -> Renewed:
+    if not (task.even_if_gone or context.leases.read(task.lease)):
+        return Renewed(None)
+    lease = context.own_lease(task.lease)
+    try:
+        return Renewed(context.leases.write(replace(lease, epoch=lease.epoch + 1)))
+    except FullError:  # Then no other pod can write it either.
+        return Renewed(lease)
+
+
+def check(context: Context, task: Check) -> Checked:
+    network, repository = context.network, context.repository
+    context.own_lease(task.lease)
+    if not network.is_engine_on_nats(context.config.prefix):
+        return Checked("its engine does not answer on NATS.")
+    if not task.knows_a_gate and network.reach_gate() is Reach.OPEN:
+        return Checked("its gate does not answer on NATS, so it could not hold the players' requests.")
+    try:
+        request = repository.load().request if task.is_for_handover else None
+        needs_copy = task.is_for_handover and not (request and request.may_discard)
+        repository.require_room(task.size, for_copy=needs_copy)
+    except DamagedJournalError as error:
+        return Checked(f"{error} `worldstack snapshot repair` mends it.")
+    except FullError as error:
+        return Checked(str(error))
+    return Checked("")
+
+
+def record(context: Context, task: Record) -> Recorded:
+    lease, verdict = context.own_lease(task.lease), task.verdict
+    if verdict:
+        with suppress(DamagedJournalError):  # Its repair leaves nothing waiting for a verdict.
+            context.repository.change(lambda journal: decisions.after_verdict(journal, verdict, context.now()))
+        context.host.drop_spare()
+    recorded = promoted(lease, context.config, task.run.pace)
+    if recorded != lease:
+        context.leases.write(recorded)
+    return Recorded(recorded, has_verdict=bool(verdict))
