@@ -39,7 +39,7 @@ def take_two_ticks_for_enough_in_a_world_that_is_behind(patch):
 
 
 def kill_a_final_save_after_12_seconds(patch):
-    patch.setattr(stopping, "kill_at", lambda config, phase, engine: phase.since + 12)
+    patch.setattr(stopping, "kill_at", lambda config, state, phase, engine: phase.since + 12)
 
 
 def take_the_loops_log_line_for_a_tick(patch):

@@ -37,6 +37,9 @@ class SimulatedNetwork:
         pods = self._world.kubernetes.pods
         return any(pod.answers() and pod.engine_reaches_nats() and pod.release.region in regions for pod in pods)
 
+    def is_known_to_gate(self):
+        return any(gate.reaches_nats() and gate.has_heard_a_keeper for gate in self._world.gates[:1])
+
     def plays_at(self, name, address):
         for pod in self._world.kubernetes.pods:
             if pod.name == name and pod.is_keeper_up and pod.is_reachable():

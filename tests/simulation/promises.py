@@ -162,6 +162,8 @@ class Promises:
         pod, until = engine.pod, min(engine.ended, self.clock.now)
         if engine.release.flaw or self._may_look_hung(engine):
             return True
+        if engine.release.stop_seconds and engine.had_unknown_pace and pod.is_terminating:
+            return True  # Its grace period cannot cover both a save that seems late and its slow stop.
         if engine.was_tested and engine.release.stop_seconds and self.world.is_quiet:
             return True  # With no log, its slow stop is a hang to all who look.
         if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):

@@ -11,8 +11,8 @@ from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Engine, Observation, Prepared
 from worldstack.keeper.sidecar.machine.states import Ending, Preparing, State
 from worldstack.keeper.sidecar.tasks.context import Context
-from worldstack.keeper.sidecar.tasks.leases import StoredLease
 from worldstack.keeper.sidecar.tasks.perform import perform
+from worldstack.keeper.store.leases import StoredLease
 
 CONFIG = Config(
     instance="game",

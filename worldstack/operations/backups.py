@@ -104,7 +104,7 @@ def open_backup(place: str, shown_as: str = "") -> Iterator[Backup]:
 def restore_backup(
     keepers: Keepers, backup: Backup, instances: Sequence[str], with_database: bool, report: Report
 ) -> None:
-    game, index = keepers.game, backup.index
+    index = backup.index
 
     def ask(instance: str) -> None:
         with backup.archive.open((member := index.worlds[instance]).file) as content:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import LAYOUTS, Checkpoint, DamagedJournalError, Journal
 from worldstack.keeper.store.base import DamagedError, describe_file
+from worldstack.keeper.store.leases import read_lease
 
 
 def repair_journal(repository: CheckpointRepository) -> bool:
@@ -19,12 +20,20 @@ def repair_journal(repository: CheckpointRepository) -> bool:
     journal = _mirror(repository)
     listed = tuple(each for each in journal.checkpoints if not each.file or each.file in names)
     # The mirror may be a step behind. What it asks of the next boot may have been done, and must not be done again.
-    journal = replace(journal, checkpoints=listed, request=None, is_replacing=False, is_unproven=False, has_booted=True)
+    is_replacing = journal.is_replacing and _was_last_run_rejected(repository)
+    journal = replace(journal, checkpoints=listed, request=None, is_replacing=is_replacing)
+    journal = replace(journal, is_unproven=False, has_booted=True)
     for name in names:
         if name not in journal.files and (copy := _described(repository, name)):
             journal = journal.adding(copy)
     repository.overwrite_journal(journal)
     return True
+
+
+def _was_last_run_rejected(repository: CheckpointRepository) -> bool:
+    """No engine runs, and the lease names no save at which the last one stopped."""
+    lease = read_lease(repository.store, repository.instance)
+    return bool(lease and lease.prefix and not (lease.running or lease.revision))
 
 
 def _mirror(repository: CheckpointRepository) -> Journal:

@@ -71,7 +71,3 @@ class Lease:
 
 
 _A_LEASE = Lease()
-
-
-def lease_name(instance: str) -> str:
-    return f"{instance}/lease.json"

@@ -20,6 +20,8 @@ class Subjects:
         """It has the region in it, so the two pods of a rollout may differ in it."""
         self.worlds = f"{self.prefix}._worldstack.{self._namespace}.worlds"
         """Keepers say where their world is, and each gate answers with its requests in flight."""
+        self.routes = f"{self.prefix}._worldstack.{self._namespace}.routes"
+        """A keeper that finds no lease asks the gates whether its world has run."""
         self.gates = f"{self.prefix}._worldstack.{self._namespace}.gates"
         """Gates say that they have come or are going."""
 

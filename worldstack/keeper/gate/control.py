@@ -89,6 +89,7 @@ class Gate:
         self._handovers: dict[str, tuple[int, float]] = {}
         for subject in in_any_region(subjects.worlds):
             nats.subscribe(subject, self._on_announcement)
+        nats.subscribe(subjects.routes, self._has_heard_of)
 
     def metrics(self) -> list[Sample]:
         with self._lock, suppress(OSError):
@@ -132,6 +133,12 @@ class Gate:
             self._put(instance)
             is_drained = not message["is_open"] and not self._proxy.in_flight(instance)
         return {"gate": self._name, "at": message["at"], "is_drained": is_drained, "hold_seconds": self._hold_seconds}
+
+    def _has_heard_of(self, message: Any) -> bool | None:
+        if message["deployment"] != self._deployment:
+            return None
+        route = self._routes.get(message["instance"])
+        return bool(route and route.heard > 0)
 
     def _count_handover(self, instance: str, before: Route | None, now: float) -> None:
         if not (route := self._routes[instance]).is_open and before and before.is_open and before.epoch:

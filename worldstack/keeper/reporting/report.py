@@ -1,18 +1,16 @@
 """All that the store and the keepers know of a game's worlds, for the commands that people run."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from worldstack.keeper.backup import outcomes
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import DamagedJournalError, KeeperError
-from worldstack.keeper.formats.lease import Lease, lease_name
 from worldstack.keeper.formats.subjects import Subjects
-from worldstack.keeper.store.base import DamagedError, Store, StoreError
+from worldstack.keeper.store.base import Store, StoreError
+from worldstack.keeper.store.leases import read_lease
 from worldstack.keeper.store.nats_connection import Connection
 
 
@@ -57,10 +55,7 @@ def _stored(repository: CheckpointRepository) -> dict[str, Any]:
 
 
 def _status_of_holder(store: Store, nats: Connection, subjects: Subjects, instance: str) -> object:
-    text = io.BytesIO()
-    with suppress(DamagedError):  # Its holder writes it again.
-        store.get(store.file_key(lease_name(instance)), text)
-    lease = Lease.from_json(text.getvalue())
+    lease = read_lease(store, instance)
     if not (lease and lease.holder and lease.prefix):
         return None
     return json.loads(nats.ask(subjects.keeper(lease.holder, lease.prefix), {"status": True}) or "null")

@@ -94,6 +94,10 @@ class Network:
         pings = self._subjects.engine_pings(self._config.instance, prefix or self._config.prefix)
         return any(self._nats.ask(each, b"") is not None for each in pings)
 
+    def is_known_to_gate(self) -> bool:
+        question = {"instance": self._config.instance, "deployment": self.deployment()}
+        return self._nats.ask(self._subjects.routes, question) == b"true"
+
     def plays_at(self, pod: str, address: str) -> bool:
         """Asks that pod itself, which may have lost NATS and still have its players."""
         with suppress(OSError, ValueError, TypeError):

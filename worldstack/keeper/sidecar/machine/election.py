@@ -92,7 +92,7 @@ def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float
         return _FOREIGN_SECONDS
     if isinstance(state.phase, Failed):
         return TAKEOVER_SECONDS + SILENCE_SECONDS  # Any other pod goes first.
-    if lease is None and (state.lease.epoch or state.contact.troubled_at):
+    if lease is None and (state.lease.epoch or state.contact.troubled_at or sighted.is_known_to_gate):
         return TAKEOVER_SECONDS  # The store may have been lost. A holder has the only current world, and will say so.
     if lease is None or not lease.holder:
         return RECONNECT_SECONDS if watch.has_heard_lone_engine else 0
@@ -100,6 +100,6 @@ def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float
         return SILENCE_SECONDS
     # After a lost node, Kubernetes has waited already: the Service is empty, and the saves ended long ago.
     missed_save_at = sighted.saved.stamp + lease.tick_seconds * lease.save_ticks
-    if watch.may_be_cut_off or now - missed_save_at < TAKEOVER_SECONDS:
+    if watch.may_be_cut_off or not lease.save_ticks or now - missed_save_at < TAKEOVER_SECONDS:
         return TAKEOVER_SECONDS
     return SILENCE_SECONDS

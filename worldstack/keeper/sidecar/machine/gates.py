@@ -12,12 +12,18 @@ _IN_FLIGHT_SECONDS = 2
 
 
 def after_message(state: State, message: GateAnswered | GateLeft, now: float) -> State:
-    gates = {name: gate for name, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS}
+    gates = dict(without_forgotten(state, now).gates)
     if isinstance(message, GateLeft):
         gates.pop(message.gate, None)
     else:
         gates[message.gate] = Gate(now, message.to_announcement_at, message.is_drained, message.hold_seconds)
     return state._replace(gates=tuple(gates.items()))
+
+
+def without_forgotten(state: State, now: float) -> State:
+    return state._replace(
+        gates=tuple((name, gate) for name, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS)
+    )
 
 
 def known(state: State, now: float) -> list[Gate]:

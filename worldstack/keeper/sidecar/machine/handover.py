@@ -110,6 +110,7 @@ def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now:
         knows_a_gate = bool(gates.known(state, now)) or not config.has_gate
         return Next(state, Check(state.lease, run.saved.size, is_for_handover=True, knows_a_gate=knows_a_gate))
 
+    state = gates.without_forgotten(state, now)  # The check has shown that none of those is still there.
     lead = _lead(run.pace, attempt.misses)
     if is_seldom:
         safe_at = now + quiet_seconds(run)

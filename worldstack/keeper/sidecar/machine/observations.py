@@ -85,6 +85,8 @@ class Sighted(NamedTuple):
     is_engine_alive: bool = False
     service: Reach = Reach.REFUSED
     saved: Snapshot = Snapshot("absent")
+    is_known_to_gate: bool = False
+    """It has no lease, and yet some keeper has announced it."""
 
 
 class Prepared(NamedTuple):

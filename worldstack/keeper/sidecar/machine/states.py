@@ -258,7 +258,8 @@ class State(NamedTuple):
     """As last seen."""
     run: Run | None = None
     request: Request | None = None
-    gates: tuple[tuple[str, Gate], ...] = ()
+    gates: tuple[tuple[str, Gate], ...] = (("", Gate(0, 0, False, 0)),)
+    """By name. Until the first is heard, there may be one that is silent."""
     contact: Contact = Contact()
     announced: Announcement = Announcement()
     stepped_at: float = 0

@@ -20,10 +20,10 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
     now, engine, run = seen.now, seen.engine, state.run
     assert run
     if not phase.ended_at:
-        if gates.may_have_leaked(state, now):
+        if config.has_gate and gates.may_have_leaked(state, now):
             phase = phase._replace(drained_at=0, is_saved=False)
         # A gate that has lost us is about to send requests on. If the world is saved, the engine must not take them.
-        must_end = now >= kill_at(config, phase, engine) or (phase.is_saved and gates.is_any_silent(state, now))
+        must_end = now >= kill_at(config, state, phase, engine) or (phase.is_saved and gates.is_any_silent(state, now))
         if engine.is_running and engine.is_listening and not must_end:
             looking = look_within(state._replace(phase=phase), now, HEARTBEAT_SECONDS)
             return looking._replace(wake_at=now + min(0.005 + (now - phase.since) / 10, 0.25))
@@ -36,8 +36,9 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
     return end(state, _ending(config, run, phase, engine))
 
 
-def kill_at(config: Config, phase: Stopping, engine: Engine) -> float:
-    if phase.purpose is Purpose.TEST and not engine.is_shutting_down:
+def kill_at(config: Config, state: State, phase: Stopping, engine: Engine) -> float:
+    is_old_pod_waiting = phase.purpose is Purpose.TEST and state.lease.fallback
+    if is_old_pod_waiting and not engine.is_shutting_down:
         return phase.since + max(2 * config.boot_timeout / 3, SAVE_LIMIT + 1)
     return phase.since + max(config.grace_period - _KILL_MARGIN, SAVE_LIMIT + 1)
 

@@ -7,7 +7,8 @@ from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.network import Network
-from worldstack.keeper.sidecar.tasks.leases import ReplacedError, StoredLease
+from worldstack.keeper.sidecar.tasks.leases import ReplacedError
+from worldstack.keeper.store.leases import StoredLease
 
 
 class Context:

@@ -29,7 +29,8 @@ def seek(context: Context, task: Seek) -> Sighted:
     with suppress(DamagedJournalError):  # Only its layout is wanted here. A boot repairs it.
         context.repository.load()
     saved = context.store.stat(context.repository.snapshot_key())
-    return Sighted(lease, is_foreign, is_engine_alive=is_engine_alive, service=service, saved=saved)
+    is_known_to_gate = not lease and network.is_known_to_gate()
+    return Sighted(lease, is_foreign, False, is_engine_alive, service, saved, is_known_to_gate)
 
 
 def acquire(context: Context, task: Acquire) -> Sighted:

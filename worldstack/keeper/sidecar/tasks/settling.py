@@ -67,7 +67,7 @@ def _at_rest(lease: Lease, run: Run | None, ending: Ending, lost_seconds: int) -
     lease = replace(lease, running="", is_on_probation=False, lost_seconds=lost_seconds if ending.purpose else 0)
     if run and not (ending.is_rejected or ending.move):
         return replace(lease, tick=run.saved.tick, revision=run.saved.revision)
-    return replace(lease, tick=0, revision="")
+    return lease
 
 
 def record_end(context: Context, run: Run, ending: Ending) -> int:
