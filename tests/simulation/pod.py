@@ -46,6 +46,7 @@ class Pod:
         self.is_keeper_up = self.is_frozen = self.is_cut_off = self.has_lost_nats = self.is_gone = False
         self.is_terminating, self.away_since, self.ready_since, self.engine_reconnects_at = False, None, None, 0
         self.dies_in_next_task, self.made_at = None, self.clock.now
+        self.thawed_at = 0
         self._deferred, self._life, self._wake_at, self._restarts, self._is_signalled = [], 0, math.inf, 0, False
         self._later(self.clock.random.uniform(0.5, 2), self._start)
 
@@ -72,6 +73,7 @@ class Pod:
         if self.clock.now - self.away_since > _CONNECTION_SECONDS:
             self.engine_reconnects_at = self.clock.now + _RECONNECT_SECONDS
         if self.is_frozen and self.engine and not self.facts.is_paused:
+            self.thawed_at = self.clock.now
             self.engine.resume()
         self.away_since, self.is_frozen, self.is_cut_off = None, False, False
         deferred, self._deferred = self._deferred, []

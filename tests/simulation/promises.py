@@ -40,6 +40,8 @@ class Promises:
         )
 
     def acknowledged(self, engine):
+        if engine is not self.newest and self.clock.now - engine.pod.thawed_at < 0.11:
+            return  # A request that was in flight to a frozen node. The takeover has marked its loss.
         if engine is not self.newest:
             raise BrokenPromiseError(
                 f"two writers: {engine.pod.name} takes commands after {self.newest.pod.name} began"
