@@ -38,8 +38,8 @@ def world_troubles(game: Deployed, name: str, stored: Stored, is_up: bool) -> li
     elif not game.is_stopped(name) and (trouble := _snapshot_trouble(game, name, stored, is_up, now)):
         troubles.append(trouble)
     if (loss := stored.journal.last_loss) and now - loss.time < _LOSS_SECONDS:
-        what = f"{describe_loss(loss.lost_seconds)}, {max(0, now - loss.time):,} s ago. Its keeper's log says how."
-        troubles.append(Trouble(name, what, f"worldstack logs {game.name} {name} --container keeper"))
+        what = f"{describe_loss(loss.lost_seconds)}, {max(0, now - loss.time):,} s ago. Nothing brings that back."
+        troubles.append(Trouble(name, what, f"worldstack snapshot list {game.name} {name}"))
     return troubles
 
 

@@ -43,7 +43,7 @@ class CheckpointRepository:
         self, store: Store, instance: str, keep: int, say: Callable[[str], object] = str, host: Host | None = None
     ) -> None:
         self.store, self.instance, self.host = store, instance, host or Host()
-        self._keep, self._say = keep, say
+        self._keep, self.say = keep, say
         self._journal_key = store.file_key(f"{instance}/journal.json")
         self.mirror_key = store.file_key(f"{instance}/journal.mirror.json")
         self.journal, self._revision = Journal(), ""
@@ -89,7 +89,7 @@ class CheckpointRepository:
                     self._commit(journal, content)
                 except FullError:
                     if action == "start" and may_use_spare and file in journal.files:
-                        self._say(f"the store has no room for a checkpoint of {self.instance}, so this pod keeps one")
+                        self.say(f"the store has no room for a checkpoint of {self.instance}, so this pod keeps one")
                         self.host.keep_spare(content)
                     elif action != "put back" and not self._may_discard(journal):
                         raise
@@ -279,12 +279,12 @@ class CheckpointRepository:
             if self.store.awaits_engine(key):
                 self._commit(replace(self.journal, is_replacing=True))  # Whatever the run that makes it may save.
                 raise BucketMissingError(f"its engine does not make the bucket {key.bucket}.")
-            self._say(f"putting checkpoint {good.number} of {self.instance} back, at tick {good.tick}")
+            self.say(f"putting checkpoint {good.number} of {self.instance} back, at tick {good.tick}")
             try:
                 with self._reading_copy(good) as copy:
                     self._overwrite_snapshot(copy, found)
             except DamagedError as error:
-                self._say(str(error))
+                self.say(str(error))
                 self._commit(decisions.without_copy(self.journal, good, found, self._now()))
                 return
         self._commit(replace(self.journal, is_replacing=False))
@@ -331,7 +331,7 @@ class CheckpointRepository:
                     bucket = self._journal_key.bucket
                     raise FullError(f"there is no room for a checkpoint in {bucket}. Give it more.") from None
             self.was_full = True
-            self._say(f"the store is full, so {self.instance} drops its oldest checkpoints")
+            self.say(f"the store is full, so {self.instance} drops its oldest checkpoints")
             self._delete(dropped)  # First, since even a shorter journal needs room.
             kept = tuple(each for each in self.journal.checkpoints if each.file not in dropped)
             self._write(replace(self.journal, checkpoints=kept))

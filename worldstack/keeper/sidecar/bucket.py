@@ -11,7 +11,6 @@ from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.jetstream import JetStream
 
-_LOOK_SECONDS = 5
 _AWAY_SECONDS = 30
 """A server that restarts is back by then, with the newest save."""
 _COPIED_BYTES_A_SECOND = 1_000_000

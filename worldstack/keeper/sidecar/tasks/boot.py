@@ -60,6 +60,7 @@ def _running_here(context: Context, lease: Lease, lost_seconds: int) -> Lease:
 def _mark_unsettled_run(context: Context, lease: Lease) -> None:
     """Its pod went without a word. If it was on probation, its saves are not the world."""
     repository, now = context.repository, context.now()
+    repository.say(f"the last pod of {repository.instance} went without stopping its engine, so play may be lost")
     good = repository.journal.last_good
     if lease.is_on_probation and repository.journal.is_unproven and good:
         repository.change(lambda it: decisions.with_loss(replace(it, is_replacing=True), now, now - good.time))

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from worldstack.keeper.checkpoints import decisions
+from worldstack.keeper.checkpoints.health import describe_loss
 from worldstack.keeper.checkpoints.repair import repair_journal
 from worldstack.keeper.formats.journal import Journal, KeeperError, loss_mark
 from worldstack.keeper.formats.lease import Lease, Peer
@@ -93,6 +94,9 @@ def record_end(context: Context, run: Run, ending: Ending) -> int:
         return journal
 
     context.repository.change(decide)
+    if lost_seconds:
+        cause = ending.failure or "was stopped before a save showed that it had caught up."
+        context.repository.say(f"{context.config.instance} {describe_loss(lost_seconds)}. Its engine {cause}")
     return lost_seconds
 
 
