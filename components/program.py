@@ -12,6 +12,7 @@ import pulumi
 from worldstack.automation.pulumi import runtime
 from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
 from worldstack.cluster.client import ApiError, Cluster, UnreachableError
+from worldstack.cluster.handovers import unsafe_stops
 from worldstack.cluster.logins import warn_of_borrowers
 from worldstack.cluster.migrations import is_due
 from worldstack.cluster.missing import lost_claims
@@ -105,6 +106,7 @@ def _checked_record(
         findings.losses.append(loss) if findings else warn(f"With consent: {loss}")
     problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
     if not pulumi.runtime.is_dry_run():
+        problems += unsafe_stops(cluster, stack.objects)
         lost = lost_claims(cluster, stack.objects)
         problems += (f"{key_of(each)} has been deleted. `worldstack up` makes it again." for each in lost)
     refuse(f"Stack {stack.sources.name}", problems)

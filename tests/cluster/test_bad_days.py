@@ -271,7 +271,7 @@ def test_a_world_that_does_not_save_is_not_stopped_and_is_reset_only_by_force(ne
 
     stack.configure(stopped=["game"])
     assert "was not stopped, and plays on" in stack.up(status=None)
-    assert game_pods(stack) == {old_pod}
+    assert (game_pods(stack), player.players()) == ({old_pod}, ["ada"])
 
     stack.configure()
     assert "may lose" in stack.worldstack("snapshot reset", "game", "--force", "--yes")

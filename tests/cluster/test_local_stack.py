@@ -129,6 +129,15 @@ def test_after_an_edit_only_that_shard_restarts(local):
     local.player("lobby").send("shout", "new code")
 
 
+def await_line(process, text):
+    said = ""
+    for line in process.stdout:
+        if text in line:
+            return
+        said += line
+    pytest.fail(f'It ended without saying "{text}":\n{said}')
+
+
 def test_a_save_is_handed_over_and_a_mistake_is_waited_out(local):
     source, player = local.project.root / "examples/arena/shards/lobby/main.go", local.player("lobby")
     player.send("announce", "before")
@@ -136,11 +145,11 @@ def test_a_save_is_handed_over_and_a_mistake_is_waited_out(local):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": local.project.root}
     with subprocess.Popen(command, env=local.sandbox.env | local.env | UNFORKED, **options) as watching:
         try:
-            assert any("Watching" in line for line in watching.stdout)
+            await_line(watching, "Watching")
             source.write_text(text + "nonsense")
-            assert any("syntax error" in line for line in watching.stdout)
+            await_line(watching, "syntax error")
             source.write_text(text.replace('"announce": announce', '"announce": announce, "sing": announce'))
-            assert any("Up to date" in line for line in watching.stdout)
+            await_line(watching, "Up to date")
         finally:
             watching.kill()
     player.send("sing", "after")

@@ -172,7 +172,7 @@ class Promises:
             return True
         # None of these can wait for a periodic save, so any fault can take their final one.
         cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT or engine.was_tested
-        return cannot_wait and self.has_suffered(pod, since - 30, until, *_SILENCERS, *_SLOWERS)
+        return cannot_wait and self.has_suffered(pod, since - 30, until, *_SILENCERS, *_SLOWERS, "freeze", "cut off")
 
     def _may_look_hung(self, engine):
         """On probation, nothing outside tells these from a hang."""

@@ -90,7 +90,11 @@ def test_only_the_newest_copies_of_each_kind_stay_in_the_store(new_keeper, engin
         keeper.prepare_boot("game:1")
     assert [each.number for each in keeper.journal.checkpoints] == [1, 11, 12, 13]
     stored = {name for name in keeper.store.file_names() if name.startswith(f"{keeper.instance}/")}
-    assert stored == {f"{keeper.instance}/journal.json", *keeper.journal.files}
+    assert stored == {
+        f"{keeper.instance}/journal.json",
+        f"{keeper.instance}/journal.mirror.json",
+        *keeper.journal.files,
+    }
 
 
 def test_a_write_on_a_stale_revision_is_refused(keeper):

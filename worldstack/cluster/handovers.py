@@ -1,11 +1,12 @@
 """What a rollout needs to know, and do, while two pods of one instance exist."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from textwrap import indent
 from typing import Literal, NamedTuple
 
 from worldstack.cluster import pods
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.client import Cluster, in_parallel
 from worldstack.cluster.keeper_status import has_keeper, running_pod, status_if_any
 from worldstack.cluster.waiting import polling
 from worldstack.errors import WorldstackError
@@ -84,6 +85,21 @@ def require_saving(cluster: Cluster, declared: Manifest, live: Manifest) -> None
         f"{key_of(live)} was not stopped, and plays on: it has not saved for {status.unsaved_seconds} s. "
         "Mend that and run this again. To lose what is not saved, use `worldstack restart --force` first."
     )
+
+
+def unsafe_stops(cluster: Cluster, objects: Sequence[Manifest]) -> list[str]:
+    """A problem for each instance that a run would stop though it does not save. Its gate and NATS may stop with it."""
+    shards = [each for each in objects if each["kind"] == "Deployment" and INSTANCE_LABEL in each["metadata"]["labels"]]
+    stopped = {key_of(each): each for each in shards if each["spec"].get("replicas") == 0}
+
+    def problems(live: Manifest) -> list[str]:
+        try:
+            require_saving(cluster, stopped[key_of(live)], live)
+        except WorldstackError as error:
+            return [str(error)]
+        return []
+
+    return [each for found in in_parallel(problems, cluster.get_all(stopped.values()).values()) for each in found]
 
 
 def stop_old_pods(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> bool:

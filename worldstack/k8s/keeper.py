@@ -61,6 +61,7 @@ def add_keeper(
     restic = [add_restic(own, source)] if source else []
     volumes.volumes += own.volumes
     level = settings.env.get("LOG_LEVEL") or settings.log_level or instance.shard.log_level
+    rate = settings.env.get("CARDINAL_SNAPSHOT_RATE")  # Only a first guess at the pace, which the keeper measures.
     variables: Variables = {
         **store_variables(world, settings, options),
         **(restic_variables(source, options.namespace) if source else {}),
@@ -70,7 +71,7 @@ def add_keeper(
         "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
         "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
         "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
-        "CARDINAL_SNAPSHOT_RATE": settings.env.get("CARDINAL_SNAPSHOT_RATE") or str(options.snapshots.rate),
+        "CARDINAL_SNAPSHOT_RATE": rate if isinstance(rate, str) and rate.isdecimal() else str(options.snapshots.rate),
         "WORLDSTACK_SERVICE": service,
         **({"WORLDSTACK_GATE": gate_name(world)} if options.has_gate else {}),
         **({} if level in ("trace", "debug", "info") else {"WORLDSTACK_QUIET": "true"}),

@@ -91,6 +91,7 @@ class CheckpointRepository:
                     if action == "start" and may_use_spare and file in journal.files:
                         self.say(f"the store has no room for a checkpoint of {self.instance}, so this pod keeps one")
                         self.host.keep_spare(content)
+                        journal = replace(journal, is_unproven=False)  # Or an older copy could be taken for this one.
                     elif action != "put back" and not self._may_discard(journal):
                         raise
                     self._commit(decisions.without_new_copy(journal, file))

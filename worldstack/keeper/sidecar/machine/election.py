@@ -1,5 +1,6 @@
 """The states without the world: Waiting, Standby and Failed."""
 
+from worldstack.keeper.formats.lease import Lease
 from worldstack.keeper.formats.subjects import RECONNECT_SECONDS, SILENCE_SECONDS
 from worldstack.keeper.sidecar.machine.actions import Acquire, Next, Seek
 from worldstack.keeper.sidecar.machine.config import Config
@@ -42,7 +43,7 @@ def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: 
             return _with_lease(state, phase, seen)
         if state.leaving_since:
             return Next(state._replace(phase=Left()))
-        watch = _watched(watch, sighted, now)
+        watch = _watched(watch, state.lease, sighted, now)
         if can_start and watch.silent_since and now - watch.silent_since >= _patience(state, watch, sighted, now):
             return Next(state._replace(phase=type(phase)(watch)), Acquire(known, sighted.lease))
     if any(isinstance(each, Nudged) for each in seen.messages) or state.leaving_since == now:
@@ -66,15 +67,17 @@ def _with_lease(state: State, phase: Waiting | Standby | Failed, seen: Observati
     return Next(state._replace(phase=type(phase)(Watch(look_at=look_at))), wake_at=look_at)
 
 
-def _watched(watch: Watch, sighted: Sighted, now: float) -> Watch:
+def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
     watch = watch._replace(look_at=now + _LOOK_SECONDS)
     if sighted.does_holder_answer:
         assert sighted.lease
         elsewhere = f"its world is run from {sighted.lease.deployment}"
         obstacle = Obstacle(elsewhere, now) if sighted.is_foreign else None
         return Watch(may_be_cut_off=True, look_at=watch.look_at, obstacle=obstacle)
-    if sighted.is_engine_alive or sighted.service is Reach.OPEN:
-        obstacle = Obstacle("its world is run by a pod whose keeper does not answer, or that has none", now)
+    # With no lease ever seen, the pod behind the Service may run another world: one of another name, or store.
+    if sighted.is_engine_alive or (sighted.service is Reach.OPEN and lease.epoch):
+        what = "its world is run by a pod whose keeper does not answer, or that has none"
+        obstacle = Obstacle.after(watch.obstacle, what, now)
         return watch._replace(silent_since=0, may_be_cut_off=True, has_heard_lone_engine=True, obstacle=obstacle)
     last_seen = (sighted.lease, sighted.saved.revision)
     return watch._replace(
@@ -92,7 +95,8 @@ def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float
         return _FOREIGN_SECONDS
     if isinstance(state.phase, Failed):
         return TAKEOVER_SECONDS + SILENCE_SECONDS  # Any other pod goes first.
-    if lease is None and (state.lease.epoch or state.contact.troubled_at or sighted.is_known_to_gate):
+    has_run_before = state.lease.epoch or sighted.is_known_to_gate or sighted.service is Reach.OPEN
+    if lease is None and (has_run_before or state.contact.troubled_at):
         return TAKEOVER_SECONDS  # The store may have been lost. A holder has the only current world, and will say so.
     if lease is None or not lease.holder:
         return RECONNECT_SECONDS if watch.has_heard_lone_engine else 0

@@ -71,7 +71,9 @@ def _mark_unsettled_run(context: Context, lease: Lease) -> None:
 def _mark_missing_save(context: Context, lease: Lease) -> None:
     """The store has an older save than the lease names. If it has none at all, putting a copy back marks that."""
     found = context.store.stat(context.repository.snapshot_key())
-    if found.revision not in ("", lease.revision) and found.tick < lease.tick:
+    latest = [each.kind for each in context.repository.journal.checkpoints[-2:]]
+    has_paged = latest == ["rewound", "scheduled"]  # The CronJob saw it first, while the instance was stopped.
+    if found.revision not in ("", lease.revision) and found.tick < lease.tick and not has_paged:
         _mark_loss_since(context, found)
 
 
