@@ -68,7 +68,7 @@ def pause_if_in_doubt(state: State, now: float) -> State:
     # The gates may have let requests through meanwhile.
     if isinstance(phase, Draining):
         phase = Probation() if state.run and state.run.is_on_trial else Serving(phase.attempt)
-    elif isinstance(phase, Stopping) and phase.purpose is not Purpose.TEST:
+    elif isinstance(phase, Stopping):
         phase = phase._replace(drained_at=0, is_saved=False)
     if isinstance(phase, Booting | Probation | Serving | Stopping):
         return state._replace(phase=Paused(phase, now, away_since))

@@ -137,6 +137,8 @@ class Ending(NamedTuple):
     is_rejected: bool = False
     """The world goes back to what this run was given."""
     has_lost_play: bool = False
+    held_since: float = 0
+    """If the gates held its requests to the end, it acknowledged none after this."""
     has_passed: bool = False
     move: Move | None = None
     exit_status: int = 1

@@ -58,13 +58,14 @@ def out_of_time(state: State, run: Run, now: float) -> Next:
 def _ending(config: Config, run: Run, phase: Stopping, engine: Engine) -> Ending:
     final, has_crashed = run.saved, engine.exit_status == _PANIC_STATUS
     has_final_save = run.saved_seen_at > phase.since and final.stamp >= int(phase.since) and not has_crashed
+    ending = Ending(phase.ended_at, phase.purpose, held_since=phase.drained_at if config.has_gate else 0)
     if run.is_on_trial and not (has_final_save and final.tick > run.given.tick + 1):
         failure = "did not tick: it made no save when one was due, and none when it was told to stop."
-        return Ending(phase.ended_at, phase.purpose, failure, is_rejected=True, has_lost_play=True)
+        return ending._replace(failure=failure, is_rejected=True, has_lost_play=True)
     is_whole = phase.is_saved and not has_crashed
     if has_final_save and phase.drained_at:
         is_whole = is_whole or _had_caught_up(config, run, phase)
-    return Ending(phase.ended_at, phase.purpose, has_lost_play=not is_whole, has_passed=phase.purpose is Purpose.TEST)
+    return ending._replace(has_lost_play=not is_whole, has_passed=phase.purpose is Purpose.TEST)
 
 
 def _had_caught_up(config: Config, run: Run, phase: Stopping) -> bool:
