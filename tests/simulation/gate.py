@@ -10,12 +10,15 @@ class Gate:
     def __init__(self, world, name):
         self.world, self.clock, self.name = world, world.clock, name
         self.ready_at = self.clock.now + _STARTING_SECONDS
-        self.is_cut_off = self.has_heard_a_keeper = False
+        self.is_cut_off = False
         self._pod, self._is_open, self._epoch, self._heard_at, self._in_flight = None, True, 0, 0, 0
         self.greet()
 
     def reaches_nats(self):
         return self.world.is_nats_up and not self.is_cut_off
+
+    def last_address(self):
+        return self._pod.name if self._pod else ""
 
     def greet(self):
         self._tell_keepers(GateCame())
@@ -27,7 +30,7 @@ class Gate:
     def hear(self, pod, announcement):
         if self not in self.world.gates or not self.reaches_nats():
             return
-        now, self.has_heard_a_keeper = self.clock.now, True
+        now = self.clock.now
         if announcement.epoch >= self._epoch or now - self._heard_at > SILENCE_SECONDS:
             is_news = (pod, announcement.is_open) != (self._pod, self._is_open)
             if is_news:

@@ -115,6 +115,7 @@ def mark_no_loss(patch):
 
 def _without_direct_signs(patch):
     patch.setattr(SimulatedNetwork, "plays_at", lambda *_: False)
+    patch.setattr(SimulatedNetwork, "address_known_to_gate", lambda _: "")
     patch.setattr(SimulatedNetwork, "reach_own_service", lambda _: Reach.REFUSED)
 
 

@@ -37,12 +37,13 @@ class SimulatedNetwork:
         pods = self._world.kubernetes.pods
         return any(pod.answers() and pod.engine_reaches_nats() and pod.release.region in regions for pod in pods)
 
-    def is_known_to_gate(self):
-        return any(gate.reaches_nats() and gate.has_heard_a_keeper for gate in self._world.gates[:1])
+    def address_known_to_gate(self):
+        gates = [gate for gate in self._world.gates if gate.reaches_nats()]
+        return gates[0].last_address() if gates else ""
 
-    def plays_at(self, name, address):
+    def plays_at(self, address, holder=""):
         for pod in self._world.kubernetes.pods:
-            if pod.name == name and pod.is_keeper_up and pod.is_reachable():
+            if pod.name == address and pod is not self._pod and pod.is_keeper_up and pod.is_reachable():
                 status = describe(pod.config, pod.state, self._world.clock.now)
                 return status.holds_lease
         return False

@@ -11,6 +11,7 @@ PATH = "/status"
 
 @dataclass(frozen=True)
 class KeeperStatus:
+    instance: str = ""
     pod: str = ""
     state: str = ""
     """The name of its state, such as `Serving`."""

@@ -21,7 +21,7 @@ class Subjects:
         self.worlds = f"{self.prefix}._worldstack.{self._namespace}.worlds"
         """Keepers say where their world is, and each gate answers with its requests in flight."""
         self.routes = f"{self.prefix}._worldstack.{self._namespace}.routes"
-        """A keeper that finds no lease asks the gates whether its world has run."""
+        """A keeper that finds no lease asks the gates where its world was last announced."""
         self.gates = f"{self.prefix}._worldstack.{self._namespace}.gates"
         """Gates say that they have come or are going."""
 

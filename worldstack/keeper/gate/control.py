@@ -89,7 +89,7 @@ class Gate:
         self._handovers: dict[str, tuple[int, float]] = {}
         for subject in in_any_region(subjects.worlds):
             nats.subscribe(subject, self._on_announcement)
-        nats.subscribe(subjects.routes, self._has_heard_of)
+        nats.subscribe(subjects.routes, self._last_address)
 
     def metrics(self) -> list[Sample]:
         with self._lock, suppress(OSError):
@@ -134,11 +134,11 @@ class Gate:
             is_drained = not message["is_open"] and not self._proxy.in_flight(instance)
         return {"gate": self._name, "at": message["at"], "is_drained": is_drained, "hold_seconds": self._hold_seconds}
 
-    def _has_heard_of(self, message: Any) -> bool | None:
+    def _last_address(self, message: Any) -> str | None:
         if message["deployment"] != self._deployment:
             return None
         route = self._routes.get(message["instance"])
-        return bool(route and route.heard > 0)
+        return route.address if route and route.heard > 0 else ""
 
     def _count_handover(self, instance: str, before: Route | None, now: float) -> None:
         if not (route := self._routes[instance]).is_open and before and before.is_open and before.epoch:

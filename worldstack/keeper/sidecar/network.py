@@ -94,18 +94,19 @@ class Network:
         pings = self._subjects.engine_pings(self._config.instance, prefix or self._config.prefix)
         return any(self._nats.ask(each, b"") is not None for each in pings)
 
-    def is_known_to_gate(self) -> bool:
+    def address_known_to_gate(self) -> str:
         question = {"instance": self._config.instance, "deployment": self.deployment()}
-        return self._nats.ask(self._subjects.routes, question) == b"true"
+        return str(json.loads(self._nats.ask(self._subjects.routes, question) or '""'))
 
-    def plays_at(self, pod: str, address: str) -> bool:
+    def plays_at(self, address: str, pod: str = "") -> bool:
         """Asks that pod itself, which may have lost NATS and still have its players."""
         with suppress(OSError, ValueError, TypeError):
             with socket.create_connection((address, METRICS_PORT), _CONNECT_SECONDS) as connection:
                 connection.sendall(f"GET {status.PATH} HTTP/1.0\r\n\r\n".encode())
                 body = connection.makefile("rb").read(1 << 16).partition(b"\r\n\r\n")[2]
             found = KeeperStatus.from_fields(json.loads(body))
-            return found.pod == pod and found.holds_lease
+            is_another_of_ours = found.instance == self._config.instance and found.pod != self._config.pod
+            return is_another_of_ours and found.holds_lease and pod in ("", found.pod)
         return False
 
     def reach_own_service(self) -> Reach:

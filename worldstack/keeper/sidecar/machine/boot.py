@@ -1,6 +1,7 @@
 """From having the lease to a release that has proved itself: Preparing, MakingBucket, Booting and Probation."""
 
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, RECONNECT_SECONDS
+from worldstack.keeper.sidecar.machine import gates
 from worldstack.keeper.sidecar.machine.actions import Check, Next, Prepare
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request, prepare_to_leave
@@ -150,7 +151,8 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
         state = state._replace(phase=phase, contact=state.contact._replace(troubled_at=now))
     test_at = max(_test_at(state, run, expected), phase.check_at)
     if state.looked_at >= test_at:
-        return Next(state, Check(state.lease, run.saved.size, is_for_handover=False, knows_a_gate=True))
+        knows_a_gate = gates.are_heard(config, state, now)
+        return Next(state, Check(state.lease, run.saved.size, is_for_handover=False, knows_a_gate=knows_a_gate))
     due = expected.next_save if run.pace.is_known else run.opened_at
     return look_within(state, now, min(0.25 + abs(now - due) / 3, HEARTBEAT_SECONDS, test_at - state.looked_at))
 

@@ -28,6 +28,7 @@ def describe(config: Config, state: State, now: float) -> KeeperStatus:
     is_trying = isinstance(phase, Serving | Draining) and phase.attempt.checked_at
     interval = min(run.pace.interval, LONGEST_WAIT) if run else 0
     return KeeperStatus(
+        instance=config.instance,
         pod=config.pod,
         state=type(phase).__name__,
         holds_lease=state.lease.holder == config.pod,

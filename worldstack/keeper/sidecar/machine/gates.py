@@ -1,6 +1,7 @@
 """What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
+from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateLeft
 from worldstack.keeper.sidecar.machine.states import Gate, State
 
@@ -33,6 +34,10 @@ def known(state: State, now: float) -> list[Gate]:
 def is_any_silent(state: State, now: float) -> bool:
     """A gate that does not hear us may be sending requests on. One that held them gives that up after a while."""
     return any(now - gate.heard_at > SILENCE_SECONDS - 1 for gate in known(state, now))
+
+
+def are_heard(config: Config, state: State, now: float) -> bool:
+    return not config.has_gate or bool(known(state, now))
 
 
 def longest_hold(state: State, now: float) -> float:

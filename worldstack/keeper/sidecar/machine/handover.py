@@ -107,7 +107,7 @@ def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now:
     if now < attempt.retry_at:
         return look_within(state, now, min(1, attempt.retry_at - state.looked_at))
     if not attempt.checked_at:
-        knows_a_gate = bool(gates.known(state, now)) or not config.has_gate
+        knows_a_gate = gates.are_heard(config, state, now)
         return Next(state, Check(state.lease, run.saved.size, is_for_handover=True, knows_a_gate=knows_a_gate))
 
     state = gates.without_forgotten(state, now)  # The check has shown that none of those is still there.
