@@ -9,6 +9,10 @@ class BrokenPromiseError(Exception):
     pass
 
 
+class BeyondPromisesError(Exception):
+    """The history has come to a case that the manual lists as not guarded, and ends there."""
+
+
 class Clock:
     def __init__(self, seed):
         self.now, self.random = START, Random(seed)

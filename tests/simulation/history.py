@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from simulation.clock import BrokenPromiseError, Clock
+from simulation.clock import BeyondPromisesError, BrokenPromiseError, Clock
 from simulation.engine import Flaw, Release, Saved
 from simulation.store import JOURNAL, SNAPSHOT, KilledError, SimulatedHost, StoreClient
 from simulation.world import World
@@ -37,6 +37,8 @@ class History:
             self._disturb()
             self._recover()
             self.promises.check_marks()
+        except BeyondPromisesError as limit:
+            self.clock.note("", str(limit))
         except BrokenPromiseError as error:
             return f"Seed {self.seed}: {error}\n{self.clock.story(40)}"
         return None

@@ -8,6 +8,7 @@ from worldstack.keeper.store.base import StoreError
 class SimulatedNetwork:
     def __init__(self, pod):
         self._pod, self._world = pod, pod.world
+        self.had_an_address = False
         self.waited = 0
         """Seconds that the present task has spent on answers that never came."""
 
@@ -39,7 +40,9 @@ class SimulatedNetwork:
 
     def address_known_to_gate(self):
         gates = [gate for gate in self._world.gates if gate.reaches_nats()]
-        return gates[0].last_address() if gates else ""
+        address = gates[0].last_address() if gates else ""
+        self.had_an_address = self.had_an_address or bool(address)
+        return address
 
     def plays_at(self, address, holder=""):
         for pod in self._world.kubernetes.pods:

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from simulation.clock import START, BrokenPromiseError
+from simulation.clock import START, BeyondPromisesError, BrokenPromiseError
 from simulation.engine import Flaw
 from simulation.store import JOURNAL
 from worldstack.keeper.formats.journal import DamagedJournalError, Journal
@@ -54,6 +54,10 @@ class Promises:
         engine.acknowledge(command)
 
     def engine_started(self, engine):
+        last = self.newest
+        is_another_world = last and last.is_alive and last.pod.state.lease.world != engine.pod.state.lease.world
+        if is_another_world and not last.pod.reaches_nats() and not engine.pod.network.had_an_address:
+            raise BeyondPromisesError("the store was lost while its holder had no NATS, and no gate knew of that pod")
         self.newest = engine
         engine.had_unknown_pace = self._has_unknown_pace(engine)
 

@@ -12,7 +12,6 @@ from worldstack.keeper.sidecar.machine.states import (
     Draining,
     Paused,
     Probation,
-    Purpose,
     Serving,
     State,
     Stopping,
