@@ -24,6 +24,11 @@ class Gate:
         self._tell_keepers(GateCame())
 
     def leave(self):
+        if self._in_flight:  # Its proxy waits for those, and its control stops after the proxy.
+            self.clock.after(0.2, self.leave)
+            return
+        if self not in self.world.gates:
+            return
         self._tell_keepers(GateLeft(self.name))
         self.world.gates.remove(self)
 
