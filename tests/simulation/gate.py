@@ -3,6 +3,7 @@
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
 from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateCame, GateLeft
 
+DNS_SECONDS = 5
 _STARTING_SECONDS = 0.5
 
 
@@ -10,12 +11,15 @@ class Gate:
     def __init__(self, world, name):
         self.world, self.clock, self.name = world, world.clock, name
         self.ready_at = self.clock.now + _STARTING_SECONDS
-        self.is_cut_off = False
+        self.is_cut_off = self.is_leaving = False
         self._pod, self._is_open, self._epoch, self._heard_at, self._in_flight = None, True, 0, 0, 0
         self.greet()
 
     def reaches_nats(self):
         return self.world.is_nats_up and not self.is_cut_off
+
+    def is_in_dns(self):
+        return self.clock.now >= self.ready_at + DNS_SECONDS and not self.is_leaving
 
     def last_address(self):
         return self._pod.name if self._pod else ""
@@ -26,8 +30,6 @@ class Gate:
     def leave(self):
         if self._in_flight:  # Its proxy waits for those, and its control stops after the proxy.
             self.clock.after(0.2, self.leave)
-            return
-        if self not in self.world.gates:
             return
         self._tell_keepers(GateLeft(self.name))
         self.world.gates.remove(self)

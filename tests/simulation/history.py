@@ -46,7 +46,8 @@ class History:
     def _begin(self):
         first = self.releases[0]
         self.clock.note("game", f"saves every {first.interval:g} s, in {self.world.save_seconds} s")
-        self.world.add_gate()
+        for _ in range(self.random.choice([1, 1, 2])):
+            self.world.add_gate()
         self.world.disk.write(SNAPSHOT, envelope(_FIRST_TICK, self.clock.now, self.world.bytes_of(Saved(_FIRST_TICK))))
         self.kubernetes.deploy(first)
         self._pass(10 + first.interval * self.random.uniform(1, 2))
@@ -160,10 +161,10 @@ class History:
             kubernetes.scale_down(pod.release)
 
     def _roll_gate(self):
-        old = list(self.world.gates)
-        self.clock.note(self.world.add_gate().name, "starts")
-        for gate in old:
-            self.clock.after(8, lambda gate=gate: gate in self.world.gates and gate.leave())
+        staying = [gate for gate in self.world.gates if not gate.is_leaving]
+        self.clock.note(self.world.add_gate().name, f"starts, to replace {staying[0].name}")
+        staying[0].is_leaving = True
+        self.clock.after(8, staying[0].leave)
 
     def _take_checkpoint(self):
         self.clock.note("", "the CronJob runs")
@@ -229,7 +230,7 @@ class History:
             gate.greet()
 
         if not (gate := self.world.gates[-1]).is_cut_off:
-            self._suffer("a gate has no NATS", self._lasting(3, 15, 25), mend=mend)
+            self._suffer("a gate has no NATS", self._lasting(3, 15, 25, 70), mend=mend)
             gate.is_cut_off = True
 
     def _stop_nats(self, seconds=None, kind="NATS outage"):

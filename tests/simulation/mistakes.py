@@ -109,6 +109,14 @@ def drop_checkpoints_for_a_copy_that_cannot_fit(patch):
     )
 
 
+def stop_a_deleted_pod_while_its_engine_has_no_nats(patch):
+    patch.setattr(draining, "last_chance", lambda config, state: 0)
+
+
+def know_only_of_gates_that_have_answered(patch):
+    patch.setattr(SimulatedNetwork, "gates_other_than", lambda *_: ())
+
+
 def mark_no_loss(patch):
     patch.setattr(decisions, "with_loss", lambda journal, time, seconds: journal)
 
@@ -138,5 +146,7 @@ MISTAKES = {
     never_pause: "two writers",
     take_a_lease_that_has_gone_at_once: "two writers",
     drop_checkpoints_for_a_copy_that_cannot_fit: "the history was erased",
+    stop_a_deleted_pod_while_its_engine_has_no_nats: "did not wait for its engine's NATS",
+    know_only_of_gates_that_have_answered: "a planned action lost",
     mark_no_loss: "a loss was not marked",
 }

@@ -59,8 +59,8 @@ class SimulatedNetwork:
             return Reach.SILENT
         return Reach.OPEN if pod and pod.engine and pod.engine.is_listening else Reach.REFUSED
 
-    def reach_gate(self):
-        return Reach.OPEN if self._world.gates else Reach.REFUSED
+    def gates_other_than(self, known):
+        return tuple(gate.name for gate in self._world.gates if gate.is_in_dns() and gate.name not in known)
 
     def _keeper_of(self, peer):
         self._require_nats()

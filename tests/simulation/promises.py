@@ -64,8 +64,14 @@ class Promises:
     def engine_restored(self, engine):
         if engine.has_acknowledged and not engine.release.flaw:
             self._judge_losses(engine)
+        if engine.is_half_changed and self.has_lost_a_spare():
+            raise BeyondPromisesError("the store had no room for a copy, and the pod that kept one on its disk is away")
         if engine.is_half_changed:
             raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
+
+    def has_lost_a_spare(self):
+        away = (pod for kind, _, _, pod in self.faults if kind in ("lost node", "freeze", "cut off"))
+        return any(pod.host.open_spare() for pod in away)
 
     def save_lands(self, engine):
         if engine is not self.newest:
@@ -82,8 +88,18 @@ class Promises:
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} paused its engine")
         if verb == "kill" and engine is self.newest and engine.is_listening and not self._may_be_killed(engine):
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} killed its engine")
+        if verb == "stop" and self._could_have_waited_for_nats(engine):
+            raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} did not wait for its engine's NATS")
         if is_test and not (self._may_look_hung(engine) or engine.had_unknown_pace):
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for hung")
+
+    def _could_have_waited_for_nats(self, engine):
+        pod, now = engine.pod, self.clock.now
+        phase, leaving_since = pod.state.phase, pod.state.leaving_since
+        if not (leaving_since and isinstance(phase, Stopping)) or phase.is_saved or phase.since < now:
+            return False
+        has_just_failed = any(now - 1 < began for _, began, _, _ in self.faults)
+        return not pod.engine_reaches_nats() and not has_just_failed and now - leaving_since < _SLOW_SAVE_SECONDS
 
     def _may_be_killed(self, engine):
         pod, now = engine.pod, self.clock.now
@@ -172,6 +188,9 @@ class Promises:
             return True  # Its grace period cannot cover both a save that seems late and its slow stop.
         if engine.was_tested and engine.release.stop_seconds and self.world.is_quiet:
             return True  # With no log, its slow stop is a hang to all who look.
+        was_trusted_blindly = self.world.is_quiet and not engine.has_restored
+        if was_trusted_blindly and self.has_suffered(pod, engine.began, until, *_SILENCERS):
+            return True  # With no log, its open port was trusted, and then its restore failed.
         if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):
             return True
         # None of these can wait for a periodic save, so any fault can take their final one.

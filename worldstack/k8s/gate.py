@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
+from worldstack.k8s.helpers import helper_service
 from worldstack.k8s.keeper_pods import add_code, add_identity, code_name, keeper_container
 from worldstack.k8s.monitoring import METRICS_PORTS, scrape_annotations
 from worldstack.k8s.objects import HELPER_LABEL, PROJECT_LABEL, Manifest, config_map, metadata
@@ -34,6 +35,8 @@ _CONNECT_HEADERS = (
     *("content-type", "authorization", "x-email", "x-user-agent", "x-grpc-web", "grpc-timeout"),
     *(f"connect-{name}" for name in ("protocol-version", "timeout-ms", "accept-encoding", "content-encoding")),
 )
+_NAMED_BY_ADDRESS = {"worldstack.dev/named-by": "address"}
+"""A gate of 0.2.0 answers keepers under another name, so it would seem never to answer if DNS listed it."""
 _ROUTER_SECONDS = 5
 """How long a router may go on using a pod that is stopping. Traefik's default is 2."""
 _FINISH = f"sleep {_ROUTER_SECONDS}; while wget -qO- http://127.0.0.1:{HEALTH_PORT}/busy 2>&1; do sleep 0.2; done"
@@ -41,6 +44,10 @@ _FINISH = f"sleep {_ROUTER_SECONDS}; while wget -qO- http://127.0.0.1:{HEALTH_PO
 
 def gate_name(world: World) -> str:
     return dns_label(f"{world.project}-gate")
+
+
+def gate_pods_name(world: World) -> str:
+    return dns_label(f"{world.project}-gate-pods")
 
 
 def closed_name(world: World) -> str:
@@ -76,8 +83,15 @@ def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
         workload,
         *([disruption_budget(name, options.namespace, selector, 1)] if (options.gate.replicas or 1) > 1 else []),
         api_service(identity, options.routing),
+        _pods_service(world, identity),
         *gate_routes(world, identity, options),
     ]
+
+
+def _pods_service(world: World, identity: Identity) -> Manifest:
+    """Lists each gate in DNS, so that a keeper knows of one that has never reached NATS."""
+    selector = identity.selector | _NAMED_BY_ADDRESS
+    return helper_service(identity, {"api": SHARD_PORT}, gate_pods_name(world), clusterIP="None", selector=selector)
 
 
 def _pod(world: World, identity: Identity, settings: str, services: str, options: ManifestOptions) -> Manifest:
@@ -109,7 +123,7 @@ def _pod(world: World, identity: Identity, settings: str, services: str, options
     )
     return pod_template(
         leaving_lost_nodes(options.pods),
-        identity.labels,
+        identity.labels | _NAMED_BY_ADDRESS,
         [proxy],
         annotations=disposable(shared.volumes) | scrape_annotations(options) | revisions(variables),
         initContainers=[control],

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from worldstack.k8s.gate import gate_name
+from worldstack.k8s.gate import gate_pods_name
 from worldstack.k8s.keeper_archive import SCRIPT
 from worldstack.k8s.keeper_pods import (
     add_code,
@@ -73,7 +73,7 @@ def add_keeper(
         "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
         "CARDINAL_SNAPSHOT_RATE": rate if isinstance(rate, str) and rate.isdecimal() else str(options.snapshots.rate),
         "WORLDSTACK_SERVICE": service,
-        **({"WORLDSTACK_GATE": gate_name(world)} if options.has_gate else {}),
+        **({"WORLDSTACK_GATE": gate_pods_name(world)} if options.has_gate else {}),
         **({} if level in ("trace", "debug", "info") else {"WORLDSTACK_QUIET": "true"}),
     }
     sidecar = keeper_container(

@@ -42,7 +42,7 @@ class Commands:
 
     def gate(self) -> None:
         hold_seconds = int(self._variables["WORLDSTACK_HOLD_SECONDS"])
-        gate = Gate(self._nats, Subjects(self._variables), self._variables["POD_UID"], hold_seconds)
+        gate = Gate(self._nats, Subjects(self._variables), self._variables["POD_IP"], hold_seconds)
         serve_metrics(self._variables, gate.metrics, {})
         gate.run()
 

@@ -80,6 +80,7 @@ class Proxy:
 
 class Gate:
     def __init__(self, nats: Connection, subjects: Subjects, name: str, hold_seconds: int) -> None:
+        """`name` is its pod's address, by which keepers also find it in DNS."""
         self._nats, self._subjects, self._name, self._hold_seconds = nats, subjects, name, hold_seconds
         self._routes: dict[str, Route] = {}
         self._proxy: Proxy | None = None

@@ -23,6 +23,7 @@ from worldstack.keeper.sidecar.machine.observations import (
     Nudged,
     Reach,
 )
+from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import Connection
 
 _CONNECT_SECONDS = 1
@@ -37,9 +38,9 @@ class Network:
         services: tuple[str, str],
         api_server: tuple[str, int],
     ) -> None:
-        """`services` are the names of this instance's Service and of the gate's."""
+        """`services` are the names of this instance's Service, and of the one that lists the gates."""
         self._config, self._nats, self._subjects, self._api_server = config, nats, subjects, api_server
-        self._own_service, self._gate_service = services
+        self._own_service, self._gates_service = services
         self._own_subject = subjects.keeper(config.pod, config.prefix)
         self._gates_inbox = f"{self._own_subject}.gates"
 
@@ -112,8 +113,18 @@ class Network:
     def reach_own_service(self) -> Reach:
         return _reach(self._own_service, ENGINE_PORT, _CONNECT_SECONDS)
 
-    def reach_gate(self) -> Reach:
-        return _reach(self._gate_service, ENGINE_PORT, _CONNECT_SECONDS)
+    def gates_other_than(self, known: frozenset[str]) -> tuple[str, ...]:
+        """DNS may still list a gate that has gone, so each is tried."""
+        if not self._gates_service:
+            return ()
+        try:
+            found = socket.getaddrinfo(self._gates_service, ENGINE_PORT, type=socket.SOCK_STREAM)
+        except socket.gaierror as error:
+            if error.errno == socket.EAI_AGAIN:
+                raise StoreError("cannot look up its gates: the cluster's DNS does not answer.") from None
+            return ()  # None is ready.
+        others = {str(address[0]) for *_, address in found} - known
+        return tuple(each for each in others if _reach(each, ENGINE_PORT, _CONNECT_SECONDS) is Reach.OPEN)
 
     def reaches_api_server(self) -> bool:
         """A refusal is an answer too: this node is not cut off."""

@@ -1,6 +1,7 @@
 """All that the machine can ask for."""
 
 import math
+from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from worldstack.keeper.checkpoints.decisions import Verdict
@@ -38,6 +39,7 @@ class Seek(NamedTuple):
 
     known: Lease
     asks: bool
+    announced_address: str = ""
 
 
 class Acquire(NamedTuple):
@@ -65,13 +67,24 @@ class Renew(NamedTuple):
     even_if_gone: bool
 
 
+class Need(Enum):
+    """What a check asks for. Each has the ones before it."""
+
+    CONTACT = auto()
+    """The store and the engine answer."""
+    SAVE = auto()
+    """The store has room for a save."""
+    HANDOVER = auto()
+    """The next pod could start on that save."""
+
+
 class Check(NamedTuple):
-    """Whether a final save would land and, for a handover, whether the next pod could start on it."""
+    """Look for an obstacle, and for gates that the keeper does not know of."""
 
     lease: Lease
+    need: Need
     size: int
-    is_for_handover: bool
-    knows_a_gate: bool
+    known_gates: frozenset[str]
 
 
 class Record(NamedTuple):

@@ -2,12 +2,12 @@
 
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, RECONNECT_SECONDS
 from worldstack.keeper.sidecar.machine import gates
-from worldstack.keeper.sidecar.machine.actions import Check, Next, Prepare
+from worldstack.keeper.sidecar.machine.actions import Need, Next, Prepare
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request, prepare_to_leave
 from worldstack.keeper.sidecar.machine.observations import Checked, Fault, Observation, Prepared, TaskFailed
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT, SAVE_LIMIT, Pace
-from worldstack.keeper.sidecar.machine.runs import came_up_empty, end, look_within, with_loss
+from worldstack.keeper.sidecar.machine.runs import came_up_empty, check, end, look_within, with_loss
 from worldstack.keeper.sidecar.machine.states import (
     Booting,
     Draining,
@@ -142,19 +142,27 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
     if now < run.failed_save_at + expected.interval + expected.slack:  # It ticks, so a stop would lose its play.
         state = state._replace(phase=Probation(Obstacle.after(phase.obstacle, "its saves fail.", now)))
         return look_within(state, now, 1)
-    if isinstance(seen.result, Checked) and not seen.result.obstacle:
-        until = now + max(config.boot_timeout / 3, 1)
-        return Next(state._replace(phase=Draining(Purpose.TEST, now, until)))
     if isinstance(seen.result, Checked | TaskFailed):
-        what = seen.result.obstacle if isinstance(seen.result, Checked) else seen.result.message
+        what = _obstacle_to_test(state, seen.result, now)
+        if not what:
+            until = now + max(config.boot_timeout / 3, 1)
+            return Next(state._replace(phase=Draining(Purpose.TEST, now, until)))
         phase = Probation(Obstacle.after(phase.obstacle, what, now), now + _RECHECK_SECONDS)
         state = state._replace(phase=phase, contact=state.contact._replace(troubled_at=now))
     test_at = max(_test_at(state, run, expected), phase.check_at)
     if state.looked_at >= test_at:
-        knows_a_gate = gates.are_heard(config, state, now)
-        return Next(state, Check(state.lease, run.saved.size, is_for_handover=False, knows_a_gate=knows_a_gate))
+        return check(state, run, now, Need.SAVE)
     due = expected.next_save if run.pace.is_known else run.opened_at
-    return look_within(state, now, min(0.25 + abs(now - due) / 3, HEARTBEAT_SECONDS, test_at - state.looked_at))
+    seconds = min(0.25 + abs(state.looked_at - due) / 3, HEARTBEAT_SECONDS, test_at - state.looked_at)
+    return look_within(state, now, seconds)
+
+
+def _obstacle_to_test(state: State, result: Checked | TaskFailed, now: float) -> str:
+    if isinstance(result, TaskFailed):
+        return result.message
+    if gates.is_any_silent(state, now):
+        return gates.SILENT_GATE
+    return result.obstacle
 
 
 def _expected_pace(config: Config, run: Run) -> Pace:

@@ -1,15 +1,18 @@
 """Draining: the gate holds new requests, until it is safe to stop the engine or the wait has to end."""
 
 from worldstack.keeper.sidecar.machine import gates
-from worldstack.keeper.sidecar.machine.actions import Next
+from worldstack.keeper.sidecar.machine.actions import Need, Next
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request, saves_too_seldom, stop_by
-from worldstack.keeper.sidecar.machine.observations import Observation
-from worldstack.keeper.sidecar.machine.runs import look_within, quiet_seconds
+from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
+from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
+from worldstack.keeper.sidecar.machine.runs import check, look_within, quiet_seconds
 from worldstack.keeper.sidecar.machine.states import Draining, Probation, Purpose, Run, Serving, State, Stopping
+from worldstack.keeper.sidecar.machine.stopping import leaving_deadline
 
 _RETRY_SECONDS = 30
 """Between two holds that lead nowhere."""
+_RECHECK_SECONDS = 0.5
 _SHORT_WAIT = 1
 """For a save that is this near, the players may wait."""
 
@@ -25,17 +28,19 @@ def draining(config: Config, state: State, phase: Draining, seen: Observation) -
         phase = phase._replace(drained_at=now)
     state = state._replace(phase=phase)
 
+    if phase.purpose is Purpose.LEAVING:
+        return _for_leaving(config, state, run, phase, seen)
     if phase.purpose is Purpose.HANDOVER:
         decided = for_handover(config, state, run, phase, now)
-    elif phase.purpose is Purpose.LEAVING:
-        decided = _for_leaving(config, state, run, phase, now)
     else:
         decided = _for_test(state, run, phase, now)
-    if decided:
-        return decided
-    # Most often when the save is due, since the players are waiting.
+    return decided or _look(state, run, phase, now)
+
+
+def _look(state: State, run: Run, phase: Draining, now: float) -> Next:
+    """Most often when the save is due, since the players are waiting."""
     due = run.pace.next_save if run.pace.is_known else phase.since
-    return look_within(state, now, min(0.01 + abs(now - due) / 2, 0.25))
+    return look_within(state, now, min(0.01 + abs(state.looked_at - due) / 2, 0.25))
 
 
 def for_handover(config: Config, state: State, run: Run, phase: Draining, now: float) -> Next | None:
@@ -55,12 +60,28 @@ def for_handover(config: Config, state: State, run: Run, phase: Draining, now: f
     return None
 
 
-def _for_leaving(config: Config, state: State, run: Run, phase: Draining, now: float) -> Next | None:
+def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: Observation) -> Next:
+    """The final save is the last chance, so it waits for an engine or a store that is away."""
+    now = seen.now
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)
-    if now >= phase.until or (_is_quiet(run, phase, now) and not _is_save_near(run, now)):
+    is_due = now >= phase.until or (_is_quiet(run, phase, now) and not _is_save_near(run, now))
+    result = seen.result
+    if is_due and (now >= last_chance(config, state) or (isinstance(result, Checked) and not result.obstacle)):
         return stop(state, phase, now, is_saved=False)
-    return None
+    attempt = phase.attempt
+    if isinstance(result, Checked | TaskFailed):
+        attempt = attempt._replace(checked_at=now)
+        state = state._replace(phase=phase._replace(attempt=attempt))
+    is_first = attempt.checked_at < phase.since  # That one finds any gate that does not hold.
+    if is_first or (is_due and now - attempt.checked_at >= _RECHECK_SECONDS):
+        return check(state, run, now, Need.CONTACT)._replace(wake_at=now + _RECHECK_SECONDS)
+    return _look(state, run, phase, now)
+
+
+def last_chance(config: Config, state: State) -> float:
+    """To begin a final save that can land."""
+    return leaving_deadline(config, state) - SAVE_LIMIT - 1
 
 
 def _for_test(state: State, run: Run, phase: Draining, now: float) -> Next | None:

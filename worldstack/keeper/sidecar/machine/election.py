@@ -52,7 +52,7 @@ def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: 
     if now < watch.look_at:
         return Next(state, wake_at=watch.look_at)
     asks = isinstance(phase, Waiting) and can_start and not state.leaving_since
-    return Next(state, Seek(state.lease, asks))
+    return Next(state, Seek(state.lease, asks, watch.announced_address))
 
 
 def _with_lease(state: State, phase: Waiting | Standby | Failed, seen: Observation) -> Next:
@@ -68,7 +68,7 @@ def _with_lease(state: State, phase: Waiting | Standby | Failed, seen: Observati
 
 
 def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
-    watch = watch._replace(look_at=now + _LOOK_SECONDS)
+    watch = watch._replace(look_at=now + _LOOK_SECONDS, announced_address=sighted.announced_address)
     if sighted.does_holder_answer:
         assert sighted.lease
         elsewhere = f"its world is run from {sighted.lease.deployment}"
@@ -78,7 +78,8 @@ def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
     if sighted.is_engine_alive or (sighted.service is Reach.OPEN and lease.epoch):
         what = "its world is run by a pod whose keeper does not answer, or that has none"
         obstacle = Obstacle.after(watch.obstacle, what, now)
-        return watch._replace(silent_since=0, may_be_cut_off=True, has_heard_lone_engine=True, obstacle=obstacle)
+        is_lone = not (sighted.lease and sighted.lease.holder)
+        return watch._replace(silent_since=0, may_be_cut_off=True, has_heard_lone_engine=is_lone, obstacle=obstacle)
     last_seen = (sighted.lease, sighted.saved.revision)
     return watch._replace(
         last_seen=last_seen,
@@ -95,7 +96,7 @@ def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float
         return _FOREIGN_SECONDS
     if isinstance(state.phase, Failed):
         return TAKEOVER_SECONDS + SILENCE_SECONDS  # Any other pod goes first.
-    has_run_before = state.lease.epoch or sighted.is_known_to_gate or sighted.service is Reach.OPEN
+    has_run_before = state.lease.epoch or sighted.announced_address or sighted.service is Reach.OPEN
     if lease is None and (has_run_before or state.contact.troubled_at):
         return TAKEOVER_SECONDS  # The store may have been lost. A holder has the only current world, and will say so.
     if lease is None or not lease.holder:

@@ -1,12 +1,12 @@
 """What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
-from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateLeft
 from worldstack.keeper.sidecar.machine.states import Gate, State
 
+SILENT_GATE = "a gate does not answer on NATS, so it could not hold the players' requests."
 _FORGET_SECONDS = 40
-"""A gate whose NATS server was lost has found another by then."""
+"""A gate whose NATS server was lost has found another by then. If it is still there, a check finds it again."""
 _LONGEST_HOLD = 10
 _IN_FLIGHT_SECONDS = 2
 """A request that is still open by then has been queued, and only waits for its reply."""
@@ -27,17 +27,23 @@ def without_forgotten(state: State, now: float) -> State:
     )
 
 
+def after_check(state: State, unheard: tuple[str, ...], now: float) -> State:
+    """Each counts as silent until it answers."""
+    silent = dict.fromkeys(unheard, Gate(now - SILENCE_SECONDS, 0, False, 0))
+    return state._replace(gates=tuple((silent | dict(without_forgotten(state, now).gates)).items()))
+
+
 def known(state: State, now: float) -> list[Gate]:
     return [gate for _, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS]
+
+
+def names(state: State, now: float) -> frozenset[str]:
+    return frozenset(name for name, _ in without_forgotten(state, now).gates)
 
 
 def is_any_silent(state: State, now: float) -> bool:
     """A gate that does not hear us may be sending requests on. One that held them gives that up after a while."""
     return any(now - gate.heard_at > SILENCE_SECONDS - 1 for gate in known(state, now))
-
-
-def are_heard(config: Config, state: State, now: float) -> bool:
-    return not config.has_gate or bool(known(state, now))
 
 
 def longest_hold(state: State, now: float) -> float:

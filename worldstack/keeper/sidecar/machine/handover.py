@@ -9,11 +9,11 @@ import math
 
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.sidecar.machine import gates
-from worldstack.keeper.sidecar.machine.actions import Check, Next, Record
+from worldstack.keeper.sidecar.machine.actions import Need, Next, Record
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT, Pace
-from worldstack.keeper.sidecar.machine.runs import look_within, quiet_seconds
+from worldstack.keeper.sidecar.machine.runs import check, look_within, quiet_seconds
 from worldstack.keeper.sidecar.machine.states import Attempt, Draining, Purpose, Request, Run, Serving, State
 
 REQUEST_SECONDS = 3
@@ -22,6 +22,8 @@ _DELETION_SECONDS = 20
 """For Kubernetes to delete the other pods of a rollout, once this one is ready."""
 _LEARNING_SECONDS = 10
 _RECHECK_SECONDS = 10
+_FRESH_SECONDS = 5
+"""A gate may have come since the check, so the gates are listed again this long before the hold."""
 _LEAD_SECONDS = 0.15
 _LONGEST_LEAD = 2.5
 _COSTLY_INTERVAL = 10
@@ -100,18 +102,18 @@ def _after_check(attempt: Attempt, seen: Observation) -> Attempt:
 def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now: float) -> Next:
     if obstacle := find_obstacle(config, state, run, now):
         return look_within(state._replace(phase=Serving(attempt.blocked(obstacle, now))), now, 1)
-    is_seldom = saves_too_seldom(config, run, now)
-    if is_seldom and now - attempt.checked_at > 1:  # No save will show that the store still works.
-        attempt = attempt._replace(checked_at=0)
     state = state._replace(phase=Serving(attempt))
     if now < attempt.retry_at:
         return look_within(state, now, min(1, attempt.retry_at - state.looked_at))
-    if not attempt.checked_at:
-        knows_a_gate = gates.are_heard(config, state, now)
-        return Next(state, Check(state.lease, run.saved.size, is_for_handover=True, knows_a_gate=knows_a_gate))
+    is_seldom = saves_too_seldom(config, run, now)
+    lead = _lead(run.pace, attempt.misses)
+    # If it saves seldom, no save will show that the store still works.
+    if not attempt.checked_at or (is_seldom and now - attempt.checked_at > 1):
+        return check(state, run, now, Need.HANDOVER)
+    if run.pace.is_known and attempt.checked_at < run.pace.next_save - lead - _FRESH_SECONDS <= now:
+        return check(state, run, now, Need.CONTACT)
 
     state = gates.without_forgotten(state, now)  # The check has shown that none of those is still there.
-    lead = _lead(run.pace, attempt.misses)
     if is_seldom:
         safe_at = now + quiet_seconds(run)
     elif run.pace.is_known and is_time_to_hold(run, lead, now):
@@ -130,7 +132,7 @@ def find_obstacle(config: Config, state: State, run: Run, now: float) -> str:
     if run.pace.is_overdue(state.looked_at) or (has_never_saved and not saves_too_seldom(config, run, now)):
         return f"it has not saved for {unsaved_seconds:.0f} s. Its saves fail, or it is behind or hung."
     if gates.is_any_silent(state, now):
-        return "a gate does not answer on NATS, so it could not hold the players' requests."
+        return gates.SILENT_GATE
     return ""
 
 

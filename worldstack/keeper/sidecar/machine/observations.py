@@ -85,8 +85,8 @@ class Sighted(NamedTuple):
     is_engine_alive: bool = False
     service: Reach = Reach.REFUSED
     saved: Snapshot = Snapshot("absent")
-    is_known_to_gate: bool = False
-    """It has no lease, and yet some keeper has announced it."""
+    announced_address: str = ""
+    """It has no lease, and yet the keeper at this address has announced it."""
 
 
 class Prepared(NamedTuple):
@@ -114,6 +114,8 @@ class Renewed(NamedTuple):
 
 class Checked(NamedTuple):
     obstacle: str
+    unheard_gates: tuple[str, ...] = ()
+    """They take players' requests, and have not answered on NATS."""
 
 
 class Recorded(NamedTuple):

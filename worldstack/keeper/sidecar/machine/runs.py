@@ -2,7 +2,8 @@
 
 from worldstack.keeper.checkpoints.decisions import judge
 from worldstack.keeper.formats.snapshot import Snapshot
-from worldstack.keeper.sidecar.machine.actions import Look, Next
+from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine.actions import Check, Look, Need, Next
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Looked, Observation
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
@@ -98,6 +99,10 @@ def look_within(state: State, now: float, seconds: float) -> Next:
     if now < due:
         return Next(state, wake_at=due)
     return Next(state, Look(state.lease, state.run, may_reclaim=bool(state.run.opened_at)))
+
+
+def check(state: State, run: Run, now: float, need: Need) -> Next:
+    return Next(state, Check(state.lease, need, run.saved.size, gates.names(state, now)))
 
 
 def quiet_seconds(run: Run) -> float:

@@ -30,6 +30,9 @@ class Watch(NamedTuple):
     may_be_cut_off: bool = False
     """The holder was there a moment ago, or its Service does not answer. So it may not have paused itself yet."""
     has_heard_lone_engine: bool = False
+    """One that has no lease, as the official chart's."""
+    announced_address: str = ""
+    """Where a gate last heard of a world that has no lease. That gate may have been replaced since."""
     look_at: float = 0
     obstacle: Obstacle | None = None
 

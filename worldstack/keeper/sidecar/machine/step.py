@@ -9,6 +9,7 @@ from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkRead
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import (
     Asked,
+    Checked,
     Engine,
     GateCame,
     Looked,
@@ -83,6 +84,8 @@ def _take_in(config: Config, state: State, seen: Observation) -> State:
         state = state._replace(contact=fence.after_result(state.contact, result, now))
     if isinstance(result, Looked):
         state = runs.after_look(config, state, result, seen)
+    elif isinstance(result, Checked) and result.unheard_gates:
+        state = gates.after_check(state, result.unheard_gates, now)
     elif isinstance(result, Recorded):
         state = _after_record(state, result, now)
     elif isinstance(result, Replaced):

@@ -24,15 +24,15 @@ def seek(context: Context, task: Seek) -> Sighted:
     is_engine_alive = network.is_engine_on_nats(last.prefix)
     if not is_engine_alive and is_held and not is_foreign and last.running == last.holder:
         is_engine_alive = network.plays_at(last.address, last.holder)
-    announced_at = "" if lease else network.address_known_to_gate()
-    if not is_engine_alive and announced_at:
-        is_engine_alive = network.plays_at(announced_at)
+    announced_address = "" if lease else network.address_known_to_gate() or task.announced_address
+    if not is_engine_alive and announced_address:
+        is_engine_alive = network.plays_at(announced_address)
     # A pod that has freed the lease has stopped its engine, so its successor need not wait for this answer.
     service = Reach.REFUSED if lease and not lease.holder else network.reach_own_service()
     with suppress(DamagedJournalError):  # Only its layout is wanted here. A boot repairs it.
         context.repository.load()
     saved = context.store.stat(context.repository.snapshot_key())
-    return Sighted(lease, is_foreign, False, is_engine_alive, service, saved, is_known_to_gate=bool(announced_at))
+    return Sighted(lease, is_foreign, False, is_engine_alive, service, saved, announced_address)
 
 
 def acquire(context: Context, task: Acquire) -> Sighted:

@@ -7,8 +7,8 @@ from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.moves import find_move, other_places
 from worldstack.keeper.formats.journal import Checkpoint, DamagedJournalError, KeeperError
 from worldstack.keeper.formats.lease import Lease
-from worldstack.keeper.sidecar.machine.actions import Check, Look, Record, Renew
-from worldstack.keeper.sidecar.machine.observations import Checked, Looked, Reach, Recorded, Renewed
+from worldstack.keeper.sidecar.machine.actions import Check, Look, Need, Record, Renew
+from worldstack.keeper.sidecar.machine.observations import Checked, Looked, Recorded, Renewed
 from worldstack.keeper.sidecar.machine.states import Run
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.leases import ReplacedError, promoted
@@ -66,21 +66,25 @@ def renew(context: Context, task: Renew) -> Renewed:
 
 
 def check(context: Context, task: Check) -> Checked:
-    network, repository = context.network, context.repository
+    return Checked(_find_obstacle(context, task), context.network.gates_other_than(task.known_gates))
+
+
+def _find_obstacle(context: Context, task: Check) -> str:
+    repository = context.repository
     context.own_lease(task.lease)
-    if not network.is_engine_on_nats(context.config.prefix):
-        return Checked("its engine does not answer on NATS.")
-    if not task.knows_a_gate and network.reach_gate() is Reach.OPEN:
-        return Checked("its gate does not answer on NATS, so it could not hold the players' requests.")
+    if not context.network.is_engine_on_nats(context.config.prefix):
+        return "its engine does not answer on NATS."
+    if task.need is Need.CONTACT:
+        return ""
     try:
-        request = repository.load().request if task.is_for_handover else None
-        needs_copy = task.is_for_handover and not (request and request.may_discard)
+        request = repository.load().request if task.need is Need.HANDOVER else None
+        needs_copy = task.need is Need.HANDOVER and not (request and request.may_discard)
         repository.require_room(task.size, for_copy=needs_copy)
     except DamagedJournalError as error:
-        return Checked(f"{error} `worldstack snapshot repair` mends it.")
+        return f"{error} `worldstack snapshot repair` mends it."
     except FullError as error:
-        return Checked(str(error))
-    return Checked("")
+        return str(error)
+    return ""
 
 
 def record(context: Context, task: Record) -> Recorded:
