@@ -1,16 +1,16 @@
 """The gate, by the rules of keeper/gate/control.py."""
 
-from worldstack.keeper.formats.subjects import SILENCE_SECONDS
+from worldstack.keeper.formats.subjects import SILENCE_SECONDS, UNHEARD_GATE_SECONDS
 from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateCame, GateLeft
 
-DNS_SECONDS = 5
+_DNS_SECONDS = 5
 _STARTING_SECONDS = 0.5
 
 
 class Gate:
     def __init__(self, world, name):
         self.world, self.clock, self.name = world, world.clock, name
-        self.ready_at = self.clock.now + _STARTING_SECONDS
+        self.began, self.ready_at = self.clock.now, self.clock.now + UNHEARD_GATE_SECONDS
         self.is_cut_off = self.is_leaving = False
         self._pod, self._is_open, self._epoch, self._heard_at, self._in_flight = None, True, 0, 0, 0
         self.greet()
@@ -19,12 +19,14 @@ class Gate:
         return self.world.is_nats_up and not self.is_cut_off
 
     def is_in_dns(self):
-        return self.clock.now >= self.ready_at + DNS_SECONDS and not self.is_leaving
+        return self.clock.now >= self.began + _DNS_SECONDS
 
     def last_address(self):
         return self._pod.name if self._pod else ""
 
     def greet(self):
+        if self.reaches_nats():
+            self.ready_at = min(self.ready_at, self.clock.now + _STARTING_SECONDS)
         self._tell_keepers(GateCame())
 
     def leave(self):

@@ -162,9 +162,10 @@ class History:
 
     def _roll_gate(self):
         staying = [gate for gate in self.world.gates if not gate.is_leaving]
-        self.clock.note(self.world.add_gate().name, f"starts, to replace {staying[0].name}")
-        staying[0].is_leaving = True
-        self.clock.after(8, staying[0].leave)
+        old, new = staying[0], self.world.add_gate()
+        self.clock.note(new.name, f"starts, to replace {old.name}")
+        old.is_leaving = True
+        self.clock.at(new.ready_at + 8, old.leave)
 
     def _take_checkpoint(self):
         self.clock.note("", "the CronJob runs")

@@ -188,9 +188,8 @@ class Promises:
             return True  # Its grace period cannot cover both a save that seems late and its slow stop.
         if engine.was_tested and engine.release.stop_seconds and self.world.is_quiet:
             return True  # With no log, its slow stop is a hang to all who look.
-        was_trusted_blindly = self.world.is_quiet and not engine.has_restored
-        if was_trusted_blindly and self.has_suffered(pod, engine.began, until, *_SILENCERS):
-            return True  # With no log, its open port was trusted, and then its restore failed.
+        if not engine.has_restored and self.has_suffered(pod, engine.began, until, *_SILENCERS):
+            return True  # Its restore failed after a gate had lost its keeper or, with no log, its port was trusted.
         if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):
             return True
         # None of these can wait for a periodic save, so any fault can take their final one.

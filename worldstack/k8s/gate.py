@@ -91,7 +91,8 @@ def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
 def _pods_service(world: World, identity: Identity) -> Manifest:
     """Lists each gate in DNS, so that a keeper knows of one that has never reached NATS."""
     selector = identity.selector | _NAMED_BY_ADDRESS
-    return helper_service(identity, {"api": SHARD_PORT}, gate_pods_name(world), clusterIP="None", selector=selector)
+    name, ports = gate_pods_name(world), {"api": SHARD_PORT}
+    return helper_service(identity, ports, name, clusterIP="None", publishNotReadyAddresses=True, selector=selector)
 
 
 def _pod(world: World, identity: Identity, settings: str, services: str, options: ManifestOptions) -> Manifest:

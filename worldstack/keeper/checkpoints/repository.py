@@ -108,8 +108,10 @@ class CheckpointRepository:
         raise KeeperError("its snapshot does not stay as it was written. Is another deployment running this world?")
 
     def put_spare_back(self, spare: IO[bytes]) -> None:
-        found = self.store.stat(self.snapshot_key())
-        self._overwrite_snapshot(spare, found)
+        with self._reading_snapshot() as (found, _):
+            is_there = found.sha256 == describe_file(spare).sha256
+        if not is_there:  # A full store could let the world be deleted, and then not take it back.
+            self._overwrite_snapshot(spare, self.store.stat(self.snapshot_key()))
 
     def require_room(self, size: int, for_copy: bool) -> None:
         """Raises FullError unless the store has room for a save of that size, and perhaps for a copy as well.

@@ -11,6 +11,8 @@ SILENCE_SECONDS = 10
 """After which a keeper or a gate is taken to have gone."""
 RECONNECT_SECONDS = 25
 """After NATS has restarted, an engine may take 20 to answer again."""
+UNHEARD_GATE_SECONDS = 15
+"""A new gate that cannot reach NATS takes no request for this long, so that keepers first find it in DNS."""
 
 
 class Subjects:

@@ -1,5 +1,6 @@
 """Beside the gate's proxy: tells it where each world is, and which to hold. The proxy routes on if this is away."""
 
+import math
 import re
 import signal
 import socket
@@ -13,7 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SOCKET
-from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, SILENCE_SECONDS, Subjects, in_any_region
+from worldstack.keeper.formats.subjects import (
+    HEARTBEAT_SECONDS,
+    SILENCE_SECONDS,
+    UNHEARD_GATE_SECONDS,
+    Subjects,
+    in_any_region,
+)
 from worldstack.keeper.reporting.metrics import Sample
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import Connection
@@ -84,6 +91,7 @@ class Gate:
         self._nats, self._subjects, self._name, self._hold_seconds = nats, subjects, name, hold_seconds
         self._routes: dict[str, Route] = {}
         self._proxy: Proxy | None = None
+        self._ready_at = math.inf
         self._lock, self._deployment = threading.Lock(), subjects.deployment()
         self._held: dict[str, tuple[float, str]] = {}
         """Since when each world has been held, and where it was."""
@@ -105,11 +113,11 @@ class Gate:
         """Never returns."""
         signal.signal(signal.SIGTERM, self._leave)
         threading.Thread(target=self._keep_listening, daemon=True).start()
-        began, checked = time.monotonic(), -float(HEARTBEAT_SECONDS)
+        checked = -float(HEARTBEAT_SECONDS)
         while True:
             time.sleep(0.5 if self._proxy else 0.1)
             try:
-                self._send(is_ready=bool(checked > 0 and time.monotonic() - began > _STARTING_SECONDS))
+                self._send(is_ready=checked > 0 and time.monotonic() > self._ready_at)
                 if time.monotonic() - checked > HEARTBEAT_SECONDS / 2:
                     self._route_silent_worlds()
                     checked = time.monotonic()
@@ -160,12 +168,16 @@ class Gate:
                 self._proxy.check()
             else:
                 self._proxy = Proxy()
+                self._be_ready_within(UNHEARD_GATE_SECONDS)
                 known = {key: value for key, value in self._proxy.entries.items() if key[0] != "_" and value != "held"}
                 self._routes = {key: Route(value, epoch=1) for key, value in known.items()} | self._routes
                 list(map(self._put, self._routes))
             self._proxy.put("_closed", str(is_closed).lower())
             if is_ready:
                 self._proxy.put("_ready", "true")
+
+    def _be_ready_within(self, seconds: float) -> None:
+        self._ready_at = min(self._ready_at, time.monotonic() + seconds)
 
     def _route_silent_worlds(self) -> None:
         """A world whose keeper is away stays where it is while it answers there. After that, its Service knows best."""
@@ -193,6 +205,8 @@ class Gate:
                 if not is_known and self._proxy:
                     self._nats.publish(self._subjects.gates, {"gate": self._name, "is_leaving": False})
                     is_known = True
+                    with self._lock:
+                        self._be_ready_within(_STARTING_SECONDS)
             except StoreError:
                 is_known = False
             time.sleep(1 if is_known else 0.1 if not self._proxy else 0.5)

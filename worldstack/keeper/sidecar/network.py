@@ -114,7 +114,7 @@ class Network:
         return _reach(self._own_service, ENGINE_PORT, _CONNECT_SECONDS)
 
     def gates_other_than(self, known: frozenset[str]) -> tuple[str, ...]:
-        """DNS may still list a gate that has gone, so each is tried."""
+        """DNS may still list a gate that has gone or cannot start, so each is tried."""
         if not self._gates_service:
             return ()
         try:
@@ -122,7 +122,7 @@ class Network:
         except socket.gaierror as error:
             if error.errno == socket.EAI_AGAIN:
                 raise StoreError("cannot look up its gates: the cluster's DNS does not answer.") from None
-            return ()  # None is ready.
+            return ()  # There is none.
         others = {str(address[0]) for *_, address in found} - known
         return tuple(each for each in others if _reach(each, ENGINE_PORT, _CONNECT_SECONDS) is Reach.OPEN)
 

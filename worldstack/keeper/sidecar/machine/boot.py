@@ -87,7 +87,7 @@ def booting(config: Config, state: State, phase: Booting, seen: Observation) -> 
     assert run
     if state.leaving_since:
         return end(state, Ending(now, Purpose.LEAVING, is_rejected=True))
-    if now - run.began > config.boot_timeout:
+    if now - run.began > config.boot_timeout and not phase.ticking_since:
         if state.lease.fallback:
             failure = f"did not start to tick within {config.boot_timeout} s."
             return end(state, Ending(now, failure=failure, is_rejected=True))

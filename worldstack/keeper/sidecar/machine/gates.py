@@ -55,6 +55,14 @@ def may_have_leaked(state: State, now: float) -> bool:
     return any(now - gate.heard_at > SILENCE_SECONDS for _, gate in state.gates)
 
 
+def with_exposure(state: State, now: float) -> State:
+    """For a pod that is ready, as one that has got its world back is. A gate that hears no keeper uses the Service."""
+    run = state.run
+    if run and not run.opened_at and may_have_leaked(state, now):
+        return state._replace(run=run._replace(is_exposed=True))
+    return state
+
+
 def are_drained(state: State, since: float, now: float) -> bool:
     is_late = now - since > _IN_FLIGHT_SECONDS
     return all(gate.held_at >= since and (gate.is_drained or is_late) for gate in known(state, now))

@@ -87,6 +87,8 @@ def with_loss(state: State, seconds: int, now: float) -> State:
 
 
 def end(state: State, ending: Ending) -> Next:
+    if state.run and state.run.is_exposed and not state.run.opened_at:
+        ending = ending._replace(has_lost_play=True)
     return Next(state._replace(phase=Settling(ending)))
 
 

@@ -210,6 +210,8 @@ class Run(NamedTuple):
     failed_saves: int = 0
     failed_save_at: float = 0
     opened_at: float = 0
+    is_exposed: bool = False
+    """A gate that had lost this keeper may have sent the engine requests before it was opened."""
     closed_at: float = 0
     """When its port was found closed, though nobody had told it to stop."""
     verdict: Verdict | None = None
@@ -220,6 +222,11 @@ class Run(NamedTuple):
     """It runs a world that it found under another name, and not `given`."""
     is_on_trial: bool = False
     """It is a new release, and has yet to pass probation."""
+
+    @property
+    def played_since(self) -> float:
+        """When it may first have acknowledged a command, or 0."""
+        return self.began if self.is_exposed else self.opened_at
 
 
 class Request(NamedTuple):

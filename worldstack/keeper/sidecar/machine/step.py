@@ -78,6 +78,8 @@ def _take_in(config: Config, state: State, seen: Observation) -> State:
         state = state._replace(leaving_since=now if seen.engine.is_leaving else 0)
     if state.run and seen.engine.run == state.run.number and seen.engine.failed_saves > state.run.failed_saves:
         state = state._replace(run=state.run._replace(failed_saves=seen.engine.failed_saves, failed_save_at=now))
+    if config.has_gate and seen.engine.is_ready:
+        state = gates.with_exposure(state, now)
     for message in seen.messages:
         state = _after_message(state, message, now)
     if result is not None:

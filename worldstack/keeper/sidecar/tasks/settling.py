@@ -77,7 +77,7 @@ def record_end(context: Context, run: Run, ending: Ending) -> int:
     has_spare = _put_spare_back(context, is_undone)
     lost_seconds = 0
     if ending.has_lost_play:
-        kept_until = run.opened_at if is_undone else max(run.opened_at, _saved_at(context, run))
+        kept_until = run.played_since if is_undone else max(run.played_since, _saved_at(context, run))
         lost_seconds = loss_mark(now, (ending.held_since or ending.at) - kept_until).lost_seconds
 
     def decide(journal: Journal) -> Journal:
