@@ -55,7 +55,7 @@ class Engine:
         self.is_alive, self.is_listening, self.is_stopping, self.is_paused = True, False, False, False
         self.is_saving_last, self.has_acknowledged, self.stop_began = False, False, 0
         self.has_restored = self.has_half_run_a_tick = self.has_stopped_unseen = self.was_tested = False
-        self.began, self.ended = self.clock.now, math.inf
+        self.began, self.restored_at, self.ended = self.clock.now, self.clock.now, math.inf
         self._plan, self._waiting = 0, []
         self._after(0.05, self._open_port)
 
@@ -144,7 +144,7 @@ class Engine:
         saved = self.world.saved()
         if saved and self.release.flaw is not Flaw.COMES_UP_EMPTY:
             self.tick, self.commands, self.is_half_changed = saved.tick + 1, saved.commands, saved.is_half_changed
-        self.has_restored = True
+        self.has_restored, self.restored_at = True, self.clock.now
         self.world.promises.engine_restored(self)
         self.pod.log(has_begun_loop=True)
         self.next_tick_at = self.clock.now + self.release.tick_seconds

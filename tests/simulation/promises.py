@@ -64,12 +64,12 @@ class Promises:
     def engine_restored(self, engine):
         if engine.has_acknowledged and not engine.release.flaw:
             self._judge_losses(engine)
-        if engine.is_half_changed and self.has_lost_a_spare():
+        if engine.is_half_changed and self._has_lost_a_spare():
             raise BeyondPromisesError("the store had no room for a copy, and the pod that kept one on its disk is away")
         if engine.is_half_changed:
             raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
 
-    def has_lost_a_spare(self):
+    def _has_lost_a_spare(self):
         away = (pod for kind, _, _, pod in self.faults if kind in ("lost node", "freeze", "cut off"))
         return any(pod.host.open_spare() for pod in away)
 
@@ -79,12 +79,12 @@ class Promises:
 
     def engine_ordered(self, engine, verb):
         """Only a handover, a deleted pod or a real fault may stop a good engine that has players."""
-        pod, now, phase = engine.pod, self.clock.now, engine.pod.state.phase
+        pod, phase = engine.pod, engine.pod.state.phase
         is_test = verb == "stop" and isinstance(phase, Stopping) and phase.purpose is Purpose.TEST
         engine.was_tested = engine.was_tested or is_test
         if engine.release.flaw or not engine.has_acknowledged:
             return
-        if verb == "pause" and not self.has_suffered(pod, now - 3, now, "freeze", "cut off", "long API outage"):
+        if verb == "pause" and not self._may_be_paused(pod):
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} paused its engine")
         if verb == "kill" and engine is self.newest and engine.is_listening and not self._may_be_killed(engine):
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} killed its engine")
@@ -92,6 +92,11 @@ class Promises:
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} did not wait for its engine's NATS")
         if is_test and not (self._may_look_hung(engine) or engine.had_unknown_pace):
             raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for hung")
+
+    def _may_be_paused(self, pod):
+        now = self.clock.now
+        was_cut_off = self.has_suffered(pod, now - 15, now, "cut off")  # A call to the store may hang for most of that.
+        return was_cut_off or self.has_suffered(pod, now - 3, now, "freeze", "long API outage")
 
     def _could_have_waited_for_nats(self, engine):
         pod, now = engine.pod, self.clock.now
@@ -165,6 +170,8 @@ class Promises:
             self.clock.note("", f"lost: {what}")
             if self.has_suffered(None, times[0] - _RECOVERY_SECONDS, self.clock.now, "lost store"):
                 continue  # The marks went with it.
+            if self.has_suffered(None, loser.began, loser.restored_at, "lost store"):
+                continue  # It found no world to restore.
             if not self._is_unavoidable(loser, times[0]):
                 raise BrokenPromiseError(f"a planned action lost {what}")
             if times[-1] - times[0] > self._longest_loss(loser):
@@ -182,7 +189,7 @@ class Promises:
 
     def _is_unavoidable(self, engine, since):
         pod, until = engine.pod, min(engine.ended, self.clock.now)
-        if engine.release.flaw or self._may_look_hung(engine):
+        if engine.release.flaw or self._may_look_hung(engine) or self._has_lost_a_spare():
             return True
         if engine.release.stop_seconds and engine.had_unknown_pace and pod.is_terminating:
             return True  # Its grace period cannot cover both a save that seems late and its slow stop.

@@ -2,7 +2,7 @@
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
 from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateLeft
-from worldstack.keeper.sidecar.machine.states import Gate, State
+from worldstack.keeper.sidecar.machine.states import Draining, Gate, State
 
 SILENT_GATE = "a gate does not answer on NATS, so it could not hold the players' requests."
 _FORGET_SECONDS = 40
@@ -17,8 +17,18 @@ def after_message(state: State, message: GateAnswered | GateLeft, now: float) ->
     if isinstance(message, GateLeft):
         gates.pop(message.gate, None)
     else:
-        gates[message.gate] = Gate(now, message.to_announcement_at, message.is_drained, message.hold_seconds)
+        since = _holding_since(state, gates.get(message.gate), now)
+        gates[message.gate] = Gate(now, message.to_announcement_at, message.is_drained, message.hold_seconds, since)
     return state._replace(gates=tuple(gates.items()))
+
+
+def _holding_since(state: State, gate: Gate | None, now: float) -> float:
+    has_held = gate and isinstance(state.phase, Draining) and gate.held_at >= state.phase.since
+    return gate.holding_since if gate and has_held and not _is_silent(gate, now) else now
+
+
+def _is_silent(gate: Gate, now: float) -> bool:
+    return now - gate.heard_at > SILENCE_SECONDS - 1
 
 
 def without_forgotten(state: State, now: float) -> State:
@@ -43,7 +53,7 @@ def names(state: State, now: float) -> frozenset[str]:
 
 def is_any_silent(state: State, now: float) -> bool:
     """A gate that does not hear us may be sending requests on. One that held them gives that up after a while."""
-    return any(now - gate.heard_at > SILENCE_SECONDS - 1 for gate in known(state, now))
+    return any(_is_silent(gate, now) for gate in known(state, now))
 
 
 def longest_hold(state: State, now: float) -> float:
@@ -64,5 +74,7 @@ def with_exposure(state: State, now: float) -> State:
 
 
 def are_drained(state: State, since: float, now: float) -> bool:
-    is_late = now - since > _IN_FLIGHT_SECONDS
-    return all(gate.held_at >= since and (gate.is_drained or is_late) for gate in known(state, now))
+    return all(
+        gate.held_at >= since and (gate.is_drained or now - gate.holding_since > _IN_FLIGHT_SECONDS)
+        for gate in known(state, now)
+    )

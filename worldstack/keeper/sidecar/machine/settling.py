@@ -1,5 +1,6 @@
 """After the engine: Settling and Exiting."""
 
+from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.sidecar.machine.actions import Next, Settle
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request
@@ -36,10 +37,17 @@ def settling(config: Config, state: State, phase: Settling, seen: Observation) -
         return Next(state)
     if now < phase.retry_at:
         return Next(state, wake_at=phase.retry_at)
-    successor = None
-    if state.request and (ending.purpose is Purpose.HANDOVER or (state.leaving_since and live_request(state, now))):
-        successor = state.request.peer
-    return Next(state, Settle(state.lease, state.run, ending, successor, bool(state.leaving_since)))
+    return Next(
+        state, Settle(state.lease, state.run, ending, _successor(state, ending, now), bool(state.leaving_since))
+    )
+
+
+def _successor(state: State, ending: Ending, now: float) -> Peer | None:
+    if state.request and ending.purpose is Purpose.HANDOVER:
+        return state.request.peer
+    has_failed_probation = ending.failure and state.lease.is_on_probation
+    request = live_request(state, now)
+    return request.peer if request and (state.leaving_since or has_failed_probation) else None
 
 
 def _settled(config: Config, state: State, phase: Settling, result: Settled, seen: Observation) -> State:

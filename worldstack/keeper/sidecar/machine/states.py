@@ -244,6 +244,8 @@ class Gate(NamedTuple):
     is_drained: bool
     hold_seconds: int
     """After which it fails a request that it holds."""
+    holding_since: float = 0
+    """When it first answered in this hold."""
 
 
 class Contact(NamedTuple):

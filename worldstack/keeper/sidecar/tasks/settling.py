@@ -49,19 +49,22 @@ def settle(context: Context, task: Settle) -> Settled:
 def _choose_receiver(context: Context, lease: Lease, task: Settle) -> tuple[Peer, Peer]:
     """Who runs the world next, and to whom that pod would give it back."""
     fallback, successor = Peer(lease.fallback, lease.fallback_prefix), task.successor
+    is_giving_up = task.is_leaving or task.ending.failure
+    if task.ending.failure and fallback.pod and context.network.is_there(fallback):
+        return fallback, _NOBODY
     if successor and context.network.is_there(successor):
-        if task.run and task.run.opened_at and not task.is_leaving:
+        if task.run and task.run.opened_at and not is_giving_up:
             return successor, context.me
         if fallback.pod == successor.pod:
             return successor, _NOBODY
         return successor, fallback
-    if not (task.is_leaving or task.ending.failure):
+    if not is_giving_up:
         return context.me, fallback
+    if not task.is_leaving:
+        return context.me, _NOBODY
     if fallback.pod and context.network.is_there(fallback):
         return fallback, _NOBODY
-    if task.is_leaving:
-        return _NOBODY, _NOBODY
-    return context.me, _NOBODY
+    return _NOBODY, _NOBODY
 
 
 def _at_rest(lease: Lease, run: Run | None, ending: Ending, lost_seconds: int) -> Lease:
