@@ -27,7 +27,7 @@ class Gate:
     def greet(self):
         if self.reaches_nats():
             self.ready_at = min(self.ready_at, self.clock.now + _STARTING_SECONDS)
-        self._tell_keepers(GateCame())
+        self._tell_keepers(GateCame(self.name))
 
     def leave(self):
         if self._in_flight:  # Its proxy waits for those, and its control stops after the proxy.

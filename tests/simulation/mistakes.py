@@ -113,8 +113,8 @@ def stop_a_deleted_pod_while_its_engine_has_no_nats(patch):
     patch.setattr(draining, "last_chance", lambda config, state: 0)
 
 
-def know_only_of_gates_that_have_answered(patch):
-    patch.setattr(SimulatedNetwork, "gates_other_than", lambda *_: ())
+def forget_a_gate_that_has_no_nats(patch):
+    patch.setattr(SimulatedNetwork, "is_gate_open", lambda *_: False)
 
 
 def mark_no_loss(patch):
@@ -147,6 +147,6 @@ MISTAKES = {
     take_a_lease_that_has_gone_at_once: "two writers",
     drop_checkpoints_for_a_copy_that_cannot_fit: "the history was erased",
     stop_a_deleted_pod_while_its_engine_has_no_nats: "did not wait for its engine's NATS",
-    know_only_of_gates_that_have_answered: "a planned action lost",
+    forget_a_gate_that_has_no_nats: "a planned action lost",
     mark_no_loss: "a loss was not marked",
 }

@@ -59,8 +59,11 @@ class SimulatedNetwork:
             return Reach.SILENT
         return Reach.OPEN if pod and pod.engine and pod.engine.is_listening else Reach.REFUSED
 
-    def gates_other_than(self, known):
-        return tuple(gate.name for gate in self._world.gates if gate.is_in_dns() and gate.name not in known)
+    def gates_in_dns(self):
+        return {gate.name for gate in self._world.gates if gate.is_in_dns()}
+
+    def is_gate_open(self, address):
+        return any(gate.name == address for gate in self._world.gates)
 
     def _keeper_of(self, peer):
         self._require_nats()

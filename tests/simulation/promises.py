@@ -62,6 +62,8 @@ class Promises:
         engine.had_unknown_pace = self._has_unknown_pace(engine)
 
     def engine_restored(self, engine):
+        if engine is not self.newest:
+            return  # Its node has thawed. Whatever it then saves or acknowledges is judged.
         if engine.has_acknowledged and not engine.release.flaw:
             self._judge_losses(engine)
         if engine.is_half_changed and self._has_lost_a_spare():
@@ -168,7 +170,8 @@ class Promises:
             self.losses += 1
             what = f"what {loser.pod.name} acknowledged from {times[0] - START:.2f} to {times[-1] - START:.2f}"
             self.clock.note("", f"lost: {what}")
-            if self.has_suffered(None, times[0] - _RECOVERY_SECONDS, self.clock.now, "lost store"):
+            last_guarded_at = min(times[0], loser.pod.state.stepped_at)
+            if self.has_suffered(None, last_guarded_at - _RECOVERY_SECONDS, self.clock.now, "lost store"):
                 continue  # The marks went with it.
             if self.has_suffered(None, loser.began, loser.restored_at, "lost store"):
                 continue  # It found no world to restore.

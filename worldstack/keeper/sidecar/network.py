@@ -57,7 +57,7 @@ class Network:
             return is_staying()
 
         def from_gate(message: Any) -> None:
-            deliver(GateLeft(message["gate"]) if message["is_leaving"] else GateCame())
+            deliver(GateLeft(message["gate"]) if message["is_leaving"] else GateCame(message["gate"]))
 
         def answer_of_gate(message: Any) -> None:
             hold_seconds = message.get("hold_seconds", 30)  # A gate of 0.2.0 does not say.
@@ -113,18 +113,20 @@ class Network:
     def reach_own_service(self) -> Reach:
         return _reach(self._own_service, ENGINE_PORT, _CONNECT_SECONDS)
 
-    def gates_other_than(self, known: frozenset[str]) -> tuple[str, ...]:
-        """DNS may still list a gate that has gone or cannot start, so each is tried."""
+    def gates_in_dns(self) -> set[str]:
+        """It may still list a gate that has gone, or one that cannot start."""
         if not self._gates_service:
-            return ()
+            return set()
         try:
             found = socket.getaddrinfo(self._gates_service, ENGINE_PORT, type=socket.SOCK_STREAM)
         except socket.gaierror as error:
             if error.errno == socket.EAI_AGAIN:
                 raise StoreError("cannot look up its gates: the cluster's DNS does not answer.") from None
-            return ()  # There is none.
-        others = {str(address[0]) for *_, address in found} - known
-        return tuple(each for each in others if _reach(each, ENGINE_PORT, _CONNECT_SECONDS) is Reach.OPEN)
+            return set()
+        return {str(address[0]) for *_, address in found}
+
+    def is_gate_open(self, address: str) -> bool:
+        return _reach(address, ENGINE_PORT, _CONNECT_SECONDS) is Reach.OPEN
 
     def reaches_api_server(self) -> bool:
         """A refusal is an answer too: this node is not cut off."""

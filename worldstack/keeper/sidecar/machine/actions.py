@@ -79,12 +79,13 @@ class Need(Enum):
 
 
 class Check(NamedTuple):
-    """Look for an obstacle, and for gates that the keeper does not know of."""
+    """Look for an obstacle, and for gates that take requests and do not answer."""
 
     lease: Lease
     need: Need
     size: int
-    known_gates: frozenset[str]
+    heard_gates: frozenset[str]
+    silent_gates: frozenset[str]
 
 
 class Record(NamedTuple):

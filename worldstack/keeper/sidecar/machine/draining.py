@@ -22,7 +22,7 @@ def draining(config: Config, state: State, phase: Draining, seen: Observation) -
     assert run
     if state.leaving_since and phase.purpose is not Purpose.LEAVING:
         phase = phase._replace(purpose=Purpose.LEAVING, until=stop_by(config, state))
-    if not gates.are_drained(state, phase.since, now) or gates.is_any_silent(state, now):
+    if not gates.are_drained(state, phase.since, now):
         phase = phase._replace(drained_at=0)
     elif not phase.drained_at and state.announced.at >= phase.since and not state.announced.is_open:
         phase = phase._replace(drained_at=now)
@@ -74,7 +74,8 @@ def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: 
         attempt = attempt._replace(checked_at=now)
         state = state._replace(phase=phase._replace(attempt=attempt))
     is_first = attempt.checked_at < phase.since  # That one finds any gate that does not hold.
-    if is_first or (is_due and now - attempt.checked_at >= _RECHECK_SECONDS):
+    is_waiting = is_due or gates.silent(state, now)
+    if is_first or (is_waiting and now - attempt.checked_at >= _RECHECK_SECONDS):
         return check(state, run, now, Need.CONTACT)._replace(wake_at=now + _RECHECK_SECONDS)
     return _look(state, run, phase, now)
 

@@ -1,64 +1,49 @@
 """What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateLeft
-from worldstack.keeper.sidecar.machine.states import Draining, Gate, State
+from worldstack.keeper.sidecar.machine.observations import Checked, GateAnswered, GateCame, GateLeft
+from worldstack.keeper.sidecar.machine.states import UNKNOWN_GATE, Draining, Gate, State
 
 SILENT_GATE = "a gate does not answer on NATS, so it could not hold the players' requests."
-_FORGET_SECONDS = 40
-"""A gate whose NATS server was lost has found another by then. If it is still there, a check finds it again."""
 _LONGEST_HOLD = 10
 _IN_FLIGHT_SECONDS = 2
 """A request that is still open by then has been queued, and only waits for its reply."""
 
 
-def after_message(state: State, message: GateAnswered | GateLeft, now: float) -> State:
-    gates = dict(without_forgotten(state, now).gates)
+def after_message(state: State, message: GateCame | GateAnswered | GateLeft, now: float) -> State:
+    gates = dict(state.gates)
     if isinstance(message, GateLeft):
         gates.pop(message.gate, None)
+    elif isinstance(message, GateCame):
+        gates.setdefault(message.gate, Gate(heard_at=now))
     else:
         since = _holding_since(state, gates.get(message.gate), now)
         gates[message.gate] = Gate(now, message.to_announcement_at, message.is_drained, message.hold_seconds, since)
+        gates.pop(UNKNOWN_GATE, None)
     return state._replace(gates=tuple(gates.items()))
 
 
-def _holding_since(state: State, gate: Gate | None, now: float) -> float:
-    has_held = gate and isinstance(state.phase, Draining) and gate.held_at >= state.phase.since
-    return gate.holding_since if gate and has_held and not _is_silent(gate, now) else now
+def after_check(state: State, checked: Checked, now: float) -> State:
+    """A silent gate is forgotten only once its port no longer answers either."""
+    gates = {name: Gate() for name in checked.unheard_gates}
+    for name, gate in state.gates:
+        if name not in checked.gone_gates or not _is_silent(gate, now):
+            gates[name] = gate
+    return state._replace(gates=tuple(gates.items()))
 
 
-def _is_silent(gate: Gate, now: float) -> bool:
-    return now - gate.heard_at > SILENCE_SECONDS - 1
+def heard(state: State, now: float) -> frozenset[str]:
+    return frozenset(name for name, gate in state.gates if not _is_silent(gate, now))
 
 
-def without_forgotten(state: State, now: float) -> State:
-    return state._replace(
-        gates=tuple((name, gate) for name, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS)
-    )
+def silent(state: State, now: float) -> frozenset[str]:
+    """A gate that does not hear us may be sending requests on. One that held them is about to give that up."""
+    return frozenset(name for name, gate in state.gates if _is_silent(gate, now))
 
 
-def after_check(state: State, unheard: tuple[str, ...], now: float) -> State:
-    """Each counts as silent until it answers."""
-    silent = dict.fromkeys(unheard, Gate(now - SILENCE_SECONDS, 0, False, 0))
-    return state._replace(gates=tuple((silent | dict(without_forgotten(state, now).gates)).items()))
-
-
-def known(state: State, now: float) -> list[Gate]:
-    return [gate for _, gate in state.gates if now - gate.heard_at < _FORGET_SECONDS]
-
-
-def names(state: State, now: float) -> frozenset[str]:
-    return frozenset(name for name, _ in without_forgotten(state, now).gates)
-
-
-def is_any_silent(state: State, now: float) -> bool:
-    """A gate that does not hear us may be sending requests on. One that held them gives that up after a while."""
-    return any(_is_silent(gate, now) for gate in known(state, now))
-
-
-def longest_hold(state: State, now: float) -> float:
+def longest_hold(state: State) -> float:
     """For a save that is late. The rest of a gate's patience is for the stop and the boot."""
-    return min([_LONGEST_HOLD, *(gate.hold_seconds / 3 for gate in known(state, now))])
+    return min([_LONGEST_HOLD, *(gate.hold_seconds / 3 for _, gate in state.gates if gate.hold_seconds)])
 
 
 def may_have_leaked(state: State, now: float) -> bool:
@@ -66,15 +51,28 @@ def may_have_leaked(state: State, now: float) -> bool:
 
 
 def with_exposure(state: State, now: float) -> State:
-    """For a pod that is ready, as one that has got its world back is. A gate that hears no keeper uses the Service."""
+    """A gate that hears no keeper sends requests to a pod that has had them before, even while its engine boots."""
     run = state.run
-    if run and not run.opened_at and may_have_leaked(state, now):
+    if run and run.number > 1 and not run.opened_at and may_have_leaked(state, now):
         return state._replace(run=run._replace(is_exposed=True))
     return state
 
 
 def are_drained(state: State, since: float, now: float) -> bool:
-    return all(
-        gate.held_at >= since and (gate.is_drained or now - gate.holding_since > _IN_FLIGHT_SECONDS)
-        for gate in known(state, now)
-    )
+    return all(_is_drained(gate, since, now) for _, gate in state.gates)
+
+
+def _is_drained(gate: Gate, since: float, now: float) -> bool:
+    if gate.held_at < since or _is_silent(gate, now):
+        return False
+    return gate.is_drained or now - gate.holding_since > _IN_FLIGHT_SECONDS
+
+
+def _holding_since(state: State, gate: Gate | None, now: float) -> float:
+    if gate and isinstance(state.phase, Draining) and gate.held_at >= state.phase.since and not _is_silent(gate, now):
+        return gate.holding_since
+    return now
+
+
+def _is_silent(gate: Gate, now: float) -> bool:
+    return now - gate.heard_at > SILENCE_SECONDS - 1

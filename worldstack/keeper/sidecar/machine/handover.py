@@ -43,7 +43,7 @@ def serving(config: Config, state: State, phase: Serving, seen: Observation) -> 
         return Next(state, Record(lease, run, verdict))
     request = live_request(state, now)
     if request and not lease.is_on_probation and not _may_be_deleted_soon(state, request, now):
-        return _try_handover(config, state, run, _after_check(phase.attempt, seen), now)
+        return _try_handover(config, state, run, _after_check(state, phase.attempt, seen), now)
     is_learning = run.pace.saves_seen < 2 and now - run.opened_at < _LEARNING_SECONDS
     return look_within(state._replace(phase=Serving()), now, 0.5 if is_learning else HEARTBEAT_SECONDS)
 
@@ -88,10 +88,12 @@ def _may_be_deleted_soon(state: State, request: Request, now: float) -> bool:
     return request.since < state.promoted_at and now - state.promoted_at < _DELETION_SECONDS
 
 
-def _after_check(attempt: Attempt, seen: Observation) -> Attempt:
+def _after_check(state: State, attempt: Attempt, seen: Observation) -> Attempt:
     now, result = seen.now, seen.result
     if isinstance(result, Checked) and result.obstacle:
         return attempt.blocked(result.obstacle, now)._replace(retry_at=now + _RECHECK_SECONDS)
+    if isinstance(result, Checked) and gates.silent(state, now):
+        return attempt.blocked(gates.SILENT_GATE, now)._replace(retry_at=now + _RECHECK_SECONDS)
     if isinstance(result, Checked):
         return attempt._replace(checked_at=now)
     if isinstance(result, TaskFailed):
@@ -110,17 +112,17 @@ def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now:
     # If it saves seldom, no save will show that the store still works.
     if not attempt.checked_at or (is_seldom and now - attempt.checked_at > 1):
         return check(state, run, now, Need.HANDOVER)
-    if run.pace.is_known and attempt.checked_at < run.pace.next_save - lead - _FRESH_SECONDS <= now:
+    is_stale = run.pace.is_known and attempt.checked_at < run.pace.next_save - lead - _FRESH_SECONDS <= now
+    if is_stale or gates.silent(state, now):
         return check(state, run, now, Need.CONTACT)
 
-    state = gates.without_forgotten(state, now)  # The check has shown that none of those is still there.
     if is_seldom:
         safe_at = now + quiet_seconds(run)
     elif run.pace.is_known and is_time_to_hold(run, lead, now):
         safe_at = max(now, run.pace.next_save)
     else:
         return _await_hold(state, run, lead, now)
-    until = safe_at + gates.longest_hold(state, now)
+    until = safe_at + gates.longest_hold(state)
     return Next(state._replace(phase=Draining(Purpose.HANDOVER, now, until, attempt)))
 
 
@@ -131,8 +133,6 @@ def find_obstacle(config: Config, state: State, run: Run, now: float) -> str:
     has_never_saved = not run.pace.is_known and unsaved_seconds > LONGEST_WAIT
     if run.pace.is_overdue(state.looked_at) or (has_never_saved and not saves_too_seldom(config, run, now)):
         return f"it has not saved for {unsaved_seconds:.0f} s. Its saves fail, or it is behind or hung."
-    if gates.is_any_silent(state, now):
-        return gates.SILENT_GATE
     return ""
 
 

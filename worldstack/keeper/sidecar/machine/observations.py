@@ -52,7 +52,7 @@ class GateAnswered(NamedTuple):
 
 
 class GateCame(NamedTuple):
-    pass
+    gate: str
 
 
 class GateLeft(NamedTuple):
@@ -116,6 +116,7 @@ class Checked(NamedTuple):
     obstacle: str
     unheard_gates: tuple[str, ...] = ()
     """They take players' requests, and have not answered on NATS."""
+    gone_gates: frozenset[str] = frozenset()
 
 
 class Recorded(NamedTuple):

@@ -238,14 +238,18 @@ class Request(NamedTuple):
 
 
 class Gate(NamedTuple):
-    heard_at: float
-    held_at: float
+    heard_at: float = 0
+    held_at: float = 0
     """When the last announcement that it has answered was sent."""
-    is_drained: bool
-    hold_seconds: int
+    is_drained: bool = False
+    hold_seconds: int = 0
     """After which it fails a request that it holds."""
     holding_since: float = 0
     """When it first answered in this hold."""
+
+
+UNKNOWN_GATE = ""
+"""Until a gate has answered or a check has looked, there may be one that is silent."""
 
 
 class Contact(NamedTuple):
@@ -272,8 +276,8 @@ class State(NamedTuple):
     """As last seen."""
     run: Run | None = None
     request: Request | None = None
-    gates: tuple[tuple[str, Gate], ...] = (("", Gate(0, 0, False, 0)),)
-    """By name. Until the first is heard, there may be one that is silent."""
+    gates: tuple[tuple[str, Gate], ...] = ((UNKNOWN_GATE, Gate()),)
+    """By address."""
     contact: Contact = Contact()
     announced: Announcement = Announcement()
     stepped_at: float = 0

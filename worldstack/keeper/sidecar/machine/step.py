@@ -62,7 +62,7 @@ def step(config: Config, state: State, seen: Observation) -> Step:
     for _ in range(_MOST_CHANGES):
         if type(decided.state.phase) is type(state.phase):
             break
-        state, seen = decided.state, seen._replace(result=None)
+        state, seen = _announcing_again(decided.state), seen._replace(result=None)
         decided = _decide(config, state, seen)
     return _with_actions(config, decided, seen)
 
@@ -78,7 +78,7 @@ def _take_in(config: Config, state: State, seen: Observation) -> State:
         state = state._replace(leaving_since=now if seen.engine.is_leaving else 0)
     if state.run and seen.engine.run == state.run.number and seen.engine.failed_saves > state.run.failed_saves:
         state = state._replace(run=state.run._replace(failed_saves=seen.engine.failed_saves, failed_save_at=now))
-    if config.has_gate and seen.engine.is_ready:
+    if config.has_gate:
         state = gates.with_exposure(state, now)
     for message in seen.messages:
         state = _after_message(state, message, now)
@@ -86,8 +86,8 @@ def _take_in(config: Config, state: State, seen: Observation) -> State:
         state = state._replace(contact=fence.after_result(state.contact, result, now))
     if isinstance(result, Looked):
         state = runs.after_look(config, state, result, seen)
-    elif isinstance(result, Checked) and result.unheard_gates:
-        state = gates.after_check(state, result.unheard_gates, now)
+    elif isinstance(result, Checked):
+        state = gates.after_check(state, result, now)
     elif isinstance(result, Recorded):
         state = _after_record(state, result, now)
     elif isinstance(result, Replaced):
@@ -105,8 +105,12 @@ def _after_message(state: State, message: Message, now: float) -> State:
     if isinstance(message, Nudged):
         return state
     if isinstance(message, GateCame):
-        return state._replace(announced=state.announced._replace(at=0))
+        state = _announcing_again(state)
     return gates.after_message(state, message, now)
+
+
+def _announcing_again(state: State) -> State:
+    return state._replace(announced=state.announced._replace(at=0))
 
 
 def _after_request(state: State, peer: Peer, now: float) -> State:

@@ -23,7 +23,7 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
         if config.has_gate and gates.may_have_leaked(state, now):
             phase = phase._replace(drained_at=0, is_saved=False)
         # A gate that has lost us is about to send requests on. If the world is saved, the engine must not take them.
-        must_end = now >= kill_at(config, state, phase, engine) or (phase.is_saved and gates.is_any_silent(state, now))
+        must_end = now >= kill_at(config, state, phase, engine) or (phase.is_saved and gates.silent(state, now))
         if engine.is_running and engine.is_listening and not must_end:
             looking = look_within(state._replace(phase=phase), now, HEARTBEAT_SECONDS)
             return looking._replace(wake_at=now + min(0.005 + (now - phase.since) / 10, 0.25))
@@ -59,7 +59,8 @@ def _ending(config: Config, run: Run, phase: Stopping, engine: Engine) -> Ending
     final, has_crashed = run.saved, engine.exit_status == _PANIC_STATUS
     has_final_save = run.saved_seen_at > phase.since and final.stamp >= int(phase.since) and not has_crashed
     ending = Ending(phase.ended_at, phase.purpose, held_since=phase.drained_at if config.has_gate else 0)
-    if run.is_on_trial and not (has_final_save and final.tick > run.given.tick + 1):
+    has_ticked = phase.is_saved or final.tick > run.given.tick + 1
+    if run.is_on_trial and not (has_final_save and has_ticked):
         failure = "did not tick: it made no save when one was due, and none when it was told to stop."
         return ending._replace(failure=failure, is_rejected=True, has_lost_play=True)
     is_whole = phase.is_saved and not has_crashed

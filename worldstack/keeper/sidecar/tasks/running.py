@@ -9,7 +9,7 @@ from worldstack.keeper.formats.journal import Checkpoint, DamagedJournalError, K
 from worldstack.keeper.formats.lease import Lease
 from worldstack.keeper.sidecar.machine.actions import Check, Look, Need, Record, Renew
 from worldstack.keeper.sidecar.machine.observations import Checked, Looked, Recorded, Renewed
-from worldstack.keeper.sidecar.machine.states import Run
+from worldstack.keeper.sidecar.machine.states import UNKNOWN_GATE, Run
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.leases import ReplacedError, promoted
 from worldstack.keeper.store.base import FullError
@@ -66,7 +66,10 @@ def renew(context: Context, task: Renew) -> Renewed:
 
 
 def check(context: Context, task: Check) -> Checked:
-    return Checked(_find_obstacle(context, task), context.network.gates_other_than(task.known_gates))
+    obstacle, network = _find_obstacle(context, task), context.network
+    suspects = (network.gates_in_dns() | task.silent_gates) - task.heard_gates - {UNKNOWN_GATE}
+    unheard = tuple(each for each in sorted(suspects) if network.is_gate_open(each))
+    return Checked(obstacle, unheard, task.silent_gates.difference(unheard))
 
 
 def _find_obstacle(context: Context, task: Check) -> str:
