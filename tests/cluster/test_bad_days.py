@@ -244,6 +244,42 @@ def test_the_loss_of_a_pod_that_is_deleted_during_a_stall_is_marked_told_and_pag
     assert_loss_is_told(stack, game)
 
 
+def test_a_deleted_pod_waits_for_nats_before_its_final_save(new_stack, sandbox, game):
+    stack = new_stack(
+        tier="snapshots.rate = 1000000", pins={"nats": "provision"}, shards={"game": {"grace_period": 90}}
+    )
+    stack.apply()
+    (player := stack.player()).join("ada")
+    pod, nats = stack.pods()["game"], stack.pods()[f"{game}-nats"]
+
+    sandbox.kill(nats, signal="SIGSTOP")
+    stack.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
+    eventually(lambda: "Draining: cannot read NATS" in stack.kubectl("logs", pod["metadata"]["name"], "-c", "keeper"))
+    sandbox.kill(nats, signal="SIGCONT")
+
+    stack.kubectl("wait", "--for=delete", "pod", pod["metadata"]["name"], "--timeout=120s")
+    player.expect("ada")
+    assert not loss_marks(stack)
+
+
+def test_a_gate_that_has_never_reached_nats_serves_players_and_holds_a_handover_up(stack, game):
+    stack.apply()
+    (old_pod,) = game_pods(stack)
+    (gate,) = stack.get("deployment", "--selector", f"worldstack.dev/helper={game}-gate")["items"]
+    gate["metadata"] = {"name": "deaf-gate", "namespace": stack.namespace}
+    gate["spec"]["selector"]["matchLabels"]["deaf"] = "true"
+    gate["spec"]["template"]["metadata"]["labels"]["deaf"] = "true"
+    gate["spec"]["template"]["spec"]["initContainers"][0]["env"].append({"name": "NATS_URL", "value": "127.0.0.1:1"})
+    stack.kubectl("create", "-f-", input=json.dumps(gate))
+    stack.kubectl("rollout", "status", "deployment/deaf-gate", "--timeout=120s")
+
+    with under_load(stack.player(), PLAYERS) as outcome:
+        assert_refused(stack.worldstack("restart", "game", "--yes", status=2), "a gate does not answer")
+        stack.kubectl("delete", "deployment", "deaf-gate")
+        await_rollout(stack, old_pod)
+    assert outcome.faults == NO_FAULTS
+
+
 def test_a_forced_restart_gets_past_a_stuck_handover_and_says_what_it_may_lose(new_stack):
     stack = new_stack(shards={"game": {"grace_period": 5}})
     stack.apply()

@@ -2,8 +2,10 @@
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS, UNHEARD_GATE_SECONDS
 from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateCame, GateLeft
+from worldstack.keeper.sidecar.machine.states import Draining, Stopping
 
 _DNS_SECONDS = 5
+_UNSEEN_SECONDS = _DNS_SECONDS + 5
 _STARTING_SECONDS = 0.5
 
 
@@ -54,11 +56,20 @@ class Gate:
     def send_command(self, in_flight_for=0):
         if not (engine := self._destination()):
             return
+        if self._has_just_missed_the_keeper(engine.pod):
+            return
         if in_flight_for:
             self._in_flight += 1
             self.clock.after(in_flight_for, self._arrive, engine)
         else:
             self.world.promises.acknowledged(engine)
+
+    def _has_just_missed_the_keeper(self, pod):
+        """It reached NATS, and a keeper that was about to stop its engine did not hear. The manual lists that."""
+        is_new = not self._heard_at and self.ready_at < self.began + UNHEARD_GATE_SECONDS
+        if not (is_new and isinstance(pod.state.phase, Draining | Stopping)):
+            return False
+        return self.name not in dict(pod.state.gates) and pod.state.phase.since - self.began < _UNSEEN_SECONDS
 
     def _arrive(self, engine):
         if engine.pod.answers():

@@ -114,7 +114,7 @@ def stop_a_deleted_pod_while_its_engine_has_no_nats(patch):
 
 
 def forget_a_gate_that_has_no_nats(patch):
-    patch.setattr(SimulatedNetwork, "is_gate_open", lambda *_: False)
+    patch.setattr(SimulatedNetwork, "is_port_open", lambda *_: False)
 
 
 def mark_no_loss(patch):
@@ -123,6 +123,7 @@ def mark_no_loss(patch):
 
 def _without_direct_signs(patch):
     patch.setattr(SimulatedNetwork, "plays_at", lambda *_: False)
+    patch.setattr(SimulatedNetwork, "is_port_open", lambda *_: False)
     patch.setattr(SimulatedNetwork, "address_known_to_gate", lambda _: "")
     patch.setattr(SimulatedNetwork, "reach_own_service", lambda _: Reach.REFUSED)
 

@@ -40,7 +40,7 @@ class SimulatedNetwork:
 
     def address_known_to_gate(self):
         gates = [gate for gate in self._world.gates if gate.reaches_nats()]
-        address = gates[0].last_address() if gates else ""
+        address = gates[0].last_address() if gates else None
         self.had_an_address = self.had_an_address or bool(address)
         return address
 
@@ -62,7 +62,10 @@ class SimulatedNetwork:
     def gates_in_dns(self):
         return {gate.name for gate in self._world.gates if gate.is_in_dns()}
 
-    def is_gate_open(self, address):
+    def is_port_open(self, address):
+        for pod in self._world.kubernetes.pods:
+            if pod.name == address:
+                return bool(pod.is_reachable() and pod.engine and pod.engine.is_listening)
         return any(gate.name == address for gate in self._world.gates)
 
     def _keeper_of(self, peer):

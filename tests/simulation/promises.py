@@ -15,6 +15,8 @@ _RECOVERY_SECONDS = 15
 """For a keeper to write its lease and its journal again, in a store that has lost them."""
 _SILENCERS = ("NATS outage", "lost store", "no NATS", "a gate has no NATS", "killed keeper", "a task will be cut short")
 """Faults after which a gate may no longer hold a stopping engine's requests."""
+_TAKERS = ("lost node", "freeze", "cut off")
+"""Faults that take a whole pod away."""
 _SLOWERS = ("stall", "behind", "slow saves", "full store")
 _SLOW_SAVE_SECONDS = 20
 """A final save that takes no longer than this must be waited for."""
@@ -68,12 +70,18 @@ class Promises:
             self._judge_losses(engine)
         if engine.is_half_changed and self._has_lost_a_spare():
             raise BeyondPromisesError("the store had no room for a copy, and the pod that kept one on its disk is away")
+        if engine.is_half_changed and self._has_lost_the_note_of_a_probation():
+            raise BeyondPromisesError("the journal was damaged, and a pod on probation went without a word")
         if engine.is_half_changed:
             raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
 
     def _has_lost_a_spare(self):
-        away = (pod for kind, _, _, pod in self.faults if kind in ("lost node", "freeze", "cut off"))
+        away = (pod for kind, _, _, pod in self.faults if kind in _TAKERS)
         return any(pod.host.open_spare() for pod in away)
+
+    def _has_lost_the_note_of_a_probation(self):
+        kinds = {kind for kind, *_ in self.faults}
+        return "damaged journal" in kinds and not kinds.isdisjoint((*_TAKERS, *_SILENCERS))
 
     def save_lands(self, engine):
         if engine is not self.newest:

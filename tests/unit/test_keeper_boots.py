@@ -139,6 +139,22 @@ def test_with_no_room_and_no_old_pod_a_world_starts_and_outlasts_a_wipe(store):
     assert booted(store).given.tick == 9000
 
 
+def test_a_failed_boot_in_a_full_store_leaves_the_world_that_is_still_there(store, monkeypatch):
+    booted(store)
+    store.save(OLD, world := snapshot(9000, 200, "ada" * 2000))
+    store.room = store.used + 2000
+    keeper, put = booted(store), store.put
+
+    def refusing_worlds(key, content, replacing):
+        if key == OLD:
+            raise FullError("the store is full")
+        return put(key, content, replacing)
+
+    monkeypatch.setattr(store, "put", refusing_worlds)
+    keeper.fail()
+    assert store.objects[OLD][1] == world
+
+
 def asked_to_go_back(store):
     """To tick 500, from 9000."""
     booted(store)

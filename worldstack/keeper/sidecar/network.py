@@ -95,9 +95,11 @@ class Network:
         pings = self._subjects.engine_pings(self._config.instance, prefix or self._config.prefix)
         return any(self._nats.ask(each, b"") is not None for each in pings)
 
-    def address_known_to_gate(self) -> str:
+    def address_known_to_gate(self) -> str | None:
+        """None if no gate answers."""
         question = {"instance": self._config.instance, "deployment": self.deployment()}
-        return str(json.loads(self._nats.ask(self._subjects.routes, question) or '""'))
+        reply = self._nats.ask(self._subjects.routes, question)
+        return None if reply is None else str(json.loads(reply))
 
     def plays_at(self, address: str, pod: str = "") -> bool:
         """Asks that pod itself, which may have lost NATS and still have its players."""
@@ -125,7 +127,8 @@ class Network:
             return set()
         return {str(address[0]) for *_, address in found}
 
-    def is_gate_open(self, address: str) -> bool:
+    def is_port_open(self, address: str) -> bool:
+        """The one on which a gate or an engine takes requests."""
         return _reach(address, ENGINE_PORT, _CONNECT_SECONDS) is Reach.OPEN
 
     def reaches_api_server(self) -> bool:

@@ -7,7 +7,17 @@ from worldstack.keeper.sidecar.machine.handover import live_request, saves_too_s
 from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
 from worldstack.keeper.sidecar.machine.runs import check, look_within, quiet_seconds
-from worldstack.keeper.sidecar.machine.states import Draining, Probation, Purpose, Run, Serving, State, Stopping
+from worldstack.keeper.sidecar.machine.states import (
+    Attempt,
+    Draining,
+    Obstacle,
+    Probation,
+    Purpose,
+    Run,
+    Serving,
+    State,
+    Stopping,
+)
 from worldstack.keeper.sidecar.machine.stopping import leaving_deadline
 
 _RETRY_SECONDS = 30
@@ -71,13 +81,18 @@ def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: 
         return stop(state, phase, now, is_saved=False)
     attempt = phase.attempt
     if isinstance(result, Checked | TaskFailed):
-        attempt = attempt._replace(checked_at=now)
+        attempt = _after_check(attempt, result, now)
         state = state._replace(phase=phase._replace(attempt=attempt))
     is_first = attempt.checked_at < phase.since  # That one finds any gate that does not hold.
     is_waiting = is_due or gates.silent(state, now)
     if is_first or (is_waiting and now - attempt.checked_at >= _RECHECK_SECONDS):
         return check(state, run, now, Need.CONTACT)._replace(wake_at=now + _RECHECK_SECONDS)
     return _look(state, run, phase, now)
+
+
+def _after_check(attempt: Attempt, result: Checked | TaskFailed, now: float) -> Attempt:
+    what = result.message if isinstance(result, TaskFailed) else result.obstacle
+    return Attempt(checked_at=now, obstacle=Obstacle.after(attempt.obstacle, what, now) if what else None)
 
 
 def last_chance(config: Config, state: State) -> float:

@@ -84,7 +84,7 @@ def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
     return watch._replace(
         last_seen=last_seen,
         silent_since=watch.silent_since if last_seen == watch.last_seen and watch.silent_since else now,
-        may_be_cut_off=watch.may_be_cut_off or sighted.service is Reach.SILENT,
+        may_be_cut_off=watch.may_be_cut_off or sighted.is_in_doubt or sighted.service is Reach.SILENT,
         obstacle=Obstacle("its last pod may still be running its world, or be about to be replaced", now),
     )
 
@@ -97,7 +97,7 @@ def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float
     if isinstance(state.phase, Failed):
         return TAKEOVER_SECONDS + SILENCE_SECONDS  # Any other pod goes first.
     has_run_before = state.lease.epoch or sighted.announced_address or sighted.service is Reach.OPEN
-    if lease is None and (has_run_before or state.contact.troubled_at):
+    if lease is None and (has_run_before or sighted.is_in_doubt or state.contact.troubled_at):
         return TAKEOVER_SECONDS  # The store may have been lost. A holder has the only current world, and will say so.
     if lease is None or not lease.holder:
         return RECONNECT_SECONDS if watch.has_heard_lone_engine else 0

@@ -39,10 +39,10 @@ def after_result(contact: Contact, result: Result, now: float) -> Contact:
 
 
 def wants_probe(state: State, now: float) -> bool:
-    """Once, to learn whether a policy keeps the API server from us, and then only while the store does not answer."""
+    """Until it first answers, which a policy may never let it, and then only while the store does not answer."""
     contact = state.contact
     if not contact.has_heard_api_server:
-        return now - contact.probed_at > 60
+        return now - contact.probed_at > HEARTBEAT_SECONDS - 1
     return now - contact.probed_at > PROBE_SECONDS and now - contact.at > HEARTBEAT_SECONDS + 1
 
 
@@ -79,6 +79,8 @@ def pause_if_in_doubt(state: State, now: float) -> State:
 def paused(state: State, phase: Paused, seen: Observation) -> Next:
     now, result = seen.now, seen.result
     is_back_in_time = phase.since < state.contact.at < phase.away_since + TAKEOVER_SECONDS - HEARTBEAT_SECONDS
+    if state.leaving_since:  # It is no longer behind its Service, so another pod waits less long.
+        is_back_in_time = False
     if isinstance(result, Renewed) and result.lease:
         state = state._replace(lease=result.lease)
     elif isinstance(result, Renewed):

@@ -87,6 +87,8 @@ class Sighted(NamedTuple):
     saved: Snapshot = Snapshot("absent")
     announced_address: str = ""
     """It has no lease, and yet the keeper at this address has announced it."""
+    is_in_doubt: bool = False
+    """Something listens at the holder's address, or a gate that may know of a holder does not answer."""
 
 
 class Prepared(NamedTuple):

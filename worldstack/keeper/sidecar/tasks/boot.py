@@ -84,7 +84,7 @@ def _mark_loss_since(context: Context, found: Snapshot) -> None:
     elif good:
         saved_at = good.time
     else:
-        saved_at = now
+        saved_at = found.time or now  # A new world's only save is at tick 0.
     context.repository.change(lambda journal: decisions.with_loss(journal, now, now - saved_at))
 
 

@@ -21,18 +21,33 @@ def seek(context: Context, task: Seek) -> Sighted:
     if is_held and network.is_there(Peer(last.holder, last.prefix), asks=task.asks and not is_foreign):
         return Sighted(last, is_foreign, does_holder_answer=True)
 
-    is_engine_alive = network.is_engine_on_nats(last.prefix)
-    if not is_engine_alive and is_held and not is_foreign and last.running == last.holder:
-        is_engine_alive = network.plays_at(last.address, last.holder)
-    announced_address = "" if lease else network.address_known_to_gate() or task.announced_address
-    if not is_engine_alive and announced_address:
-        is_engine_alive = network.plays_at(announced_address)
+    sighted = Sighted(lease, is_foreign, is_engine_alive=network.is_engine_on_nats(last.prefix))
+    if is_held and not is_foreign and last.running == last.holder:
+        sighted = _after_asking_pod(context, sighted, last.address, last.holder)
+    if not lease:
+        sighted = _after_asking_gates(context, sighted, task.announced_address)
     # A pod that has freed the lease has stopped its engine, so its successor need not wait for this answer.
     service = Reach.REFUSED if lease and not lease.holder else network.reach_own_service()
     with suppress(DamagedJournalError):  # Only its layout is wanted here. A boot repairs it.
         context.repository.load()
-    saved = context.store.stat(context.repository.snapshot_key())
-    return Sighted(lease, is_foreign, False, is_engine_alive, service, saved, announced_address)
+    return sighted._replace(service=service, saved=context.store.stat(context.repository.snapshot_key()))
+
+
+def _after_asking_pod(context: Context, sighted: Sighted, address: str, pod: str = "") -> Sighted:
+    if sighted.is_engine_alive or context.network.plays_at(address, pod):
+        return sighted._replace(is_engine_alive=True)
+    # Its keeper may be down. But another pod may have been given the address, so this is no proof.
+    return sighted._replace(is_in_doubt=context.network.is_port_open(address))
+
+
+def _after_asking_gates(context: Context, sighted: Sighted, remembered: str) -> Sighted:
+    network = context.network
+    answer = network.address_known_to_gate()
+    if address := answer or remembered:
+        return _after_asking_pod(context, sighted._replace(announced_address=address), address)
+    if answer is None and any(network.is_port_open(each) for each in network.gates_in_dns()):
+        return sighted._replace(is_in_doubt=True)
+    return sighted
 
 
 def acquire(context: Context, task: Acquire) -> Sighted:

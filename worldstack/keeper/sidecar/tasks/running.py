@@ -19,21 +19,22 @@ _ADOPTION_SECONDS = 15
 
 
 def look(context: Context, task: Look) -> Looked:
-    began, known = context.host.now(), task.lease
-    try:
-        lease = context.own_lease(known)
-    except ReplacedError as error:
-        if not (task.may_reclaim and known.world and error.lease.world > known.world):
-            raise
-        lease = _reclaim(context, known, error.lease)
+    began = context.host.now()
+    lease = _own_or_reclaimed(context, task.lease) if task.may_reclaim else context.own_lease(task.lease)
     try:
         return _look_at_saves(context, task.run, Looked(began, lease, None))
     except KeeperError:
         return Looked(began, lease, None)  # The lease has been read, which is what the fence needs.
 
 
-def _reclaim(context: Context, ours: Lease, theirs: Lease) -> Lease:
-    """The store was lost, and another pod began again from a backup or from nothing. Ours is the real world."""
+def _own_or_reclaimed(context: Context, ours: Lease) -> Lease:
+    """If the store was lost, another pod may have begun again from a backup or from nothing. Ours is the real world."""
+    try:
+        return context.own_lease(ours)
+    except ReplacedError as error:
+        theirs = error.lease
+        if not (ours.world and theirs.world > ours.world):
+            raise
     with suppress(DamagedJournalError):  # The lease matters more than the mark.
         context.repository.change(lambda journal: journal.adding(Checkpoint("rewound", context.now())))
     return context.leases.write(replace(ours, epoch=max(ours.epoch, theirs.epoch) + 1))
@@ -68,13 +69,13 @@ def renew(context: Context, task: Renew) -> Renewed:
 def check(context: Context, task: Check) -> Checked:
     obstacle, network = _find_obstacle(context, task), context.network
     suspects = (network.gates_in_dns() | task.silent_gates) - task.heard_gates - {UNKNOWN_GATE}
-    unheard = tuple(each for each in sorted(suspects) if network.is_gate_open(each))
+    unheard = tuple(each for each in sorted(suspects) if network.is_port_open(each))
     return Checked(obstacle, unheard, task.silent_gates.difference(unheard))
 
 
 def _find_obstacle(context: Context, task: Check) -> str:
     repository = context.repository
-    context.own_lease(task.lease)
+    _own_or_reclaimed(context, task.lease)
     if not context.network.is_engine_on_nats(context.config.prefix):
         return "its engine does not answer on NATS."
     if task.need is Need.CONTACT:
@@ -91,7 +92,7 @@ def _find_obstacle(context: Context, task: Check) -> str:
 
 
 def record(context: Context, task: Record) -> Recorded:
-    lease, verdict = context.own_lease(task.lease), task.verdict
+    lease, verdict = _own_or_reclaimed(context, task.lease), task.verdict
     if verdict:
         with suppress(DamagedJournalError):  # Its repair leaves nothing waiting for a verdict.
             context.repository.change(lambda journal: decisions.after_verdict(journal, verdict, context.now()))
