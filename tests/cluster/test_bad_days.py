@@ -265,7 +265,7 @@ def test_a_deleted_pod_waits_for_nats_before_its_final_save(new_stack, sandbox, 
 def test_a_gate_that_has_never_reached_nats_serves_players_and_holds_a_handover_up(stack, game):
     stack.apply()
     (old_pod,) = game_pods(stack)
-    (gate,) = stack.get("deployment", "--selector", f"worldstack.dev/helper={game}-gate")["items"]
+    gate = stack.get("deployment", f"{game}-gate")
     gate["metadata"] = {"name": "deaf-gate", "namespace": stack.namespace}
     gate["spec"]["selector"]["matchLabels"]["deaf"] = "true"
     gate["spec"]["template"]["metadata"]["labels"]["deaf"] = "true"

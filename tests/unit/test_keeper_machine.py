@@ -36,11 +36,11 @@ ASKED = (Asked(Peer("newer", "west")),)
 def test_players_of_a_game_that_saves_every_50_seconds_are_held_only_just_before_the_save():
     state = step(CONFIG, SERVING, Observation(1001, RUNNING, ASKED)).state
     state = step(CONFIG, state, Observation(1001, RUNNING, result=Checked(""))).state
-    held_at = []
+    held_at, actions = [], []
     for tenths in range(10_010, 10_500):
-        state, actions, _ = step(
-            CONFIG, state, Observation(tenths / 10, RUNNING, ASKED, Looked(tenths / 10, LEASE, SAVED))
-        )
+        was_checking = any(isinstance(each, Check) for each in actions)
+        result = Checked("") if was_checking else Looked(tenths / 10, LEASE, SAVED)
+        state, actions, _ = step(CONFIG, state, Observation(tenths / 10, RUNNING, ASKED, result))
         held_at += [each.at for each in actions if isinstance(each, Announce) and not each.is_open]
         assert not any(isinstance(each, Order) for each in actions)
     assert (held_at[0], max(held_at)) == (1048.9, 1049.9)
