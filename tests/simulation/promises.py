@@ -60,6 +60,8 @@ class Promises:
         is_another_world = last and last.is_alive and last.pod.state.lease.world != engine.pod.state.lease.world
         if is_another_world and not last.pod.reaches_nats() and not engine.pod.network.had_an_address:
             raise BeyondPromisesError("the store was lost while its holder had no NATS, and no gate knew of that pod")
+        if last and last.is_alive and last.pod.is_cut_off and not last.pod.state.contact.has_heard_api_server:
+            raise BeyondPromisesError("a keeper that had never reached the API server could not tell it was cut off")
         self.newest = engine
         engine.had_unknown_pace = self._has_unknown_pace(engine)
 

@@ -34,9 +34,7 @@ ASKED = (Asked(Peer("newer", "west")),)
 
 
 def test_players_of_a_game_that_saves_every_50_seconds_are_held_only_just_before_the_save():
-    state = step(CONFIG, SERVING, Observation(1001, RUNNING, ASKED)).state
-    state = step(CONFIG, state, Observation(1001, RUNNING, result=Checked(""))).state
-    held_at, actions = [], []
+    state, held_at, actions = SERVING._replace(gates=()), [], []
     for tenths in range(10_010, 10_500):
         was_checking = any(isinstance(each, Check) for each in actions)
         result = Checked("") if was_checking else Looked(tenths / 10, LEASE, SAVED)

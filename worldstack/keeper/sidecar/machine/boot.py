@@ -6,8 +6,8 @@ from worldstack.keeper.sidecar.machine.actions import Need, Next, Prepare
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request, prepare_to_leave
 from worldstack.keeper.sidecar.machine.observations import Checked, Fault, Observation, Prepared, TaskFailed
-from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT, SAVE_LIMIT, Pace
-from worldstack.keeper.sidecar.machine.runs import came_up_empty, check, end, look_within, with_loss
+from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT, Pace
+from worldstack.keeper.sidecar.machine.runs import came_up_empty, check, end, look_within, time_of_proof, with_loss
 from worldstack.keeper.sidecar.machine.states import (
     Booting,
     Draining,
@@ -28,9 +28,6 @@ _QUIET_SECONDS = 1
 """How long after its port opens an engine that does not log is taken to tick."""
 _EXIT_SECONDS = 3
 """A failed boot saves at tick 0 and exits. An engine that runs on this long after such a save is empty."""
-_SURVIVAL_SECONDS = 1
-"""A crash saves too, and then closes its port. So a save counts only once the engine has outlived it."""
-_CRASH_SECONDS = SAVE_LIMIT + 0.5
 _UNKNOWN_TICK_SECONDS = 1
 _ADOPTION_SECONDS = 20
 _RECHECK_SECONDS = 5
@@ -130,10 +127,7 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
     expected = _expected_pace(config, run)
     is_too_seldom = run.pace.tick_seconds and expected.next_save - run.opened_at > LONGEST_WAIT
     if run.first_save_seen_at or is_too_seldom:
-        # A crash at the first commands has closed its port by the second of these.
-        proved_at = max(
-            run.first_save_seen_at + _SURVIVAL_SECONDS, run.opened_at + 2 * run.pace.tick_seconds + _CRASH_SECONDS
-        )
+        proved_at = time_of_proof(run)
         if now < proved_at:
             looking = look_within(state, now, 0.5)
             return looking._replace(wake_at=min(looking.wake_at, proved_at))

@@ -6,7 +6,7 @@ from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request, saves_too_seldom, stop_by
 from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
-from worldstack.keeper.sidecar.machine.runs import check, look_within, quiet_seconds
+from worldstack.keeper.sidecar.machine.runs import check, look_within, quiet_seconds, time_of_proof
 from worldstack.keeper.sidecar.machine.states import (
     Attempt,
     Draining,
@@ -73,6 +73,8 @@ def for_handover(config: Config, state: State, run: Run, phase: Draining, now: f
 def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: Observation) -> Next:
     """The final save is the last chance, so it waits for an engine or a store that is away."""
     now = seen.now
+    if run.is_on_trial and run.first_save_seen_at and now >= time_of_proof(run):
+        state = state._replace(run=run._replace(is_on_trial=False))  # So its saves are kept, whatever the last does.
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)
     is_due = now >= phase.until or (_is_quiet(run, phase, now) and not _is_save_near(run, now))

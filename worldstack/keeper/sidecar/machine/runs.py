@@ -12,6 +12,9 @@ from worldstack.keeper.sidecar.machine.states import Ending, Run, Settling, Stat
 WAY_BACK = "`worldstack rollback --with-snapshots` goes back to the release before, with the world as that left it"
 _RETRY_SECONDS = 0.5
 _UNKNOWN_PACE_QUIET = 2.5
+_SURVIVAL_SECONDS = 1
+"""A crash saves too, and then closes its port. So a save counts only once the engine has outlived it."""
+_CRASH_SECONDS = SAVE_LIMIT + 0.5
 _SAVED_BYTES_A_SECOND = 10e6
 
 
@@ -73,6 +76,11 @@ def came_up_empty(state: State, now: float) -> Next:
     failure = f"came up without its world, which was at tick {run.given.tick} and is safe."
     ending = Ending(now, failure=failure, is_rejected=True, has_lost_play=bool(run.opened_at))
     return end(state._replace(run=run._replace(verdict="unrestored")), ending)
+
+
+def time_of_proof(run: Run) -> float:
+    """When a release passes probation, if it has saved. A crash at the first commands has closed its port by then."""
+    return max(run.first_save_seen_at + _SURVIVAL_SECONDS, run.opened_at + 2 * run.pace.tick_seconds + _CRASH_SECONDS)
 
 
 def promoted(state: State, now: float) -> State:

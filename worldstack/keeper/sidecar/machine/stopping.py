@@ -49,8 +49,8 @@ def leaving_deadline(config: Config, state: State) -> float:
 
 
 def out_of_time(state: State, run: Run, now: float) -> Next:
-    is_rejected = run.is_on_trial or not run.opened_at
-    is_whole = isinstance(state.phase, Stopping) and state.phase.is_saved and not is_rejected
+    is_whole = isinstance(state.phase, Stopping) and state.phase.is_saved
+    is_rejected = (run.is_on_trial and not is_whole) or not run.opened_at
     ending = Ending(now, Purpose.LEAVING, is_rejected=is_rejected, has_lost_play=bool(run.opened_at) and not is_whole)
     return end(state, ending)
 

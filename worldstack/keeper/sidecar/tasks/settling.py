@@ -33,7 +33,9 @@ def settle(context: Context, task: Settle) -> Settled:
     if ending.failure and lease.request and receiver.pod == lease.fallback:
         repository.change(lambda journal: decisions.undone(journal, lease.request, context.now()))
 
-    lease = _at_rest(lease, run, ending, lost_seconds)
+    # A pod that never ran the world leaves the sign that an earlier one did not settle, for the next boot to mark.
+    if run or not lease.running or lease.running != task.lease.running:
+        lease = _at_rest(lease, run, ending, lost_seconds)
     if receiver != context.me:
         lease = replace(context.passed_to(lease, receiver), request="")
     lease = context.leases.write(replace(lease, fallback=fallback.pod, fallback_prefix=fallback.prefix))
