@@ -8,6 +8,7 @@ from simulation.engine import Flaw
 from simulation.store import JOURNAL
 from worldstack.keeper.formats.journal import DamagedJournalError, Journal
 from worldstack.keeper.sidecar.machine.describe import describe
+from worldstack.keeper.sidecar.machine.fence import TAKEOVER_SECONDS
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT
 from worldstack.keeper.sidecar.machine.states import Purpose, Stopping
 
@@ -56,14 +57,21 @@ class Promises:
         engine.acknowledge(command)
 
     def engine_started(self, engine):
-        last = self.newest
-        is_another_world = last and last.is_alive and last.pod.state.lease.world != engine.pod.state.lease.world
-        if is_another_world and not last.pod.reaches_nats() and not engine.pod.network.had_an_address:
-            raise BeyondPromisesError("the store was lost while its holder had no NATS, and no gate knew of that pod")
-        if last and last.is_alive and last.pod.is_cut_off and not last.pod.state.contact.has_heard_api_server:
-            raise BeyondPromisesError("a keeper that had never reached the API server could not tell it was cut off")
+        if self.newest and self.newest.is_alive:
+            self._end_if_nothing_showed(self.newest.pod, engine.pod)
         self.newest = engine
         engine.had_unknown_pace = self._has_unknown_pace(engine)
+
+    def _end_if_nothing_showed(self, holder, taker):
+        """That the holder's engine still runs, or to the holder that it may have been replaced."""
+        is_another_world = holder.state.lease.world != taker.state.lease.world
+        if is_another_world and not holder.reaches_nats() and not taker.network.had_an_address:
+            raise BeyondPromisesError("the store was lost while its holder had no NATS, and no gate knew of that pod")
+        if holder.is_cut_off and not holder.state.contact.has_heard_api_server:
+            raise BeyondPromisesError("a keeper that had never reached the API server could not tell it was cut off")
+        has_no_keeper = not holder.is_keeper_up and self.clock.now - holder.state.stepped_at > TAKEOVER_SECONDS
+        if has_no_keeper and not holder.engine_reaches_nats():
+            raise BeyondPromisesError("an engine had neither its keeper nor NATS for half a minute")
 
     def engine_restored(self, engine):
         if engine is not self.newest:
@@ -124,6 +132,8 @@ class Promises:
             return True
         if self.has_suffered(pod, engine.began, now, "freeze", "cut off", "crash", "lost store"):
             return True
+        if pod.state.lease.holder != pod.name and self.has_suffered(None, 0, now, "lost store"):
+            return True  # The world from before the loss has come back.
         if not engine.stop_began:
             return False
         return now - engine.stop_began > _SLOW_SAVE_SECONDS or self.has_suffered(pod, now - 10, now, *_SILENCERS)

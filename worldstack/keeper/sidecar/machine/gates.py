@@ -1,7 +1,7 @@
 """What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import Checked, GateAnswered, GateCame, GateLeft
+from worldstack.keeper.sidecar.machine.observations import Checked, Engine, GateAnswered, GateCame, GateLeft
 from worldstack.keeper.sidecar.machine.states import UNKNOWN_GATE, Draining, Gate, State
 
 SILENT_GATE = "a gate does not answer on NATS, so it could not hold the players' requests."
@@ -50,10 +50,13 @@ def may_have_leaked(state: State, now: float) -> bool:
     return any(now - gate.heard_at > SILENCE_SECONDS for _, gate in state.gates)
 
 
-def with_exposure(state: State, now: float) -> State:
-    """A gate that hears no keeper sends requests to a pod that has had them before, even while its engine boots."""
+def with_exposure(state: State, engine: Engine, now: float) -> State:
+    """A gate that does not hear us sends requests to a pod that has had them before, even while its engine boots."""
     run = state.run
-    if run and run.number > 1 and not run.opened_at and may_have_leaked(state, now):
+    if not run or run.number == 1 or run.opened_at:
+        return state
+    has_missed_closing = any(gate.held_at <= state.announced.last_open_at for _, gate in state.gates)
+    if may_have_leaked(state, now) or (engine.is_listening and has_missed_closing):
         return state._replace(run=run._replace(is_exposed=True))
     return state
 

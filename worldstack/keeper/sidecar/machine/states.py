@@ -268,6 +268,7 @@ class Contact(NamedTuple):
 class Announcement(NamedTuple):
     at: float = 0
     is_open: bool = False
+    last_open_at: float = 0
 
 
 class State(NamedTuple):

@@ -79,7 +79,7 @@ def _take_in(config: Config, state: State, seen: Observation) -> State:
     if state.run and seen.engine.run == state.run.number and seen.engine.failed_saves > state.run.failed_saves:
         state = state._replace(run=state.run._replace(failed_saves=seen.engine.failed_saves, failed_save_at=now))
     if config.has_gate:
-        state = gates.with_exposure(state, now)
+        state = gates.with_exposure(state, seen.engine, now)
     for message in seen.messages:
         state = _after_message(state, message, now)
     if result is not None:
@@ -177,7 +177,9 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
         is_open = isinstance(state.phase, Probation | Serving) and not (state.run and state.run.closed_at)
         if is_open != state.announced.is_open or now >= state.announced.at + _announcing_seconds(state, now):
             actions.append(Announce(now, state.lease.epoch, is_open))
-            state = state._replace(announced=Announcement(now, is_open))
+            state = state._replace(
+                announced=Announcement(now, is_open, now if is_open else state.announced.last_open_at)
+            )
         wake_at = min(wake_at, state.announced.at + _announcing_seconds(state, now))
     if not engine.is_ready and _may_replace_old_pod(config, state):
         actions.append(MarkReady())
