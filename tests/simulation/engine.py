@@ -56,6 +56,7 @@ class Engine:
         self.is_saving_last, self.has_acknowledged, self.stop_began = False, False, 0
         self.has_restored = self.has_half_run_a_tick = self.has_stopped_unseen = self.was_tested = False
         self.began, self.restored_at, self.ended = self.clock.now, self.clock.now, math.inf
+        self.world_id = pod.state.lease.world
         self._plan, self._waiting = 0, []
         self._after(0.05, self._open_port)
 

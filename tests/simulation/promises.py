@@ -33,7 +33,7 @@ class Promises:
         self.commands = []
         """When each was acknowledged, and by which engine."""
         self.losses = 0
-        self._expected, self._marks = 0, set()
+        self._expected, self._marks, self._engines = 0, set(), []
 
     def has_suffered(self, pod, since, until, *kinds):
         """From any of those faults, or from any at all."""
@@ -60,6 +60,7 @@ class Promises:
         if self.newest and self.newest.is_alive:
             self._end_if_nothing_showed(self.newest.pod, engine.pod)
         self.newest = engine
+        self._engines.append(engine)
         engine.had_unknown_pace = self._has_unknown_pace(engine)
 
     def _end_if_nothing_showed(self, holder, taker):
@@ -86,7 +87,9 @@ class Promises:
             raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
 
     def _has_lost_a_spare(self):
-        away = (pod for kind, _, _, pod in self.faults if kind in _TAKERS)
+        away = [pod for kind, _, _, pod in self.faults if kind in _TAKERS]
+        if self.has_suffered(None, 0, math.inf, "full store"):
+            away += [engine.pod for engine in self._engines if engine.pod.is_gone]
         return any(pod.host.open_spare() for pod in away)
 
     def _has_lost_the_note_of_a_probation(self):
@@ -166,7 +169,8 @@ class Promises:
 
     def check_marks(self):
         """With no fault and no bad release, nothing may even look lost, unless the saves take most of their 2 s."""
-        is_good_day = not self.faults and not any(engine.release.flaw for _, engine in self.commands)
+        has_seemed_bad = any(each.release.flaw or self._has_stopped_like_a_hang(each) for _, each in self.commands)
+        is_good_day = not self.faults and not has_seemed_bad
         if self._marks and is_good_day and self.world.save_seconds < 1:
             raise BrokenPromiseError("a loss was marked on a good day")
 
@@ -193,6 +197,8 @@ class Promises:
             last_guarded_at = min(times[0], loser.pod.state.stepped_at)
             if self.has_suffered(None, last_guarded_at - _RECOVERY_SECONDS, self.clock.now, "lost store"):
                 continue  # The marks went with it.
+            if engine.pod.state.lease.world < loser.world_id:
+                continue  # It had begun a new world after the store was lost, and the old one has come back.
             if self.has_suffered(None, loser.began, loser.restored_at, "lost store"):
                 continue  # It found no world to restore.
             if not self._is_unavoidable(loser, times[0]):
@@ -216,8 +222,8 @@ class Promises:
             return True
         if engine.release.stop_seconds and engine.had_unknown_pace and pod.is_terminating:
             return True  # Its grace period cannot cover both a save that seems late and its slow stop.
-        if engine.was_tested and engine.release.stop_seconds and self.world.is_quiet:
-            return True  # With no log, its slow stop is a hang to all who look.
+        if self._has_stopped_like_a_hang(engine):
+            return True
         if not engine.has_restored and self.has_suffered(pod, engine.began, until, *_SILENCERS):
             return True  # Its restore failed after a gate had lost its keeper or, with no log, its port was trusted.
         if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):
@@ -225,6 +231,10 @@ class Promises:
         # None of these can wait for a periodic save, so any fault can take their final one.
         cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT or engine.was_tested
         return cannot_wait and self.has_suffered(pod, since - 30, until, *_SILENCERS, *_SLOWERS, "freeze", "cut off")
+
+    def _has_stopped_like_a_hang(self, engine):
+        """With no log, nothing tells a slow final save from a hang."""
+        return engine.was_tested and engine.release.stop_seconds and self.world.is_quiet
 
     def _may_look_hung(self, engine):
         """On probation, nothing outside tells these from a hang."""

@@ -80,6 +80,9 @@ class StoreClient(Store):
         self._call()
         return [key.name for key in self._disk.objects if key.bucket == "checkpoints"]
 
+    def is_in_nats(self):
+        return True
+
     def require_room_under_cap(self, size):
         if self._disk.cap < math.inf and (shortfall := sum(map(len, self._disk.copies())) + size - self._disk.cap) > 0:
             raise OverCapError("the checkpoints are at their cap", shortfall)

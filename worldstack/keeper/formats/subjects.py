@@ -8,7 +8,7 @@ from worldstack.keeper.formats.paths import CLUSTER
 
 HEARTBEAT_SECONDS = 4
 SILENCE_SECONDS = 10
-"""After which a keeper or a gate is taken to have gone."""
+"""After which a keeper or a gate is taken not to hear the other."""
 RECONNECT_SECONDS = 25
 """After NATS has restarted, an engine may take 20 to answer again."""
 UNHEARD_GATE_SECONDS = 15

@@ -23,7 +23,6 @@ from worldstack.keeper.sidecar.machine.observations import (
     Nudged,
     Reach,
 )
-from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import Connection
 
 _CONNECT_SECONDS = 1
@@ -121,9 +120,7 @@ class Network:
             return set()
         try:
             found = socket.getaddrinfo(self._gates_service, ENGINE_PORT, type=socket.SOCK_STREAM)
-        except socket.gaierror as error:
-            if error.errno == socket.EAI_AGAIN:
-                raise StoreError("cannot look up its gates: the cluster's DNS does not answer.") from None
+        except socket.gaierror:  # A name with no address can give any error, by way of the node's own resolver.
             return set()
         return {str(address[0]) for *_, address in found}
 

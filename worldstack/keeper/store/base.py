@@ -84,6 +84,9 @@ class Store(ABC):
         """Whether the place for a snapshot is missing, and only the engine may make it."""
         return False
 
+    def is_in_nats(self) -> bool:
+        return False
+
     def has_fragile_snapshots(self) -> bool:
         """Whether the loss of one server can take a snapshot, and leave the checkpoints."""
         return False

@@ -145,6 +145,9 @@ class JetStream(Store):
     def awaits_engine(self, key: Key) -> bool:
         return not self._api("INFO", key, {})
 
+    def is_in_nats(self) -> bool:
+        return True
+
     def has_fragile_snapshots(self) -> bool:
         return bool(self.bucket_settings(self.file_key("")).get("num_replicas", 1) > 1)
 

@@ -71,7 +71,7 @@ class Need(Enum):
     """What a check asks for. Each has the ones before it."""
 
     CONTACT = auto()
-    """The store and the engine answer."""
+    """The store answers, and so does an engine that saves over NATS."""
     SAVE = auto()
     """The store has room for a save."""
     HANDOVER = auto()
@@ -85,7 +85,6 @@ class Check(NamedTuple):
     need: Need
     size: int
     heard_gates: frozenset[str]
-    silent_gates: frozenset[str]
 
 
 class Record(NamedTuple):

@@ -154,7 +154,7 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
 def _obstacle_to_test(state: State, result: Checked | TaskFailed, now: float) -> str:
     if isinstance(result, TaskFailed):
         return result.message
-    if gates.silent(state, now):
+    if gates.is_any_silent(state, now):
         return gates.SILENT_GATE
     return result.obstacle
 

@@ -86,7 +86,7 @@ def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: 
         attempt = _after_check(attempt, result, now)
         state = state._replace(phase=phase._replace(attempt=attempt))
     is_first = attempt.checked_at < phase.since  # That one finds any gate that does not hold.
-    is_waiting = is_due or gates.silent(state, now)
+    is_waiting = is_due or gates.is_any_silent(state, now)
     if is_first or (is_waiting and now - attempt.checked_at >= _RECHECK_SECONDS):
         return check(state, run, now, Need.CONTACT)._replace(wake_at=now + _RECHECK_SECONDS)
     return _look(state, run, phase, now)

@@ -5,6 +5,8 @@ from worldstack.keeper.sidecar.machine.observations import Checked, Engine, Gate
 from worldstack.keeper.sidecar.machine.states import UNKNOWN_GATE, Draining, Gate, State
 
 SILENT_GATE = "a gate does not answer on NATS, so it could not hold the players' requests."
+_FORGET_SECONDS = 40
+"""By then DNS lists a new gate, and one whose NATS server was lost has found another."""
 _LONGEST_HOLD = 10
 _IN_FLIGHT_SECONDS = 2
 """A request that is still open by then has been queued, and only waits for its reply."""
@@ -24,10 +26,10 @@ def after_message(state: State, message: GateCame | GateAnswered | GateLeft, now
 
 
 def after_check(state: State, checked: Checked, now: float) -> State:
-    """A silent gate is forgotten only once its port no longer answers either."""
+    """Only a check forgets a silent gate, since only a check shows that it takes no requests."""
     gates = {name: Gate() for name in checked.unheard_gates}
     for name, gate in state.gates:
-        if name not in checked.gone_gates or not _is_silent(gate, now):
+        if now - gate.heard_at < _FORGET_SECONDS:
             gates[name] = gate
     return state._replace(gates=tuple(gates.items()))
 
@@ -36,9 +38,9 @@ def heard(state: State, now: float) -> frozenset[str]:
     return frozenset(name for name, gate in state.gates if not _is_silent(gate, now))
 
 
-def silent(state: State, now: float) -> frozenset[str]:
+def is_any_silent(state: State, now: float) -> bool:
     """A gate that does not hear us may be sending requests on. One that held them is about to give that up."""
-    return frozenset(name for name, gate in state.gates if _is_silent(gate, now))
+    return any(_is_silent(gate, now) for _, gate in state.gates)
 
 
 def longest_hold(state: State) -> float:

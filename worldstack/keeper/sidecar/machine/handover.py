@@ -92,7 +92,7 @@ def _after_check(state: State, attempt: Attempt, seen: Observation) -> Attempt:
     now, result = seen.now, seen.result
     if isinstance(result, Checked) and result.obstacle:
         return attempt.blocked(result.obstacle, now)._replace(retry_at=now + _RECHECK_SECONDS)
-    if isinstance(result, Checked) and gates.silent(state, now):
+    if isinstance(result, Checked) and gates.is_any_silent(state, now):
         return attempt.blocked(gates.SILENT_GATE, now)._replace(retry_at=now + _RECHECK_SECONDS)
     if isinstance(result, Checked):
         return attempt._replace(checked_at=now)
@@ -113,7 +113,7 @@ def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now:
     if not attempt.checked_at or (is_seldom and now - attempt.checked_at > 1):
         return check(state, run, now, Need.HANDOVER)
     is_stale = run.pace.is_known and attempt.checked_at < run.pace.next_save - lead - _FRESH_SECONDS <= now
-    if is_stale or gates.silent(state, now):
+    if is_stale or gates.is_any_silent(state, now):
         return check(state, run, now, Need.CONTACT)
 
     if is_seldom:

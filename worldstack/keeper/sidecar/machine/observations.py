@@ -118,7 +118,6 @@ class Checked(NamedTuple):
     obstacle: str
     unheard_gates: tuple[str, ...] = ()
     """They take players' requests, and have not answered on NATS."""
-    gone_gates: frozenset[str] = frozenset()
 
 
 class Recorded(NamedTuple):

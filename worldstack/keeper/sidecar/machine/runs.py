@@ -112,7 +112,7 @@ def look_within(state: State, now: float, seconds: float) -> Next:
 
 
 def check(state: State, run: Run, now: float, need: Need) -> Next:
-    return Next(state, Check(state.lease, need, run.saved.size, gates.heard(state, now), gates.silent(state, now)))
+    return Next(state, Check(state.lease, need, run.saved.size, gates.heard(state, now)))
 
 
 def quiet_seconds(run: Run) -> float:

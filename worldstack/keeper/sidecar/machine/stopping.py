@@ -23,7 +23,7 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
         if config.has_gate and gates.may_have_leaked(state, now):
             phase = phase._replace(drained_at=0, is_saved=False)
         # A gate that has lost us is about to send requests on. If the world is saved, the engine must not take them.
-        must_end = now >= kill_at(config, state, phase, engine) or (phase.is_saved and gates.silent(state, now))
+        must_end = now >= kill_at(config, state, phase, engine) or (phase.is_saved and gates.is_any_silent(state, now))
         if engine.is_running and engine.is_listening and not must_end:
             looking = look_within(state._replace(phase=phase), now, HEARTBEAT_SECONDS)
             return looking._replace(wake_at=now + min(0.005 + (now - phase.since) / 10, 0.25))

@@ -9,7 +9,7 @@ from worldstack.keeper.formats.journal import Checkpoint, DamagedJournalError, K
 from worldstack.keeper.formats.lease import Lease
 from worldstack.keeper.sidecar.machine.actions import Check, Look, Need, Record, Renew
 from worldstack.keeper.sidecar.machine.observations import Checked, Looked, Recorded, Renewed
-from worldstack.keeper.sidecar.machine.states import UNKNOWN_GATE, Run
+from worldstack.keeper.sidecar.machine.states import Run
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.leases import ReplacedError, promoted
 from worldstack.keeper.store.base import FullError
@@ -68,15 +68,15 @@ def renew(context: Context, task: Renew) -> Renewed:
 
 def check(context: Context, task: Check) -> Checked:
     obstacle, network = _find_obstacle(context, task), context.network
-    suspects = (network.gates_in_dns() | task.silent_gates) - task.heard_gates - {UNKNOWN_GATE}
-    unheard = tuple(each for each in sorted(suspects) if network.is_port_open(each))
-    return Checked(obstacle, unheard, task.silent_gates.difference(unheard))
+    suspects = sorted(network.gates_in_dns() - task.heard_gates)
+    return Checked(obstacle, tuple(each for each in suspects if network.is_port_open(each)))
 
 
 def _find_obstacle(context: Context, task: Check) -> str:
     repository = context.repository
     _own_or_reclaimed(context, task.lease)
-    if not context.network.is_engine_on_nats(context.config.prefix):
+    needs_nats = task.need is not Need.CONTACT or context.store.is_in_nats()
+    if needs_nats and not context.network.is_engine_on_nats(context.config.prefix):
         return "its engine does not answer on NATS."
     if task.need is Need.CONTACT:
         return ""
