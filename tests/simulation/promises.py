@@ -97,6 +97,9 @@ class Promises:
         return "damaged journal" in kinds and not kinds.isdisjoint((*_TAKERS, *_SILENCERS))
 
     def save_lands(self, engine):
+        has_just_thawed = self.clock.now - engine.pod.thawed_at < 0.11
+        if engine is not self.newest and has_just_thawed and engine.pod.was_deleted_before_it_froze:
+            raise BeyondPromisesError("a pod that was being deleted thawed before NATS had dropped it")
         if engine is not self.newest:
             raise BrokenPromiseError(f"two writers: {engine.pod.name} saves after {self.newest.pod.name} began")
 

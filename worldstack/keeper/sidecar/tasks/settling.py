@@ -94,7 +94,9 @@ def record_end(context: Context, run: Run, ending: Ending) -> int:
             journal = decisions.after_verdict(journal, run.verdict, now)
         if ending.move:
             journal = decisions.moved(journal, ending.move.layout)
-        if ending.is_rejected and not run.is_adopted:
+        # A repaired journal may lack the copy of what this run was given, and an older one must not come back.
+        has_only_older = journal.last_good and journal.last_good.tick < run.given.tick
+        if ending.is_rejected and not run.is_adopted and not has_only_older:
             journal = replace(journal, is_replacing=True)
         return journal
 
