@@ -90,10 +90,9 @@ def _may_be_deleted_soon(state: State, request: Request, now: float) -> bool:
 
 def _after_check(state: State, attempt: Attempt, seen: Observation) -> Attempt:
     now, result = seen.now, seen.result
-    if isinstance(result, Checked) and result.obstacle:
-        return attempt.blocked(result.obstacle, now)._replace(retry_at=now + _RECHECK_SECONDS)
-    if isinstance(result, Checked) and gates.is_any_silent(state, now):
-        return attempt.blocked(gates.SILENT_GATE, now)._replace(retry_at=now + _RECHECK_SECONDS)
+    if isinstance(result, Checked) and (result.obstacle or gates.is_any_silent(state, now)):
+        what = result.obstacle or gates.SILENT_GATE
+        return attempt.blocked(what, now)._replace(retry_at=now + _RECHECK_SECONDS)
     if isinstance(result, Checked):
         return attempt._replace(checked_at=now)
     if isinstance(result, TaskFailed):
