@@ -46,17 +46,18 @@ def prometheus(sandbox, folder, objects):
         f"--web.listen-address=127.0.0.1:{port}",
     ]
 
+    def curl(path, *options):
+        return sandbox.run(*inside, "curl", "-s", "--noproxy", "*", *options, f"http://127.0.0.1:{port}/{path}")
+
     def query(text):
         discover()
-        url = f"http://127.0.0.1:{port}/api/v1/query"
-        reply = json.loads(
-            sandbox.run(*inside, "curl", "-s", "--noproxy", "*", "--data-urlencode", f"query={text}", url)
-        )
+        reply = json.loads(curl("api/v1/query", "--data-urlencode", f"query={text}"))
         assert reply["status"] == "success", (text, reply)
         return [(each["metric"], float(each["value"][1])) for each in reply["data"]["result"]]
 
     with subprocess.Popen([*inside, "prometheus", *flags, "--log.level=error"], env=sandbox.env) as server:
         try:
+            eventually(lambda: curl("-/ready", "--fail"))  # Its port opens first, and answers 503.
             eventually(lambda: query("up"))
             yield query
         finally:
