@@ -7,7 +7,7 @@ from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.sidecar.machine import boot, draining, election, fence, handover, stopping
 from worldstack.keeper.sidecar.machine.actions import Next
-from worldstack.keeper.sidecar.machine.observations import Checked, Reach
+from worldstack.keeper.sidecar.machine.observations import Checked
 from worldstack.keeper.sidecar.machine.states import Serving
 from worldstack.keeper.sidecar.tasks import boot as boot_task
 from worldstack.keeper.sidecar.tasks import election as election_task
@@ -93,8 +93,8 @@ def never_pause(patch):
 def take_a_lease_that_has_gone_at_once(patch):
     patience = election._patience
 
-    def none_without_a_lease(state, watch, sighted, now):
-        return patience(state, watch, sighted, now) if sighted.lease else 0
+    def none_without_a_lease(state, watch, sighted):
+        return patience(state, watch, sighted) if sighted.lease else 0
 
     patch.setattr(election, "_patience", none_without_a_lease)
     patch.setattr(election_task, "seek", _forgetful(election_task.seek))
@@ -125,7 +125,7 @@ def _without_direct_signs(patch):
     patch.setattr(SimulatedNetwork, "plays_at", lambda *_: False)
     patch.setattr(SimulatedNetwork, "is_port_open", lambda *_: False)
     patch.setattr(SimulatedNetwork, "address_known_to_gate", lambda _: "")
-    patch.setattr(SimulatedNetwork, "reach_own_service", lambda _: Reach.REFUSED)
+    patch.setattr(SimulatedNetwork, "is_own_service_open", lambda _: False)
 
 
 def _forgetful(seek):

@@ -1,7 +1,7 @@
 """What sidecar/network.py does, between simulated pods."""
 
 from worldstack.keeper.sidecar.machine.describe import describe, is_staying
-from worldstack.keeper.sidecar.machine.observations import Asked, Nudged, Reach
+from worldstack.keeper.sidecar.machine.observations import Asked, Nudged
 from worldstack.keeper.store.base import StoreError
 
 
@@ -51,21 +51,18 @@ class SimulatedNetwork:
                 return status.holds_lease
         return False
 
-    def reach_own_service(self):
+    def is_own_service_open(self):
         endpoints = self._world.kubernetes.endpoints()
         pod = self._world.clock.random.choice(endpoints) if endpoints else None
         if pod and not pod.is_reachable():
             self.waited += 1
-            return Reach.SILENT
-        return Reach.OPEN if pod and pod.engine and pod.engine.is_listening else Reach.REFUSED
+            return False
+        return bool(pod and pod.engine and pod.engine.is_listening)
 
     def gates_in_dns(self):
         return {gate.name for gate in self._world.gates if gate.is_in_dns()}
 
     def is_port_open(self, address):
-        for pod in self._world.kubernetes.pods:
-            if pod.name == address:
-                return bool(pod.is_reachable() and pod.engine and pod.engine.is_listening)
         return any(gate.name == address for gate in self._world.gates)
 
     def _keeper_of(self, peer):

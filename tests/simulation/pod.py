@@ -46,7 +46,7 @@ class Pod:
         self.is_keeper_up = self.is_frozen = self.is_cut_off = self.has_lost_nats = self.is_gone = False
         self.is_terminating, self.away_since, self.ready_since, self.engine_reconnects_at = False, None, None, 0
         self.dies_in_next_task, self.made_at = None, self.clock.now
-        self.thawed_at, self.was_deleted_before_it_froze = 0, False
+        self.thawed_at = 0
         self._deferred, self._life, self._wake_at, self._restarts, self._is_signalled = [], 0, math.inf, 0, False
         self._later(self.clock.random.uniform(0.5, 2), self._start)
 
@@ -66,7 +66,6 @@ class Pod:
 
     def go_away(self, is_frozen):
         self.away_since, self.is_frozen, self.is_cut_off = self.clock.now, is_frozen, not is_frozen
-        self.was_deleted_before_it_froze = is_frozen and self._is_signalled
         if is_frozen and self.engine:
             self.engine.pause()
 

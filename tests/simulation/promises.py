@@ -10,7 +10,7 @@ from worldstack.keeper.formats.journal import DamagedJournalError, Journal
 from worldstack.keeper.sidecar.machine.describe import describe
 from worldstack.keeper.sidecar.machine.fence import TAKEOVER_SECONDS
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT
-from worldstack.keeper.sidecar.machine.states import Purpose, Stopping
+from worldstack.keeper.sidecar.machine.states import Left, Purpose, Stopping
 
 _RECOVERY_SECONDS = 15
 """For a keeper to write its lease and its journal again, in a store that has lost them."""
@@ -79,27 +79,27 @@ class Promises:
             return  # Its node has thawed. Whatever it then saves or acknowledges is judged.
         if engine.has_acknowledged and not engine.release.flaw:
             self._judge_losses(engine)
-        if engine.is_half_changed and self._has_lost_a_spare():
+        if engine.is_half_changed and self._has_lost_a_spare(0):
             raise BeyondPromisesError("the store had no room for a copy, and the pod that kept one on its disk is away")
         if engine.is_half_changed and self._has_lost_the_note_of_a_probation():
             raise BeyondPromisesError("the journal was damaged, and a pod on probation went without a word")
         if engine.is_half_changed:
             raise BrokenPromiseError(f"a crash's save became the world: {engine.pod.name} restored it")
 
-    def _has_lost_a_spare(self):
+    def _has_lost_a_spare(self, since):
+        """One that had the commands from that time."""
         away = [pod for kind, _, _, pod in self.faults if kind in _TAKERS]
         if self.has_suffered(None, 0, math.inf, "full store"):
             away += [engine.pod for engine in self._engines if engine.pod.is_gone]
-        return any(pod.host.open_spare() for pod in away)
+        return any(pod.host.open_spare() and pod.host.spare_kept_at >= since for pod in away)
 
     def _has_lost_the_note_of_a_probation(self):
-        kinds = {kind for kind, *_ in self.faults}
-        return "damaged journal" in kinds and not kinds.isdisjoint((*_TAKERS, *_SILENCERS))
+        if not self.has_suffered(None, 0, math.inf, "damaged journal"):
+            return False
+        crashed = [each for each in self._engines if each.has_half_run_a_tick]
+        return any(self.has_suffered(each.pod, each.began, self.clock.now, *_TAKERS, *_SILENCERS) for each in crashed)
 
     def save_lands(self, engine):
-        has_just_thawed = self.clock.now - engine.pod.thawed_at < 0.11
-        if engine is not self.newest and has_just_thawed and engine.pod.was_deleted_before_it_froze:
-            raise BeyondPromisesError("a pod that was being deleted thawed before NATS had dropped it")
         if engine is not self.newest:
             raise BrokenPromiseError(f"two writers: {engine.pod.name} saves after {self.newest.pod.name} began")
 
@@ -197,7 +197,7 @@ class Promises:
             self.losses += 1
             what = f"what {loser.pod.name} acknowledged from {times[0] - START:.2f} to {times[-1] - START:.2f}"
             self.clock.note("", f"lost: {what}")
-            last_guarded_at = min(times[0], loser.pod.state.stepped_at)
+            last_guarded_at = min(times[0], loser.pod.state.looked_at)
             if self.has_suffered(None, last_guarded_at - _RECOVERY_SECONDS, self.clock.now, "lost store"):
                 continue  # The marks went with it.
             if engine.pod.state.lease.world < loser.world_id:
@@ -210,7 +210,12 @@ class Promises:
                 raise BrokenPromiseError(f"a loss was not kept short: {what}")
             if loser.has_stopped_unseen:
                 continue  # A stall ended just as it was stopped, before its pace was known. The manual lists that.
-            if not any(time + 1 > times[0] and seconds + 1 >= times[-1] - times[0] for time, seconds in self._marks):
+            # If its keeper could not settle, the next one can only count from the final save.
+            is_unsettled = (
+                loser.stop_began and isinstance(loser.pod.state.phase, Left) and loser.pod.state.lease.running
+            )
+            least = 0 if is_unsettled else times[-1] - times[0]
+            if not any(time + 1 > times[0] and seconds + 1 >= least for time, seconds in self._marks):
                 raise BrokenPromiseError(f"a loss was not marked: {what}")
 
     def _longest_loss(self, engine):
@@ -221,7 +226,7 @@ class Promises:
 
     def _is_unavoidable(self, engine, since):
         pod, until = engine.pod, min(engine.ended, self.clock.now)
-        if engine.release.flaw or self._may_look_hung(engine) or self._has_lost_a_spare():
+        if engine.release.flaw or self._may_look_hung(engine) or self._has_lost_a_spare(since):
             return True
         if engine.release.stop_seconds and engine.had_unknown_pace and pod.is_terminating:
             return True  # Its grace period cannot cover both a save that seems late and its slow stop.
@@ -229,11 +234,14 @@ class Promises:
             return True
         if not engine.has_restored and self.has_suffered(pod, engine.began, until, *_SILENCERS):
             return True  # Its restore failed after a gate had lost its keeper or, with no log, its port was trusted.
-        if self.has_suffered(pod, since, self.clock.now, "kill", "crash", "lost node", "freeze", "cut off"):
+        if self.has_suffered(pod, since, self.clock.now, "kill", "crash", *_TAKERS):
             return True
         # None of these can wait for a periodic save, so any fault can take their final one.
         cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT or engine.was_tested
-        return cannot_wait and self.has_suffered(pod, since - 30, until, *_SILENCERS, *_SLOWERS, "freeze", "cut off")
+        stopping_since = min(since, pod.state.leaving_since or since)
+        return cannot_wait and self.has_suffered(
+            pod, stopping_since - 30, until, *_SILENCERS, *_SLOWERS, "freeze", "cut off"
+        )
 
     def _has_stopped_like_a_hang(self, engine):
         """With no log, nothing tells a slow final save from a hang."""

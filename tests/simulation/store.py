@@ -98,7 +98,7 @@ class StoreClient(Store):
 
 class SimulatedHost(Host):
     def __init__(self, clock):
-        self._clock, self._spare_bytes = clock, None
+        self._clock, self._spare_bytes, self.spare_kept_at = clock, None, 0
 
     def now(self):
         return self._clock.now
@@ -110,7 +110,7 @@ class SimulatedHost(Host):
         return io.BytesIO()
 
     def keep_spare(self, world):
-        self._spare_bytes = world.getvalue()
+        self._spare_bytes, self.spare_kept_at = world.getvalue(), self._clock.now
 
     def open_spare(self):
         return None if self._spare_bytes is None else io.BytesIO(self._spare_bytes)

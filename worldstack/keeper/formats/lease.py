@@ -56,6 +56,11 @@ class Lease:
     lost_seconds: int = 0
     """What that stop may have lost."""
 
+    @property
+    def world_began(self) -> int:
+        """0 in a lease of 0.2.0."""
+        return int(self.world.partition("-")[0] or 0)
+
     def to_json(self) -> str:
         return json.dumps(vars(self))
 

@@ -14,15 +14,7 @@ from worldstack.keeper.formats.subjects import Subjects, in_any_region
 from worldstack.keeper.sidecar.machine.actions import Announce
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.fence import PROBE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import (
-    Asked,
-    GateAnswered,
-    GateCame,
-    GateLeft,
-    Message,
-    Nudged,
-    Reach,
-)
+from worldstack.keeper.sidecar.machine.observations import Asked, GateAnswered, GateCame, GateLeft, Message, Nudged
 from worldstack.keeper.store.nats_connection import Connection
 
 _CONNECT_SECONDS = 1
@@ -111,8 +103,8 @@ class Network:
             return is_another_of_ours and found.holds_lease and pod in ("", found.pod)
         return False
 
-    def reach_own_service(self) -> Reach:
-        return _reach(self._own_service, ENGINE_PORT, _CONNECT_SECONDS)
+    def is_own_service_open(self) -> bool:
+        return self.is_port_open(self._own_service)
 
     def gates_in_dns(self) -> set[str]:
         """It may still list a gate that has gone, or one that cannot start."""
@@ -126,21 +118,20 @@ class Network:
 
     def is_port_open(self, address: str) -> bool:
         """The one on which a gate or an engine takes requests."""
-        return _reach(address, ENGINE_PORT, _CONNECT_SECONDS) is Reach.OPEN
+        try:
+            socket.create_connection((address, ENGINE_PORT), _CONNECT_SECONDS).close()
+        except OSError:
+            return False
+        return True
 
     def reaches_api_server(self) -> bool:
-        """A refusal is an answer too: this node is not cut off."""
-        return _reach(*self._api_server, PROBE_SECONDS) is not Reach.SILENT
+        try:
+            socket.create_connection(self._api_server, PROBE_SECONDS).close()
+        except ConnectionRefusedError:
+            return True  # That is an answer too: this node is not cut off.
+        except OSError:
+            return False
+        return True
 
     def _subject_of(self, peer: Peer) -> str:
         return self._subjects.keeper(peer.pod, peer.prefix or self._config.prefix)
-
-
-def _reach(host: str, port: int, seconds: float) -> Reach:
-    try:
-        socket.create_connection((host, port), seconds).close()
-    except ConnectionRefusedError:
-        return Reach.REFUSED
-    except OSError:
-        return Reach.SILENT
-    return Reach.OPEN

@@ -137,7 +137,7 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
         state = state._replace(phase=Probation(Obstacle.after(phase.obstacle, "its saves fail.", now)))
         return look_within(state, now, 1)
     if isinstance(seen.result, Checked | TaskFailed):
-        what = _obstacle_to_test(state, seen.result, now)
+        what = gates.obstacle_in(seen.result, state, now)
         if not what:
             until = now + max(config.boot_timeout / 3, 1)
             return Next(state._replace(phase=Draining(Purpose.TEST, now, until)))
@@ -149,14 +149,6 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
     due = expected.next_save if run.pace.is_known else run.opened_at
     seconds = min(0.25 + abs(state.looked_at - due) / 3, HEARTBEAT_SECONDS, test_at - state.looked_at)
     return look_within(state, now, seconds)
-
-
-def _obstacle_to_test(state: State, result: Checked | TaskFailed, now: float) -> str:
-    if isinstance(result, TaskFailed):
-        return result.message
-    if gates.is_any_silent(state, now):
-        return gates.SILENT_GATE
-    return result.obstacle
 
 
 def _expected_pace(config: Config, run: Run) -> Pace:

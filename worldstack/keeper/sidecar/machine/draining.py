@@ -83,18 +83,14 @@ def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: 
         return stop(state, phase, now, is_saved=False)
     attempt = phase.attempt
     if isinstance(result, Checked | TaskFailed):
-        attempt = _after_check(attempt, result, now)
+        what = gates.obstacle_in(result, state, now)
+        attempt = Attempt(checked_at=now, obstacle=Obstacle.after(attempt.obstacle, what, now) if what else None)
         state = state._replace(phase=phase._replace(attempt=attempt))
     is_first = attempt.checked_at < phase.since  # That one finds any gate that does not hold.
     is_waiting = is_due or gates.is_any_silent(state, now)
     if is_first or (is_waiting and now - attempt.checked_at >= _RECHECK_SECONDS):
         return check(state, run, now, Need.CONTACT)._replace(wake_at=now + _RECHECK_SECONDS)
     return _look(state, run, phase, now)
-
-
-def _after_check(attempt: Attempt, result: Checked | TaskFailed, now: float) -> Attempt:
-    what = result.message if isinstance(result, TaskFailed) else result.obstacle
-    return Attempt(checked_at=now, obstacle=Obstacle.after(attempt.obstacle, what, now) if what else None)
 
 
 def last_chance(config: Config, state: State) -> float:

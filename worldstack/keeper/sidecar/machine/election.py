@@ -5,7 +5,7 @@ from worldstack.keeper.formats.subjects import RECONNECT_SECONDS, SILENCE_SECOND
 from worldstack.keeper.sidecar.machine.actions import Acquire, Next, Seek
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.fence import TAKEOVER_SECONDS
-from worldstack.keeper.sidecar.machine.observations import Nudged, Observation, Reach, Sighted, TaskFailed
+from worldstack.keeper.sidecar.machine.observations import Nudged, Observation, Sighted, TaskFailed
 from worldstack.keeper.sidecar.machine.states import (
     Ending,
     Failed,
@@ -31,7 +31,7 @@ def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: 
         return Next(state._replace(phase=Waiting(watch)))  # It is no longer ready, so it would wait for ever.
     if isinstance(seen.result, TaskFailed):
         obstacle = Obstacle.after(watch.obstacle, seen.result.message, now)
-        watch = watch._replace(silent_since=0, may_be_cut_off=True, look_at=now + _LOOK_SECONDS, obstacle=obstacle)
+        watch = watch._replace(silent_since=0, look_at=now + _LOOK_SECONDS, obstacle=obstacle)
         if state.leaving_since:
             return Next(state._replace(phase=Left()))
     elif isinstance(sighted := seen.result, Sighted):
@@ -44,7 +44,7 @@ def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: 
         if state.leaving_since:
             return Next(state._replace(phase=Left()))
         watch = _watched(watch, state.lease, sighted, now)
-        if can_start and watch.silent_since and now - watch.silent_since >= _patience(state, watch, sighted, now):
+        if can_start and watch.silent_since and now - watch.silent_since >= _patience(state, watch, sighted):
             return Next(state._replace(phase=type(phase)(watch)), Acquire(known, sighted.lease))
     if any(isinstance(each, Nudged) for each in seen.messages) or state.leaving_since == now:
         watch = watch._replace(look_at=0)
@@ -73,38 +73,33 @@ def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
         assert sighted.lease
         elsewhere = f"its world is run from {sighted.lease.deployment}"
         obstacle = Obstacle(elsewhere, now) if sighted.is_foreign else None
-        return Watch(may_be_cut_off=True, look_at=watch.look_at, obstacle=obstacle)
+        return Watch(look_at=watch.look_at, obstacle=obstacle)
     # With no lease ever seen, the pod behind the Service may run another world: one of another name, or store.
-    if sighted.is_engine_alive or (sighted.service is Reach.OPEN and lease.epoch):
+    if sighted.is_engine_alive or (sighted.is_service_open and lease.epoch):
         what = "its world is run by a pod whose keeper does not answer, or that has none"
         obstacle = Obstacle.after(watch.obstacle, what, now)
         is_lone = not (sighted.lease and sighted.lease.holder)
-        return watch._replace(silent_since=0, may_be_cut_off=True, has_heard_lone_engine=is_lone, obstacle=obstacle)
+        return watch._replace(silent_since=0, has_heard_lone_engine=is_lone, obstacle=obstacle)
     last_seen = (sighted.lease, sighted.saved.revision)
     return watch._replace(
         last_seen=last_seen,
         silent_since=watch.silent_since if last_seen == watch.last_seen and watch.silent_since else now,
-        may_be_cut_off=watch.may_be_cut_off or sighted.is_in_doubt or sighted.service is Reach.SILENT,
         obstacle=Obstacle("its last pod may still be running its world, or be about to be replaced", now),
     )
 
 
-def _patience(state: State, watch: Watch, sighted: Sighted, now: float) -> float:
+def _patience(state: State, watch: Watch, sighted: Sighted) -> float:
     """For how many seconds there must have been no sign of life, before this pod takes the lease unasked."""
     lease = sighted.lease
     if sighted.is_foreign:
         return _FOREIGN_SECONDS
     if isinstance(state.phase, Failed):
         return TAKEOVER_SECONDS + SILENCE_SECONDS  # Any other pod goes first.
-    has_run_before = state.lease.epoch or sighted.announced_address or sighted.service is Reach.OPEN
-    if lease is None and (has_run_before or sighted.is_in_doubt or state.contact.troubled_at):
+    has_run_before = state.lease.epoch or sighted.announced_address or sighted.is_service_open
+    if lease is None and (has_run_before or sighted.is_gate_silent or state.contact.troubled_at):
         return TAKEOVER_SECONDS  # The store may have been lost. A holder has the only current world, and will say so.
     if lease is None or not lease.holder:
         return RECONNECT_SECONDS if watch.has_heard_lone_engine else 0
     if lease.prefix and not lease.running:
         return SILENCE_SECONDS
-    # After a lost node, Kubernetes has waited already: the Service is empty, and the saves ended long ago.
-    missed_save_at = sighted.saved.stamp + lease.tick_seconds * lease.save_ticks
-    if watch.may_be_cut_off or not lease.save_ticks or now - missed_save_at < TAKEOVER_SECONDS:
-        return TAKEOVER_SECONDS
-    return SILENCE_SECONDS
+    return TAKEOVER_SECONDS

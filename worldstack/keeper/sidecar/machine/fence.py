@@ -31,6 +31,11 @@ def after_probe(contact: Contact, probed: Probed, now: float) -> Contact:
     return contact._replace(silent_probes=contact.silent_probes + 1)
 
 
+def with_one_more_probe(contact: Contact) -> Contact:
+    """Probes that were silent a while ago do not show that the node is cut off now."""
+    return contact._replace(silent_probes=min(contact.silent_probes, _SILENT_PROBES - 1))
+
+
 def after_result(contact: Contact, result: Result, now: float) -> Contact:
     if not isinstance(result, TaskFailed):
         return contact._replace(at=now, store_error="", silent_probes=0)
@@ -54,13 +59,11 @@ def has_slept(state: State, now: float) -> bool:
 def pause_if_in_doubt(state: State, now: float) -> State:
     """A store that is away is no reason. Nor is an API server that is away, or one probe that it misses."""
     contact, phase = state.contact, state.phase
+    # A policy may keep a pod from the API server for good. A booting engine has no players who would mind a pause.
+    does_silence_count = contact.has_heard_api_server or isinstance(phase, Booting)
     if has_slept(state, now):
         away_since = min(contact.at, now)
-    elif (
-        contact.has_heard_api_server
-        and contact.silent_probes >= _SILENT_PROBES
-        and now - contact.at > _ISOLATED_SECONDS
-    ):
+    elif does_silence_count and contact.silent_probes >= _SILENT_PROBES and now - contact.at > _ISOLATED_SECONDS:
         away_since = contact.at
     else:
         return state
@@ -79,8 +82,6 @@ def pause_if_in_doubt(state: State, now: float) -> State:
 def paused(state: State, phase: Paused, seen: Observation) -> Next:
     now, result = seen.now, seen.result
     is_back_in_time = phase.since < state.contact.at < phase.away_since + TAKEOVER_SECONDS - HEARTBEAT_SECONDS
-    if state.leaving_since:  # It is no longer behind its Service, so another pod waits less long.
-        is_back_in_time = False
     if isinstance(result, Renewed) and result.lease:
         state = state._replace(lease=result.lease)
     elif isinstance(result, Renewed):

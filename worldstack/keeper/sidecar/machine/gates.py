@@ -1,15 +1,25 @@
 """What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
 
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import Checked, Engine, GateAnswered, GateCame, GateLeft
+from worldstack.keeper.sidecar.machine.observations import Checked, Engine, GateAnswered, GateCame, GateLeft, TaskFailed
 from worldstack.keeper.sidecar.machine.states import UNKNOWN_GATE, Draining, Gate, State
 
-SILENT_GATE = "a gate does not answer on NATS, so it could not hold the players' requests."
 _FORGET_SECONDS = 40
 """By then DNS lists a new gate, and one whose NATS server was lost has found another."""
+_ANSWER_SECONDS = 0.25
+"""For a new gate to answer its first announcement. It takes no request that soon."""
 _LONGEST_HOLD = 10
 _IN_FLIGHT_SECONDS = 2
 """A request that is still open by then has been queued, and only waits for its reply."""
+
+
+def obstacle_in(result: Checked | TaskFailed, state: State, now: float) -> str:
+    """What a check has found against stopping the engine, or nothing."""
+    if isinstance(result, TaskFailed):
+        return result.message
+    if not result.obstacle and is_any_silent(state, now):
+        return "a gate does not answer on NATS, so it could not hold the players' requests."
+    return result.obstacle
 
 
 def after_message(state: State, message: GateCame | GateAnswered | GateLeft, now: float) -> State:
@@ -57,7 +67,7 @@ def with_exposure(state: State, engine: Engine, now: float) -> State:
     run = state.run
     if not run or run.number == 1 or run.opened_at:
         return state
-    has_missed_closing = any(gate.held_at <= state.announced.last_open_at for _, gate in state.gates)
+    has_missed_closing = any(_has_missed_closing(state, gate, now) for _, gate in state.gates)
     if may_have_leaked(state, now) or (engine.is_listening and has_missed_closing):
         return state._replace(run=run._replace(is_exposed=True))
     return state
@@ -65,6 +75,11 @@ def with_exposure(state: State, engine: Engine, now: float) -> State:
 
 def are_drained(state: State, since: float, now: float) -> bool:
     return all(_is_drained(gate, since, now) for _, gate in state.gates)
+
+
+def _has_missed_closing(state: State, gate: Gate, now: float) -> bool:
+    has_just_come = not gate.held_at and now - gate.heard_at < _ANSWER_SECONDS
+    return gate.held_at <= state.announced.last_open_at and not has_just_come
 
 
 def _is_drained(gate: Gate, since: float, now: float) -> bool:

@@ -90,14 +90,13 @@ def _may_be_deleted_soon(state: State, request: Request, now: float) -> bool:
 
 def _after_check(state: State, attempt: Attempt, seen: Observation) -> Attempt:
     now, result = seen.now, seen.result
-    if isinstance(result, Checked) and (result.obstacle or gates.is_any_silent(state, now)):
-        what = result.obstacle or gates.SILENT_GATE
-        return attempt.blocked(what, now)._replace(retry_at=now + _RECHECK_SECONDS)
-    if isinstance(result, Checked):
+    if not isinstance(result, Checked | TaskFailed):
+        return attempt
+    what = gates.obstacle_in(result, state, now)
+    if not what:
         return attempt._replace(checked_at=now)
-    if isinstance(result, TaskFailed):
-        return attempt.blocked(result.message, now)._replace(retry_at=now + 1)
-    return attempt
+    seconds = 1 if isinstance(result, TaskFailed) else _RECHECK_SECONDS
+    return attempt.blocked(what, now)._replace(retry_at=now + seconds)
 
 
 def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now: float) -> Next:

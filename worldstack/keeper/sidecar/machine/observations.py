@@ -68,14 +68,6 @@ class Probed(NamedTuple):
 Message = Asked | Nudged | GateAnswered | GateCame | GateLeft | Probed
 
 
-class Reach(Enum):
-    """How a connection to a Service ended."""
-
-    OPEN = auto()
-    REFUSED = auto()
-    SILENT = auto()
-
-
 class Sighted(NamedTuple):
     """The result of `Seek`."""
 
@@ -83,12 +75,12 @@ class Sighted(NamedTuple):
     is_foreign: bool = False
     does_holder_answer: bool = False
     is_engine_alive: bool = False
-    service: Reach = Reach.REFUSED
+    is_service_open: bool = False
     saved: Snapshot = Snapshot("absent")
     announced_address: str = ""
     """It has no lease, and yet the keeper at this address has announced it."""
-    is_in_doubt: bool = False
-    """Something listens at the holder's address, or a gate that may know of a holder does not answer."""
+    is_gate_silent: bool = False
+    """A gate that may know of a holder does not answer."""
 
 
 class Prepared(NamedTuple):

@@ -120,7 +120,10 @@ def quiet_seconds(run: Run) -> float:
     if not run.pace.is_measured:
         return _UNKNOWN_PACE_QUIET
     # It ran no ticks during its last save. Waiting for as long again lets the count of ticks show that it kept pace.
-    return 3 * run.pace.tick_seconds + save_seconds(run) + 0.5
+    seconds = 3 * run.pace.tick_seconds + save_seconds(run) + 0.5
+    if run.pace.saves_seen == 2:  # That one interval may have had a stall, so a save may be under way at any time.
+        return max(seconds, _UNKNOWN_PACE_QUIET)
+    return seconds
 
 
 def save_seconds(run: Run) -> float:

@@ -27,8 +27,6 @@ class Watch(NamedTuple):
     last_seen: object = None
     """The lease, and the revision of the save."""
     silent_since: float = 0
-    may_be_cut_off: bool = False
-    """The holder was there a moment ago, or its Service does not answer. So it may not have paused itself yet."""
     has_heard_lone_engine: bool = False
     """One that has no lease, as the official chart's."""
     announced_address: str = ""

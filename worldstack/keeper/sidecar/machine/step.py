@@ -69,7 +69,7 @@ def step(config: Config, state: State, seen: Observation) -> Step:
 
 def after_restart(state: State, now: float) -> State:
     """For a keeper that was killed. Its node has run all the while, so that is no reason to pause the engine."""
-    return state._replace(stepped_at=now)
+    return state._replace(stepped_at=now, contact=fence.with_one_more_probe(state.contact))
 
 
 def _take_in(config: Config, state: State, seen: Observation) -> State:

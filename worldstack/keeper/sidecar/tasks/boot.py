@@ -65,7 +65,7 @@ def _mark_unsettled_run(context: Context, lease: Lease) -> None:
     if lease.is_on_probation and repository.journal.is_unproven and good:
         repository.change(lambda it: decisions.with_loss(replace(it, is_replacing=True), now, now - good.time))
     else:
-        _mark_loss_since(context, context.store.stat(repository.snapshot_key()))
+        _mark_loss_since(context, lease, context.store.stat(repository.snapshot_key()))
 
 
 def _mark_missing_save(context: Context, lease: Lease) -> None:
@@ -74,17 +74,17 @@ def _mark_missing_save(context: Context, lease: Lease) -> None:
     latest = [each.kind for each in context.repository.journal.checkpoints[-2:]]
     has_paged = latest == ["rewound", "scheduled"]  # The CronJob saw it first, while the instance was stopped.
     if found.revision not in ("", lease.revision) and found.tick < lease.tick and not has_paged:
-        _mark_loss_since(context, found)
+        _mark_loss_since(context, lease, found)
 
 
-def _mark_loss_since(context: Context, found: Snapshot) -> None:
+def _mark_loss_since(context: Context, lease: Lease, found: Snapshot) -> None:
     now, good = context.now(), context.repository.journal.last_good
     if found.state == "good":
         saved_at = found.time
     elif good:
         saved_at = good.time
     else:
-        saved_at = found.time or now  # A new world's only save is at tick 0.
+        saved_at = found.time or lease.world_began or now  # A new world has no save, or one at tick 0.
     context.repository.change(lambda journal: decisions.with_loss(journal, now, now - saved_at))
 
 

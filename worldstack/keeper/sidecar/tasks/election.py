@@ -6,7 +6,7 @@ from dataclasses import replace
 from worldstack.keeper.formats.journal import DamagedJournalError
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.sidecar.machine.actions import Acquire, Seek
-from worldstack.keeper.sidecar.machine.observations import Reach, Sighted
+from worldstack.keeper.sidecar.machine.observations import Sighted
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.store.base import ChangedError
 
@@ -18,26 +18,27 @@ def seek(context: Context, task: Seek) -> Sighted:
     last = lease or task.known
     is_foreign = bool(lease and lease.deployment not in ("", network.deployment()))
     is_held = last.holder not in ("", context.me.pod)
-    if is_held and network.is_there(Peer(last.holder, last.prefix), asks=task.asks and not is_foreign):
-        return Sighted(last, is_foreign, does_holder_answer=True)
+    # A holder writes a lost lease again. Without one, each of two pods may remember the other as the holder.
+    if lease and is_held and network.is_there(Peer(lease.holder, lease.prefix), asks=task.asks and not is_foreign):
+        return Sighted(lease, is_foreign, does_holder_answer=True)
 
     sighted = Sighted(lease, is_foreign, is_engine_alive=network.is_engine_on_nats(last.prefix))
     if is_held and not is_foreign and last.running == last.holder:
         sighted = _after_asking_pod(context, sighted, last.address, last.holder)
     if not lease:
         sighted = _after_asking_gates(context, sighted, task.announced_address)
+    is_free = lease and not lease.holder
     # A pod that has freed the lease has stopped its engine, so its successor need not wait for this answer.
-    service = Reach.REFUSED if lease and not lease.holder else network.reach_own_service()
+    is_service_open = not is_free and network.is_own_service_open()
     with suppress(DamagedJournalError):  # Only its layout is wanted here. A boot repairs it.
         context.repository.load()
-    return sighted._replace(service=service, saved=context.store.stat(context.repository.snapshot_key()))
+    return sighted._replace(
+        is_service_open=is_service_open, saved=context.store.stat(context.repository.snapshot_key())
+    )
 
 
 def _after_asking_pod(context: Context, sighted: Sighted, address: str, pod: str = "") -> Sighted:
-    if sighted.is_engine_alive or context.network.plays_at(address, pod):
-        return sighted._replace(is_engine_alive=True)
-    # Its keeper may be down. But another pod may have been given the address, so this is no proof.
-    return sighted._replace(is_in_doubt=context.network.is_port_open(address))
+    return sighted._replace(is_engine_alive=sighted.is_engine_alive or context.network.plays_at(address, pod))
 
 
 def _after_asking_gates(context: Context, sighted: Sighted, remembered: str) -> Sighted:
@@ -46,7 +47,7 @@ def _after_asking_gates(context: Context, sighted: Sighted, remembered: str) -> 
     if address := answer or remembered:
         return _after_asking_pod(context, sighted._replace(announced_address=address), address)
     if answer is None and any(network.is_port_open(each) for each in network.gates_in_dns()):
-        return sighted._replace(is_in_doubt=True)
+        return sighted._replace(is_gate_silent=True)
     return sighted
 
 
