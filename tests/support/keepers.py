@@ -5,11 +5,13 @@ from types import SimpleNamespace
 from simulation.store import SimulatedHost
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.lease import Lease
+from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.machine import boot, runs
 from worldstack.keeper.sidecar.machine.actions import Look, Prepare, Settle
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Engine, Observation, Prepared
-from worldstack.keeper.sidecar.machine.states import Ending, Preparing, State
+from worldstack.keeper.sidecar.machine.pace import Pace
+from worldstack.keeper.sidecar.machine.states import Contact, Ending, Preparing, Run, Serving, State
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.perform import perform
 from worldstack.keeper.store.leases import StoredLease
@@ -27,6 +29,11 @@ CONFIG = Config(
     shrink_limit=0.5,
     is_quiet=False,
 )
+LEASE = Lease(2, "new", release="v1", tick_seconds=1.0, save_ticks=50)
+SAVED = Snapshot("good", 500, 1000, revision="1", stamp=1000)
+RUN = Run(1, 900, SAVED, "organization", {}, False, Pace(1, 50, 500, 1000, 1, 2), SAVED, opened_at=901)
+SERVING = State(Serving(), LEASE, RUN, contact=Contact(1000, has_heard_api_server=True), looked_at=1000)
+RUNNING = Engine(container=1, is_container_up=True, is_ready=True, run=1, is_listening=True, has_begun_loop=True)
 _NETWORK = SimpleNamespace(deployment=lambda: "here", is_there=lambda peer: True, nudge=lambda peer: None)
 
 

@@ -4,19 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from support.keepers import CONFIG
+from support.keepers import CONFIG, LEASE, RUN, RUNNING, SAVED, SERVING
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.engine import after_events
 from worldstack.keeper.sidecar.machine.actions import Announce, Check, Order, Seek
 from worldstack.keeper.sidecar.machine.observations import Asked, Checked, Engine, Looked, Observation, Probed, Sighted
-from worldstack.keeper.sidecar.machine.pace import Pace
 from worldstack.keeper.sidecar.machine.states import (
     Booting,
-    Contact,
     Paused,
     Probation,
-    Run,
     Serving,
     Standby,
     State,
@@ -24,11 +21,6 @@ from worldstack.keeper.sidecar.machine.states import (
 )
 from worldstack.keeper.sidecar.machine.step import step
 
-LEASE = Lease(2, "new", release="v1", tick_seconds=1.0, save_ticks=50)
-SAVED = Snapshot("good", 500, 1000, revision="1", stamp=1000)
-RUN = Run(1, 900, SAVED, "organization", {}, False, Pace(1, 50, 500, 1000, 1, 2), SAVED, opened_at=901)
-SERVING = State(Serving(), LEASE, RUN, contact=Contact(1000, has_heard_api_server=True), looked_at=1000)
-RUNNING = Engine(container=1, is_container_up=True, is_ready=True, run=1, is_listening=True, has_begun_loop=True)
 IDLE = RUNNING._replace(exit_status=0, is_listening=False)
 ASKED = (Asked(Peer("newer", "west")),)
 
