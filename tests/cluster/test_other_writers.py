@@ -21,6 +21,8 @@ def managers(stack, key):
 def test_a_conflict_stops_preview_and_up_alike_and_the_printed_command_ends_it(stack):
     stack.up()
     stack.kubectl("set", "env", stack.shard, "--containers=shard", "LOG_LEVEL=debug")
+    # The printed command names entries by position, and they are reordered whenever the controller reports progress.
+    stack.kubectl("rollout", "status", stack.shard, "--timeout=180s")
     stack.configure(tag="v2")
 
     for log in (stack.pulumi("preview", status=None), stack.up(status=None), stack.worldstack("diff", status=2)):

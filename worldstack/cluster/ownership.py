@@ -145,5 +145,6 @@ def _describe(cluster: Cluster, live: Manifest, owners: dict[str, str]) -> str:
             "To keep their change, declare the same value, or leave the field to them with `seed`.",
             "To undo it, release their claim with this command, and then run `pulumi up --refresh`:",
             "  " + cluster.kubectl(*words, namespace=live["metadata"].get("namespace")),
+            "If the server rejects it, the object has changed since. `worldstack diff` then prints a new command.",
         ]
     )
