@@ -125,5 +125,9 @@ def test_an_account_that_allows_one_replica_gets_one(tmp_path):
                 reply = connection.request("$JS.API.STREAM.CREATE.probe", {"name": "probe", "num_replicas": 3})
                 return reply["error"]["err_code"] == 10120
 
+        def stores_a_file():
+            with suppress(StoreError):  # Until they have all their routes, which can be after that.
+                return round_trip(**login)
+
         eventually(refusal_of_three)
-        assert round_trip(**login)
+        eventually(stores_a_file)

@@ -1,7 +1,9 @@
 """Buckets on a NATS of several servers."""
 
-from contextlib import suppress
+import asyncio
+from contextlib import AsyncExitStack, suppress
 
+import nats
 import pytest
 
 from support.sandbox import eventually
@@ -18,9 +20,18 @@ from worldstack.keeper.store.nats_connection import Connection
 CHECKPOINTS = "studio_arena_checkpoints"
 
 
+class ClusteredEngine(NatsEngine):
+    def nats(self, *arguments, content=b""):
+        """A reply is lost if it is ready before its server has learned of the new client. The client must ask again."""
+        run = super().nats
+        (output,) = eventually(lambda: [run(*arguments, content=content)])
+        return output
+
+
 def engine_of(servers):
-    """Once every server can be given a stream."""
-    engine = NatsEngine(",".join(url for url, _ in servers.values()))
+    """Once every server can be given a stream, and reaches every other."""
+    urls = [url for url, _ in servers.values()]
+    engine = ClusteredEngine(",".join(urls))
     connection = Connection(engine.variables)
 
     def takes_a_stream():
@@ -29,7 +40,28 @@ def engine_of(servers):
             return reply and b'"error"' not in reply
 
     eventually(takes_a_stream)
+    eventually(lambda: asyncio.run(are_linked(urls)))
     return engine
+
+
+async def are_linked(urls):
+    """Two servers that dial each other at once can both drop the route. A leader is elected before they dial again."""
+
+    async def answer(message):
+        await message.respond(b"")
+
+    async with AsyncExitStack() as connections:
+        clients = [await connections.enter_async_context(await nats.connect(url)) for url in urls]
+        for number, client in enumerate(clients):
+            await client.subscribe(f"server.{number}", cb=answer)
+            await client.flush()
+        try:
+            for client in clients:
+                for number in range(len(clients)):
+                    await client.request(f"server.{number}")
+        except nats.errors.Error:
+            return False
+        return True
 
 
 def keeper_of(engine, instance="game"):
@@ -106,7 +138,7 @@ def test_the_bucket_of_a_lost_server_is_made_again_on_a_live_one_as_the_engine_m
             engine.save(keeper.store.snapshot_key(instance, "organization"), snapshot(5, 5))
         _, lost = servers.pop(before["cluster"]["leader"])
         lost.kill()
-        engine = NatsEngine(",".join(url for url, _ in servers.values()))
+        engine = ClusteredEngine(",".join(url for url, _ in servers.values()))
         deletions, delete = [], keeper.store.delete_bucket
         monkeypatch.setattr(keeper.store, "delete_bucket", lambda key: deletions.append(delete(key)))
 

@@ -3,10 +3,11 @@
 import base64
 import json
 import os
+import random
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from signal import SIGCONT, SIGSTOP
@@ -23,15 +24,18 @@ PATIENCE = 120
 UNFORKED = {"TEST_FORK_SERVER": ""}
 """For a command that gets signals, or is another worldstack than this checkout's."""
 
+# Below those that the kernel gives to outgoing connections, which could take one before its server has started.
+_PORTS = range(20_000, 30_000)
 _PULUMI_VERBS = [(verb,) for verb in ("preview", "up", "start", "destroy", "rollback")]
 
 
 def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
+    ports = set()
+    while len(ports) < count:
+        port = random.choice(_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)
 
 
 def eventually(check, interval=None):

@@ -17,7 +17,9 @@ class NatsEngine:
 
     def nats(self, *arguments, content=b""):
         env = os.environ | self.variables
-        return subprocess.run(["nats", *arguments], input=content, env=env, check=True, capture_output=True).stdout
+        done = subprocess.run(["nats", *arguments], input=content, env=env, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout
 
     def save(self, key, content):
         self.nats("object", "add", key.bucket)
