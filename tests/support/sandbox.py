@@ -3,11 +3,10 @@
 import base64
 import json
 import os
-import random
 import socket
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from signal import SIGCONT, SIGSTOP
@@ -24,18 +23,19 @@ PATIENCE = 120
 UNFORKED = {"TEST_FORK_SERVER": ""}
 """For a command that gets signals, or is another worldstack than this checkout's."""
 
-# Below those that the kernel gives to outgoing connections, which could take one before its server has started.
-_PORTS = range(20_000, 30_000)
+_RESERVATIONS = ExitStack()
 _PULUMI_VERBS = [(verb,) for verb in ("preview", "up", "start", "destroy", "rollback")]
 
 
 def free_ports(count):
-    ports = set()
-    while len(ports) < count:
-        port = random.choice(_PORTS)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.add(port)
-    return list(ports)
+    """Each stays bound, so the kernel gives it to no other test or connection. A server can still listen on it."""
+    ports = []
+    for _ in range(count):
+        reservation = _RESERVATIONS.enter_context(socket.socket())
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        ports.append(reservation.getsockname()[1])
+    return ports
 
 
 def eventually(check, interval=None):

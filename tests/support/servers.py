@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import subprocess
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -27,10 +28,17 @@ _HTPASSWD = "ci:$2b$04$VRKZENPGnjC33B/ULqwFBOjpK6.z8cpt0p3G0KjSeEjt1H67xieyS\n"
 @contextmanager
 def _running(command, folder, env):
     folder.mkdir(exist_ok=True)
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=os.environ | env, cwd=folder, **quiet) as server:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, env=os.environ | env, cwd=folder, stdout=log, stderr=log) as server,
+    ):
         try:
             yield server
+        except Exception as failure:
+            log.seek(0)
+            ending = log.read()[-3000:].decode(errors="replace")
+            failure.add_note(f"{command[0]} in {folder} has the exit status {server.poll()}. Its log ends:\n{ending}")
+            raise
         finally:
             server.kill()
 
