@@ -8,24 +8,25 @@ from typing import Any, Self, TypeVar
 import pulumi
 
 from worldstack.automation.pulumi.runtime import refuse_force, require_supported_provider, stop_quietly
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.handovers import require_saving
-from worldstack.cluster.logins import admit_coming_login
-from worldstack.cluster.migrations import migrate
-from worldstack.cluster.ownership import seeded_for_dry_run
-from worldstack.cluster.pulling import PullTrials
-from worldstack.cluster.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.apply.ownership import seeded_for_dry_run
+from worldstack.cluster.rollout.handovers import require_saving
+from worldstack.cluster.rollout.image_pull import PullTrials
+from worldstack.cluster.rollout.migrations import migrate
+from worldstack.cluster.rollout.password_rotation import admit_coming_login
+from worldstack.cluster.rollout.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
 from worldstack.components.providers import PROVIDER_VERSION, cluster_of
 from worldstack.components.reporting import in_thread, plain_errors, progress
 from worldstack.errors import WorldstackError, listed
-from worldstack.k8s.declaration import DeliveryRules, declare, is_selected, owner_of, seeded_paths, without_seeds
-from worldstack.k8s.helpers import HelperPlace
-from worldstack.k8s.migrations import MIGRATION_COMPONENT, is_migration
-from worldstack.k8s.objects import COMPONENT_LABEL, DATABASE_LABEL, Manifest, key_of
-from worldstack.k8s.waves import waves
+from worldstack.k8s.game.migrations import MIGRATION_COMPONENT, is_migration
+from worldstack.k8s.game.waves import waves
+from worldstack.k8s.objects.common import COMPONENT_LABEL, DATABASE_LABEL, Manifest, key_of
+from worldstack.k8s.objects.declaration import declare, is_selected, owner_of, seeded_paths, without_seeds
 from worldstack.names import digest, dns_label
+from worldstack.options.delivery import DeliveryRules
+from worldstack.options.helpers import HelperPlace
 
 T = TypeVar("T")
 

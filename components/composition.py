@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import pulumi
 
-from worldstack.cluster.checks import wait_for_secrets
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.logins import Helper, admit_login, end_old_logins
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.checks.preflight import wait_for_secrets
+from worldstack.cluster.rollout.password_rotation import Helper, admit_login, end_old_logins
 from worldstack.components.component import Component, Delivery
 from worldstack.components.credentials import config_db_credentials, helper_credentials, revision_of
 from worldstack.components.inputs import then
@@ -16,8 +16,8 @@ from worldstack.components.providers import stack_provider
 from worldstack.components.reporting import in_thread, plain_errors
 from worldstack.errors import refuse, warn
 from worldstack.inputs.references import Kind
-from worldstack.k8s.objects import INSTANCE_LABEL, Manifest
-from worldstack.k8s.services import config_db_secret_name
+from worldstack.k8s.game.services import config_db_secret_name
+from worldstack.k8s.objects.common import INSTANCE_LABEL, Manifest
 from worldstack.planning.backups import backup_secret_name
 from worldstack.planning.plan import Plan, references_secret_name, revision_name
 

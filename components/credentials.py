@@ -4,10 +4,10 @@ import secrets
 
 import pulumi
 
-from worldstack.cluster.logins import address_revision
-from worldstack.k8s.nats import NatsOptions
-from worldstack.k8s.postgres import PostgresOptions
-from worldstack.k8s.services import config_db_values
+from worldstack.cluster.rollout.password_rotation import address_revision
+from worldstack.k8s.game.services import config_db_values
+from worldstack.options.nats import NatsOptions
+from worldstack.options.postgres import PostgresOptions
 from worldstack.world import World
 
 SecretValues = dict[str, pulumi.Output[str]]

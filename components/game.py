@@ -9,11 +9,11 @@ from worldstack.components.component import Component, Delivery
 from worldstack.components.credentials import config_db_credentials, revision_of
 from worldstack.components.inputs import is_pending
 from worldstack.components.reporting import plain_errors
-from worldstack.k8s.game import manifests, urls
-from worldstack.k8s.options import ManifestOptions
-from worldstack.k8s.services import config_db_secret_name
-from worldstack.k8s.values import SecretRef, clean_otlp_endpoint
+from worldstack.k8s.game.manifests import manifests, urls
+from worldstack.k8s.game.services import config_db_secret_name
 from worldstack.names import dns_label
+from worldstack.options.game import ManifestOptions
+from worldstack.options.values import SecretRef, clean_otlp_endpoint
 from worldstack.redaction import redact
 from worldstack.world import World, clean_auth_url
 

@@ -4,17 +4,20 @@ from typing import Any, TypeVar
 
 import pulumi
 
-from worldstack.cluster.logins import admit_login, end_old_logins
+from worldstack.cluster.rollout.password_rotation import admit_login, end_old_logins
 from worldstack.components.component import Component, Delivery
 from worldstack.components.credentials import SecretValues, helper_credentials
 from worldstack.components.reporting import plain_errors
-from worldstack.k8s.helpers import MAX_NAME, HelperPlace
-from worldstack.k8s.nats import NatsOptions, nats_manifests
-from worldstack.k8s.objects import Manifest
-from worldstack.k8s.otel import OtelCollectorOptions, otel_collector_manifests
-from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
-from worldstack.k8s.values import SecretRef
+from worldstack.k8s.helpers.nats import nats_manifests
+from worldstack.k8s.helpers.otel import otel_collector_manifests
+from worldstack.k8s.helpers.postgres import postgres_manifests
+from worldstack.k8s.objects.common import Manifest
 from worldstack.names import dns_label
+from worldstack.options.helpers import MAX_NAME, HelperPlace
+from worldstack.options.nats import NatsOptions
+from worldstack.options.otel import OtelCollectorOptions
+from worldstack.options.postgres import PostgresOptions
+from worldstack.options.values import SecretRef
 
 H = TypeVar("H", bound=HelperPlace)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import pulumi
 
-from worldstack.cluster import ownership
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.apply import ownership
 from worldstack.components.inputs import Inputs
 from worldstack.components.reporting import in_thread
-from worldstack.k8s.objects import Manifest
+from worldstack.k8s.objects.common import Manifest
 
 _numbers = itertools.count()
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import pulumi
 
-from worldstack.k8s.objects import Manifest, encode_secret, has_placeholder, pending_secret, placeholder
-from worldstack.k8s.paths import FieldPath, children, matches, rebuilt
-from worldstack.k8s.pods import literal
+from worldstack.field_paths import FieldPath, children, matches, rebuilt
+from worldstack.k8s.objects.common import Manifest, encode_secret, pending_secret
+from worldstack.k8s.objects.pods import literal
+from worldstack.placeholders import has_placeholder, placeholder
 
 _PLACEHOLDER = re.compile(r"(<pending:[^<>]*>)")
 

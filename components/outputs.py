@@ -6,7 +6,7 @@ from typing import Any
 
 import pulumi
 
-from worldstack.cluster.checks import Fingerprint
+from worldstack.cluster.checks.preflight import Fingerprint
 from worldstack.errors import WorldstackError
 from worldstack.history.record import Record
 

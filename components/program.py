@@ -10,13 +10,13 @@ from typing import Any
 import pulumi
 
 from worldstack.automation.pulumi import runtime
-from worldstack.cluster.checks import Fingerprint, fingerprint, is_same_cluster, preflight
-from worldstack.cluster.client import ApiError, Cluster, UnreachableError
-from worldstack.cluster.handovers import unsafe_stops
-from worldstack.cluster.logins import warn_of_borrowers
-from worldstack.cluster.migrations import is_due
-from worldstack.cluster.missing import lost_claims
-from worldstack.cluster.writers import nats_identity, running_instances, second_writers, unrecorded_losses
+from worldstack.cluster.api.client import ApiError, Cluster, UnreachableError
+from worldstack.cluster.checks.missing import lost_claims
+from worldstack.cluster.checks.preflight import Fingerprint, fingerprint, is_same_cluster, preflight
+from worldstack.cluster.checks.writers import nats_identity, running_instances, second_writers, unrecorded_losses
+from worldstack.cluster.rollout.handovers import unsafe_stops
+from worldstack.cluster.rollout.migrations import is_due
+from worldstack.cluster.rollout.password_rotation import warn_of_borrowers
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect
@@ -31,8 +31,8 @@ from worldstack.history.releases import with_remembered_tag
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import Kind
 from worldstack.inputs.sources import sources_of, stack_documents
-from worldstack.k8s.game import urls
-from worldstack.k8s.objects import Manifest, key_of
+from worldstack.k8s.game.manifests import urls
+from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.planning.images import pinned_images, to_build
 from worldstack.planning.plan import Plan, plan
 

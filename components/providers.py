@@ -6,7 +6,7 @@ from typing import Any
 
 import pulumi
 
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.api.client import Cluster
 
 PROVIDER_VERSION = version("pulumi-kubernetes")
 

@@ -9,12 +9,12 @@ import pulumi
 
 from worldstack.automation import checkout
 from worldstack.automation.pulumi.runtime import RETURNS_TO
-from worldstack.cluster.client import ApiError, Cluster
+from worldstack.cluster.api.client import ApiError, Cluster
 from worldstack.components.outputs import StackOutputs
 from worldstack.history.record import Record, history_of
 from worldstack.history.releases import succeeded, with_release
-from worldstack.k8s.declaration import MANAGER
-from worldstack.k8s.objects import present
+from worldstack.k8s.objects.common import present
+from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.planning.description import PREFIX
 from worldstack.planning.plan import Plan
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from worldstack.cluster.checks import Fingerprint, is_same_cluster
+from worldstack.cluster.checks.preflight import Fingerprint, is_same_cluster
 from worldstack.components.outputs import read_outputs
 from worldstack.errors import refuse
 from worldstack.history.sharing import stack_pin_error

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from worldstack.k8s.api_types import SCHEMA_FILE
+from worldstack.k8s.objects.api_types import SCHEMA_FILE
 
 Schema = dict[str, Any]
 _ANYTHING = ("Quantity", "IntOrString", "Time", "MicroTime", "RawExtension", "FieldsV1")

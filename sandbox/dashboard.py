@@ -1,10 +1,10 @@
-"""Writes worldstack/k8s/dashboard.json with Grafana's own library, which users then need not install."""
+"""Writes worldstack/k8s/monitoring/dashboard.json with Grafana's own library, which users then need not install."""
 
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import DataSourceRef, VariableRefresh
 
-from worldstack.k8s.monitoring import DASHBOARD_FILE
+from worldstack.k8s.monitoring.manifests import DASHBOARD_FILE
 
 _SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 _GAME = '{game="$game"}'

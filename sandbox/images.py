@@ -9,12 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from worldstack.automation.archive import Link, pack, write_archive
-from worldstack.k8s.backup_options import RESTIC_IMAGE
-from worldstack.k8s.nats import NATS_IMAGE
-from worldstack.k8s.options import GATE_IMAGE, KEEPER_IMAGE
-from worldstack.k8s.otel import COLLECTOR_IMAGE
-from worldstack.k8s.postgres import POSTGRES_IMAGE
+from worldstack.automation.images.archive import Link, pack, write_archive
+from worldstack.options.backups import RESTIC_IMAGE
+from worldstack.options.game import GATE_IMAGE, KEEPER_IMAGE
+from worldstack.options.nats import NATS_IMAGE
+from worldstack.options.otel import COLLECTOR_IMAGE
+from worldstack.options.postgres import POSTGRES_IMAGE
 
 NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
 """Has the NATS CLI, and is what release 0.1.0 runs."""

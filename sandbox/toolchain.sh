@@ -14,7 +14,7 @@ OLDEST_PULUMI=$(sed -n 's/^OLDEST_CLI = "\(.*\)"/\1/p' "$ROOT/worldstack/automat
 PROVIDER_VERSION=$(sed -n 's/.*"pulumi-kubernetes==\(.*\)".*/\1/p' "$ROOT/pyproject.toml")
 NATS_VERSION=$(module_version infra github.com/nats-io/nats-server/v2)
 NATS_CLI_VERSION=$(module_version infra github.com/nats-io/natscli)
-COLLECTOR_VERSION=$(sed -n 's/^COLLECTOR_IMAGE = ".*:\(.*\)"/\1/p' "$ROOT/worldstack/k8s/otel.py")
+COLLECTOR_VERSION=$(sed -n 's/^COLLECTOR_IMAGE = ".*:\(.*\)"/\1/p' "$ROOT/worldstack/options/otel.py")
 MICROMAMBA_VERSION=2.9.0-0
 case $(uname -m) in
   aarch64) ARCH=arm64 PULUMI_ARCH=arm64 CONDA_ARCH=aarch64 ;;
@@ -226,6 +226,6 @@ install_provider() {
   rm -r "$DOWNLOADS"
 }
 
-image_names() { grep -rh '^[A-Z_]*_IMAGE = ' --include='*.py' "$ROOT/worldstack/k8s" | sort; }
+image_names() { grep -rh '^[A-Z_]*_IMAGE = ' --include='*.py' "$ROOT/worldstack/options" | sort; }
 
 pack_images() { "$VENV/bin/python" "$ROOT/sandbox/images.py" "$CACHE"; }

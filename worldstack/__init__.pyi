@@ -1,15 +1,18 @@
 from .errors import WorldstackError, WorldstackWarning
 from .inputs.transforms import StackInfo
-from .k8s.game import manifests, urls
-from .k8s.namespace import namespace_manifest
-from .k8s.nats import NatsOptions, nats_manifests
-from .k8s.network import Callers
-from .k8s.options import InstanceOptions, ManifestOptions, ServiceOptions, ShardOptions, Snapshots
-from .k8s.otel import OtelCollectorOptions, otel_collector_manifests
-from .k8s.pods import PodOptions, Resources
-from .k8s.postgres import PostgresOptions, postgres_manifests
-from .k8s.routing_options import Routing
-from .k8s.values import SecretRef
+from .k8s.game.manifests import manifests, urls
+from .k8s.helpers.namespace import namespace_manifest
+from .k8s.helpers.nats import nats_manifests
+from .k8s.helpers.otel import otel_collector_manifests
+from .k8s.helpers.postgres import postgres_manifests
+from .options.game import InstanceOptions, ManifestOptions, ServiceOptions, ShardOptions, Snapshots
+from .options.nats import NatsOptions
+from .options.network import Callers
+from .options.otel import OtelCollectorOptions
+from .options.pods import PodOptions, Resources
+from .options.postgres import PostgresOptions
+from .options.routing import Routing
+from .options.values import SecretRef
 from .world import World, load_world
 
 __version__: str

@@ -13,7 +13,7 @@ from support.surface import surface
 from worldstack import __version__
 from worldstack.inputs.stack import StackConfig
 from worldstack.inputs.tiers import Tier
-from worldstack.k8s.keeper_archive import keeper_files
+from worldstack.k8s.keeper.archive import keeper_files
 
 
 def test_record(sandbox, project):

@@ -15,7 +15,7 @@ from support.load import NO_FAULTS, falling_behind, under_load
 from support.releases import as_released
 from support.sandbox import eventually
 from worldstack import WorldstackError
-from worldstack.cluster.keeper_status import ask_keeper
+from worldstack.cluster.api.keeper_status import ask_keeper
 
 pytestmark = pytest.mark.long
 

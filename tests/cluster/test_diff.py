@@ -1,8 +1,8 @@
 import json
 
 from support.sandbox import eventually
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.diff import Comparison, compare
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.checks.diff import Comparison, compare
 
 
 def changed_lines(diff):

@@ -15,7 +15,7 @@ from support.docs import examples
 from support.faults import delete_pod
 from support.players import Player
 from support.sandbox import Sandbox, eventually, free_ports
-from worldstack.k8s.postgres import POSTGRES_IMAGE
+from worldstack.options.postgres import POSTGRES_IMAGE
 
 FILES = '[[services]]\nid = "files"\nimage = "sandbox.local/busybox:1"\nvolume = "/data"\n'
 CONFIG_DB = (

@@ -15,8 +15,8 @@ import yaml
 
 from support.servers import serving
 from worldstack import WorldstackError
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.execute import execute
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.api.execute import execute
 
 BOX = {
     "apiVersion": "v1",

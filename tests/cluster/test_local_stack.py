@@ -13,9 +13,9 @@ from support.objects import by_key
 from support.players import Player, read_frame
 from support.projects import ScratchProject
 from support.sandbox import UNFORKED, Stack, eventually
-from worldstack.k8s.objects import has_placeholder
-from worldstack.k8s.paths import leaves, value_at
-from worldstack.k8s.values import parse_quantity
+from worldstack.field_paths import leaves, value_at
+from worldstack.options.values import parse_quantity
+from worldstack.placeholders import has_placeholder
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("local")]  # They share one stack.
 

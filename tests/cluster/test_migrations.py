@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from worldstack.k8s.postgres import POSTGRES_IMAGE
+from worldstack.options.postgres import POSTGRES_IMAGE
 
 CONFIG_DB = f'''
 [[services]]

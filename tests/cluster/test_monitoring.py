@@ -11,9 +11,9 @@ import pytest
 from support.disasters import BACKUPS, await_save, troubles
 from support.prometheus import prometheus
 from support.sandbox import UNFORKED, eventually
-from worldstack.k8s.monitoring import DASHBOARD_FILE
-from worldstack.k8s.objects import secret_manifest
-from worldstack.k8s.paths import leaves
+from worldstack.field_paths import leaves
+from worldstack.k8s.monitoring.manifests import DASHBOARD_FILE
+from worldstack.k8s.objects.common import secret_manifest
 
 WATCHED = {"pod_monitor": True, "rules": True, "alerts": {"*": {"wait": "2s"}}}
 

@@ -1,8 +1,8 @@
 """The Lease by which jobs take turns."""
 
 from support.sandbox import eventually
-from worldstack.cluster import mutex
-from worldstack.cluster.client import Cluster
+from worldstack.cluster.api import mutex
+from worldstack.cluster.api.client import Cluster
 
 
 def test_a_dead_holders_lease_is_taken_over_renewed_while_held_and_then_removed(sandbox, game, monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 
 from support.objects import by_key, container, env
 from support.projects import ONE_SHARD
-from worldstack.cluster.client import Cluster
-from worldstack.k8s.declaration import without_seeds
+from worldstack.cluster.api.client import Cluster
+from worldstack.k8s.objects.declaration import without_seeds
 
 SHARD = ("f:spec", "f:template", "f:spec", "f:containers", 'k:{"name":"shard"}')
 IMAGE, REPLICAS = (*SHARD, "f:image"), ("f:spec", "f:replicas")

@@ -5,7 +5,7 @@ import json
 from support.objects import env
 from support.sandbox import eventually
 from support.servers import certificate, nats_operator
-from worldstack.k8s.nats import NATS_IMAGE
+from worldstack.options.nats import NATS_IMAGE
 
 BORROWED = "create_namespace = false"
 

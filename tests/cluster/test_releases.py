@@ -11,7 +11,7 @@ from support.faults import checkpoints, delete_pod
 from support.players import Player
 from support.releases import KEEPER_ARCHIVE, as_released, without_later_keys
 from worldstack import __version__
-from worldstack.k8s.keeper_archive import keeper_files
+from worldstack.k8s.keeper.archive import keeper_files
 
 # The keeper's ConfigMap is named by its content, and the gate's route takes the place of the instances'.
 _REPLACEABLE = re.compile(r":(ConfigMap|Ingress|Middleware)::")

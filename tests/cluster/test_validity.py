@@ -17,13 +17,14 @@ from support.sandbox import eventually
 from support.settings import schedules, stack_settings, tolerations, words
 from support.worlds import world_documents
 from worldstack import ManifestOptions, WorldstackError, manifests, namespace_manifest
-from worldstack.cluster.client import ApiError
-from worldstack.cluster.ownership import dry_run_payload
+from worldstack.cluster.api.client import ApiError
+from worldstack.cluster.apply.ownership import dry_run_payload
 from worldstack.errors import warnings_to
-from worldstack.k8s.api_types import SCHEMA_FILE
-from worldstack.k8s.paths import children, leaves, parse_path, value_at, with_value
-from worldstack.k8s.pods import Toleration, pod_spec_path
-from worldstack.k8s.values import LabelValue, ObjectName, Schedule
+from worldstack.field_paths import children, leaves, parse_path, value_at, with_value
+from worldstack.k8s.objects.api_types import SCHEMA_FILE
+from worldstack.k8s.objects.pods import pod_spec_path
+from worldstack.options.pods import Toleration
+from worldstack.options.values import LabelValue, ObjectName, Schedule
 from worldstack.world import parse_world
 from worldstack.yaml_text import to_yaml
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from support.projects import ONE_SHARD
 from support.sandbox import eventually
 from worldstack import PostgresOptions, namespace_manifest, postgres_manifests
-from worldstack.k8s.postgres import POSTGRES_IMAGE
+from worldstack.options.postgres import POSTGRES_IMAGE
 
 BUSYBOX = "sandbox.local/busybox:1"
 

@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT
 from support.prometheus import rules_of
-from worldstack.k8s.alerts import RULES
+from worldstack.options.alerts import RULES
 
 GAME = 'game="arena-test/arena"'
 # A minute a sample. All is well until minute 59, the fault lasts until 79, and then it is mended.

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.sandbox import eventually, free_ports
-from worldstack.k8s.recovery import recovered_probe
+from worldstack.k8s.keeper.recovery import recovered_probe
 from worldstack.keeper.backup import recovery
 from worldstack.keeper.backup.restic import Repository
 from worldstack.keeper.formats.backups import DATABASE, INDEX

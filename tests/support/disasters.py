@@ -8,7 +8,7 @@ from functools import partial
 
 from support import ROOT
 from support.sandbox import eventually
-from worldstack.k8s.paths import value_at
+from worldstack.field_paths import value_at
 
 STORE = "rest:http://backups.sandbox:8000"
 BACKUPS = f'backups = {{ store = "{STORE}", key = "sesame", schedule = "0 0 29 2 *", drill_schedule = "0 0 29 2 *" }}'

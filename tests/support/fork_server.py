@@ -12,8 +12,8 @@ import socket
 import sys
 import threading
 
-import worldstack.automation.registry
-import worldstack.automation.rollback
+import worldstack.automation.images.registry
+import worldstack.automation.releases.rollback
 import worldstack.cli.app
 import worldstack.components  # noqa: F401
 

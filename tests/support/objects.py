@@ -1,6 +1,6 @@
 """Looking into manifests."""
 
-from worldstack.k8s.objects import key_of
+from worldstack.k8s.objects.common import key_of
 
 
 def by_key(objects):

@@ -6,7 +6,7 @@ from support import ARENA
 from support.projects import ScratchProject
 from support.sandbox import eventually
 from worldstack import namespace_manifest
-from worldstack.k8s.nats import NATS_IMAGE
+from worldstack.options.nats import NATS_IMAGE
 
 NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
 BASE_TIER = """

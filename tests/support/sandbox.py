@@ -14,10 +14,10 @@ from signal import SIGCONT, SIGSTOP
 from support import ROOT, SHARED
 from support.projects import ScratchProject
 from worldstack import urls
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.readiness import WORKLOAD_KINDS, await_workloads
-from worldstack.cluster.waiting import polling
-from worldstack.k8s.objects import secret_manifest
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.api.waiting import polling
+from worldstack.cluster.rollout.readiness import WORKLOAD_KINDS, await_workloads
+from worldstack.k8s.objects.common import secret_manifest
 
 PATIENCE = 120
 UNFORKED = {"TEST_FORK_SERVER": ""}

@@ -5,14 +5,14 @@ import pytest
 
 from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
+from worldstack.field_paths import leaves
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import sources_of
-from worldstack.k8s.paths import leaves
 from worldstack.keeper.formats.backups import StoredBackup, choose
 from worldstack.keeper.formats.journal import KeeperError
-from worldstack.operations.backups import open_backup
-from worldstack.operations.checkpoints import parse_target
-from worldstack.operations.places import writing
+from worldstack.operations.snapshots.backups import open_backup
+from worldstack.operations.snapshots.checkpoints import parse_target
+from worldstack.operations.snapshots.places import writing
 from worldstack.planning.plan import plan
 
 WORLD = snapshot(7, 1, "ada")

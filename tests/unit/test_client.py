@@ -6,7 +6,7 @@ from socketserver import StreamRequestHandler
 import pytest
 
 from support.servers import serving
-from worldstack.cluster.client import Cluster, UnreachableError
+from worldstack.cluster.api.client import Cluster, UnreachableError
 
 
 @pytest.mark.parametrize(

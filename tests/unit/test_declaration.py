@@ -1,7 +1,8 @@
 import pytest
 
-from worldstack.k8s.declaration import DeliveryRules, declare, owner_of, prune
-from worldstack.k8s.paths import value_at
+from worldstack.field_paths import value_at
+from worldstack.k8s.objects.declaration import declare, owner_of, prune
+from worldstack.options.delivery import DeliveryRules
 
 
 def declared(manifest, **rules):

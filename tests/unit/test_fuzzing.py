@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from support.snapshots import snapshot
 from worldstack import WorldstackError
-from worldstack.cluster.kubeconfig import read_access
+from worldstack.cluster.api.kubeconfig import read_access
 from worldstack.errors import warnings_to
+from worldstack.field_paths import children, parse_path, with_value
 from worldstack.files import read_toml, read_yaml_documents
 from worldstack.history.locations import NatsIdentity
 from worldstack.history.record import Record
@@ -20,14 +21,13 @@ from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import sources_of
 from worldstack.inputs.tiers import parse_tiers
-from worldstack.k8s.paths import children, parse_path, with_value
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, Request
 from worldstack.keeper.formats.legacy import with_legacy
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.store.base import describe_file
 from worldstack.keeper.store.nkeys import read_credentials
-from worldstack.operations.checkpoints import parse_target
+from worldstack.operations.snapshots.checkpoints import parse_target
 from worldstack.planning.explain import explain
 from worldstack.planning.plan import plan
 from worldstack.redaction import redact

@@ -14,7 +14,7 @@ from support import ROOT
 from support.objects import by_key, container, env, pod
 from support.snapshots import snapshot
 from worldstack import WorldstackWarning
-from worldstack.k8s import keeper_pods
+from worldstack.k8s.keeper import pods as keeper_pods
 from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, loss_mark
 from worldstack.keeper.formats.lease import Lease
 from worldstack.keeper.formats.legacy import with_legacy

@@ -9,8 +9,8 @@ from support import ARENA
 from worldstack.history.locations import NatsIdentity
 from worldstack.history.losses import consent, losses
 from worldstack.history.record import Record
-from worldstack.k8s.objects import SHARD_LABEL
-from worldstack.k8s.waves import waves
+from worldstack.k8s.game.waves import waves
+from worldstack.k8s.objects.common import SHARD_LABEL
 
 WORLD = (ARENA / "world.toml").read_text()
 OWN = {"pins": {"nats": "provision", "db": "provision"}, "namespace": "play"}

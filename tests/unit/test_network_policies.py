@@ -4,8 +4,8 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from worldstack.k8s.paths import value_at
-from worldstack.k8s.pods import pod_spec_path
+from worldstack.field_paths import value_at
+from worldstack.k8s.objects.pods import pod_spec_path
 
 HERE = "arena-test"
 POLICIES = {"routers": {"namespaces": ["traefik"], "cidrs": ["35.191.0.0/16"]}, "borrowers": {"namespaces": ["pr-1"]}}

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from worldstack import WorldstackError, WorldstackWarning
-from worldstack.cluster.readiness import _has_its_world, _Progress
+from worldstack.cluster.rollout.readiness import _has_its_world, _Progress
 from worldstack.keeper.formats.status import KeeperStatus
 
 CLUSTER = SimpleNamespace(opened_at=time.monotonic())

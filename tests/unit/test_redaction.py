@@ -2,7 +2,7 @@
 
 import pytest
 
-from worldstack.cluster.diff import Difference
+from worldstack.cluster.checks.diff import Difference
 from worldstack.planning.explain import explain
 from worldstack.redaction import redact, secrets_in
 

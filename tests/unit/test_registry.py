@@ -9,7 +9,7 @@ import pytest
 from requests.adapters import HTTPAdapter
 
 from worldstack import WorldstackError
-from worldstack.automation.registry import by_digest
+from worldstack.automation.images.registry import by_digest
 
 DIGEST = "sha256:" + "a" * 64
 LOGIN = base64.b64encode(b"ci:sesame").decode()

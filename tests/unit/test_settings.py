@@ -6,7 +6,7 @@ import pytest
 
 from support.objects import by_key, container, env
 from worldstack import WorldstackError, WorldstackWarning
-from worldstack.k8s.paths import leaves
+from worldstack.field_paths import leaves
 from worldstack.planning.explain import explain
 
 GAME = "Deployment/arena-game-shard"

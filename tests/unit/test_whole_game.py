@@ -9,8 +9,8 @@ from support.objects import by_key, container, env
 from support.projects import ONE_SHARD
 from worldstack import WorldstackError, urls
 from worldstack.automation.environments.own_settings import as_config, parse_setting, updated
-from worldstack.k8s.monitoring import DASHBOARD_FILE
-from worldstack.k8s.secrets import secrets_needed
+from worldstack.k8s.monitoring.manifests import DASHBOARD_FILE
+from worldstack.k8s.objects.secrets import secrets_needed
 from worldstack.operations.logs import readable
 
 STAGING = {"tier": "staging", "tag": "1"}

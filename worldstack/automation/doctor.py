@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from worldstack.automation.images.registry import has_registry, look_up
 from worldstack.automation.pulumi import engine
 from worldstack.automation.pulumi.command import pulumi_command
 from worldstack.automation.pulumi.runtime import require_supported_provider
-from worldstack.automation.registry import has_registry, look_up
-from worldstack.cluster.checks import missing_secrets, supplies_secret
-from worldstack.cluster.client import ApiError, Cluster
+from worldstack.cluster.api.client import ApiError, Cluster
+from worldstack.cluster.checks.preflight import missing_secrets, supplies_secret
 from worldstack.errors import WorldstackError, listed
+from worldstack.field_paths import value_at
 from worldstack.history.record import configured_images
 from worldstack.inputs.regions import regions_in_code
-from worldstack.k8s.objects import Manifest
-from worldstack.k8s.paths import value_at
+from worldstack.k8s.objects.common import Manifest
 from worldstack.planning.images import to_build
 from worldstack.planning.plan import Plan
 

@@ -3,26 +3,26 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from worldstack.automation.build import build_images, buildable
+from worldstack.automation.images.build import build_images, buildable
+from worldstack.automation.images.tags import warn_of_missing, with_tag
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import Report, Run
 from worldstack.automation.pulumi.runtime import WITHOUT_INSTANCES, Findings
-from worldstack.automation.tags import warn_of_missing, with_tag
-from worldstack.cluster.checks import fingerprint, is_same_cluster
-from worldstack.cluster.client import ApiError, Cluster, UnreachableError
-from worldstack.cluster.keeper_status import running_pod
-from worldstack.cluster.missing import lost_claims, missing_objects, replace_substitute, retained_volumes
-from worldstack.cluster.namespaces import remove_namespace
-from worldstack.cluster.pods import PodIndex
+from worldstack.cluster.api.client import ApiError, Cluster, UnreachableError
+from worldstack.cluster.api.keeper_status import running_pod
+from worldstack.cluster.api.pods import PodIndex
+from worldstack.cluster.apply.namespaces import remove_namespace
+from worldstack.cluster.checks.missing import lost_claims, missing_objects, replace_substitute, retained_volumes
+from worldstack.cluster.checks.preflight import fingerprint, is_same_cluster
 from worldstack.errors import UncheckedWarning, WorldstackError, warn, warnings_to
+from worldstack.field_paths import value_at, with_value
 from worldstack.history.changes import ROUTE_KINDS, Change, Preview, Step, changes_of
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import stack_documents
-from worldstack.k8s.migrations import is_migration
-from worldstack.k8s.objects import INSTANCE_LABEL, Manifest, key_of
-from worldstack.k8s.paths import value_at, with_value
+from worldstack.k8s.game.migrations import is_migration
+from worldstack.k8s.objects.common import INSTANCE_LABEL, Manifest, key_of
 from worldstack.planning.plan import Plan, plan_for_any_tag
 from worldstack.redaction import redact
 

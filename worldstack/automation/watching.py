@@ -7,15 +7,16 @@ from pathlib import Path
 import watchfiles
 
 from worldstack.automation import stacks
-from worldstack.automation.build import build_images, buildable
+from worldstack.automation.images.build import build_images, buildable
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.automation.pulumi.events import Report
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.readiness import await_workloads
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.rollout.readiness import await_workloads
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
-from worldstack.k8s.declaration import MANAGER, seeded_paths
-from worldstack.k8s.objects import Manifest, has_placeholder, key_of
+from worldstack.k8s.objects.common import Manifest, key_of
+from worldstack.k8s.objects.declaration import MANAGER, seeded_paths
+from worldstack.placeholders import has_placeholder
 from worldstack.planning.plan import Plan, plan
 
 

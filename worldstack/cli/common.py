@@ -11,7 +11,7 @@ import typer
 
 from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import is_environment
-from worldstack.k8s.objects import present
+from worldstack.k8s.objects.common import present
 
 if TYPE_CHECKING:
     from worldstack.inputs.project import Project

@@ -105,7 +105,7 @@ def _previewed(stack: str, config: Path | None, tag: str | None) -> tuple["Proje
     with warnings_to(lambda _: None):  # The preview will have them.
         plan_for_any_tag(chosen := project(stack, config), stack)  # A mistake is told before the slow imports.
     from worldstack import automation
-    from worldstack.automation.tags import with_tag
+    from worldstack.automation.images.tags import with_tag
 
     said: list[WorldstackWarning] = []
     with warnings_to(said.append):

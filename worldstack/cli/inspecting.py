@@ -21,7 +21,7 @@ from worldstack.cli.common import (
     print_table,
 )
 from worldstack.errors import WorldstackError, counted, refuse, warn
-from worldstack.k8s.objects import key_of
+from worldstack.k8s.objects.common import key_of
 
 commands = typer.Typer()
 
@@ -38,7 +38,7 @@ def render(
 
     Values that only Pulumi knows appear as <pending:...>. With --out, the Secrets are left for you to supply.
     """
-    from worldstack.k8s.declaration import is_selected
+    from worldstack.k8s.objects.declaration import is_selected
     from worldstack.planning.export import export_folder
     from worldstack.validation import choose_from
     from worldstack.yaml_text import to_yaml
@@ -90,8 +90,8 @@ def diff(
     Exits 0 in silence if they are the same, 1 if they differ, and 2 if they could not be compared.
     """
     plan = plan_of(stack, config, tag=tag, any_tag=not tag)
-    from worldstack.cluster.client import Cluster
-    from worldstack.cluster.diff import compare, with_given_tag
+    from worldstack.cluster.api.client import Cluster
+    from worldstack.cluster.checks.diff import compare, with_given_tag
     from worldstack.history.record import seeded_images
 
     cluster = Cluster(plan.sources.tier.context)

@@ -26,10 +26,10 @@ from worldstack.cli.common import (
 )
 from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import parse_duration
-from worldstack.k8s.objects import present
+from worldstack.k8s.objects.common import present
 
 if TYPE_CHECKING:
-    from worldstack.operations.status import Status
+    from worldstack.operations.status.summary import Status
     from worldstack.planning.plan import Plan
 
 commands = typer.Typer()
@@ -45,7 +45,7 @@ def status(
     """Show how the worlds, the helpers and the traffic are doing. Exits 1 on trouble, and says what mends it."""
     plan = plan_of(stack, config, any_tag=True)
     from worldstack.operations.deployed import Deployed
-    from worldstack.operations.status import status
+    from worldstack.operations.status.summary import status
 
     def show() -> bool:
         found = status(Deployed(plan))

@@ -40,7 +40,7 @@ def promote(
     found = project()
     found.existing_stack_file(target)
     plan_of(target, any_tag=True)
-    from worldstack.automation.promotion import plan_promotion
+    from worldstack.automation.releases.promotion import plan_promotion
 
     edit = plan_promotion(found, source, target, tag)
     previewed, changes = edit.preview(), edit.describe()
@@ -55,8 +55,8 @@ def history(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     """Show the stack's releases, oldest first: who, when, what, and how each ended."""
     found = project()
     found.stack_file(stack)
-    from worldstack.automation.edits import describe_changes
     from worldstack.automation.environments.summaries import read_stack
+    from worldstack.automation.releases.edits import describe_changes
     from worldstack.history.record import history_of
 
     known = read_stack(found, stack)
@@ -120,10 +120,10 @@ def rollback(
     It edits the stack config and deploys that. Commit the change, or the next deploy will undo it.
     """
     game = deployed(stack)
-    from worldstack.automation import rollback
-    from worldstack.operations import checkpoints
+    from worldstack.automation.releases import rollback
     from worldstack.operations.keepers import open_keepers
-    from worldstack.operations.restoring import replace_worlds
+    from worldstack.operations.snapshots import checkpoints
+    from worldstack.operations.snapshots.restoring import replace_worlds
 
     steps = rollback.plan_rollback(game, to)
     release, previewed = steps.release, steps.edit.preview()

@@ -75,7 +75,7 @@ def build(
     if tag and not push:
         raise WorldstackError("--tag is for --push. An image that is loaded is tagged by its content.")
     plan_of(stack, config, any_tag=True)
-    from worldstack.automation.build import build_images, buildable, push_images
+    from worldstack.automation.images.build import build_images, buildable, push_images
 
     found = project(stack, config)
     images = push_images(found, stack, tag, note) if push else build_images(buildable(found, stack), note)

@@ -25,12 +25,12 @@ from worldstack.cli.common import (
 )
 from worldstack.errors import WorldstackError, warn
 from worldstack.keeper.formats.backups import StoredBackup, shown_time
-from worldstack.operations.checkpoints import ListedCheckpoint, listed, parse_target
+from worldstack.operations.snapshots.checkpoints import ListedCheckpoint, listed, parse_target
 
 if TYPE_CHECKING:
-    from worldstack.operations.backups import Backup
     from worldstack.operations.deployed import Deployed
     from worldstack.operations.keepers import Keepers
+    from worldstack.operations.snapshots.backups import Backup
 
 commands = typer.Typer(help="List, back up, restore, reset, fork and repair saved worlds.", no_args_is_help=True)
 
@@ -112,9 +112,9 @@ def backup(
 ) -> None:
     """Take a backup now, into the tier's store, and print its ID. A zip of one INSTANCE has no database."""
     game = deployed(stack, config)
-    from worldstack.operations.backups import back_up
     from worldstack.operations.keepers import open_keepers
-    from worldstack.operations.stored_backups import back_up_now
+    from worldstack.operations.snapshots.backups import back_up
+    from worldstack.operations.snapshots.stored_backups import back_up_now
 
     if to is None and instance not in _ALL:
         raise WorldstackError("A backup in the tier's store holds every instance. For only some, give --to.")
@@ -141,9 +141,9 @@ def restore(
     if bool(to) == bool(archive):
         raise WorldstackError("Give either --to, with a checkpoint's number or a time, or --from, with a backup.")
     target, game = parse_target(to) if to else None, deployed(stack, config)
-    from worldstack.operations import backups, restoring
     from worldstack.operations.keepers import open_keepers
-    from worldstack.operations.stored_backups import find_backup, names_a_backup, open_stored
+    from worldstack.operations.snapshots import backups, restoring
+    from worldstack.operations.snapshots.stored_backups import find_backup, names_a_backup, open_stored
 
     names, is_all = game.select_to_replace(instance), instance in _ALL
     with open_keepers(game, discard, force) as keepers:
@@ -178,7 +178,7 @@ def _restore_backup(
     wants_database: bool,
     yes: bool,
 ) -> None:
-    from worldstack.operations.backups import restore_backup
+    from worldstack.operations.snapshots.backups import restore_backup
 
     game = keepers.game
     with opening as found:
@@ -217,8 +217,8 @@ def reset(
 ) -> None:
     """Start worlds afresh, on purpose."""
     game = deployed(stack, config)
-    from worldstack.operations import restoring
     from worldstack.operations.keepers import open_keepers
+    from worldstack.operations.snapshots import restoring
 
     names = game.select_to_replace(instance)
     confirm(f"This starts {', '.join(names)} in stack {stack} empty.\n{_kept(game, names, force)}", yes)
@@ -244,9 +244,9 @@ def fork(
     if source == stack:
         raise WorldstackError("--from names the same stack. To go back in time, use `worldstack snapshot restore`.")
     game, origin = deployed(stack, config), deployed(source)
-    from worldstack.operations import restoring
     from worldstack.operations.keepers import open_keepers
-    from worldstack.operations.stored_backups import find_backup, open_stored
+    from worldstack.operations.snapshots import restoring
+    from worldstack.operations.snapshots.stored_backups import find_backup, open_stored
 
     if lacking := sorted(origin.data_scopes - set(game.plan.sources.settings.data_scopes)):
         raise WorldstackError(

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from worldstack.k8s.objects import (
+from worldstack.field_paths import FieldPath, leaves, value_at
+from worldstack.k8s.objects.common import (
     HELPER_LABEL,
     INSTANCE_LABEL,
     RESTARTS_ANNOTATION,
@@ -14,7 +15,6 @@ from worldstack.k8s.objects import (
     SHARD_LABEL,
     Manifest,
 )
-from worldstack.k8s.paths import FieldPath, leaves, value_at
 
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete", "run"]
 Gate = Literal["restart", "data-loss", "change"]

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from worldstack.k8s.nats import USER
-from worldstack.k8s.paths import value_at
+from worldstack.field_paths import value_at
+from worldstack.options.nats import USER
 from worldstack.planning.plan import Plan
 
 

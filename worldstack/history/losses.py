@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from worldstack.errors import listed
 from worldstack.history.locations import DataLocation
 from worldstack.history.record import NO_SUCH_REFERENCE, Record
-from worldstack.k8s.values import parse_quantity
+from worldstack.options.values import parse_quantity
 
 
 @dataclass(frozen=True)

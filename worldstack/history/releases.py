@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
 from worldstack.errors import WorldstackError
+from worldstack.field_paths import leaves, without
 from worldstack.inputs.sources import Sources
 from worldstack.inputs.stack import StackConfig
-from worldstack.k8s.paths import leaves, without
 from worldstack.names import digest
 from worldstack.validation import given
 from worldstack.world import World

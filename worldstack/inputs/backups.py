@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from worldstack.k8s.backup_options import BackupPolicy
-from worldstack.k8s.values import SECRET, TEXT, SecretRef
+from worldstack.options.backups import BackupPolicy
+from worldstack.options.values import SECRET, TEXT, SecretRef
 from worldstack.validation import Model
 from worldstack.world import EnvName
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from worldstack.k8s.values import SecretRef, clean_otlp_endpoint, matching
+from worldstack.options.values import SecretRef, clean_otlp_endpoint, matching
 from worldstack.redaction import redact
 from worldstack.validation import Model, near_miss, quoted
 from worldstack.world import clean_auth_url

@@ -13,9 +13,9 @@ from pydantic_core import core_schema
 from worldstack.inputs.references import Reference
 from worldstack.inputs.stack import STACK_KEY, StackConfig
 from worldstack.inputs.tiers import Tier
-from worldstack.k8s.options import Snapshots
-from worldstack.k8s.routing_options import Cors
-from worldstack.k8s.values import SecretRef
+from worldstack.options.game import Snapshots
+from worldstack.options.routing import Cors
+from worldstack.options.values import SecretRef
 from worldstack.validation import Model, Switchable
 from worldstack.world import World
 

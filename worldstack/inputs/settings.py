@@ -4,18 +4,18 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationError
 
+from worldstack.field_paths import without
 from worldstack.inputs.backups import BackupSettings
-from worldstack.k8s.declaration import DeliveryRules
-from worldstack.k8s.monitoring_options import Monitoring
-from worldstack.k8s.nats import NatsSettings
-from worldstack.k8s.network import Callers
-from worldstack.k8s.options import Gate, InstanceOptions, Migrations, ServiceOptions, ShardOptions
-from worldstack.k8s.otel import OtelCollectorSettings
-from worldstack.k8s.paths import without
-from worldstack.k8s.pods import PodOptions
-from worldstack.k8s.postgres import PostgresSettings
-from worldstack.k8s.values import Label, ObjectName, PathText
 from worldstack.merging import merge, untraced
+from worldstack.options.delivery import DeliveryRules
+from worldstack.options.game import Gate, InstanceOptions, Migrations, ServiceOptions, ShardOptions
+from worldstack.options.monitoring import Monitoring
+from worldstack.options.nats import NatsSettings
+from worldstack.options.network import Callers
+from worldstack.options.otel import OtelCollectorSettings
+from worldstack.options.pods import PodOptions
+from worldstack.options.postgres import PostgresSettings
+from worldstack.options.values import Label, ObjectName, PathText
 from worldstack.validation import Model, given
 
 ADDED_UP = ("patches", "objects", "keep_empty", "client_side", "ignore_drift", "foreign_keys", "transforms")

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Discriminator, Field, JsonValue
 from pydantic import Tag as Marker
 
+from worldstack.field_paths import leaves
 from worldstack.inputs.lifecycle import State
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings
 from worldstack.inputs.tiers import Tier
-from worldstack.k8s.paths import leaves
-from worldstack.k8s.routing_options import HostPattern
-from worldstack.k8s.values import TEXT, Image, Label, matching
+from worldstack.options.routing import HostPattern
+from worldstack.options.values import TEXT, Image, Label, matching
 from worldstack.validation import Model, UnknownKey, choose_from, near_miss, validate
 
 STACK_KEY = "worldstack:stack"

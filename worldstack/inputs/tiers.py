@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from worldstack.errors import refuse
+from worldstack.field_paths import without
 from worldstack.files import read_toml
 from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings, layered, unset_paths
-from worldstack.k8s.options import Snapshots
-from worldstack.k8s.paths import without
-from worldstack.k8s.routing_options import Routing
-from worldstack.k8s.values import ObjectName, PathText, Region
+from worldstack.options.game import Snapshots
+from worldstack.options.routing import Routing
+from worldstack.options.values import ObjectName, PathText, Region
 from worldstack.validation import Model, choose_from, validate
 from worldstack.world import MAX_POOL
 

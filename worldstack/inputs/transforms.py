@@ -11,7 +11,7 @@ from typing import Any
 
 from worldstack.errors import WorldstackError
 from worldstack.files import read_text
-from worldstack.k8s.objects import Manifest
+from worldstack.k8s.objects.common import Manifest
 from worldstack.world import World
 
 

@@ -5,16 +5,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 
-from worldstack.cluster.client import ApiError, Cluster
-from worldstack.cluster.database import Database
-from worldstack.cluster.handovers import require_saving, stop_old_pods
-from worldstack.cluster.keeper_status import has_keeper, running_pod, status_if_any
-from worldstack.cluster.pods import PodIndex
-from worldstack.cluster.readiness import DEFAULT_TIMEOUT, await_workloads, is_observed
-from worldstack.cluster.waiting import polling
+from worldstack.cluster.api.client import ApiError, Cluster
+from worldstack.cluster.api.database import Database
+from worldstack.cluster.api.keeper_status import has_keeper, running_pod, status_if_any
+from worldstack.cluster.api.pods import PodIndex
+from worldstack.cluster.api.waiting import polling
+from worldstack.cluster.rollout.handovers import require_saving, stop_old_pods
+from worldstack.cluster.rollout.readiness import DEFAULT_TIMEOUT, await_workloads, is_observed
 from worldstack.errors import WorldstackError, listed
-from worldstack.k8s.declaration import MANAGER
-from worldstack.k8s.objects import (
+from worldstack.field_paths import value_at
+from worldstack.k8s.game.waves import waves
+from worldstack.k8s.helpers.postgres import VOLUME_FOLDER
+from worldstack.k8s.objects.common import (
     COMPONENT_LABEL,
     HELPER_LABEL,
     INSTANCE_LABEL,
@@ -25,9 +27,7 @@ from worldstack.k8s.objects import (
     SHARD_LABEL,
     Manifest,
 )
-from worldstack.k8s.paths import value_at
-from worldstack.k8s.postgres import VOLUME_FOLDER
-from worldstack.k8s.waves import waves
+from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.planning.description import SCOPES_ANNOTATION
 from worldstack.planning.plan import Plan
 from worldstack.validation import choose_from

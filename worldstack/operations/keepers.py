@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
-from worldstack.cluster.execute import execute
-from worldstack.cluster.keeper_status import ask_keeper
-from worldstack.cluster.scratch import scratch_pod
+from worldstack.cluster.api.execute import execute
+from worldstack.cluster.api.keeper_status import ask_keeper
+from worldstack.cluster.rollout.scratch_pods import scratch_pod
 from worldstack.errors import WorldstackError
-from worldstack.k8s.jobs import DRILL_COMPONENT
-from worldstack.k8s.keeper_pods import KEEPER_COMMAND
-from worldstack.k8s.objects import COMPONENT_LABEL, INSTANCE_LABEL, PROJECT_LABEL, Manifest
-from worldstack.k8s.workloads import KEEPER_CONTAINER
+from worldstack.k8s.keeper.cron_jobs import DRILL_COMPONENT
+from worldstack.k8s.keeper.pods import KEEPER_COMMAND
+from worldstack.k8s.objects.common import COMPONENT_LABEL, INSTANCE_LABEL, PROJECT_LABEL, Manifest
+from worldstack.k8s.objects.workloads import KEEPER_CONTAINER
 from worldstack.keeper.backup.outcomes import Outcome
 from worldstack.keeper.formats.backups import StoredBackup
 from worldstack.keeper.formats.journal import Journal

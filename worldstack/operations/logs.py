@@ -7,10 +7,10 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
-from worldstack.cluster.pods import PodIndex, current, log_lines
+from worldstack.cluster.api.pods import PodIndex, current, log_lines
 from worldstack.errors import WorldstackError
-from worldstack.k8s.migrations import MIGRATION_COMPONENT
-from worldstack.k8s.objects import COMPONENT_LABEL, Manifest
+from worldstack.k8s.game.migrations import MIGRATION_COMPONENT
+from worldstack.k8s.objects.common import COMPONENT_LABEL, Manifest
 from worldstack.operations.deployed import Deployed
 
 

@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 
-from worldstack.cluster import pods
-from worldstack.cluster.execute import execute
-from worldstack.cluster.waiting import polling
+from worldstack.cluster.api import pods
+from worldstack.cluster.api.execute import execute
+from worldstack.cluster.api.waiting import polling
 from worldstack.errors import WorldstackError
-from worldstack.k8s.declaration import MANAGER
-from worldstack.k8s.gate import CONTROL_CONTAINER, HEALTH_PORT, closed_name, gate_name
-from worldstack.k8s.objects import HELPER_LABEL, Manifest, config_map, metadata
+from worldstack.k8s.keeper.gate import CONTROL_CONTAINER, HEALTH_PORT, closed_name, gate_name
+from worldstack.k8s.objects.common import HELPER_LABEL, Manifest, config_map, metadata
+from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.keeper.formats.paths import SCRATCH
 from worldstack.operations.deployed import Deployed
 

@@ -3,9 +3,9 @@
 from worldstack.errors import warn
 from worldstack.inputs.backups import KEY_VARIABLE
 from worldstack.inputs.sources import Sources, is_standing
-from worldstack.k8s.backup_options import Backups
-from worldstack.k8s.values import SecretRef
 from worldstack.names import dns_label
+from worldstack.options.backups import Backups
+from worldstack.options.values import SecretRef
 from worldstack.validation import given
 from worldstack.world import World
 

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from worldstack.errors import warn
-from worldstack.k8s.api_types import type_errors, type_of
-from worldstack.k8s.declaration import DeliveryRules, is_selected, patched, seeded_paths
-from worldstack.k8s.game import game_manifests
-from worldstack.k8s.objects import EXTRA_LABEL, INSTANCE_LABEL, Manifest, key_of
-from worldstack.k8s.options import ManifestOptions, is_reserved
-from worldstack.k8s.patching import DIRECTIVE, merged
-from worldstack.k8s.paths import children, leaves, parse_path, value_at, without
-from worldstack.k8s.pods import pod_spec_path
-from worldstack.k8s.shards import SHARD_CONTAINER
-from worldstack.k8s.values import parse_quantity
-from worldstack.k8s.workloads import RECREATE
+from worldstack.field_paths import children, leaves, parse_path, value_at, without
+from worldstack.k8s.game.manifests import game_manifests
+from worldstack.k8s.game.shards import SHARD_CONTAINER
+from worldstack.k8s.objects.api_types import type_errors, type_of
+from worldstack.k8s.objects.common import EXTRA_LABEL, INSTANCE_LABEL, Manifest, key_of
+from worldstack.k8s.objects.declaration import is_selected, patched, seeded_paths
+from worldstack.k8s.objects.patching import DIRECTIVE, merged
+from worldstack.k8s.objects.pods import pod_spec_path
+from worldstack.k8s.objects.workloads import RECREATE
+from worldstack.options.delivery import DeliveryRules
+from worldstack.options.game import ManifestOptions, is_reserved
+from worldstack.options.values import parse_quantity
 from worldstack.planning.extra_objects import IDENTITY
 from worldstack.validation import choose_from, quoted
 from worldstack.world import World

@@ -4,8 +4,8 @@ import json
 from unicodedata import normalize
 
 from worldstack.inputs.sources import Sources
-from worldstack.k8s.namespace import namespace_manifest
-from worldstack.k8s.objects import Manifest, config_map, metadata, present
+from worldstack.k8s.helpers.namespace import namespace_manifest
+from worldstack.k8s.objects.common import Manifest, config_map, metadata, present
 from worldstack.merging import merge
 from worldstack.names import MAX_LABEL, dns_label, sanitise
 from worldstack.world import World

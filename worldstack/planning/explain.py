@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from worldstack.field_paths import FieldPath
 from worldstack.inputs.references import KINDS
 from worldstack.inputs.settings import ADDED_UP
 from worldstack.inputs.stack import TIER_KEYS, StackConfig
-from worldstack.k8s.objects import key_of
-from worldstack.k8s.paths import FieldPath
-from worldstack.k8s.workloads import service_settings, shard_settings, workload_settings
+from worldstack.k8s.objects.common import key_of
+from worldstack.k8s.objects.workloads import service_settings, shard_settings, workload_settings
 from worldstack.merging import Traced, merge, origin_of, traced
 from worldstack.planning.extra_objects import unlisted
 from worldstack.planning.images import to_build

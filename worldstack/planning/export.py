@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from worldstack.errors import WorldstackError
-from worldstack.k8s.objects import Manifest, has_placeholder, key_of
-from worldstack.k8s.paths import leaves, without
-from worldstack.k8s.secrets import secrets_needed
+from worldstack.field_paths import leaves, without
+from worldstack.k8s.objects.common import Manifest, key_of
+from worldstack.k8s.objects.secrets import secrets_needed
+from worldstack.placeholders import has_placeholder
 from worldstack.planning.plan import Plan
 from worldstack.yaml_text import to_yaml
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from worldstack.k8s.api_types import type_errors, type_of
-from worldstack.k8s.objects import EXTRA_LABEL, GROUP_ANNOTATION, Manifest, key_of
-from worldstack.k8s.patching import merged
-from worldstack.k8s.paths import parse_path, value_at
+from worldstack.field_paths import parse_path, value_at
+from worldstack.k8s.objects.api_types import type_errors, type_of
+from worldstack.k8s.objects.common import EXTRA_LABEL, GROUP_ANNOTATION, Manifest, key_of
+from worldstack.k8s.objects.patching import merged
 from worldstack.merging import merge
 
 IDENTITY = ("apiVersion", "kind", "metadata.name", "metadata.namespace")

@@ -2,12 +2,12 @@
 
 import re
 
+from worldstack.field_paths import FieldPath
 from worldstack.inputs.sources import Sources
 from worldstack.inputs.tiers import check_image_pattern
-from worldstack.k8s.options import EVERY, ServiceOptions, ShardOptions
-from worldstack.k8s.paths import FieldPath
-from worldstack.k8s.values import check_image
 from worldstack.names import sanitise
+from worldstack.options.game import EVERY, ServiceOptions, ShardOptions
+from worldstack.options.values import check_image
 
 MIGRATIONS = "migrations"
 """Fills `{shard}` in their image."""

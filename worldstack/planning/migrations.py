@@ -5,11 +5,12 @@ from typing import Any
 from worldstack.errors import warn
 from worldstack.inputs.references import Reference
 from worldstack.inputs.sources import Sources
-from worldstack.k8s.migrations import is_migration
-from worldstack.k8s.objects import DATABASE_LABEL, Manifest, present
-from worldstack.k8s.options import DatabaseVolume
-from worldstack.k8s.postgres import PostgresOptions
+from worldstack.k8s.game.migrations import is_migration
+from worldstack.k8s.helpers.common import helper_identity
+from worldstack.k8s.objects.common import DATABASE_LABEL, Manifest, present
 from worldstack.merging import merge
+from worldstack.options.game import DatabaseVolume
+from worldstack.options.postgres import PostgresOptions
 from worldstack.planning.images import MIGRATIONS, fill_image
 
 _SYNC_WAVE = "argocd.argoproj.io/sync-wave"
@@ -27,7 +28,7 @@ def migration_options(
     image = settings.image and fill_image(sources, settings.image, MIGRATIONS, sources.config.image_tag, problems)
     volume = database and DatabaseVolume(
         claim=f"data-{database.name}-0",
-        pod_labels=database.identity("postgres").selector,
+        pod_labels=helper_identity(database, "postgres").selector,
         image=database.image,
         user=database.user,
     )

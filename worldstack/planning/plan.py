@@ -9,20 +9,25 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.references import KINDS, Kind, Reference, References
 from worldstack.inputs.sources import Sources, load_sources
 from worldstack.inputs.transforms import StackInfo
-from worldstack.k8s.declaration import DeliveryRules, declare, owner_of
-from worldstack.k8s.game import game_manifests, option_errors, sized, unknown_name_errors
-from worldstack.k8s.helpers import MAX_NAME
-from worldstack.k8s.keeper_pods import backup_source
-from worldstack.k8s.migrations import is_migration
-from worldstack.k8s.nats import NatsOptions, nats_manifests
-from worldstack.k8s.objects import Manifest, pending_secret, placeholder, present
-from worldstack.k8s.options import EVERY, Gate, ManifestOptions, Snapshots
-from worldstack.k8s.otel import GRPC_PORT, HTTP_PORT, OtelCollectorOptions, otel_collector_manifests
-from worldstack.k8s.postgres import PostgresOptions, postgres_manifests
-from worldstack.k8s.services import config_db_secret_name
-from worldstack.k8s.values import SecretRef
+from worldstack.k8s.game.manifests import game_manifests, option_errors, sized, unknown_name_errors
+from worldstack.k8s.game.migrations import is_migration
+from worldstack.k8s.game.services import config_db_secret_name
+from worldstack.k8s.helpers.nats import nats_manifests
+from worldstack.k8s.helpers.otel import HTTP_PORT, otel_collector_manifests
+from worldstack.k8s.helpers.postgres import postgres_manifests
+from worldstack.k8s.keeper.pods import backup_source
+from worldstack.k8s.objects.common import Manifest, pending_secret, present
+from worldstack.k8s.objects.declaration import declare, owner_of
 from worldstack.merging import merge
 from worldstack.names import dns_label, sanitise
+from worldstack.options.delivery import DeliveryRules
+from worldstack.options.game import EVERY, Gate, ManifestOptions, Snapshots
+from worldstack.options.helpers import MAX_NAME
+from worldstack.options.nats import NatsOptions
+from worldstack.options.otel import GRPC_PORT, OtelCollectorOptions
+from worldstack.options.postgres import PostgresOptions
+from worldstack.options.values import SecretRef
+from worldstack.placeholders import placeholder
 from worldstack.planning import customisation
 from worldstack.planning.backups import backup_options, backup_secret_name
 from worldstack.planning.description import described_namespace, given_tag_manifests

@@ -4,11 +4,13 @@ import json
 from typing import Any, TypeVar
 
 from worldstack.errors import WorldstackError, refuse
+from worldstack.field_paths import leaves, parse_path, value_at
 from worldstack.inputs.transforms import StackInfo, Transform
-from worldstack.k8s.api_types import type_errors, type_of
-from worldstack.k8s.declaration import DeliveryRules, declare, owned
-from worldstack.k8s.objects import Manifest, has_placeholder, key_of, unshared
-from worldstack.k8s.paths import leaves, parse_path, value_at
+from worldstack.k8s.objects.api_types import type_errors, type_of
+from worldstack.k8s.objects.common import Manifest, key_of, unshared
+from worldstack.k8s.objects.declaration import declare, owned
+from worldstack.options.delivery import DeliveryRules
+from worldstack.placeholders import has_placeholder
 from worldstack.planning.customisation import change_errors, patch_errors
 from worldstack.planning.extra_objects import IDENTITY, extra_objects
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from worldstack.automation.build import load_images
+from worldstack.automation.images.build import load_images
 from worldstack.automation.pulumi.events import Report
 from worldstack.errors import refuse
+from worldstack.field_paths import value_at, with_value
 from worldstack.history.record import Record
 from worldstack.inputs.sources import Sources
-from worldstack.k8s.paths import value_at, with_value
 from worldstack.planning.images import fill_image, image_settings, pinned_images
 
 
@@ -25,7 +25,7 @@ def from_registry(
     sources: Sources, last: Record | None, read_base: Callable[[], Record | None], report: Report
 ) -> dict[str, Any]:
     """For each, the commit's image if there is one, or else the branch's last, or else the base stack's."""
-    from worldstack.automation.registry import by_digest  # Slow, and every Pulumi run imports us.
+    from worldstack.automation.images.registry import by_digest
 
     assert sources.tier.environments
     base_name, read_base, problems = sources.tier.environments.base, cache(read_base), list[str]()

@@ -7,15 +7,15 @@ from decimal import Decimal
 
 from worldstack.automation.environments.retirements import retirements
 from worldstack.automation.environments.summaries import StackSummary, read_stacks
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.pods import PodIndex
-from worldstack.cluster.readiness import WORKLOAD_KINDS, is_ready
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.api.pods import PodIndex
+from worldstack.cluster.rollout.readiness import WORKLOAD_KINDS, is_ready
 from worldstack.errors import WorldstackError, warn
 from worldstack.inputs.project import Project
 from worldstack.inputs.tiers import read_tiers
-from worldstack.k8s.declaration import owner_of
-from worldstack.k8s.objects import OWNER_LABEL, Manifest
-from worldstack.k8s.values import parse_quantity
+from worldstack.k8s.objects.common import OWNER_LABEL, Manifest
+from worldstack.k8s.objects.declaration import owner_of
+from worldstack.options.values import parse_quantity
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from functools import partial, reduce
 from typing import Any, Self
 
 from worldstack.automation import checkout, stacks
-from worldstack.automation.edits import Edit
 from worldstack.automation.environments import images, own_settings
 from worldstack.automation.environments.retirements import note_retirement
 from worldstack.automation.environments.secrets import copy_secrets, secrets_to_copy
@@ -16,19 +15,20 @@ from worldstack.automation.environments.summaries import StackSummary, borrowers
 from worldstack.automation.pulumi import engine
 from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
 from worldstack.automation.pulumi.workdir import project_with
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.mutex import mutex
-from worldstack.cluster.namespaces import remove_namespace
+from worldstack.automation.releases.edits import Edit
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.api.mutex import mutex
+from worldstack.cluster.apply.namespaces import remove_namespace
 from worldstack.errors import WorldstackError, warnings_to
+from worldstack.field_paths import FieldPath, value_at, with_value
 from worldstack.files import read_yaml
 from worldstack.history.record import Record
 from worldstack.inputs.lifecycle import Move, is_environment, require_allowed
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources, sources_of
 from worldstack.inputs.tiers import Tier, read_tiers
-from worldstack.k8s.declaration import owner_of
-from worldstack.k8s.objects import OWNER_LABEL, present
-from worldstack.k8s.paths import FieldPath, value_at, with_value
+from worldstack.k8s.objects.common import OWNER_LABEL, present
+from worldstack.k8s.objects.declaration import owner_of
 from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.planning.images import MIGRATIONS, to_build

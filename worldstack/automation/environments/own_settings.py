@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from worldstack.errors import WorldstackError, refuse
+from worldstack.field_paths import FieldPath, parse_path, with_value
 from worldstack.inputs.settings import Settings
 from worldstack.inputs.stack import StackConfig
-from worldstack.k8s.paths import FieldPath, parse_path, with_value
 from worldstack.validation import choose_from, validate
 
 _SETTABLE = (*Settings.model_fields, "stopped", "purpose")

@@ -1,11 +1,11 @@
 """Giving an environment the base stack's Secrets."""
 
-from worldstack.cluster.checks import missing_secrets, supplies_secret
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.ownership import require_ours
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.apply.ownership import require_ours
+from worldstack.cluster.checks.preflight import missing_secrets, supplies_secret
 from worldstack.errors import refuse, warn
-from worldstack.k8s.declaration import MANAGER
-from worldstack.k8s.objects import Manifest, metadata
+from worldstack.k8s.objects.common import Manifest, metadata
+from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.planning.plan import Plan
 
 

@@ -9,12 +9,12 @@ from worldstack.automation.pulumi import engine
 from worldstack.automation.pulumi.events import pulumi_errors
 from worldstack.automation.pulumi.outputs import read_outputs
 from worldstack.errors import WorldstackError, warn
+from worldstack.field_paths import value_at
 from worldstack.history.record import Record
 from worldstack.inputs.lifecycle import State
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import KINDS
 from worldstack.inputs.sources import stack_documents
-from worldstack.k8s.paths import value_at
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from pulumi import automation as auto
 from worldstack.automation.pulumi import engine
 from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import pulumi_errors
-from worldstack.cluster.client import Cluster
-from worldstack.cluster.diff import owned_objects
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.checks.diff import owned_objects
 from worldstack.errors import warn
 from worldstack.history.record import Record
-from worldstack.k8s.objects import key_of
+from worldstack.k8s.objects.common import key_of
 
 LARGE_RUN = 20
 """Instances in a run."""

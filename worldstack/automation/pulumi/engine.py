@@ -19,7 +19,7 @@ from worldstack.automation.pulumi.runtime import CONFIGS_FILE, FINDINGS_FILE, Fi
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
 from worldstack.inputs.stack import STACK_KEY
-from worldstack.k8s.objects import present
+from worldstack.k8s.objects.common import present
 
 SKIP_CHECKPOINTS = "PULUMI_SKIP_CHECKPOINTS"
 

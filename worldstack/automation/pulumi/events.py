@@ -9,7 +9,7 @@ from pulumi import automation as auto
 
 from worldstack.errors import WorldstackError, warn
 from worldstack.history.changes import Step
-from worldstack.k8s.objects import Manifest
+from worldstack.k8s.objects.common import Manifest
 
 Report = Callable[[str], object]
 

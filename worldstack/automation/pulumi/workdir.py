@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from worldstack.field_paths import value_at
 from worldstack.files import read_yaml
 from worldstack.inputs.project import Project
 from worldstack.inputs.stack import STACK_KEY
-from worldstack.k8s.objects import present
-from worldstack.k8s.paths import value_at
+from worldstack.k8s.objects.common import present
 from worldstack.yaml_text import to_yaml
 
 

@@ -1,0 +1,1 @@
+"""Building images, and finding them in a registry."""

@@ -1,0 +1,143 @@
+"""Building a game's Go packages into images, for the tier's cluster or its registry."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import certifi
+
+from worldstack.automation import checkout
+from worldstack.automation.images.archive import PackedImage, pack, write_archive
+from worldstack.automation.pulumi.events import Report
+from worldstack.cluster.api.client import Cluster
+from worldstack.errors import WorldstackError, refuse, warn
+from worldstack.inputs.project import Project
+from worldstack.inputs.regions import regions_in_code
+from worldstack.inputs.sources import Sources, load_sources, write_built_images
+from worldstack.options.pods import NOBODY
+from worldstack.planning.images import fill_image, image_pattern, pushed_pattern, to_build
+from worldstack.planning.plan import plan
+
+
+def buildable(project: Project, stack: str) -> Sources:
+    """The sources of a stack whose images are built here, checked before the slow part begins."""
+    sources = load_sources(project, stack)
+    if not sources.tier.load:
+        raise WorldstackError(
+            f"Tier {sources.config.tier} has no `load` command. Push its images with `worldstack build {stack} --push`,"
+            f" and deploy them with `worldstack up {stack}`."
+        )
+    plan(sources)
+    return sources
+
+
+def build_images(sources: Sources, report: Report) -> dict[str, str]:
+    """For the stack's next deploy."""
+    if names := load_images(sources, report):
+        write_built_images(sources.project, sources.name, names)
+    return names
+
+
+def load_images(sources: Sources, report: Report) -> dict[str, str]:
+    """Each image is tagged by its content, so only the shards whose binary changed restart."""
+    if not (packages := _checked(sources, to_build(sources))):
+        return {}
+    assert sources.tier.load
+    images = dict(_built(sources, packages, _node_architecture(Cluster(sources.tier.context)), report))
+    names = {
+        name: fill_image(sources, image_pattern(sources, name), name, image.content_hash[:12], [])
+        for name, image in images.items()
+    }
+    report("Loading the images")
+    with tempfile.TemporaryDirectory(prefix="worldstack-") as scratch:
+        write_archive(archive := Path(scratch, "images.tar"), ((names[name], images[name]) for name in names))
+        _run([word.replace("{archive}", str(archive)) for word in sources.tier.load], sources.project.root)
+    return names
+
+
+def push_images(project: Project, stack: str, tag: str | None = None, report: Report = print) -> dict[str, str]:
+    """Build every shard and Go service, push each under `tag`, and return them by digest.
+
+    The default is the stack's own tag, whose images are never replaced, or else the checkout's commit.
+    """
+    from worldstack.automation.images.registry import has_registry, look_up, push
+
+    own_tag = None if tag else load_sources(project, stack).config.tag
+    chosen = tag or own_tag or checkout.commit_as_tag(project)
+    plan(sources := load_sources(project, stack, {"tag": chosen, "given_tag": None}))
+    packages, problems = _checked(sources, sources.world.sources), list[str]()
+    names = {name: fill_image(sources, pushed_pattern(sources, name), name, chosen, problems) for name in packages}
+    problems += (f"{image}: names no registry." for image in names.values() if not has_registry(image))
+    problems += [f'"{chosen}" has a digest in it, and only a tag can be pushed to.'] * ("@" in chosen)
+    problems += ["image: needs {shard} in it, or each would replace the last."] * (len({*names.values()}) < len(names))
+    refuse(f"Tier {sources.config.tier}", problems)
+    look_up(next(iter(names.values())))  # A missing login is told before the slow part.
+    pushed = {}
+    for name, image in _built(sources, packages, sources.tier.architecture, report):
+        report(f"Pushing {names[name]}")
+        pushed[name] = push(names[name], image, may_replace=not own_tag)
+    return pushed
+
+
+def _checked(sources: Sources, paths: Mapping[str, str]) -> dict[str, Path]:
+    packages = {name: sources.world_file.parent / path for name, path in paths.items()}
+    problems = [
+        f'{name}: there is no Go package in "{sources.project.shown(folder)}". Correct its path, or give it an image.'
+        for name, folder in packages.items()
+        if not any(folder.glob("*.go"))
+    ]
+    problems += (
+        f'{name}: the image "{pattern}" needs {{tag}} in it, or a new build would not be deployed.'
+        for name in packages
+        if "{tag}" not in (pattern := pushed_pattern(sources, name) or "")
+    )
+    refuse(sources.config.world_name, problems)
+    if packages and (named := regions_in_code(sources.world_file.parent)) and sources.tier.region not in named:
+        warn(
+            f"The game's code names region {' and '.join(named)}, and tier {sources.config.tier} has "
+            f"{sources.tier.region}. Commands between shards are dropped unless the two agree: set the tier's region."
+        )
+    return packages
+
+
+def _built(
+    sources: Sources, packages: Mapping[str, Path], architecture: str, report: Report
+) -> Iterator[tuple[str, PackedImage]]:
+    shards = {shard.id for shard in sources.world.shards}
+    for name, folder in packages.items():
+        report(f"Building {name}")
+        with tempfile.TemporaryDirectory(prefix="worldstack-") as scratch:
+            yield name, _build(folder, Path(scratch, name), "/shard" if name in shards else "/service", architecture)
+
+
+def _node_architecture(cluster: Cluster) -> str:
+    found: set[str] = {node["status"]["nodeInfo"]["architecture"] for node in cluster.find("v1", "Node", None)}
+    if len(found) != 1:
+        raise WorldstackError(
+            f"Images are built for one architecture, and the nodes of {cluster.name} have {len(found)}."
+        )
+    return found.pop()
+
+
+def _build(package: Path, binary: Path, entrypoint: str, architecture: str) -> PackedImage:
+    # Without the paths, commit and build ID that Go would stamp in, the binary changes only when its code does.
+    command = ["go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -buildid=", "-o", str(binary), "."]
+    _run(command, package, GOOS="linux", GOARCH=architecture, CGO_ENABLED="0")
+    if not binary.read_bytes().startswith(b"\x7fELF"):
+        raise WorldstackError(f"{package} is a library, not a program: it has no package main.")
+    files = {entrypoint: binary, "/etc/ssl/certs/ca-certificates.crt": Path(certifi.where())}
+    return pack(files, architecture, Entrypoint=[entrypoint], User=str(NOBODY))
+
+
+def _run(command: Sequence[str], folder: Path, **variables: str) -> None:
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+    except OSError as error:
+        raise WorldstackError(f"Cannot run {command[0]}: {error.strerror}. Is it installed?") from None
+    if done.returncode:
+        raise WorldstackError(f"`{shlex.join(command[:2])} ...` failed in {folder}:\n{done.stdout.rstrip()}")

@@ -1,0 +1,1 @@
+"""Promoting a release, and going back to one."""

@@ -1,0 +1,122 @@
+"""Going back to an earlier release: its images and its config."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from worldstack.automation.environments.summaries import read_stack
+from worldstack.automation.pulumi.events import Report
+from worldstack.automation.pulumi.runtime import RETURNS_TO
+from worldstack.automation.releases.edits import Edit
+from worldstack.errors import WorldstackError, could_not_check, warn, warnings_to
+from worldstack.field_paths import with_value
+from worldstack.history.changes import Preview
+from worldstack.history.record import Record, configured_images, history_of, seeded_images
+from worldstack.history.releases import NOT_ROLLED_BACK, Release, rollback_target, with_remembered_tag
+from worldstack.inputs.project import Project
+from worldstack.inputs.sources import load_sources, stack_documents
+from worldstack.inputs.stack import StackConfig
+from worldstack.operations.deployed import Deployed
+from worldstack.operations.keepers import cron_jobs, open_keepers
+from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
+from worldstack.planning.plan import Plan, plan
+
+
+@dataclass(frozen=True)
+class Rollback:
+    release: Release
+    images: dict[str, tuple[str, str]]
+    """For each instance and service that changes: its image now, and the one to go back to."""
+    edit: Edit
+
+
+def plan_rollback(game: Deployed, to: int | None = None) -> Rollback:
+    project, stack = game.plan.sources.project, game.name
+    if stack not in project.stack_names:
+        raise WorldstackError(f"Stack {stack} has no config file to take back. Deploy the earlier commit instead.")
+    known = read_stack(project, stack)
+    if not (record := known.record):
+        raise WorldstackError(f"Stack {stack} has never been deployed with success, so there is nothing to go back to.")
+    history, written = history_of(record, known.attempt), stack_documents(project, stack)[0]
+    now = _plan(project, stack, with_remembered_tag(written, record.config))
+    planned = Record.of(now, record).release(now)
+    release = rollback_target(history, to)
+    if release.files and release.files != planned.files:
+        since = f"commit {release.commit[:12]}" if release.commit else f"release {release.number}"
+        changed = f"The tier, world.toml or another file has changed since {since}"
+        if release.content == history[-1].content == planned.content:
+            raise WorldstackError(f"{changed}, and nothing else has. Take that back in Git, and deploy.")
+        warn(f"{changed}. A rollback leaves that as it is.")
+
+    config = _config_of(release, written, now)
+    seeded = seeded_images(now)
+    wanted = {
+        name: it for name, it in release.images_for(now.world).items() if name in game.workloads and name not in seeded
+    }
+    own = game.pods()
+    running = {name: game.running_image(own[name]) or _last_image(game, record, name, wanted[name]) for name in wanted}
+    images = {name: (running[name], image) for name, image in wanted.items() if image != running[name]}
+    return Rollback(release, images, Edit(project, stack, config))
+
+
+def _last_image(game: Deployed, record: Record, name: str, wanted: str) -> str:
+    """For a world that no pod runs. After a rollback that failed, its Deployment has the wanted image already."""
+    return record.images.get(name, wanted) if game.image(name) == wanted else game.image(name)
+
+
+def checkpoints_before(
+    game: Deployed, found: Sequence[ListedCheckpoint], rollback: Rollback
+) -> Iterator[ListedCheckpoint]:
+    """Each world as the image that it returns to last saved it."""
+    for name in game.instances:
+        if name in rollback.images:
+            image = rollback.images[name][1]
+            last_saves = [each for each in found if (each.instance, each.kind, each.image) == (name, "deploy", image)]
+            if not last_saves:
+                raise WorldstackError(f"{name} has no checkpoint from the end of {image}. Roll back without snapshots.")
+            yield last_saves[-1]
+
+
+def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
+    """An older engine may take a newer snapshot without an error, and lose or invent entities."""
+    try:
+        with open_keepers(game) as keepers:
+            stored = keepers.report() if cron_jobs(game, "checkpoints") else {}
+    except WorldstackError as error:
+        return could_not_check(f"that the old images can read the worlds as they are now. {error}")
+    for name in sorted(stored.keys() & rollback.images.keys()):
+        image, now = rollback.images[name][1], stored[name].snapshot.format
+        formats = [each.format for each in stored[name].journal.checkpoints if each.image == image and each.format]
+        if now and formats and formats[-1] != now:
+            warn(
+                f"{name}: its world is saved in format {now}, and {image} last saw format {formats[-1]}, so it may "
+                "fail or misread it. To take the world back too, use --with-snapshots."
+            )
+    return None
+
+
+def roll_back(game: Deployed, rollback: Rollback, previewed: Preview, report: Report) -> None:
+    # A pod that gave its world back does not ask again, and Pulumi sees nothing to change.
+    game.restart([name for name, (_, image) in rollback.images.items() if game.image(name) == image], report)
+    rollback.edit.deploy(previewed, report, **{RETURNS_TO: str(rollback.release.number)})
+
+
+def _config_of(release: Release, written: Mapping[str, Any], now: Plan) -> dict[str, Any]:
+    """The release's config. Where that no longer gives its images, as when they were built here, with pins of them."""
+    kept = {
+        key: value for key, value in written.items() if key in NOT_ROLLED_BACK or key not in StackConfig.model_fields
+    }
+    config = {"given_tag": None} | {key: value for key, value in release.config.items() if key not in NOT_ROLLED_BACK}
+    config |= kept
+    then = _plan(now.sources.project, now.sources.name, config)
+    result, seeded = configured_images(then), seeded_images(then)
+    instances = {instance.id for instance in then.world.instances}
+    for name, image in release.images_for(then.world).items():
+        if result[name] != image and name not in seeded:
+            config = with_value(config, ("instances" if name in instances else "services", name, "image"), image)
+    return config
+
+
+def _plan(project: Project, stack: str, config: Mapping[str, Any]) -> Plan:
+    with warnings_to(lambda _: None):  # The preview will have them.
+        return plan(load_sources(project.with_config(stack, config), stack))

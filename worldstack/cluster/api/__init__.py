@@ -1,0 +1,1 @@
+"""Talking to a cluster: requests, exec, waiting, and what its pods report."""

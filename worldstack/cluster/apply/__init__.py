@@ -1,0 +1,1 @@
+"""Applying objects that other writers may share, and removing them."""

@@ -1,0 +1,1 @@
+"""What is read from a cluster before a run changes it."""

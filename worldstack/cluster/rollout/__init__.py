@@ -1,0 +1,1 @@
+"""What happens around a workload's update: migrations, handovers and readiness."""

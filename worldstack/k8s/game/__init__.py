@@ -1,0 +1,1 @@
+"""The game's own objects: shards, services, routes and migrations."""

@@ -1,0 +1,118 @@
+"""The Job that migrates a game's database. It is named by its content, so each change to it is another Job."""
+
+import json
+from collections.abc import Iterator
+
+from worldstack.k8s.game.services import service_name
+from worldstack.k8s.objects.common import COMPONENT_LABEL, PROJECT_LABEL, SERVICE_LABEL, Manifest, config_map, metadata
+from worldstack.k8s.objects.pods import command_fields, container, environment, literal, on_the_node_of, pod_template
+from worldstack.k8s.objects.workloads import Volumes, game_labels, service_settings, shard_settings
+from worldstack.merging import merge
+from worldstack.names import digest, dns_label
+from worldstack.options.game import DatabaseVolume, ManifestOptions, Migrations
+from worldstack.options.values import check_image
+from worldstack.validation import choose_from, given
+from worldstack.world import World
+
+MIGRATION_COMPONENT, DUMP_CONTAINER = "migration", "dump"
+_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}}
+# Under Argo CD the database may still be starting. A second try keeps the first dump, which is the one from before.
+_DUMP = """set -e
+until pg_isready --dbname="$DB_DSN" >/dev/null; do sleep 1; done
+cd /database
+if [ ! -e "before-$0.dump" ]; then
+  pg_dump --dbname="$DB_DSN" --format=custom --file=before.part
+  mv before.part "before-$0.dump"
+fi
+ls -t before-*.dump | tail -n +4 | xargs rm -f"""
+
+
+def is_migration(manifest: Manifest) -> bool:
+    labels = manifest["metadata"].get("labels", {})
+    return manifest["kind"] == "Job" and labels.get(COMPONENT_LABEL) == MIGRATION_COMPONENT and PROJECT_LABEL in labels
+
+
+def migration_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
+    """The ConfigMap stays through every change, and the Jobs that have run end with it."""
+    if not options.migrations:
+        return []
+    labels = options.pods.labels | game_labels(world, MIGRATION_COMPONENT, MIGRATION_COMPONENT)
+    settings = Migrations.model_validate(merge(given(options.pods), given(options.migrations)))
+    name = f"{dns_label(f'{world.project}-migration', 48)}-{digest(json.dumps(_pod(world, settings, '', options)))}"
+    mark = metadata(dns_label(f"{world.project}-migrations"), options.namespace, labels)
+    job = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": metadata(name, options.namespace, labels, settings.annotations),
+        "spec": {
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": settings.timeout,
+            "template": _pod(world, settings, name, options),
+        },
+    }
+    is_asleep = {each.id for each in world.instances} | {each.id for each in world.services} <= {*options.stopped}
+    return [config_map(mark, {"job": name}), *[job] * (not is_asleep)]
+
+
+def migration_errors(world: World, options: ManifestOptions) -> Iterator[str]:
+    if not (settings := options.migrations):
+        return
+    members = [each.id for each in world.shards] + [each.id for each in world.services]
+    if bool(settings.image) == bool(settings.image_of):
+        yield "migrations: needs either image or image_of."
+    elif settings.image_of and settings.image_of not in members:
+        yield f'migrations.image_of: world.toml has no "{settings.image_of}". {choose_from(settings.image_of, members)}'
+    elif settings.image_of and not (settings.command or settings.args):
+        yield f"migrations: needs a command or args, or it would only start another {settings.image_of}."
+    elif settings.image:
+        try:
+            check_image(settings.image)
+        except ValueError as error:
+            yield f"migrations.image: {error}"
+    if not options.db_dsn:
+        yield "migrations: need a database, and db_dsn is missing."
+    yield from (f"migrations.resources: {fault}" for fault in settings.resources.faults())
+
+
+def _pod(world: World, settings: Migrations, name: str, options: ManifestOptions) -> Manifest:
+    assert options.db_dsn
+    images = {each.id: shard_settings(each, options).image for each in world.shards}
+    images |= {each.id: service_settings(each, options).image for each in world.services}
+    volumes, resources = Volumes().add_secrets(settings.mounts), settings.resources.over(_RESOURCES)
+    main = container(
+        MIGRATION_COMPONENT,
+        str(settings.image or images[str(settings.image_of)]),
+        read_only=False,
+        **command_fields(settings.command, settings.args),
+        env=environment({"DB_DSN": options.db_dsn, **settings.env}),
+        resources=resources,
+        volumeMounts=volumes.mounts,
+    )
+    labels = game_labels(world, MIGRATION_COMPONENT, MIGRATION_COMPONENT)
+    pod = pod_template(settings, labels, [main], user=settings.user, restartPolicy="Never", volumes=volumes.volumes)
+    del pod["spec"]["securityContext"]["fsGroup"]  # It would give the database's files to another group.
+    if not (database := options.database_volume or _config_db_volume(world, options)):
+        return pod
+    dump = container(
+        DUMP_CONTAINER,
+        database.image,
+        command=["sh", "-c", literal(_DUMP), name],
+        env=environment({"DB_DSN": options.db_dsn}),
+        resources=resources,
+        volumeMounts=[{"name": "database", "mountPath": "/database"}],
+    )
+    added = {
+        "initContainers": [merge(dump, {"securityContext": {"runAsUser": database.user, "runAsGroup": database.user}})],
+        "affinity": on_the_node_of(database.pod_labels),
+        "volumes": [*volumes.volumes, {"name": "database", "persistentVolumeClaim": {"claimName": database.claim}}],
+    }
+    return merge(pod, {"spec": added})
+
+
+def _config_db_volume(world: World, options: ManifestOptions) -> DatabaseVolume | None:
+    if not (service := world.config_db) or not service.volume:
+        return None
+    settings, labels = service_settings(service, options), {PROJECT_LABEL: world.project, SERVICE_LABEL: service.id}
+    return DatabaseVolume(
+        claim=service_name(world, service), pod_labels=labels, image=str(settings.image), user=settings.user
+    )

@@ -1,0 +1,1 @@
+"""What surrounds a game: its namespace, NATS, Postgres and the collector."""

@@ -1,0 +1,82 @@
+"""What every pod that runs the keeper's code has: its container, its volumes, and restic where there are backups."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from worldstack.k8s.keeper.archive import ARCHIVE, SCRIPT, keeper_files
+from worldstack.k8s.objects.common import Manifest, config_map, metadata, present
+from worldstack.k8s.objects.pods import container, environment, field_variable
+from worldstack.k8s.objects.workloads import Variables, Volumes
+from worldstack.keeper.formats.paths import CLUSTER, CODE, RESTIC, RESTIC_VARIABLE, SCRATCH
+from worldstack.names import dns_label
+from worldstack.options.backups import BackupSource
+from worldstack.options.game import ManifestOptions
+from worldstack.world import World
+
+# The stock image has no bytecode, so what the first start compiles is kept for later commands.
+KEEPER_COMMAND = ("python3", "-OO", "-X", f"pycache_prefix={SCRATCH}/bytecode", f"{CODE}/{ARCHIVE}")
+SCRATCH_MOUNT = {"name": "keeper-scratch", "mountPath": SCRATCH}
+
+RESOURCES = {"requests": {"cpu": "10m", "memory": "48Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+RESTIC_RESOURCES = RESOURCES | {"limits": {"cpu": "1", "memory": "1Gi"}}
+
+
+def code_name(world: World) -> str:
+    """By its content, so that new code reaches a pool in waves, as a new image does."""
+    return dns_label(f"{world.project}-keeper-{keeper_files()[0]}")
+
+
+def code_config_map(name: str, namespace: str, labels: Mapping[str, str]) -> Manifest:
+    _, archive, script = keeper_files()
+    return config_map(metadata(name, namespace, labels), {SCRIPT: script}) | {"binaryData": {ARCHIVE: archive}}
+
+
+def add_code(volumes: Volumes, name: str) -> Volumes:
+    return volumes.add("keeper-code", CODE, configMap={"name": name})
+
+
+def add_identity(volumes: Volumes) -> Volumes:
+    return volumes.add("keeper-cluster", CLUSTER, configMap={"name": "kube-root-ca.crt"})
+
+
+def add_scratch(volumes: Volumes) -> Volumes:
+    return volumes.add(SCRATCH_MOUNT["name"], SCRATCH, emptyDir={})
+
+
+def keeper_container(name: str, image: str, arguments: Sequence[str], variables: Variables, **fields: Any) -> Manifest:
+    place = {"POD_NAMESPACE": "metadata.namespace", "POD_UID": "metadata.uid", "POD_IP": "status.podIP"}
+    return container(
+        name,
+        image,
+        command=[*KEEPER_COMMAND, *arguments],
+        env=[*environment(variables), *(field_variable(*each) for each in place.items())],
+        resources=RESTIC_RESOURCES if "WORLDSTACK_BACKUPS" in variables else RESOURCES,
+        **fields,
+    )
+
+
+def backup_source(world: World, options: ManifestOptions) -> BackupSource | None:
+    if not (options.backups and options.has_backups):
+        return None
+    game = f"{world.organization}_{world.project}"
+    return BackupSource(backups=options.backups, game=game, keeper_image=options.snapshots.keeper_image)
+
+
+def restic_variables(source: BackupSource, namespace: str) -> Variables:
+    backups = source.backups
+    return {
+        "WORLDSTACK_BACKUPS": f"{backups.store}/{source.game}_{backups.stack}_{namespace}",
+        **{RESTIC_VARIABLE + name: value for name, value in {**backups.env, "RESTIC_PASSWORD": backups.key}.items()},
+        **present(
+            WORLDSTACK_BACKUP_HISTORY=backups.history,
+            WORLDSTACK_BACKUP_BEFORE=backups.before and f"{backups.before.timestamp():.0f}",
+        ),
+        "TMPDIR": SCRATCH,
+    }
+
+
+def add_restic(volumes: Volumes, source: BackupSource) -> Manifest:
+    """Add the Secrets that restic reads, and return the init container that puts it in the scratch folder."""
+    volumes.add_secrets(source.backups.mounts, prefix="restic")
+    command = ["cp", "/usr/bin/restic", RESTIC]
+    return container("restic", source.backups.image, command=command, resources=RESOURCES, volumeMounts=[SCRATCH_MOUNT])

@@ -1,0 +1,115 @@
+"""The keeper beside each engine."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from worldstack.k8s.keeper.archive import SCRIPT
+from worldstack.k8s.keeper.gate import gate_pods_name
+from worldstack.k8s.keeper.pods import (
+    add_code,
+    add_identity,
+    add_restic,
+    add_scratch,
+    backup_source,
+    code_config_map,
+    code_name,
+    keeper_container,
+    restic_variables,
+)
+from worldstack.k8s.monitoring.manifests import METRICS_PORTS
+from worldstack.k8s.objects.common import PROJECT_LABEL, Manifest, config_map, metadata, present
+from worldstack.k8s.objects.pods import field_variable, literal
+from worldstack.k8s.objects.workloads import (
+    IMAGE_VARIABLE,
+    KEEPER_CONTAINER,
+    Variables,
+    Volumes,
+    engine_variables,
+    snapshot_variables,
+)
+from worldstack.keeper.formats.paths import CODE, READY, SCRATCH, SEEDED, TOOLS
+from worldstack.names import dns_label
+from worldstack.options.game import ManifestOptions, ShardOptions
+from worldstack.world import Instance, World
+
+_BUSYBOX = (f"{TOOLS}/busybox-loader", f"{TOOLS}/busybox")
+_REACHES_A_STORE = re.compile(r"CARDINAL_(REGION|ORG|PROJECT|S3_\w+)|(NATS|AWS|SSL_CERT)_\w+|(?i:(https?|no)_proxy)")
+# The kubelet starts the engine's container only after this. When the keeper restarts, the copies are in use.
+_COPY_SHELL = f"cd {TOOLS}; [ -e busybox-loader ] || {{ cp /bin/busybox . && cp /lib/ld-musl-*.so.1 busybox-loader; }}"
+
+
+# Passes once the keeper says that the old pod may go. An open port proves nothing.
+STARTUP_PROBE = {
+    "exec": {"command": [*_BUSYBOX, "test", "-e", READY]},
+    "periodSeconds": 1,
+    "timeoutSeconds": 5,
+    "failureThreshold": 10**8,
+}
+
+
+def guarded_command(entrypoint: Sequence[str]) -> list[str]:
+    return [*_BUSYBOX, "sh", f"{CODE}/{SCRIPT}", *map(literal, entrypoint)]
+
+
+def add_keeper(
+    volumes: Volumes, world: World, instance: Instance, service: str, settings: ShardOptions, options: ManifestOptions
+) -> list[Manifest]:
+    """Add the keeper's volumes to a shard's, and return its init containers. The last is the sidecar."""
+    add_code(volumes, code_name(world)).add("keeper-tools", TOOLS, emptyDir={})
+    own, source = add_scratch(add_identity(Volumes())), backup_source(world, options)
+    own.add("keeper-seeded", SEEDED, configMap={"name": _seeded_name(world), "optional": True})
+    restic = [add_restic(own, source)] if source else []
+    volumes.volumes += own.volumes
+    level = settings.env.get("LOG_LEVEL") or settings.log_level or instance.shard.log_level
+    rate = settings.env.get("CARDINAL_SNAPSHOT_RATE")  # Only a first guess at the pace, which the keeper measures.
+    variables: Variables = {
+        **store_variables(world, settings, options),
+        **(restic_variables(source, options.namespace) if source else {}),
+        "CARDINAL_SHARD_ID": instance.id,
+        # Checkpoints name the image that saved them, and a pod cannot ask for its own.
+        IMAGE_VARIABLE: str(settings.image),
+        "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
+        "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
+        "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
+        "CARDINAL_SNAPSHOT_RATE": rate if isinstance(rate, str) and rate.isdecimal() else str(options.snapshots.rate),
+        "WORLDSTACK_SERVICE": service,
+        **({"WORLDSTACK_GATE": gate_pods_name(world)} if options.has_gate else {}),
+        **({} if level in ("trace", "debug", "info") else {"WORLDSTACK_QUIET": "true"}),
+    }
+    sidecar = keeper_container(
+        KEEPER_CONTAINER,
+        options.snapshots.keeper_image,
+        ["sidecar"],
+        variables,
+        restartPolicy="Always",
+        ports=METRICS_PORTS,
+        volumeMounts=[*(each for each in volumes.mounts if each["name"] != "tmp"), *own.mounts],
+        lifecycle={"postStart": {"exec": {"command": ["sh", "-c", _COPY_SHELL]}}},
+    )
+    sidecar["env"].append(field_variable("POD_TEMPLATE", "metadata.labels['pod-template-hash']"))
+    return [*restic, sidecar]
+
+
+def keeper_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> list[Manifest]:
+    """`settings` are each instance's."""
+    if not options.has_keeper:
+        return []
+    labels = {PROJECT_LABEL: world.project}
+    code = code_config_map(code_name(world), options.namespace, labels)
+    # Apart from the pod, which it would restart.
+    seeded = {name: "image" for name, own in settings.items() if "image" in own.seed}
+    return [code, config_map(metadata(_seeded_name(world), options.namespace, labels), seeded)] if seeded else [code]
+
+
+def store_variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:
+    engines = {**engine_variables(world, "", options), **snapshot_variables(options.snapshots), **settings.env}
+    checkpoints = options.snapshots.checkpoints
+    return {
+        **{name: value for name, value in engines.items() if _REACHES_A_STORE.fullmatch(name)},
+        **present(WORLDSTACK_KEEP=str(checkpoints.keep), WORLDSTACK_MAX_BYTES=str(checkpoints.max_bytes or "")),
+        "TMPDIR": SCRATCH,
+    }
+
+
+def _seeded_name(world: World) -> str:
+    return dns_label(f"{world.project}-seeded-images")

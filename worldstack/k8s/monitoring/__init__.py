@@ -1,0 +1,1 @@
+"""What tells Prometheus and Grafana of a game."""

@@ -1,0 +1,60 @@
+"""The types of Kubernetes' own kinds, as `sandbox/api_schema.py` has condensed them from an API server's schema.
+
+A type is a name, `[type]` for a list, or `{"*": type}` for a table. The empty name is anything, as in a custom kind.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from worldstack.k8s.objects.common import Manifest
+from worldstack.validation import Location, place, quoted
+
+SCHEMA_FILE = Path(__file__).with_name("api_schema.json")
+_CUSTOM = "custom"
+_SCALARS: dict[str, tuple[type | tuple[type, ...], str]] = {
+    "string": (str, "text. Put it in quotes"),
+    "integer": (int, "a whole number"),
+    "number": ((int, float), "a number"),
+    "boolean": (bool, "true or false"),
+}
+
+
+@cache
+def _schema() -> dict[str, Any]:
+    return {**json.loads(SCHEMA_FILE.read_bytes()), _CUSTOM: {"fields": {"metadata": "meta.v1.ObjectMeta"}}}
+
+
+def type_of(manifest: Manifest) -> str:
+    return str(_schema().get(f"{manifest['apiVersion']}/{manifest['kind']}", _CUSTOM))
+
+
+def rules_of(kind: Any) -> dict[str, Any]:
+    """`fields` are their types, `keys` tell a list's items apart, and `one_of` and `variants` exclude each other."""
+    return _schema().get(kind, {}) if isinstance(kind, str) else {}
+
+
+def field_type(kind: Any, name: str) -> Any:
+    return kind["*"] if isinstance(kind, dict) else rules_of(kind).get("fields", {}).get(name, "")
+
+
+def type_errors(value: Any, kind: Any, at: Location = ()) -> Iterator[str]:
+    """A field that we do not know passes, since the cluster may be newer. A preview has the cluster judge it."""
+    wanted: Any
+    if isinstance(kind, list):
+        wanted, words = list, "a list"
+    elif isinstance(kind, dict) or rules_of(kind):
+        wanted, words = dict, "a table"
+    else:
+        wanted, words = _SCALARS.get(kind, (object, ""))
+    is_absent = value is None and not (at and isinstance(at[-1], int))
+    if words and not is_absent and not (isinstance(value, wanted) and isinstance(value, bool) == (wanted is bool)):
+        yield f"{place(at)}: {quoted(value)} is not {words}."
+    elif isinstance(value, list) and isinstance(kind, list):
+        for position, item in enumerate(value):
+            yield from type_errors(item, kind[0], (*at, position))
+    elif isinstance(value, dict) and kind:
+        for name, child in value.items():
+            yield from type_errors(child, field_type(kind, name), (*at, name))

@@ -1,0 +1,72 @@
+"""What all of our objects have in common."""
+
+import base64
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from worldstack.placeholders import has_placeholder, placeholder
+
+Manifest = dict[str, Any]
+
+PROJECT_LABEL = "worldstack.dev/project"
+SHARD_LABEL = "worldstack.dev/shard"
+INSTANCE_LABEL = "worldstack.dev/instance"
+SERVICE_LABEL = "worldstack.dev/service"
+HELPER_LABEL = "worldstack.dev/helper"
+DATABASE_LABEL = "worldstack.dev/database"
+"""On the objects of a `config_db` service whose game has migrations, but not on its pod."""
+OWNER_LABEL = "worldstack.dev/owner"
+EXTRA_LABEL = "worldstack.dev/extra-object"
+COMPONENT_LABEL = "app.kubernetes.io/component"
+
+GROUP_ANNOTATION = "worldstack.dev/group"
+"""On an extra object whose kind and name another group's also has. It then goes by `Kind.group/name`."""
+SEEDS_ANNOTATION = "worldstack.dev/seeded-fields"
+RESTARTS_ANNOTATION = "worldstack.dev/restarts"
+"""On a shard's Deployment: whether a restart is `unnoticed` by players, or their requests are `held` or `failing`."""
+REVISION_ANNOTATION = "worldstack.dev/revision-of-"
+"""Followed by a variable's name, on a pod: changes when that variable's Secret does, which restarts the pod."""
+
+_ABSENT: tuple[object, ...] = (None, "", [], {})
+
+
+def metadata(
+    name: str, namespace: str, labels: Mapping[str, str] | None = None, annotations: Mapping[str, str] | None = None
+) -> Manifest:
+    return present(name=name, namespace=namespace, labels=dict(labels or {}), annotations=dict(annotations or {}))
+
+
+def present(**fields: Any) -> Manifest:
+    """The optional fields that have a value."""
+    return {name: value for name, value in fields.items() if value or value not in _ABSENT}
+
+
+def unshared(objects: list[Manifest]) -> list[Manifest]:
+    """For code that may change them in place. Ours never does, and so its objects have parts in common."""
+    return list(json.loads(json.dumps(objects)))
+
+
+def key_of(manifest: Mapping[str, Any]) -> str:
+    """`Kind/name`, which is how people and settings name one object of a stack."""
+    group = manifest["metadata"].get("annotations", {}).get(GROUP_ANNOTATION)
+    return f"{manifest['kind']}{f'.{group}' if group else ''}/{manifest['metadata']['name']}"
+
+
+def config_map(place: Manifest, data: Mapping[str, str] | None = None) -> Manifest:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": place, **present(data=dict(data or {}))}
+
+
+def secret_manifest(name: str, namespace: str, values: Mapping[str, str]) -> Manifest:
+    # Not stringData: server-side apply cannot remove a key that was written through it.
+    data = {key: value if has_placeholder(value) else encode_secret(value) for key, value in values.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata(name, namespace), "type": "Opaque", "data": data}
+
+
+def pending_secret(name: str, namespace: str, keys: Iterable[str]) -> Manifest:
+    """A Secret whose values Pulumi fills in."""
+    return secret_manifest(name, namespace, {key: placeholder(f"{name}/{key}") for key in keys})
+
+
+def encode_secret(value: str) -> str:
+    return base64.b64encode(value.encode()).decode()

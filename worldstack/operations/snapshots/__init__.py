@@ -1,0 +1,1 @@
+"""Checkpoints and backups: listing, taking and restoring them."""

@@ -1,0 +1,1 @@
+"""How a stack's worlds are doing."""
