@@ -7,7 +7,7 @@ from worldstack.automation.images.build import build_images, buildable
 from worldstack.automation.images.tags import warn_of_missing, with_tag
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.automation.pulumi.command import Stack
-from worldstack.automation.pulumi.events import Report, Run
+from worldstack.automation.pulumi.events import Run
 from worldstack.automation.pulumi.runtime import WITHOUT_INSTANCES, Findings
 from worldstack.cluster.api.client import ApiError, Cluster, UnreachableError
 from worldstack.cluster.api.keeper_status import running_pod
@@ -24,6 +24,7 @@ from worldstack.inputs.sources import stack_documents
 from worldstack.k8s.game.migrations import is_migration
 from worldstack.k8s.objects.common import INSTANCE_LABEL, Manifest, key_of
 from worldstack.planning.plan import Plan, plan_for_any_tag
+from worldstack.progress import Report
 from worldstack.redaction import redact
 
 _HOLD_NO_DATA = ("shard", "service", "migration", "Namespace", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)

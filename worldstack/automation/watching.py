@@ -9,7 +9,6 @@ import watchfiles
 from worldstack.automation import stacks
 from worldstack.automation.images.build import build_images, buildable
 from worldstack.automation.pulumi import deferred_state, engine
-from worldstack.automation.pulumi.events import Report
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.rollout.readiness import await_workloads
 from worldstack.errors import WorldstackError
@@ -18,6 +17,7 @@ from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.k8s.objects.declaration import MANAGER, seeded_paths
 from worldstack.placeholders import has_placeholder
 from worldstack.planning.plan import Plan, plan
+from worldstack.progress import Report
 
 
 def keep_started(project: Project, stack: str, report: Report, on_urls: Callable[[dict[str, str]], object]) -> None:

@@ -1,6 +1,6 @@
 """A stack's game as it is in the cluster now."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -30,9 +30,8 @@ from worldstack.k8s.objects.common import (
 from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.planning.description import SCOPES_ANNOTATION
 from worldstack.planning.plan import Plan
+from worldstack.progress import Report
 from worldstack.validation import choose_from
-
-Report = Callable[[str], object]
 
 _RESTARTED_AT = "worldstack.dev/restarted-at"
 

@@ -5,12 +5,12 @@ from functools import cache
 from typing import Any
 
 from worldstack.automation.images.build import load_images
-from worldstack.automation.pulumi.events import Report
 from worldstack.errors import refuse
 from worldstack.field_paths import value_at, with_value
 from worldstack.history.record import Record
 from worldstack.inputs.sources import Sources
 from worldstack.planning.images import fill_image, image_settings, pinned_images
+from worldstack.progress import Report
 
 
 def built_here(sources: Sources, report: Report) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from worldstack.automation.environments.retirements import note_retirement
 from worldstack.automation.environments.secrets import copy_secrets, secrets_to_copy
 from worldstack.automation.environments.summaries import StackSummary, borrowers_of, read_stack, read_stacks
 from worldstack.automation.pulumi import engine
-from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
+from worldstack.automation.pulumi.events import Run, pulumi_errors
 from worldstack.automation.pulumi.workdir import project_with
 from worldstack.automation.releases.edits import Edit
 from worldstack.cluster.api.client import Cluster
@@ -33,6 +33,7 @@ from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.planning.images import MIGRATIONS, to_build
 from worldstack.planning.plan import Plan, plan, plan_for_any_tag
+from worldstack.progress import Report
 
 
 @dataclass(frozen=True)

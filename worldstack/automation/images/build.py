@@ -11,7 +11,6 @@ import certifi
 
 from worldstack.automation import checkout
 from worldstack.automation.images.archive import PackedImage, pack, write_archive
-from worldstack.automation.pulumi.events import Report
 from worldstack.cluster.api.client import Cluster
 from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.inputs.project import Project
@@ -20,6 +19,7 @@ from worldstack.inputs.sources import Sources, load_sources, write_built_images
 from worldstack.options.pods import NOBODY
 from worldstack.planning.images import fill_image, image_pattern, pushed_pattern, to_build
 from worldstack.planning.plan import plan
+from worldstack.progress import Report
 
 
 def buildable(project: Project, stack: str) -> Sources:

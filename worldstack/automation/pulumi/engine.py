@@ -14,12 +14,13 @@ from pulumi import automation as auto
 from pulumi.automation._stack import StackInitMode
 
 from worldstack.automation.pulumi.command import Stack, Workspace, pulumi_command
-from worldstack.automation.pulumi.events import Report, Run, pulumi_errors
+from worldstack.automation.pulumi.events import Run, pulumi_errors
 from worldstack.automation.pulumi.runtime import CONFIGS_FILE, FINDINGS_FILE, Findings
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
 from worldstack.inputs.stack import STACK_KEY
 from worldstack.k8s.objects.common import present
+from worldstack.progress import Report
 
 SKIP_CHECKPOINTS = "PULUMI_SKIP_CHECKPOINTS"
 

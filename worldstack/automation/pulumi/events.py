@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pulumi import automation as auto
@@ -10,8 +10,7 @@ from pulumi import automation as auto
 from worldstack.errors import WorldstackError, warn
 from worldstack.history.changes import Step
 from worldstack.k8s.objects.common import Manifest
-
-Report = Callable[[str], object]
+from worldstack.progress import Report
 
 _SAYS_NOTHING = re.compile(r"(update|preview) failed$|an unhandled error occurred: program exited")
 _PROGRESS = re.compile(r"\S+/\S+ is ready|Wave \d+ of .*|Running migration \S+|Migration \S+ is done")

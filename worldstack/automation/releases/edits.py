@@ -6,11 +6,11 @@ from typing import Any
 
 from worldstack.automation import stacks
 from worldstack.automation.pulumi import engine
-from worldstack.automation.pulumi.events import Report
 from worldstack.field_paths import leaves
 from worldstack.history.changes import Preview
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import stack_documents
+from worldstack.progress import Report
 
 
 @dataclass(frozen=True)

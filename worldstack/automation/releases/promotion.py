@@ -3,7 +3,6 @@
 from typing import Any
 
 from worldstack.automation.environments.summaries import read_stack
-from worldstack.automation.pulumi.events import Report
 from worldstack.automation.releases.edits import Edit
 from worldstack.cluster.api.client import Cluster
 from worldstack.errors import WorldstackError, refuse, warn
@@ -13,6 +12,7 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources
 from worldstack.k8s.objects.common import INSTANCE_LABEL, SERVICE_LABEL
 from worldstack.planning.images import image_settings
+from worldstack.progress import Report
 
 
 def promote(

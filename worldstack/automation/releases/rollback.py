@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from worldstack.automation.environments.summaries import read_stack
-from worldstack.automation.pulumi.events import Report
 from worldstack.automation.pulumi.runtime import RETURNS_TO
 from worldstack.automation.releases.edits import Edit
 from worldstack.errors import WorldstackError, could_not_check, warn, warnings_to
@@ -20,6 +19,7 @@ from worldstack.operations.deployed import Deployed
 from worldstack.operations.keepers import cron_jobs, open_keepers
 from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
 from worldstack.planning.plan import Plan, plan
+from worldstack.progress import Report
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from pydantic import BaseModel, ValidationError
 from worldstack.cluster.api.execute import checksum
 from worldstack.errors import WorldstackError, refuse
 from worldstack.keeper.formats.backups import DATABASE, INDEX, VERSION, Member
-from worldstack.operations.deployed import Report
 from worldstack.operations.keepers import Keepers
 from worldstack.operations.snapshots import places
 from worldstack.operations.snapshots.restoring import replace_worlds, restart_with_database
+from worldstack.progress import Report
 
 MAX_INDEX_BYTES, MAX_WORLD_BYTES = 16 << 20, 2 << 30
 """The second is protobuf's own limit."""

@@ -13,9 +13,9 @@ from typing import IO
 
 from worldstack.errors import WorldstackError
 from worldstack.keeper.formats.journal import COPIES
-from worldstack.operations.deployed import Report
 from worldstack.operations.keepers import NEVER_RUN, Keepers
 from worldstack.operations.snapshots.checkpoints import ListedCheckpoint, choose, listed
+from worldstack.progress import Report
 
 
 def checkpoints_to_restore(keepers: Keepers, instances: Sequence[str], to: int | datetime) -> list[ListedCheckpoint]:

@@ -15,10 +15,11 @@ from worldstack.k8s.keeper.cron_jobs import BACKUP_COMPONENT
 from worldstack.k8s.objects.common import Manifest, metadata
 from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.keeper.formats.backups import GAME, StoredBackup, live_histories
-from worldstack.operations.deployed import Deployed, Report
+from worldstack.operations.deployed import Deployed
 from worldstack.operations.keepers import Keepers, cron_jobs
 from worldstack.operations.snapshots.backups import Backup, open_backup
 from worldstack.operations.snapshots.checkpoints import parse_target
+from worldstack.progress import Report
 
 LATEST = "latest"
 
