@@ -9,10 +9,7 @@ from support.platform import one_shard_project
 from support.players import Player
 from support.releases import KEEPER_ARCHIVE
 from support.sandbox import Stack
-from support.surface import surface
 from worldstack import __version__
-from worldstack.inputs.stack import StackConfig
-from worldstack.inputs.tiers import Tier
 from worldstack.k8s.keeper.archive import keeper_files
 
 
@@ -40,6 +37,5 @@ def test_record(sandbox, project):
     login = ["-n", "platform", "exec", "box", "--", "nats", "--server", stack.outputs()["addresses"]["nats"]]
     sandbox.kubectl(*login, "object", "get", "studio_stored_checkpoints", "game/journal.json", "--output=/tmp/journal")
     (folder / "journal.json").write_text(sandbox.kubectl(*login[:5], "cat", "/tmp/journal") + "\n")
-    (folder / "names.txt").write_text("\n".join(sorted(surface(Tier, StackConfig))) + "\n")
     (folder / "commit.txt").write_text(sandbox.run("git", "rev-parse", "HEAD", cwd=ROOT))
     assert stack.outputs()["record"]

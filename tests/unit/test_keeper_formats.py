@@ -139,9 +139,3 @@ def test_without_the_guard_the_game_is_bare_and_a_protected_tier_warns(project):
     assert len(warned) == 2
     assert ("initContainers" in pod(objects[GAME]), "command" in container(objects[GAME])) == (False, False)
     assert not [name for name in env(objects[GAME]) if name.startswith("WORLDSTACK")]
-
-
-def test_a_mirror_of_nats_box_gives_the_keepers_image_from_the_same_mirror(project):
-    project.add_tiers('[mirrored]\nextends = "staging"\nsnapshots.tools_image = "hub.example/natsio/nats-box:0.19.5"')
-    (keeper,) = pod(by_key(project.plan(tier="mirrored", tag="1").objects)[GAME])["initContainers"]
-    assert keeper["image"].startswith("hub.example/library/python:3.")

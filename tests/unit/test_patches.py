@@ -125,14 +125,6 @@ def test_a_patch_that_cannot_work_is_refused(patched, patch, problem):
         patched(GAME, **patch)
 
 
-def test_patches_for_what_only_the_first_release_had_warn_and_do_the_rest(project, patched):
-    with pytest.warns(WorldstackWarning, match="guard-tools, which has gone"):
-        found = patched(GAME, merge=in_pod(initContainers=[{"name": "guard-tools", "tty": True}], hostUsers=False))
-    assert ([each["name"] for each in pod(found)["initContainers"]], pod(found)["hostUsers"]) == (["keeper"], False)
-    with pytest.warns(WorldstackWarning, match="held the scripts"):
-        project.plan(**STAGING, patches=[{"target": "ConfigMap/arena-checkpoints"}])
-
-
 @pytest.mark.parametrize(
     "spec", [{"tls": {}}, {"compress": {}}, {"rules": [{}]}, {"rules": []}, {"a": {"b": {"c": []}}, "n": 0, "s": ""}]
 )

@@ -162,22 +162,28 @@ def test_a_bad_stack_config_is_refused_with_the_way_out(project, config, problem
 
 
 @pytest.mark.parametrize(
-    ("target", "routes"),
+    ("target", "each_instance", "routes"),
     [
-        ("Ingress/*", {"arena-gate"}),
-        ("Ingress/arena-game-*", {"arena-game-shard", "arena-game-2-shard", "arena-lobby-shard"}),
-        ("Middleware/arena-strip-prefix", {"arena-game-shard", "arena-game-2-shard", "arena-lobby-shard"}),
+        ("Ingress/*", False, {"arena-gate"}),
+        ("Ingress/arena-game-*", True, {"arena-game-shard", "arena-game-2-shard", "arena-lobby-shard"}),
+        ("Middleware/arena-strip-prefix", True, {"arena-game-shard", "arena-game-2-shard", "arena-lobby-shard"}),
     ],
 )
-def test_a_patch_that_names_an_instances_route_keeps_those_routes_and_they_lead_to_the_gate(project, target, routes):
+def test_routes_can_be_patched_and_they_lead_to_the_gate(project, target, each_instance, routes):
     patch = {"target": target, "merge": {"metadata": {"labels": {"patched": "yes"}}}}
-    objects = project.plan(**STAGING, patches=[patch]).objects
+    objects = project.plan(**STAGING, gate={"route_each_instance": each_instance}, patches=[patch]).objects
     found = {each["metadata"]["name"]: each["spec"]["rules"][0] for each in objects if each["kind"] == "Ingress"}
     assert found.keys() == routes
     assert {path["backend"]["service"]["name"] for rule in found.values() for path in rule["http"]["paths"]} == {
         "arena-gate"
     }
     assert any("patched" in each["metadata"]["labels"] for each in objects)
+
+
+def test_a_patch_of_one_instances_route_is_refused_while_they_share_one(project):
+    patch = {"target": "Ingress/arena-game-shard", "merge": {"metadata": {"labels": {"patched": "yes"}}}}
+    with pytest.raises(WorldstackError, match='"Ingress/arena-game-shard" matches no object'):
+        project.plan(**STAGING, patches=[patch])
 
 
 def test_a_protected_tier_has_two_gates_whose_budget_lets_a_drain_through(project):

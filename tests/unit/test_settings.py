@@ -44,6 +44,7 @@ def test_a_key_that_was_set_without_path_is_refused(project, key):
         ({"shards": {"game": {"mounts": {"/tmp": "x"}}}}, "already has a volume"),
         ({"shards": {"game": {"image": "r.example/a//b"}}}, "is not an image"),
         ({"foreign_keys": ["region"]}, "one of worldstack's own"),
+        ({"foreign_keys": ["commit"]}, "one of worldstack's own"),
         ({"pins": {"db": "host=db password = hunter2"}}, "holds a password"),
         ({"pins": {"db": "postgres://me@corp:hunter2@db/g"}}, "holds a password"),
     ],

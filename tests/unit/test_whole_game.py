@@ -181,7 +181,3 @@ def test_the_dashboard_is_what_its_source_builds():
 )
 def test_the_engines_json_is_made_readable(line, expected):
     assert readable(line) == expected
-
-
-def test_a_key_that_another_tool_had_first_can_stay_its_own(project):
-    assert project.plan(**STAGING, monitoring="datadog", commit=7, foreign_keys=["monitoring", "commit"]).objects

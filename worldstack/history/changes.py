@@ -189,13 +189,13 @@ def _reason(path: FieldPath, old: object, new: object) -> str | None:
     match path:
         case ("spec", "initContainers", "restic" | "recovery", *_):
             return "backups"
-        case ("spec", "containers" | "initContainers", name, "image") if name not in ("keeper", "guard-tools"):
+        case ("spec", "containers" | "initContainers", name, "image") if name != "keeper":
             return f"image {old or 'none'} -> {new}"
         case ("spec", "containers" | "initContainers", _, "env", "WORLDSTACK_IMAGE", *_):
             return None  # It changes with the image, or is handed over with it.
         case ("spec", "initContainers", "keeper", "env", name, *_) if not name.startswith("WORLDSTACK_"):
             return None  # A copy of the shard's.
-        case ("spec", "initContainers", "keeper" | "guard-tools", *_) | ("spec", "volumes", "keeper-code", *_):
+        case ("spec", "initContainers", "keeper", *_) | ("spec", "volumes", "keeper-code", *_):
             return "worldstack's keeper"
         case ("spec", "containers", _, "env", name, *_) if name.startswith("WORLDSTACK_"):
             return "worldstack's keeper"

@@ -19,8 +19,6 @@ from worldstack.validation import Model, UnknownKey, choose_from, near_miss, val
 STACK_KEY = "worldstack:stack"
 SECRETS_KEY = "worldstack:secrets"
 
-_MAY_BE_FOREIGN = ("commit", "repository", "purpose", "monitoring", "migrations", "transforms", "backups", "gate")
-"""Release 0.1.0 left these to other tools."""
 _IF_FOREIGN = "If it is another tool's, list it in foreign_keys."
 Tag = Annotated[str, matching(r"(?a)\w[\w.-]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag: letters, digits and . _ -")]
 
@@ -109,8 +107,6 @@ def parse_stack_config(
     tier, declared = tiers.get(str(document.get("tier"))), document.get("foreign_keys")
     foreign = [*(tier.foreign_keys if tier else []), *(declared if isinstance(declared, list) else [])]
 
-    document = {key: value for key, value in document.items() if key not in foreign or key not in _MAY_BE_FOREIGN}
-
     def on_unknown(key: UnknownKey) -> None:
         name = str(key.location[0])
         if name in TIER_KEYS:
@@ -137,7 +133,7 @@ def parse_stack_config(
     problems += (
         f'foreign_keys: "{key}" is one of worldstack\'s own.'
         for key in foreign
-        if key in [*StackConfig.model_fields, *TIER_KEYS] and key not in _MAY_BE_FOREIGN
+        if key in [*StackConfig.model_fields, *TIER_KEYS]
     )
     return config
 

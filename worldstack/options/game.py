@@ -175,14 +175,9 @@ class Snapshots(Model):
     checkpoints: Checkpoints = Field(default_factory=Checkpoints)
     keeper_image: Image = KEEPER_IMAGE
     """Python 3.11 or later on Alpine, whose shell the shards borrow."""
-    tools_image: Image | None = None
-    """A mirror's `natsio/nats-box`. The keeper's image then comes from the same mirror."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("tools_image") and "keeper_image" not in data:
-            mirror, is_nats_box, _ = str(data["tools_image"]).partition("natsio/nats-box")
-            return data | ({"keeper_image": mirror + KEEPER_IMAGE.removeprefix("docker.io/")} if is_nats_box else {})
         return {"storage": data} if isinstance(data, str) else data
 
     @model_validator(mode="after")
@@ -207,7 +202,7 @@ class Gate(Switchable):
     hold_requests: Annotated[int, Field(ge=1, le=10000)] = 1000
     """How many may wait for one world at each replica. Four times as many may wait in all."""
     route_each_instance: bool = False
-    """A route object for each instance, as without the gate. A patch that names one turns this on."""
+    """A route object for each instance, as without the gate. Turn it on to patch one of them."""
     image: Image = GATE_IMAGE
     """HAProxy 2.6 or later, with Lua."""
     resources: Resources = Field(default_factory=Resources)

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from worldstack.errors import warn
 from worldstack.field_paths import children, leaves, parse_path, value_at, without
-from worldstack.k8s.game.manifests import game_manifests
 from worldstack.k8s.game.shards import SHARD_CONTAINER
 from worldstack.k8s.objects.api_types import type_errors, type_of
 from worldstack.k8s.objects.common import EXTRA_LABEL, INSTANCE_LABEL, Manifest, key_of
@@ -14,14 +12,12 @@ from worldstack.k8s.objects.patching import DIRECTIVE, merged
 from worldstack.k8s.objects.pods import pod_spec_path
 from worldstack.k8s.objects.workloads import RECREATE
 from worldstack.options.delivery import DeliveryRules
-from worldstack.options.game import ManifestOptions, is_reserved
+from worldstack.options.game import is_reserved
 from worldstack.options.values import parse_quantity
 from worldstack.planning.extra_objects import IDENTITY
 from worldstack.validation import choose_from, quoted
-from worldstack.world import World
 
 _SHARD_ENV = f"spec.template.spec.containers[{SHARD_CONTAINER}].env"
-_GUARD_TOOLS = "**.initContainers[guard-tools]"
 _WITH_PODS = ("v1", "apps/v1", "batch/v1")
 _ONE_WRITER = (
     "spec.replicas",
@@ -33,31 +29,6 @@ _WITHOUT_A_LEASE = (
     "spec.template.spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[0]",
     "spec.template.spec.nodeName",
 )
-
-
-def with_patched_routes(world: World, game: ManifestOptions, rules: DeliveryRules) -> ManifestOptions:
-    """With a route for each instance, if a pattern names one of those objects and nothing that replaces them."""
-    patterns = [*(patch.target for patch in rules.patches), *rules.client_side]
-    if not (patterns and game.has_gate):
-        return game
-    apart = game.model_copy(update={"gate": game.gate.model_copy(update={"route_each_instance": True})})
-    usual = game_manifests(world, game)
-    keys = set(map(key_of, usual))
-    others = [each for each in game_manifests(world, apart) if key_of(each) not in keys]
-    unmatched = [pattern for pattern in patterns if not any(is_selected(each, [pattern]) for each in usual)]
-    return apart if any(is_selected(each, unmatched) for each in others) else game
-
-
-def for_todays_objects(rules: DeliveryRules) -> DeliveryRules:
-    """Without what patches say of the init container that 0.1.0 had."""
-    patches = []
-    for patch in rules.patches:
-        if (rest := without(patch.merge, [_GUARD_TOOLS])) != patch.merge:
-            warn(f'patches: "{patch.target}" names guard-tools, which has gone. Its place is taken by `keeper`.')
-            is_all = value_at(rest, ("spec", "template", "spec", "initContainers")) == []
-            rest = without(rest, ["**.initContainers"] * is_all)
-        patches.append(patch.model_copy(update={"merge": rest}))
-    return rules.model_copy(update={"patches": patches})
 
 
 def patch_errors(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]:
@@ -90,11 +61,7 @@ def change_errors(before: Manifest, after: Manifest, subject: str = "") -> Itera
 def unused_patterns(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]:
     for key, patterns in (("patches", [patch.target for patch in rules.patches]), ("client_side", rules.client_side)):
         for pattern in patterns:
-            if any(is_selected(manifest, [pattern]) for manifest in objects):
-                continue
-            if pattern.lower().startswith("configmap/") and "checkpoints" in pattern:
-                warn(f'{key}: "{pattern}" held the scripts of 0.1.0, and has gone.')
-            else:
+            if not any(is_selected(manifest, [pattern]) for manifest in objects):
                 yield f'{key}: "{pattern}" matches no object. `worldstack render` shows their kinds and names.'
 
 

@@ -123,7 +123,6 @@ def plan(sources: Sources) -> Plan:
     _warn_of_snapshot_settings(sources)
     _warn_of_otlp_over_http(references, helpers)
     refuse(sources.config_file, option_errors(world, game))
-    game = customisation.with_patched_routes(world, game, sources.settings)
     pending = [kind for kind, reference in references.items() if reference.is_pending]
     built: dict[Part, list[Manifest]] = {
         "namespace": [described_namespace(sources, namespace)] if sources.tier.create_namespace else [],
@@ -139,7 +138,7 @@ def plan(sources: Sources) -> Plan:
         ],
     }
     built["extras"][:0] = told_apart(extras, [manifest for part in built.values() for manifest in part])
-    rules = customisation.for_todays_objects(sources.settings)
+    rules = sources.settings
     _check_customisation(sources, rules, [manifest for part in built.values() for manifest in part])
     owner = owner_of(sources.project.name, sources.name)
     parts = {part: declare(objects, owner, rules) for part, objects in built.items()}
@@ -337,8 +336,6 @@ def _warn_of_snapshot_settings(sources: Sources) -> None:
         warn(
             f"{place}.checkpoints.webhook: anyone who can list pods can read it. Give it as {{secret = {{name, key}}}}."
         )
-    if snapshots.tools_image and "keeper_image" not in snapshots.model_fields_set:
-        warn(f"{place}.tools_image: has no effect. Set keeper_image to your copy of {snapshots.keeper_image}.")
 
 
 def _warn_of_otlp_over_http(references: dict[Kind, Reference], helpers: Helpers) -> None:
