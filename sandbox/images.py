@@ -11,10 +11,11 @@ from pathlib import Path
 
 from worldstack.automation.images.archive import Link, pack, write_archive
 from worldstack.options.backups import RESTIC_IMAGE
-from worldstack.options.game import GATE_IMAGE, KEEPER_IMAGE
+from worldstack.options.gate import GATE_IMAGE
 from worldstack.options.nats import NATS_IMAGE
 from worldstack.options.otel import COLLECTOR_IMAGE
 from worldstack.options.postgres import POSTGRES_IMAGE
+from worldstack.options.snapshots import KEEPER_IMAGE
 
 NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
 """Has the NATS CLI, and is what release 0.1.0 runs."""

@@ -5,14 +5,16 @@ from .k8s.helpers.namespace import namespace_manifest
 from .k8s.helpers.nats import nats_manifests
 from .k8s.helpers.otel import otel_collector_manifests
 from .k8s.helpers.postgres import postgres_manifests
-from .options.game import InstanceOptions, ManifestOptions, ServiceOptions, ShardOptions, Snapshots
+from .options.game import ManifestOptions
 from .options.nats import NatsOptions
 from .options.network import Callers
 from .options.otel import OtelCollectorOptions
 from .options.pods import PodOptions, Resources
 from .options.postgres import PostgresOptions
 from .options.routing import Routing
+from .options.snapshots import Snapshots
 from .options.values import SecretRef
+from .options.workloads import InstanceOptions, ServiceOptions, ShardOptions
 from .world import World, load_world
 
 __version__: str

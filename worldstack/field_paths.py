@@ -12,25 +12,32 @@ from typing import Any
 
 FieldPath = tuple[str, ...]
 
-_STEP = r"""\[([^\[\]]+)\]|\.?("[^"]+"|[^.\[\]"]+)"""
+_STEP = re.compile(r"""\[(?P<in_brackets>[^\[\]]+)\]|\.?(?P<after_dot>"[^"]+"|[^.\[\]"]+)""")
+_QUOTES_AND_NAME_KEY = re.compile(r"""["']|^name=(?=[^,]*$)""")
+"""What a step means the same without: `[name="shard"]` is `[shard]`."""
 
 
 @cache
 def parse_path(text: str) -> FieldPath:
     if text.startswith("/"):
         return tuple(step.replace("~1", "/").replace("~0", "~") for step in text[1:].split("/"))
-    steps = list(re.finditer(_STEP, text))
+    steps = list(_STEP.finditer(text))
     if not text or "".join(step[0] for step in steps) != text:
         raise ValueError(f'"{text}" is not a path, such as "spec.template.spec.containers[shard].image".')
-    return tuple(re.sub(r"""["']|^name=(?=[^,]*$)""", "", step[1] or step[2]) for step in steps)
+    return tuple(_QUOTES_AND_NAME_KEY.sub("", step["in_brackets"] or step["after_dot"]) for step in steps)
 
 
 def matches(path: FieldPath, patterns: Iterable[str]) -> bool:
-    for pattern in map(parse_path, patterns):
-        steps, tail = (pattern[1:], path[1 - len(pattern) :]) if pattern[0] == "**" else (pattern, path)
-        if len(steps) == len(tail) and all(step in ("*", part) for step, part in zip(steps, tail, strict=True)):
-            return True
-    return False
+    return any(_matches_pattern(path, parse_path(pattern)) for pattern in patterns)
+
+
+def _matches_pattern(path: FieldPath, pattern: FieldPath) -> bool:
+    if pattern[0] == "**":
+        pattern = pattern[1:]
+        path = path[-len(pattern) :]
+    if len(pattern) != len(path):
+        return False
+    return all(wanted in ("*", step) for wanted, step in zip(pattern, path, strict=True))
 
 
 def is_named_list(value: Any) -> bool:
@@ -46,7 +53,9 @@ def children(value: Any) -> dict[str, Any]:
         return value
     if is_named_list(value):
         return {str(item["name"]): item for item in value}
-    return {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else {}
+    if isinstance(value, list):
+        return {str(position): item for position, item in enumerate(value)}
+    return {}
 
 
 def rebuilt(value: Any, inside: dict[str, Any]) -> Any:
@@ -72,34 +81,47 @@ def with_value(value: Any, path: FieldPath, new: Any) -> Any:
     """A copy with `new` at `path`."""
     if not path:
         return new
+    step = path[0]
     inside = children(value)
-    return rebuilt(value or {}, inside | {path[0]: with_value(inside.get(path[0]), path[1:], new)})
+    changed = with_value(inside.get(step), path[1:], new)
+    return rebuilt(value or {}, inside | {step: changed})
 
 
 def without(value: Any, patterns: Iterable[str]) -> Any:
     """A copy without the fields that match."""
-    return _without(value, list(map(parse_path, patterns)))
+    return _without(value, [parse_path(pattern) for pattern in patterns])
 
 
 def _without(value: Any, patterns: list[FieldPath]) -> Any:
-    if not (patterns and (inside := children(value))):
+    if not patterns:
         return value
-    deeper, kept = [each for each in patterns if each[0] == "**" and each[1:]], {}
+    inside = children(value)
+    if not inside:
+        return value
+    at_any_depth = [pattern for pattern in patterns if pattern[0] == "**" and len(pattern) > 1]
+    starting_here = patterns + [pattern[1:] for pattern in at_any_depth]
+    kept = {}
     for position, (step, child) in enumerate(inside.items()):
         names = {"*", step}
         if isinstance(value, list):
+            # An item also goes by its position and by its name, unless that is another item's step.
             names |= {str(position), str(value_at(child, ("name",)))} - inside.keys()
-        tails = [
-            tail
-            for first, *tail in [*patterns, *(each[1:] for each in deeper)]
-            if first in names or (isinstance(value, list) and _has_keys(child, first))
-        ]
-        if all(tails):
-            kept[step] = _without(child, [*deeper, *map(tuple, tails)])
+        remainders = []
+        for pattern in starting_here:
+            if pattern[0] in names or (isinstance(value, list) and _has_keys(child, pattern[0])):
+                remainders.append(pattern[1:])
+        is_removed = () in remainders
+        if not is_removed:
+            kept[step] = _without(child, at_any_depth + remainders)
     return rebuilt(value, kept)
 
 
 def _has_keys(item: Any, step: str) -> bool:
-    """As a conflict's message spells them, with a port's protocol even where the object leaves it out."""
-    fields = {"protocol": "TCP", **item} if isinstance(item, dict) else {}
+    """Whether a step such as `port=80,protocol=TCP` names this item of a list.
+
+    The API server's messages spell out a port's protocol even where the object leaves it out.
+    """
+    if not isinstance(item, dict):
+        return False
+    fields = {"protocol": "TCP", **item}
     return set(step.split(",")) <= {f"{key}={value}" for key, value in fields.items()}

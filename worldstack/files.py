@@ -23,6 +23,10 @@ _GO_SCALARS = {
     "float": r"[-+]?(\.[0-9]+|[0-9][0-9_]*(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
 }
 
+# What an editor or a web page puts in, and looks like the right character.
+_LOOKALIKES = {"\u00a0": "a no-break space", "[\u2018\u2019\u201c\u201d]": "a curly quote"}
+_YAML_LOOKALIKES = _LOOKALIKES | {"(?m)^ *\t": "a tab in its indent"}
+
 
 class _AsTyped:
     """A number that remembers its spelling, so that an error about `1.10` does not say 1.1."""
@@ -58,7 +62,9 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_float(self, node: yaml.ScalarNode) -> float | str:
         number = self.construct_yaml_float(node)
-        return TypedFloat(number).typed_as(node.value) if math.isfinite(number) else str(node.value)  # As `12e4567`.
+        if not math.isfinite(number):  # A commit's hash, such as `12e4567`, is text.
+            return str(node.value)
+        return TypedFloat(number).typed_as(node.value)
 
 
 for _type, _pattern in _GO_SCALARS.items():
@@ -85,7 +91,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         document = tomli.loads(text)
     except (ValueError, RecursionError) as error:
-        raise WorldstackError(f"{path}: is not valid TOML: {error}.{_likely_cause(text)}") from None
+        raise WorldstackError(f"{path}: is not valid TOML: {error}.{_likely_cause(text, _LOOKALIKES)}") from None
     _check_size(document, path)
     return document
 
@@ -93,13 +99,12 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read_yaml_documents(path: Path) -> list[Any]:
     text = read_text(path)
     try:
-        _check_events(text, path)
+        _check_size_of_yaml(text, path)
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise WorldstackError(
-            f"{path}: is not valid YAML: {error.problem}{line}.{_likely_cause(text, indents=True)}"
-        ) from None
+        cause = _likely_cause(text, _YAML_LOOKALIKES)
+        raise WorldstackError(f"{path}: is not valid YAML: {error.problem}{line}.{cause}") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:
         raise WorldstackError(f"{path}: is not valid YAML: {str(error).splitlines()[0]}.") from None
     _check_size(documents, path)
@@ -115,36 +120,46 @@ def read_yaml(path: Path) -> dict[str, Any]:
     raise WorldstackError(f"{path}: must hold one YAML mapping.")
 
 
-def _likely_cause(text: str, indents: bool = False) -> str:
-    """The characters that an editor or a web page puts in, and that look like the right ones."""
-    suspects = {"a no-break space": "\u00a0", "a curly quote": "[\u2018\u2019\u201c\u201d]"}
-    for name, pattern in (suspects | ({"a tab in its indent": "(?m)^ *\t"} if indents else {})).items():
-        if found := re.search(pattern, text):
-            return f" Line {len(text[: found.end()].splitlines())} has {name}."
+def _likely_cause(text: str, lookalikes: dict[str, str]) -> str:
+    for pattern, name in lookalikes.items():
+        found = re.search(pattern, text)
+        if found:
+            line = len(text[: found.end()].splitlines())
+            return f" Line {line} has {name}."
     return ""
 
 
-def _check_events(text: str, path: Path) -> None:
-    """Before the document is built, since aliases and merges let a small file stand for billions of values."""
-    count, sizes, opened = 0, dict[str | None, int](), list[tuple[str | None, int]]()
+def _check_size_of_yaml(text: str, path: Path) -> None:
+    """This runs before the document is built, since aliases let a small file stand for billions of values."""
+    count = 0
+    size_by_anchor: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, count))
-            sizes[event.anchor] = MAX_VALUES  # Until it ends, an alias of it would be endless.
+            open_collections.append((event.anchor, count))
+            size_by_anchor[event.anchor] = MAX_VALUES  # Until it ends, an alias of it would be endless.
+            count += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = count - before
-        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else isinstance(event, yaml.NodeEvent)
-        _check_limits(len(opened), count, path)
+            anchor, count_at_start = open_collections.pop()
+            size_by_anchor[anchor] = count - count_at_start
+        elif isinstance(event, yaml.AliasEvent):
+            count += size_by_anchor.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            count += 1
+        _check_limits(len(open_collections), count, path)
 
 
 def _check_size(document: Any, path: Path) -> None:
-    pending, count = [(document, 0)], 0
+    count = 0
+    pending = [(document, 0)]
     while pending:
         value, depth = pending.pop()
-        if isinstance(value, dict | list):
-            _check_limits(depth, count := count + len(value), path)
-            pending.extend((child, depth + 1) for child in (value.values() if isinstance(value, dict) else value))
+        if not isinstance(value, dict | list):
+            continue
+        count += len(value)
+        _check_limits(depth, count, path)
+        inside = value.values() if isinstance(value, dict) else value
+        pending.extend((child, depth + 1) for child in inside)
 
 
 def _check_limits(depth: int, count: int, path: Path) -> None:

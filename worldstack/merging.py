@@ -5,19 +5,20 @@ from typing import Any, NamedTuple
 
 
 def merge(*layers: Mapping[str, Any], added_up: Container[str] = (), whole: Container[str] = ()) -> dict[str, Any]:
-    """The later over the earlier: tables key by key, anything else whole.
+    """Lay each layer over the ones before it. Tables are merged key by key, and any other value is replaced.
 
-    The lists at the keys `added_up` grow instead. In the tables at the keys `whole`, each entry replaces another.
+    A list at one of the keys `added_up` grows instead. In a table at one of the keys `whole`, entries are not merged.
     """
-    merged: dict[str, Any] = dict(*layers[:1])
+    merged = dict(layers[0]) if layers else {}
     for layer in layers[1:]:
-        for key, value in layer.items():
+        for key, over in layer.items():
             under = merged.get(key)
-            if isinstance(under, dict) and isinstance(value, dict) and not _is_one_value(under, value):
-                value = under | value if key in whole else merge(under, value)
-            elif key in added_up and isinstance(under, list) and isinstance(value, list):
-                value = under + value
-            merged[key] = value
+            if isinstance(under, dict) and isinstance(over, dict) and not _is_one_value(under, over):
+                merged[key] = under | over if key in whole else merge(under, over)
+            elif key in added_up and isinstance(under, list) and isinstance(over, list):
+                merged[key] = under + over
+            else:
+                merged[key] = over
     return merged
 
 
@@ -43,15 +44,18 @@ def traced(document: Mapping[str, Any], origin: str) -> dict[str, Any]:
 
 
 def untraced(value: Any) -> Any:
-    return (
-        list(map(untraced, value)) if isinstance(value, list) else value.value if isinstance(value, Traced) else value
-    )
+    if isinstance(value, list):
+        return [untraced(item) for item in value]
+    return value.value if isinstance(value, Traced) else value
 
 
 def origin_of(value: Any, *path: str) -> str | None:
     """Where a merge of traced documents got the value at `path`. For a table or a list, that is its last entry's."""
     for step in path:
         value = value.get(step) if isinstance(value, dict) else None
-    if not value or isinstance(value, Traced):
-        return value.origin if value else None
-    return origin_of([*(value.values() if isinstance(value, dict) else value)][-1])
+    if isinstance(value, Traced):
+        return value.origin
+    if not value:
+        return None
+    entries = list(value.values()) if isinstance(value, dict) else value
+    return origin_of(entries[-1])

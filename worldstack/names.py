@@ -22,7 +22,8 @@ def dns_label(text: str, limit: int = MAX_LABEL) -> str:
         return text
     label = sanitise(text)
     stem = label if label[0].isalpha() else f"w-{label}"
-    return f"{stem[: limit - 9].rstrip('-')}-{digest(text)}"
+    suffix = f"-{digest(text)}"
+    return stem[: limit - len(suffix)].rstrip("-") + suffix
 
 
 def check_label(text: str) -> str:

@@ -8,11 +8,15 @@ from urllib.parse import unquote
 HIDDEN = "***"
 _SHORT = 12
 """A shorter secret is hidden only as a whole word, or `app` would be taken out of `apply`."""
+# In each pattern, the first group is what comes before the secret, and the second is the secret.
 _CREDENTIALS = (
     # A URL's password, which is not its port, and ends with the URL or with the JSON string around it.
     re.compile(r"""(://[^\s:/"\[]*:)(?!\d{1,5}[/?,])((?:(?!://|\\?"[,:}\]])\S)+)(?=@(?!sha256:))"""),
-    re.compile(r"""(\b(?:nats|tls|wss?|https?)://)([^\s:/@"]+)(?=@[^\s:/@"]*(?!\S*\*\*\*@))"""),  # A token as its user.
+    # A token in place of a URL's user.
+    re.compile(r"""(\b(?:nats|tls|wss?|https?)://)([^\s:/@"]+)(?=@[^\s:/@"]*(?!\S*\*\*\*@))"""),
+    # A password in a URL's query.
     re.compile(r"""([?&]\w*password=)([^\s&"]+)""", re.IGNORECASE),
+    # `password=...` in a connection string, with or without quotes.
     re.compile(
         r"""(password[ \t]*=[ \t]*)(?!\*\*\*)('(?:\\.|[^'\\])*'|"(?![,}\]])[^"]*"|(?:\\.|(?!"[,}\]]|"$)\S)+)""",
         re.IGNORECASE,
@@ -26,12 +30,14 @@ _PUBLIC_NAME = re.compile(
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Hide the given values, and any password or token written into an address."""
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = re.sub(
-            re.escape(secret) if len(secret) >= _SHORT else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", HIDDEN, text
-        )
-    for pattern in _CREDENTIALS:
-        text = pattern.sub(rf"\1{HIDDEN}", text)
+    longest_first = sorted(filter(None, secrets), key=len, reverse=True)
+    for secret in longest_first:
+        pattern = re.escape(secret)
+        if len(secret) < _SHORT:
+            pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
+        text = re.sub(pattern, HIDDEN, text)
+    for credential in _CREDENTIALS:
+        text = credential.sub(rf"\1{HIDDEN}", text)
     return text
 
 
@@ -40,17 +46,28 @@ def is_secret_name(variable: str) -> bool:
 
 
 def secrets_in(data: Mapping[str, str]) -> set[str]:
-    """What a Kubernetes Secret holds that is secret, in each form that a log may have it.
-
-    Operators also keep a database's name, user and port there.
-    """
-    found = set()
+    """What a Kubernetes Secret holds that is secret, in each form that a log may have it."""
+    found: set[str] = set()
     for key, value in data.items():
-        is_plain = len(value) < 4 or value.lower() in ("true", "false")
-        if is_secret_name(key) or not (is_plain or _PUBLIC_NAME.fullmatch(key)):
-            logins = [match[2] for pattern in _CREDENTIALS for match in pattern.finditer(value)]
-            lines = [
-                line.strip() for line in value.splitlines() if len(line) > 2 * _SHORT and not line.startswith("---")
-            ]
-            found |= {value, json.dumps(value)[1:-1], *logins, *map(unquote, logins), *lines}
+        if _is_secret(key, value):
+            found |= _forms_in_a_log(value)
     return found
+
+
+def _is_secret(key: str, value: str) -> bool:
+    """Operators also keep a database's name, user and port in a Secret."""
+    if is_secret_name(key):
+        return True
+    is_trivial = len(value) < 4 or value.lower() in ("true", "false")
+    return not is_trivial and not _PUBLIC_NAME.fullmatch(key)
+
+
+def _forms_in_a_log(value: str) -> set[str]:
+    forms = {value, json.dumps(value)[1:-1]}
+    for credential in _CREDENTIALS:
+        for match in credential.finditer(value):
+            forms |= {match[2], unquote(match[2])}
+    for line in value.splitlines():  # A key file may be logged a line at a time.
+        if len(line) > 2 * _SHORT and not line.startswith("---"):
+            forms.add(line.strip())
+    return forms

@@ -22,7 +22,8 @@ from pydantic_core import ErrorDetails
 Location = tuple[str | int, ...]
 M = TypeVar("M", bound="Model")
 
-_MARKERS = ("[key]", "[text]", "[secret]", "[table]", "[pulumi]")
+_PYDANTIC_MARKERS = ("[key]", "[text]", "[secret]", "[table]", "[pulumi]")
+_MOST_CHOICES = 12
 _EXPECTED = {
     "int": "a whole number",
     "bool": "true or false",
@@ -49,7 +50,7 @@ class Model(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _read(cls, data: Any) -> Any:
+    def _mark_unknown_keys(cls, data: Any) -> Any:
         data = cls.from_shorthand(data)
         if not isinstance(data, dict):
             return data
@@ -58,7 +59,7 @@ class Model(BaseModel):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _not_misread(cls, written: Any, read: ValidatorFunctionWrapHandler) -> Any:
+    def _refuse_loose_conversions(cls, written: Any, read: ValidatorFunctionWrapHandler) -> Any:
         """Pydantic takes true for 1, and 20270101 for seconds since 1970."""
         value = read(written)
         if isinstance(written, bool) and type(value) in (int, float):
@@ -98,22 +99,33 @@ def validate(
     The caller can then look for problems between values in the same run. `stand_ins` replace required keys that are
     at fault; the result is None if nothing valid remains. Unknown keys are problems unless `on_unknown` takes them.
     """
-    document, reported = copy.deepcopy(document), False
+    document = copy.deepcopy(document)
+    has_reported = False
     while True:
+        attempt = {**(stand_ins or {}), **document} if has_reported else document
         try:
-            return model.model_validate({**(stand_ins or {}), **document} if reported else document)
+            return model.model_validate(attempt)
         except ValidationError as error:
             errors = error.errors()
-        if unknown := [error for error in errors if isinstance(error["input"], _Unknown)]:
+        unknown = [error for error in errors if isinstance(error["input"], _Unknown)]
+        if unknown:
             errors = unknown
-            for each in unknown:
-                key = UnknownKey(_location(each), near_miss(str(each["loc"][-1]), each["input"].known))
-                on_unknown(key) if on_unknown else problems.append(str(key))
-        elif not reported:
-            problems.extend(f"{place(_location(error))}: {_explain(error)}".removeprefix(": ") for error in errors)
-            reported = True
+            for key in map(_unknown_key, unknown):
+                if on_unknown:
+                    on_unknown(key)
+                else:
+                    problems.append(str(key))
+        elif not has_reported:  # Later errors only follow from the values that were dropped.
+            problems.extend(map(_problem, errors))
+            has_reported = True
         if not _drop(document, map(_location, errors)):
             return None
+
+
+def refuse_values(problems: Sequence[str]) -> None:
+    """For a validator: raise one error with all of these sentences, if there are any."""
+    if problems:
+        raise ValueError(" ".join(problems))
 
 
 def given(model: BaseModel | None) -> dict[str, Any]:
@@ -121,11 +133,11 @@ def given(model: BaseModel | None) -> dict[str, Any]:
     return model.model_dump(exclude_unset=True) if model else {}
 
 
-def _fold(value: Any) -> Any:
+def _lowercase(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-AnyCase = BeforeValidator(_fold)
+AnyCase = BeforeValidator(_lowercase)
 
 
 def near_miss(word: str, choices: Iterable[str]) -> str | None:
@@ -140,16 +152,34 @@ def near_miss(word: str, choices: Iterable[str]) -> str | None:
 def choose_from(word: str, choices: Iterable[str]) -> str:
     """The end of an error about `word`: the likely choice, or else all of them."""
     choices = list(choices)
-    if match := near_miss(word, choices):
-        return f'Did you mean "{match}"?'
-    return f"Choose from: {', '.join(choices[:12])}{', ...' * (len(choices) > 12)}." if choices else "There are none."
+    if not choices:
+        return "There are none."
+    likely = near_miss(word, choices)
+    if likely:
+        return f'Did you mean "{likely}"?'
+    if len(choices) > _MOST_CHOICES:
+        choices = [*choices[:_MOST_CHOICES], "..."]
+    return f"Choose from: {', '.join(choices)}."
 
 
 def quoted(value: object) -> str:
-    if isinstance(value, dict | list):
-        return "a table" if isinstance(value, dict) else "a list"
-    text = getattr(value, "text", None) or json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, dict):
+        return "a table"
+    if isinstance(value, list):
+        return "a list"
+    as_typed = getattr(value, "text", None)  # A number from a YAML file remembers its spelling.
+    text = as_typed or json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 100 else text[:97] + "..."
+
+
+def _unknown_key(error: ErrorDetails) -> UnknownKey:
+    key = str(error["loc"][-1])
+    return UnknownKey(_location(error), near_miss(key, error["input"].known))
+
+
+def _problem(error: ErrorDetails) -> str:
+    where = place(_location(error))
+    return f"{where}: {_explain(error)}" if where else _explain(error)
 
 
 def place(location: Location) -> str:
@@ -158,11 +188,12 @@ def place(location: Location) -> str:
 
 def _location(error: ErrorDetails) -> Location:
     """Pydantic's location, without the markers that it adds for dictionary keys and for branches of a union."""
-    return tuple(part for part in error["loc"] if part not in _MARKERS)
+    return tuple(part for part in error["loc"] if part not in _PYDANTIC_MARKERS)
 
 
 def _explain(error: ErrorDetails) -> str:
-    kind, value = error["type"], error["input"]
+    kind = error["type"]
+    value = error["input"]
     if kind == "missing":
         return "is missing."
     if kind == "value_error":
@@ -174,23 +205,41 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "string_type":
         advice = "" if isinstance(value, dict | list) else " Put it in quotes."
         return f"{quoted(value)} is not text.{advice}"
-    if expected := _EXPECTED.get(kind.partition("_")[0]):
+    expected = _EXPECTED.get(kind.partition("_")[0])
+    if expected:
         return f"{quoted(value)} is not {expected}."
-    return f"{quoted(value)} {error['msg'].partition(' ')[2].replace('should', 'must')}."
+    predicate = error["msg"].partition(" ")[2]  # Such as "Input should be greater than 0", without its subject.
+    return f"{quoted(value)} {predicate.replace('should', 'must')}."
 
 
 def _drop(document: Any, locations: Iterable[Location]) -> bool:
     """Remove what each location names, or else the nearest value that holds it. False if there was nothing."""
-    doomed: dict[tuple[int, str | int], Any] = {}
+    holders: dict[int, Any] = {}
+    keys_by_holder: dict[int, set[Any]] = {}
     for location in locations:
-        value, found = document, None
-        for part in location:
-            if not (part in value if isinstance(value, dict) else isinstance(value, list) and isinstance(part, int)):
-                break
-            found, value = (value, part), value[part]
+        found = _nearest(document, location)
         if found:
-            doomed[id(found[0]), found[1]] = found[0]
-    # From the back, so that removing one item of a list does not move the next.
-    for (_, part), holder in sorted(doomed.items(), key=lambda item: -item[0][1] if isinstance(item[0][1], int) else 0):
-        del holder[part]
-    return bool(doomed)
+            holder, key = found
+            holders[id(holder)] = holder
+            keys_by_holder.setdefault(id(holder), set()).add(key)
+    for identity, holder in holders.items():
+        keys = list(keys_by_holder[identity])
+        if isinstance(holder, list):
+            keys.sort(reverse=True)  # From the back, so that removing one item does not move the next.
+        for key in keys:
+            del holder[key]
+    return bool(holders)
+
+
+def _nearest(document: Any, location: Location) -> tuple[Any, str | int] | None:
+    """The last table or list on the way to `location` that has the next step, and that step."""
+    found = None
+    value = document
+    for step in location:
+        is_key = isinstance(value, dict) and step in value
+        is_position = isinstance(value, list) and isinstance(step, int)
+        if not (is_key or is_position):
+            break
+        found = (value, step)
+        value = value[step]
+    return found

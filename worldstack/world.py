@@ -24,7 +24,7 @@ from pydantic import (
 from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.files import read_toml
 from worldstack.names import MAX_LABEL, check_label
-from worldstack.validation import AnyCase, Model, given, validate
+from worldstack.validation import AnyCase, Model, given, refuse_values, validate
 
 MAX_POOL = 100
 MAX_INSTANCES = 1024
@@ -37,6 +37,15 @@ _V1_TABLES = {"cardinal", "evm", "nakama", "common", "forge", "docker_env"}
 
 def _without_spaces(name: str) -> str:
     return name.replace(" ", "")
+
+
+def _uppercase(value: Any) -> Any:
+    return value.strip().upper() if isinstance(value, str) else value
+
+
+def _if_empty(default: str) -> BeforeValidator:
+    """The engine takes an empty value for one that is left out."""
+    return BeforeValidator(lambda value: default if value == "" else value)
 
 
 def _check_organization(name: str) -> str:
@@ -53,7 +62,8 @@ def _clean_path(path: str) -> str:
 
 
 def clean_auth_url(url: str) -> str:
-    parts = urlsplit(url := url.strip())
+    url = url.strip()
+    parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[?#\s]", url):
         raise ValueError(f'"{url}" must be an http or https URL with a host, and without a query or fragment.')
     return url.rstrip("/")
@@ -74,9 +84,9 @@ LogLevel = Annotated[Literal["trace", "debug", "info", "warn", "error"], AnyCase
 
 
 class Auth(Model):
-    """Authentication for local runs. A deployment takes its own from the tier or stack."""
+    """This table is for the engine's local runs. A deployment takes its authentication from the tier or the stack."""
 
-    mode: Annotated[Literal["dev", "argus"], BeforeValidator(lambda mode: "dev" if mode == "" else mode)] = "dev"
+    mode: Annotated[Literal["dev", "argus"], _if_empty("dev")] = "dev"
     url: str = Field("", validate_default=True)
 
     @field_validator("url")
@@ -86,14 +96,14 @@ class Auth(Model):
             raise ValueError('is missing, and mode "argus" needs it.')
         if info.data.get("mode") == "dev" and url:
             raise ValueError(f'"{url}" is only for mode "argus". Set that mode, or remove the URL.')
-        return url and clean_auth_url(url)
+        return clean_auth_url(url) if url else ""
 
 
 class Amounts(Model):
     cpu: Amount
-    """Millicores."""
+    """The amount is in millicores."""
     memory: Amount
-    """MiB."""
+    """The amount is in MiB."""
 
 
 class ShardResources(Model):
@@ -102,32 +112,29 @@ class ShardResources(Model):
 
     @model_validator(mode="after")
     def _limits_cover_requests(self) -> Self:
-        short = [
-            f"limits.{name} ({limit}) is below requests.{name} ({request})."
-            for (name, request), (_, limit) in zip(self.requests, self.limits, strict=True)
-            if limit < request
-        ]
-        if short:
-            raise ValueError(" ".join(short))
+        problems = []
+        for name, request in self.requests:
+            limit = getattr(self.limits, name)
+            if limit < request:
+                problems.append(f"limits.{name} ({limit}) is below requests.{name} ({request}).")
+        refuse_values(problems)
         return self
 
 
 class Shard(Model):
     id: Name
     path: SourcePath = ""
-    """The shard's Go package, from world.toml's folder. The default is `shards/<id>`."""
+    """The path to the shard's Go package, from world.toml's folder. The default is `shards/<id>`."""
     pool_size: StrictInt = 1
-    """How many separate worlds run this shard: `game`, `game-2`, `game-3`. At most 100."""
-    log_level: Annotated[LogLevel, BeforeValidator(lambda level: "info" if level == "" else level)] = "info"
+    """How many separate worlds run this shard, up to 100. A pool of three has the instances `game`, `game-2` and
+    `game-3`."""
+    log_level: Annotated[LogLevel, _if_empty("info")] = "info"
     tick_rate: Annotated[StrictInt, Field(ge=0, lt=2**31)] = 0
-    """Passed on, though no engine version reads it."""
-    mode: Annotated[
-        Literal["", "LEADER", "FOLLOWER"],
-        BeforeValidator(lambda mode: mode.strip().upper() if isinstance(mode, str) else mode),
-    ] = ""
-    """Passed on, though no engine version reads it."""
+    """This is passed to the engine, but no version of the engine reads it."""
+    mode: Annotated[Literal["", "LEADER", "FOLLOWER"], BeforeValidator(_uppercase)] = ""
+    """This is passed to the engine, but no version of the engine reads it."""
     enable_otel: StrictBool = False
-    """Has no effect, as in the engine's own tools. The `otel` reference turns tracing on."""
+    """This has no effect, here or in the engine's own tools. To turn tracing on, set the `otel` reference."""
     resources: ShardResources | None = None
 
     @field_validator("pool_size")
@@ -149,15 +156,15 @@ class Shard(Model):
 class Service(Model):
     id: Name
     image: str = ""
-    """An image to run. Give this or `path`."""
+    """The image to run. Give either this or `path`."""
     path: SourcePath = Field("", validate_default=True)
-    """A Go package to build, from world.toml's folder."""
+    """The path to a Go package to build, from world.toml's folder."""
     env: dict[EnvName, str] = Field(default_factory=dict)
     ports: list[Port] = Field(default_factory=list)
     volume: str = ""
-    """Where to mount a persistent volume."""
+    """The folder at which the service gets a persistent volume."""
     healthcheck: list[str] = Field(default_factory=list)
-    """Docker's form: `["CMD", ...]`, `["CMD-SHELL", "..."]` or `["NONE"]`."""
+    """The check is written as Docker writes it: `["CMD", ...]`, `["CMD-SHELL", "..."]` or `["NONE"]`."""
     db: StrictBool = False
     """The service uses the game's database."""
     config_db: StrictBool = False
@@ -166,10 +173,12 @@ class Service(Model):
     @field_validator("path")
     @classmethod
     def _image_or_path(cls, path: str, info: ValidationInfo) -> str:
-        if "image" in info.data and bool(info.data["image"]) == bool(path):
-            raise ValueError(
-                f'"{path}" is given beside an image. Keep one.' if path else "is missing. Give it, or an image."
-            )
+        if "image" not in info.data:  # It has an error of its own.
+            return path
+        if path and info.data["image"]:
+            raise ValueError(f'"{path}" is given beside an image. Keep one.')
+        if not path and not info.data["image"]:
+            raise ValueError("is missing. Give it, or an image.")
         return path
 
     @field_validator("volume")
@@ -177,7 +186,7 @@ class Service(Model):
     def _absolute(cls, volume: str) -> str:
         if volume and not volume.startswith("/"):
             raise ValueError(f'"{volume}" must be an absolute path in the container, such as "/data".')
-        return volume and posixpath.normpath(volume)
+        return posixpath.normpath(volume) if volume else ""
 
     @field_validator("healthcheck")
     @classmethod
@@ -191,13 +200,17 @@ class Service(Model):
     @field_validator("config_db")
     @classmethod
     def _fit_to_be_the_database(cls, config_db: bool, info: ValidationInfo) -> bool:
-        faults = {
-            "It cannot also set db.": info.data.get("db"),
-            "It needs an image, not a path.": info.data.get("path"),
-            f"Its ports must be [{POSTGRES_PORT}], or left out.": set(info.data.get("ports", ())) - {POSTGRES_PORT},
-        }
-        if config_db and any(faults.values()):
-            raise ValueError(" ".join(["makes this service the database.", *filter(faults.get, faults)]))
+        if not config_db:
+            return config_db
+        problems = []
+        if info.data.get("db"):
+            problems.append("It cannot also set db.")
+        if info.data.get("path"):
+            problems.append("It needs an image, not a path.")
+        if any(port != POSTGRES_PORT for port in info.data.get("ports", ())):
+            problems.append(f"Its ports must be [{POSTGRES_PORT}], or left out.")
+        if problems:
+            refuse_values(["makes this service the database.", *problems])
         return config_db
 
     @property
@@ -253,8 +266,10 @@ class World(Model):
         return f"{self.organization}_{self.project}_{instance_id}_snapshot"
 
     def with_pool_sizes(self, sizes: Mapping[str, int]) -> "World":
+        if not sizes:
+            return self
         shards = [given(shard) | {"pool_size": sizes.get(shard.id, shard.pool_size)} for shard in self.shards]
-        return parse_world(given(self) | {"shards": shards}, "world.toml with these pool sizes") if sizes else self
+        return parse_world(given(self) | {"shards": shards}, "world.toml with these pool sizes")
 
 
 def load_world(path: str | os.PathLike[str]) -> World:
@@ -269,9 +284,10 @@ def load_world(path: str | os.PathLike[str]) -> World:
 
 
 def parse_world(document: Mapping[str, Any], source: str) -> World:
-    if "shards" not in document and (tables := sorted(_V1_TABLES & document.keys())):
+    v1_tables = sorted(_V1_TABLES & document.keys())
+    if v1_tables and "shards" not in document:
         raise WorldstackError(
-            f"{source}: [{tables[0]}] marks a World Engine v1 world, which runs on Redis and Nakama. "
+            f"{source}: [{v1_tables[0]}] marks a World Engine v1 world, which runs on Redis and Nakama. "
             "worldstack deploys the current engine, whose world.toml has an organization, a project and [[shards]]."
         )
     problems: list[str] = []
@@ -282,36 +298,49 @@ def parse_world(document: Mapping[str, Any], source: str) -> World:
         on_unknown=lambda key: warn(f"{source}: {key} It is ignored."),
         stand_ins={"organization": "x", "project": "x"},
     )
-    refuse(source, [*problems, *(_clashes(world) if world else ())])
+    if world:
+        problems += _problems_between_entries(world)
+    refuse(source, problems)
     assert world
     return world
 
 
-def _clashes(world: World) -> Iterator[str]:
-    """Problems between entries, and in the names derived from them."""
-    if (total := sum(shard.pool_size for shard in world.shards)) > MAX_INSTANCES:
-        yield f"shards: the pools add up to {total:,} instances, and a world may have {MAX_INSTANCES:,}."
-        return
+def _problems_between_entries(world: World) -> list[str]:
+    total = sum(shard.pool_size for shard in world.shards)
+    if total > MAX_INSTANCES:
+        return [f"shards: the pools add up to {total:,} instances, and a world may have {MAX_INSTANCES:,}."]
+    return [*_repeated_ids(world), *_instance_name_problems(world), *_service_problems(world)]
+
+
+def _repeated_ids(world: World) -> Iterator[str]:
     for table, entries in (("shards", world.shards), ("services", world.services)):
         for name, count in Counter(entry.id for entry in entries).items():
             if count > 1:
                 yield f'{table}.{name}.id: "{name}" is given {count} times. Each needs its own.'
 
-    makers: dict[str, str] = {}
+
+def _instance_name_problems(world: World) -> Iterator[str]:
+    shard_by_instance: dict[str, str] = {}
     for shard in world.shards:
         for name in shard.instance_ids:
-            if (maker := makers.setdefault(name, shard.id)) != shard.id:
-                yield f'shards.{shard.id}.id: instance "{name}" is also made by shard "{maker}". Rename one of them.'
-        if len(last := shard.instance_ids[-1]) > MAX_LABEL:
-            yield f'shards.{shard.id}.pool_size: instance "{last}" is over {MAX_LABEL} characters. Shorten the ID.'
-        elif len(world.bucket(last)) > MAX_BUCKET_NAME:
-            yield f'organization: the snapshot bucket of "{last}" is over {MAX_BUCKET_NAME} characters. Shorten it.'
+            first = shard_by_instance.setdefault(name, shard.id)
+            if first != shard.id:
+                yield f'shards.{shard.id}.id: instance "{name}" is also made by shard "{first}". Rename one of them.'
+        longest = shard.instance_ids[-1]
+        if len(longest) > MAX_LABEL:
+            yield f'shards.{shard.id}.pool_size: instance "{longest}" is over {MAX_LABEL} characters. Shorten the ID.'
+        elif len(world.bucket(longest)) > MAX_BUCKET_NAME:
+            yield f'organization: the snapshot bucket of "{longest}" is over {MAX_BUCKET_NAME} characters. Shorten it.'
 
+
+def _service_problems(world: World) -> Iterator[str]:
+    instance_ids = {instance.id for instance in world.instances}
     for service in world.services:
         host = world.service_host(service)
-        if service.id in makers:
+        if service.id in instance_ids:
             yield f'services.{service.id}.id: "{service.id}" is also a shard instance, and they would share an address.'
         if service.served_ports and (len(host) > MAX_LABEL or host[0].isdigit()):
             yield f'services.{service.id}.id: host "{host}" must start with a letter and fit {MAX_LABEL} characters.'
-    if len(databases := [service.id for service in world.services if service.config_db]) > 1:
+    databases = [service.id for service in world.services if service.config_db]
+    if len(databases) > 1:
         yield f"services: {' and '.join(databases)} set config_db, and only one can be the database."

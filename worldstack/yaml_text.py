@@ -1,4 +1,8 @@
-"""Writing YAML that every reader takes the same way."""
+"""Writing YAML that every reader takes the same way.
+
+PyYAML spells each key and value, and we only nest them. Its C dumper still walks every value in Python, and takes
+twelve times as long over a large pool. A test holds the two to the same text.
+"""
 
 import re
 from collections.abc import Iterable
@@ -7,85 +11,135 @@ from typing import Any
 
 import yaml
 
-_NESTED, _NOTHING = (dict, list), object()
 _LATER_LINE = re.compile(r"\n(?=.)")
-_NAME = re.compile(r"(?!.{64})[a-z][a-z0-9]*(-[a-z0-9]+)+")
-"""What differs from one instance to the next. No reader takes it for anything but text."""
+_HYPHENATED_NAME = re.compile(r"(?!.{64})[a-z][a-z0-9]*(-[a-z0-9]+)+")
+"""Such names differ from one instance to the next, so no cache helps. They never need quotes."""
+_UNUSUAL_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
+_BOOLEAN_OR_NUMBER_ELSEWHERE = re.compile(r"([yYnN]|[-+]?[._]*[0-9][0-9a-fA-FoOxX_.+-]*)$")
+
+# With `typed`, since True, 1 and 1.0 are equal, and are spelt differently.
+_cached = lru_cache(maxsize=4096, typed=True)
 
 
 class _Dumper(yaml.CSafeDumper):
     """Also quotes the text that only other readers would take for a boolean or a number."""
 
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
+        style = None
+        if _UNUSUAL_LINE_BREAK.search(text):
+            style = '"'
+        elif "\n" in text:
+            style = "|"
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_Dumper.add_implicit_resolver("!other", re.compile(r"([yYnN]|[-+]?[._]*[0-9][0-9a-fA-FoOxX_.+-]*)$"), None)
+_Dumper.add_implicit_resolver("!other", _BOOLEAN_OR_NUMBER_ELSEWHERE, None)
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_multi_representer(int, _Dumper.represent_int)
 _Dumper.add_multi_representer(float, lambda dumper, number: dumper.represent_float(float(number)))
 
 
 def to_yaml(documents: Iterable[dict[str, Any]], sort_keys: bool = False) -> str:
-    """PyYAML spells each distinct key and value once, and we nest them. A pool's objects share most of their parts."""
-    lines: list[str] = []
-    written: dict[tuple[int, str], slice] = {}
-
-    def add(value: Any, start: str) -> None:
-        """`start` begins the first line, and has the dashes of the lists around it."""
-        if earlier := written.get(identity := (id(value), start)):
-            lines.extend(lines[earlier])
-            return
-        first, indent = len(lines), " " * len(start)
-        if isinstance(value, dict):
-            for key, child in sorted(value.items()) if sort_keys else value.items():
-                if not isinstance(child, _NESTED):
-                    lines.append(_line(start, key, child))
-                elif child:
-                    lines.append(_line(start, key, _NOTHING))
-                    add(child, indent + "  " if isinstance(child, dict) else indent)
-                else:
-                    lines.append(_line(start, key, type(child)))
-                start = indent
+    writer = _Writer(sort_keys)
+    # The list keeps every document alive, or a later one could get the `id` of an earlier one.
+    for document in list(documents):
+        writer.lines.append("---\n")
+        if document:
+            writer.write(document, "")
         else:
-            for child in value:
-                if not isinstance(child, _NESTED):
-                    lines.append(_line(start, _NOTHING, child))
-                elif child:
-                    add(child, start + "- ")
-                else:
-                    lines.append(_line(start, _NOTHING, type(child)))
-                start = indent
-        written[identity] = slice(first, len(lines))
-
-    for document in list(documents):  # All are kept, or a later one could get an earlier one's id.
-        lines.append("---\n" if document else "---\n{}\n")
-        add(document, "")
-    return "".join(lines).removeprefix("---\n")
+            writer.lines.append("{}\n")
+    return "".join(writer.lines).removeprefix("---\n")
 
 
-@lru_cache(maxsize=4096, typed=True)
-def _line(start: str, key: object, value: object) -> str:
-    """An entry of a table, an item of a list if there is no key, or a heading if there is no value."""
-    text = ("-" if key is _NOTHING else _key(key)) + ("\n" if value is _NOTHING else _value(value))
-    return start + _LATER_LINE.sub("\n" + " " * len(start), text)
+def dumped_by_pyyaml(value: object) -> str:
+    return yaml.dump(value, Dumper=_Dumper, width=1 << 20, allow_unicode=True, sort_keys=False)
 
 
-@lru_cache(maxsize=4096, typed=True)
-def _key(key: object) -> str:
-    if isinstance(key, str) and _NAME.fullmatch(key):
+class _Writer:
+    """A pool's objects share most of their parts. The lines of a part that was written before are copied."""
+
+    def __init__(self, sort_keys: bool) -> None:
+        self.lines: list[str] = []
+        self._sort_keys = sort_keys
+        self._written: dict[tuple[int, str], slice] = {}
+
+    def write(self, collection: dict[Any, Any] | list[Any], prefix: str) -> None:
+        """`prefix` begins the first line. It is the indent, with the dashes of any lists that start on that line."""
+        identity = (id(collection), prefix)
+        earlier = self._written.get(identity)
+        if earlier:
+            self.lines.extend(self.lines[earlier])
+            return
+        first_line = len(self.lines)
+        if isinstance(collection, dict):
+            self._write_table(collection, prefix)
+        else:
+            self._write_list(collection, prefix)
+        self._written[identity] = slice(first_line, len(self.lines))
+
+    def _write_table(self, table: dict[Any, Any], prefix: str) -> None:
+        indent = " " * len(prefix)
+        entries = sorted(table.items()) if self._sort_keys else table.items()
+        for key, value in entries:
+            if not isinstance(value, (dict, list)):
+                self.lines.append(_entry(prefix, key, value))
+            elif not value:
+                self.lines.append(_heading(prefix, key).removesuffix("\n") + f" {_empty(value)}\n")
+            else:
+                self.lines.append(_heading(prefix, key))
+                self.write(value, indent + "  " if isinstance(value, dict) else indent)
+            prefix = indent
+
+    def _write_list(self, items: list[Any], prefix: str) -> None:
+        indent = " " * len(prefix)
+        for item in items:
+            if not isinstance(item, (dict, list)):
+                self.lines.append(_item(prefix, item))
+            elif not item:
+                self.lines.append(f"{prefix}- {_empty(item)}\n")
+            else:
+                self.write(item, prefix + "- ")
+            prefix = indent
+
+
+def _empty(collection: object) -> str:
+    return "{}" if isinstance(collection, dict) else "[]"
+
+
+@_cached
+def _entry(prefix: str, key: object, value: object) -> str:
+    return _indented(prefix, _spelt_key(key) + _spelt_value(value))
+
+
+@_cached
+def _heading(prefix: str, key: object) -> str:
+    return _indented(prefix, _spelt_key(key) + "\n")
+
+
+@_cached
+def _item(prefix: str, value: object) -> str:
+    return _indented(prefix, "-" + _spelt_value(value))
+
+
+def _indented(prefix: str, text: str) -> str:
+    return prefix + _LATER_LINE.sub("\n" + " " * len(prefix), text)
+
+
+@_cached
+def _spelt_key(key: object) -> str:
+    """With its colon."""
+    if isinstance(key, str) and _HYPHENATED_NAME.fullmatch(key):
         return f"{key}:"
-    return _dumped({key: None}).rpartition(" null\n")[0]
+    return dumped_by_pyyaml({key: None}).rpartition(" null\n")[0]
 
 
-@lru_cache(maxsize=4096, typed=True)
-def _value(value: object) -> str:
-    """`dict` and `list` stand for empty ones, which cannot be cached."""
-    if isinstance(value, str) and _NAME.fullmatch(value):
+@_cached
+def _spelt_value(value: object) -> str:
+    """With the space before it, and the end of its last line."""
+    if isinstance(value, str) and _HYPHENATED_NAME.fullmatch(value):
         return f" {value}\n"
-    return _dumped([value() if isinstance(value, type) else value, None])[1:].rpartition("- null\n")[0]
-
-
-def _dumped(value: object) -> str:
-    return yaml.dump(value, Dumper=_Dumper, width=1 << 20, allow_unicode=True)
+    # Without a second item, PyYAML would mark the end of the document after some texts.
+    return dumped_by_pyyaml([value, None]).removeprefix("-").rpartition("- null\n")[0]

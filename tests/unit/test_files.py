@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from worldstack import WorldstackError
 from worldstack.files import read_toml, read_yaml
-from worldstack.yaml_text import to_yaml
+from worldstack.yaml_text import dumped_by_pyyaml, to_yaml
 
 
 def _doubling(line):
@@ -73,6 +73,11 @@ def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path
     document = document | {"shared": [document, {"again": document}, document]}
     (path := tmp_path_factory.getbasetemp() / "written.yaml").write_text(text := to_yaml([document]))
     assert yaml.safe_load(text) == read_yaml(path) == document
+
+
+def test_our_writer_gives_the_text_that_pyyaml_gives(project):
+    objects = project.plan(tier="local", shards={"game": {"pool_size": 3, "env": {"A": "on", "B": "1e3\n"}}}).objects
+    assert to_yaml(objects) == "---\n".join(map(dumped_by_pyyaml, objects))
 
 
 def test_text_that_kubectl_would_take_for_a_number_is_quoted_and_any_key_reads_back():

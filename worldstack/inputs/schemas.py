@@ -13,8 +13,8 @@ from pydantic_core import core_schema
 from worldstack.inputs.references import Reference
 from worldstack.inputs.stack import STACK_KEY, StackConfig
 from worldstack.inputs.tiers import Tier
-from worldstack.options.game import Snapshots
 from worldstack.options.routing import Cors
+from worldstack.options.snapshots import Snapshots
 from worldstack.options.values import SecretRef
 from worldstack.validation import Model, Switchable
 from worldstack.world import World

@@ -8,7 +8,8 @@ from worldstack.field_paths import without
 from worldstack.inputs.backups import BackupSettings
 from worldstack.merging import merge, untraced
 from worldstack.options.delivery import DeliveryRules
-from worldstack.options.game import Gate, InstanceOptions, Migrations, ServiceOptions, ShardOptions
+from worldstack.options.gate import Gate
+from worldstack.options.migrations import Migrations
 from worldstack.options.monitoring import Monitoring
 from worldstack.options.nats import NatsSettings
 from worldstack.options.network import Callers
@@ -16,6 +17,7 @@ from worldstack.options.otel import OtelCollectorSettings
 from worldstack.options.pods import PodOptions
 from worldstack.options.postgres import PostgresSettings
 from worldstack.options.values import Label, ObjectName, PathText
+from worldstack.options.workloads import InstanceOptions, ServiceOptions, ShardOptions
 from worldstack.validation import Model, given
 
 ADDED_UP = ("patches", "objects", "keep_empty", "client_side", "ignore_drift", "foreign_keys", "transforms")

@@ -14,8 +14,8 @@ from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings, layered, unset_paths
-from worldstack.options.game import Snapshots
 from worldstack.options.routing import Routing
+from worldstack.options.snapshots import Snapshots
 from worldstack.options.values import ObjectName, PathText, Region
 from worldstack.validation import Model, choose_from, validate
 from worldstack.world import MAX_POOL

@@ -17,6 +17,7 @@ RESTIC_IMAGE = "docker.io/restic/restic:0.18.1"
 def _restic_location(store: str) -> str:
     if redact(store) != store:
         raise ValueError("holds a password. Give it in `env`, as restic's manual names it.")
+    # restic has no `s3://bucket`. A name with a dot or a colon in it may be a host, so it is refused below.
     store = re.sub("^s3://(?![^/]*[.:])", "s3:s3.amazonaws.com/", store).rstrip("/")
     if not re.fullmatch(r"(s3|gs|azure|b2|swift|rest):(?!//)\S+", store):
         forms = '"s3://bucket/prefix", "s3:https://host/bucket", "gs:bucket:/prefix" or "azure:container:/prefix"'
@@ -25,7 +26,7 @@ def _restic_location(store: str) -> str:
 
 
 class Retention(Model):
-    """A backup stays if any of these keeps it. Hours and days in which none was taken do not count."""
+    """A backup is kept if any of these rules keeps it. Hours and days in which no backup was taken do not count."""
 
     last: Annotated[int, Field(ge=1)] = 12
     hourly: Annotated[int, Field(ge=0)] = 24
@@ -35,36 +36,39 @@ class Retention(Model):
 
 class BackupPolicy(Switchable):
     enabled: bool = True
-    """`backups = false` is short for this key alone."""
+    """`backups = false` is short for setting this key alone."""
     store: Annotated[str, checked(_restic_location)] | None = None
-    """Where restic keeps them, such as `s3://bucket/prefix`. Stacks may share one. Without it there are no backups."""
+    """Where restic keeps the backups, such as `s3://bucket/prefix`. Several stacks may share one store. Without a
+    store, no backups are taken."""
     mounts: dict[MountPath, ObjectName] = Field(default_factory=dict)
-    """Secrets for restic to read, by folder."""
+    """Secrets for restic to read. Each key is a folder, and its value names the Secret to mount there."""
     schedule: Schedule = "*/15 * * * *"
     keep: Retention = Field(default_factory=Retention)
     late_after: Annotated[int, Field(ge=1)] = 3600
-    """Seconds without a good backup after which the checkpoints' CronJob pages. Raise it with the schedule."""
+    """After this many seconds without a good backup, the checkpoints' CronJob fails and calls the webhook. If you back
+    up less often, raise this too."""
     drill_schedule: Schedule = "37 4 * * *"
-    """When the newest backup is restored to a scratch folder and checked, and the store is pruned."""
+    """When the drill runs. It restores the newest backup to a scratch folder, checks it, and prunes the store."""
     history: Annotated[str, matching("[0-9a-f]{8}", "a history, as `worldstack snapshot list` shows it")] | None = None
-    """Come back from this cluster's backups, where more than one has taken any."""
+    """If more than one cluster has backed the stack up, this names the one whose backups are restored."""
     before: AwareDatetime | None = None
-    """Come back from the last backup by this time, and not from the newest."""
+    """If this is set, the stack recovers from the last backup taken by this time, and not from the newest."""
     image: Image = RESTIC_IMAGE
-    """restic 0.17.2 or later, at /usr/bin/restic."""
+    """The image must have restic 0.17.2 or later, at /usr/bin/restic."""
     resources: Resources = Field(default_factory=Resources)
-    """Of the jobs, and of the containers that bring a database or a volume back."""
+    """These apply to the backup jobs, and to the containers that restore a database or a volume."""
 
 
 class Backups(BackupPolicy):
     key: Value
-    """What encrypts them: text, or `{secret: {name, key}}`."""
+    """The key that encrypts the backups. Give it as text, or as `{secret: {name, key}}`."""
     env: dict[EnvName, Value] = Field(default_factory=dict)
-    """Variables for restic, such as the store's login."""
+    """Environment variables for restic, such as the store's login."""
     stack: Annotated[str, matching(r"[\w.-]+", "a stack's name")]
-    """With the organization, project and namespace, this says whose backups they are."""
+    """The stack's name. Together with the organization, project and namespace, it says whose backups these are."""
     database_image: Image | None = None
-    """Back up the database at `db_dsn`, with this image's pg_dump. The default is a `config_db` service's own."""
+    """If this is set, the database at `db_dsn` is backed up with this image's pg_dump. The default is the image of the
+    `config_db` service."""
 
     @model_validator(mode="after")
     def _has_a_store(self) -> Self:
@@ -78,5 +82,5 @@ class BackupSource(Model):
 
     backups: Backups
     game: str
-    """`<organization>_<project>`."""
+    """This is written as `<organization>_<project>`."""
     keeper_image: Image

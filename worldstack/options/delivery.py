@@ -7,26 +7,34 @@ from pydantic import Field, JsonValue
 from worldstack.options.values import PathText, check_image, checked, matching
 from worldstack.validation import Model
 
-Mirror = Annotated[str, checked(lambda place: check_image(f"{place.rstrip('/')}/image").removesuffix("/image"))]
 
+def _check_mirror(mirror: str) -> str:
+    mirror = mirror.rstrip("/")
+    check_image(f"{mirror}/image")
+    return mirror
+
+
+Mirror = Annotated[str, checked(_check_mirror)]
 ObjectPattern = Annotated[str, matching(r"[\w*?.-]+/[^/\s]+", 'Kind/name, such as "Deployment/arena-game-*"')]
 
 
 class Patch(Model):
     target: ObjectPattern
-    """`Kind/name`, where `*` matches anything."""
+    """The objects to change, written as `Kind/name`. A `*` matches anything."""
     merge: dict[str, JsonValue] = Field(default_factory=dict)
-    """Merged in, as by `kubectl patch`."""
+    """This is merged into each object, as `kubectl patch` would merge it."""
     remove: list[PathText] = Field(default_factory=list)
-    """Paths to take out first."""
+    """The fields at these paths are removed before the merge."""
 
 
 class DeliveryRules(Model):
     patches: list[Patch] = Field(default_factory=list)
-    """Changes to the objects that no setting covers. A stack's are applied after its tier's."""
+    """Patches make the changes to objects that no setting covers. A stack's patches are applied after its tier's."""
     keep_empty: list[PathText] = Field(default_factory=list)
-    """More paths in worldstack's own objects at which `{}` and `[]` are not pruned. Yours never are."""
+    """worldstack removes `{}` and `[]` from its own objects, but keeps them at these paths too. It never removes them
+    from your objects."""
     image_mirror: Mirror | None = None
-    """Takes the place of the registry in each helper's default image, as in `mirror.example.com/hub`."""
+    """This replaces the registry in each helper's default image. An example is `mirror.example.com/hub`."""
     client_side: list[ObjectPattern] = Field(default_factory=list)
-    """Objects to deliver by client-side apply, which overwrites other writers' changes instead of reporting them."""
+    """These objects are delivered by client-side apply, which overwrites other writers' changes instead of reporting
+    them."""

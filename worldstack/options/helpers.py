@@ -27,9 +27,11 @@ class HelperSettings(Model):
 
 class PasswordSettings(Model):
     password_generation: Annotated[int, Field(ge=1)] = 1
-    """Raise it for a new password. The old one works until its last user has been handed over."""
+    """Raise this number to get a new password. The old password works until the last pod that uses it has been
+    replaced."""
     keep_old_password: bool = True
-    """False ends the old password once this stack's pods have the new one, whoever else still uses it."""
+    """If this is false, the old password stops working once this stack's pods have the new one, even if others still
+    use it."""
 
 
 class HelperPlace(Model):
@@ -37,9 +39,9 @@ class HelperPlace(Model):
     namespace: Label
     pods: PodOptions = Field(default_factory=PodOptions)
     callers: Callers | None = None
-    """Adds a NetworkPolicy that lets only these connect from other namespaces."""
+    """This adds a NetworkPolicy, which lets only these callers connect from other namespaces."""
     stopped: bool = False
-    """Keep the objects and data, but run no pod."""
+    """A stopped helper keeps its objects and its data, but runs no pod."""
 
     @property
     def host(self) -> str:

@@ -13,38 +13,40 @@ AlertLabels = dict[Annotated[str, matching(r"(?a)[a-zA-Z_]\w*", "the name of a P
 
 
 class Alert(Switchable):
-    """`false` is short for `enabled = false`."""
+    """In place of this table, `false` is short for `enabled = false`."""
 
     enabled: bool = True
     labels: AlertLabels = Field(default_factory=dict)
-    """Laid over its own, such as `severity`."""
+    """These are added to the alert's own labels, such as `severity`, and replace any of the same name."""
     wait: Annotated[str, matching(r"\d{1,4}[smh]", 'a time, such as "5m"')] | None = None
-    """How long it must hold before it fires."""
+    """How long the alert's condition must hold before the alert fires."""
 
 
 class Monitoring(Model):
     pod_monitor: bool = False
-    """Add a PodMonitor, for the Prometheus Operator."""
+    """This adds a PodMonitor, for the Prometheus Operator."""
     scrape_annotations: bool = False
-    """Add `prometheus.io/scrape` and its like to the pods. A change restarts them."""
+    """This adds `prometheus.io/scrape` and the annotations that go with it to the pods. Changing it restarts them."""
     rules: bool = False
-    """Add a PrometheusRule with the alerts."""
+    """This adds a PrometheusRule with the alerts."""
     dashboard: bool = False
-    """Add the dashboard as a ConfigMap, with the label that Grafana's sidecar looks for."""
+    """This adds the dashboard as a ConfigMap, with the label that Grafana's sidecar looks for."""
     labels: dict[MetadataKey, LabelValue] = Field(default_factory=dict)
-    """For those objects, since a Prometheus often takes only the ones with its own label."""
+    """These labels go on the PodMonitor, the PrometheusRule and the dashboard. A Prometheus often reads only the
+    objects that have its own label."""
     alerts: dict[str, Alert] = Field(default_factory=dict)
-    """By name, or `"*"` for all."""
+    """Each key is the name of an alert, or `"*"` for all alerts."""
     drill_late_after: Annotated[int, Field(ge=1)] = 180_000
-    """Seconds without a good drill after which that is an alert."""
+    """An alert fires after this many seconds without a good drill of the backups."""
     runbook_url: str = "docs/runbook.md"
-    """Where your people read worldstack's runbook. Each alert links to its own entry there."""
+    """Where your team reads worldstack's runbook. Each alert links to its own entry there."""
     scrapers: Callers = Field(default_factory=Callers)
-    """Who may read the metrics, where there are NetworkPolicies."""
+    """Who may read the metrics, if the stack has NetworkPolicies."""
 
     @field_validator("alerts")
     @classmethod
     def _are_known(cls, alerts: dict[str, Alert]) -> dict[str, Alert]:
-        for name in alerts.keys() - {"*", *RULES}:
-            raise ValueError(f'"{name}" is not an alert. {choose_from(name, RULES)}')
+        for name in alerts:
+            if name != "*" and name not in RULES:
+                raise ValueError(f'"{name}" is not an alert. {choose_from(name, RULES)}')
         return alerts

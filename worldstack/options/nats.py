@@ -15,11 +15,12 @@ USER = "game"
 
 class NatsSettings(PasswordSettings, HelperSettings, VolumeOptions):
     image: Image = NATS_IMAGE
-    """An Alpine variant, since stopping needs a shell."""
+    """This must be an Alpine variant, because stopping a server needs a shell."""
     replicas: Literal[1, 3, 5] = 1
-    """Servers. The engine keeps each snapshot on one of them whatever this is."""
+    """How many servers to run. However many there are, the engine keeps each snapshot on only one of them."""
     sync_interval: Annotated[str, matching(r"always|\d+(ms|s|m)", '"always", or a time such as "1s"')] = "1s"
-    """How much a power cut can lose. `always` is safest, but a large snapshot may then miss the engine's 2 s limit."""
+    """How often NATS writes through to its disk, and so how much a power cut can lose. `always` is safest, but a large
+    snapshot may then miss the engine's limit of 2 s for a save."""
 
 
 class NatsOptions(NatsSettings, HelperPlace):

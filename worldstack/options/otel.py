@@ -10,19 +10,21 @@ from worldstack.options.values import Image, Value, matching
 COLLECTOR_IMAGE = "ghcr.io/open-telemetry/opentelemetry-collector-releases/opentelemetry-collector-k8s:0.165.0"
 GRPC_PORT = 4317
 
+ExportUrl = Annotated[
+    str, matching(r"https?://[\w.-]+:\d+", 'a URL with a port, such as "https://otlp.example.com:4317"')
+]
+HeaderName = Annotated[str, matching(r"[\w-]+", "the name of a header")]
+
 
 class OtelCollectorSettings(HelperSettings):
     image: Image = COLLECTOR_IMAGE
-    """Components get renamed between versions, so a distant one may not take our configuration."""
-    export_to: (
-        Annotated[str, matching(r"https?://[\w.-]+:\d+", 'a URL with a port, such as "https://otlp.example.com:4317"')]
-        | None
-    ) = None
-    """An OTLP gRPC endpoint: `https://host:port`, or `http://` for no TLS. Without it, spans go to the log."""
-    export_headers: dict[Annotated[str, matching(r"[\w-]+", "the name of a header")], Value] = Field(
-        default_factory=dict
-    )
-    """Sent with each export: text, or `{secret: {name, key}}`."""
+    """The collector's components get renamed between versions, so a much older or newer one may refuse worldstack's
+    configuration."""
+    export_to: ExportUrl | None = None
+    """The OTLP gRPC endpoint to send spans to, as `https://host:port`, or with `http://` for no TLS. Without it, spans
+    go to the collector's log."""
+    export_headers: dict[HeaderName, Value] = Field(default_factory=dict)
+    """These headers are sent with each export. Each value is text, or `{secret: {name, key}}`."""
 
 
 class OtelCollectorOptions(OtelCollectorSettings, HelperPlace):

@@ -15,10 +15,10 @@ from worldstack.options.values import (
     check_bytes,
     parse_quantity,
 )
-from worldstack.validation import Model, choose_from, given
+from worldstack.validation import Model, choose_from, given, refuse_values
 
 NOBODY = 65534
-_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
 class Toleration(Model):
@@ -30,39 +30,56 @@ class Toleration(Model):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        faults = {
-            'Without a key, the operator must be "Exists".': not self.key and self.operator != "Exists",
-            '"Exists" takes no value.': self.operator == "Exists" and self.value,
-            'tolerationSeconds needs the effect "NoExecute".': self.tolerationSeconds is not None
-            and self.effect != "NoExecute",
-        }
-        if any(faults.values()):
-            raise ValueError(" ".join(filter(faults.get, faults)))
+        problems = []
+        if not self.key and self.operator != "Exists":
+            problems.append('Without a key, the operator must be "Exists".')
+        if self.operator == "Exists" and self.value:
+            problems.append('"Exists" takes no value.')
+        if self.tolerationSeconds is not None and self.effect != "NoExecute":
+            problems.append('tolerationSeconds needs the effect "NoExecute".')
+        refuse_values(problems)
         return self
 
 
 class PodOptions(Model):
-    """Where pods run, and as whom."""
+    """These settings say where pods run, and as whom."""
 
     pull_secrets: list[ObjectName] = Field(default_factory=list)
-    """Secrets for pulling images."""
+    """The names of the Secrets with which images are pulled."""
     service_account: ObjectName | None = None
-    """An existing service account. Its API token is not mounted; cloud identities bring their own."""
+    """The name of an existing service account. Its API token is not mounted, since a cloud identity brings its own
+    token."""
     node_selector: dict[MetadataKey, LabelValue] = Field(default_factory=dict)
     tolerations: list[Toleration] = Field(default_factory=list)
-    """As Kubernetes writes them."""
+    """Write these as Kubernetes does."""
     labels: dict[MetadataKey, LabelValue] = Field(default_factory=dict)
-    """For the pods, and the workloads and Services around them."""
+    """These go on the pods, and on their workloads and Services."""
     annotations: dict[MetadataKey, str] = Field(default_factory=dict)
-    """For the pods and their workloads."""
+    """These go on the pods, and on their workloads."""
 
 
 def _is_multiple(amount: str, unit: str) -> bool:
-    return bool(parse_quantity(unit)) and not Fraction(parse_quantity(amount)) % Fraction(parse_quantity(unit))
+    size = Fraction(parse_quantity(unit))
+    return size != 0 and Fraction(parse_quantity(amount)) % size == 0
+
+
+def _check_amount(name: str, amount: str) -> None:
+    is_pages = name.startswith("hugepages-")
+    is_device = "/" in name and "kubernetes.io/" not in name
+    if name not in _STANDARD_RESOURCES and "/" not in name and not is_pages:
+        raise ValueError(f'"{name}" is not a resource. {choose_from(name, _STANDARD_RESOURCES)}')
+    if name == "cpu" and amount[-1] in "ikMGTPE":
+        raise ValueError(f'cpu: "{amount}" is not a number of cores. A thousandth of one is "1m".')
+    if is_device and not _is_multiple(amount, "1"):
+        raise ValueError(f'{name}: "{amount}" is not a whole number, and a device cannot be shared.')
+    if is_pages and not _is_multiple(amount, name.removeprefix("hugepages-")):
+        raise ValueError(f'{name}: "{amount}" is not a whole number of pages.')
+    if name in ("memory", "ephemeral-storage"):
+        check_bytes(amount)
 
 
 class Resources(Model):
-    """Quantities as Kubernetes writes them, such as `cpu = "500m"` and `memory = "1Gi"`."""
+    """Write each quantity as Kubernetes does, such as `cpu = "500m"` and `memory = "1Gi"`."""
 
     requests: dict[MetadataKey, Quantity] = Field(default_factory=dict)
     limits: dict[MetadataKey, Quantity] = Field(default_factory=dict)
@@ -71,34 +88,26 @@ class Resources(Model):
     @classmethod
     def _in_their_own_units(cls, amounts: dict[str, str]) -> dict[str, str]:
         for name, amount in amounts.items():
-            if name not in _RESOURCES and "/" not in name and not name.startswith("hugepages-"):
-                raise ValueError(f'"{name}" is not a resource. {choose_from(name, _RESOURCES)}')
-            if name == "cpu" and amount[-1] in "ikMGTPE":
-                raise ValueError(f'cpu: "{amount}" is not a number of cores. A thousandth of one is "1m".')
-            if "/" in name and "kubernetes.io/" not in name and not _is_multiple(amount, "1"):
-                raise ValueError(f'{name}: "{amount}" is not a whole number, and a device cannot be shared.')
-            if name.startswith("hugepages-") and not _is_multiple(amount, name.removeprefix("hugepages-")):
-                raise ValueError(f'{name}: "{amount}" is not a whole number of pages.')
-            if name in _RESOURCES[1:]:
-                check_bytes(amount)
+            _check_amount(name, amount)
         return amounts
 
     def faults(self) -> Iterator[str]:
-        """Once every layer of settings has had its say."""
+        """Problems between requests and limits. They can be judged only once all layers of settings are merged."""
         for name, request in self.requests.items():
-            limit = parse_quantity(self.limits.get(name, request))
-            if parse_quantity(request) > limit:
-                yield f"the request for {name} ({request}) is above its limit ({self.limits[name]}). Set the limit too."
-            elif name not in _RESOURCES and (name not in self.limits or parse_quantity(request) != limit):
+            limit = self.limits.get(name)
+            is_at_limit = limit is not None and parse_quantity(request) == parse_quantity(limit)
+            if limit is not None and parse_quantity(request) > parse_quantity(limit):
+                yield f"the request for {name} ({request}) is above its limit ({limit}). Set the limit too."
+            elif name not in _STANDARD_RESOURCES and not is_at_limit:
                 yield f"{name} needs a limit that is the same as its request."
 
     def over(self, defaults: dict[str, Any]) -> dict[str, Any]:
-        """A default gives way where it would put a request above its limit."""
+        """These amounts, laid over the defaults. A default gives way where it would put a request above its limit."""
         result = merge(defaults, given(self))
         for name in result["requests"].keys() & result["limits"].keys():
             if parse_quantity(result["requests"][name]) > parse_quantity(result["limits"][name]):
-                amount = self.requests.get(name) or self.limits[name]
-                result = merge(result, {side: {name: amount} for side in result}, given(self))
+                written = {name: self.requests.get(name) or self.limits[name]}
+                result = merge(result, {"requests": written, "limits": written}, given(self))
         return result
 
 
@@ -110,9 +119,9 @@ def _check_size(size: str) -> str:
 
 class VolumeOptions(Model):
     storage_size: Annotated[Quantity, AfterValidator(_check_size)] = "10Gi"
-    """Size of the volume. It can grow if the storage class allows that."""
+    """The size of the volume. You can raise it later, if the storage class allows that."""
     storage_class: ObjectName | None = None
-    """The default is the cluster's."""
+    """Without this, the volume gets the cluster's default class."""
 
 
 Seconds = Annotated[int, Field(ge=0, le=86400)]

@@ -23,14 +23,14 @@ def postgres_dsn(host: str, database: str, password: str, user: str = USER) -> s
 class PostgresSettings(PasswordSettings, HelperSettings, VolumeOptions):
     image: Image = POSTGRES_IMAGE
     user: UserId = 999
-    """The image's numeric user: 999 on Debian, 70 on Alpine."""
+    """The number of the image's user. It is 999 on Debian, and 70 on Alpine."""
 
 
 class PostgresOptions(PostgresSettings, HelperPlace):
     name: HelperName = "postgres"
     database: Annotated[str, Field(min_length=1, max_length=63)] = "game"
     recover_from: BackupSource | None = None
-    """Backups that fill the database if its volume is empty."""
+    """If the database's volume is empty, it is filled from these backups."""
 
     @property
     def dsn(self) -> SecretRef:

@@ -1,20 +1,24 @@
 """The settings of public routes."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from worldstack.names import sanitise
 from worldstack.options.values import Label, MetadataKey, ObjectName, matching
-from worldstack.validation import AnyCase, Model, Switchable
+from worldstack.validation import AnyCase, Model, Switchable, refuse_values
 from worldstack.world import Port
 
 
 def _as_browsers_send_it(origin: Any) -> Any:
     if not isinstance(origin, str):
         return origin
-    return re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", origin.strip().lower().removesuffix("/"))
+    origin = origin.strip().lower().removesuffix("/")
+    if origin.startswith("https://"):
+        return origin.removesuffix(":443")
+    if origin.startswith("http://"):
+        return origin.removesuffix(":80")
+    return origin
 
 
 Origin = Annotated[
@@ -26,16 +30,16 @@ Origin = Annotated[
     ),
 ]
 
+HeaderName = Annotated[str, AnyCase, matching(r"[a-z0-9_-]+", "the name of a header")]
+
 
 class Cors(Model):
-    """A list is short for `origins`."""
+    """In place of this table, a list is short for `origins`."""
 
     origins: Annotated[list[Origin], Field(max_length=50)]
     """The sites whose pages may call the shards."""
-    headers: list[Annotated[str, AnyCase, matching(r"[a-z0-9_-]+", "the name of a header")]] = Field(
-        default_factory=list
-    )
-    """Request headers to allow besides Connect's, `Authorization` and `X-Email`."""
+    headers: list[HeaderName] = Field(default_factory=list)
+    """More request headers to allow. Connect's headers, `Authorization` and `X-Email` are always allowed."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
@@ -46,7 +50,7 @@ class GatewayRef(Model):
     name: ObjectName
     namespace: Label | None = None
     listener: ObjectName | None = None
-    """The listener to attach to. The default is all that admit the route."""
+    """The listener to attach to. By default, the route attaches to every listener that admits it."""
 
 
 HostPattern = Annotated[
@@ -61,43 +65,47 @@ HostPattern = Annotated[
 
 class Routing(Model):
     kind: Annotated[Literal["traefik", "ingress", "gateway"], AnyCase] = "traefik"
-    """Ingresses for Traefik, Ingresses for any other controller, or Gateway API HTTPRoutes."""
+    """`traefik` makes Ingresses for Traefik, `ingress` makes Ingresses for any other controller, and `gateway` makes
+    Gateway API HTTPRoutes."""
     host: HostPattern | None = None
-    """With `{instance}` in it each instance has a host, which `ingress` requires. Otherwise each has a path."""
+    """If the host has `{instance}` in it, each instance gets its own host. Otherwise each gets its own path. Kind
+    `ingress` requires a host for each instance."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """The public port, if not 80 or 443. It only appears in URLs."""
+    """The public port, if it is not 80 or 443. It is used only to write URLs."""
     tls: bool = False
-    """URLs are https, with a certificate that the router already has."""
+    """If this is true, URLs are https. The router must already have the certificate."""
     tls_secret: ObjectName | None = None
-    """For Ingresses: the Secret with the certificate. Implies `tls`."""
+    """The Secret that holds the certificate for the Ingresses. Setting it implies `tls`."""
     ingress_class: ObjectName | None = None
     gateway: GatewayRef | None = None
-    """For `gateway`: the Gateway to attach to."""
+    """The Gateway to attach to. This is only for kind `gateway`."""
     gke: bool = False
-    """For `gateway`: use GKE's health check and timeout policies."""
+    """This adds GKE's health check and timeout policies. It is only for kind `gateway`."""
     annotations: dict[MetadataKey, str] = Field(default_factory=dict)
-    """For each Ingress or HTTPRoute."""
+    """These go on each Ingress or HTTPRoute."""
     service_annotations: dict[MetadataKey, str] = Field(default_factory=dict)
-    """For each shard's Service."""
+    """These go on each shard's Service."""
     cors: Cors | None = None
-    """Lets browsers call the shards. The gate answers for it, behind any router."""
+    """This lets browsers call the shards. The gate adds the CORS headers, so it works behind any router."""
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        is_gateway = self.kind == "gateway"
-        faults = {
-            'kind "ingress" cannot strip a path, so its host needs {instance} in it.': (
-                self.kind == "ingress" and not self.has_host_per_instance
-            ),
-            'kind "gateway" needs a gateway to attach to.': is_gateway and not self.gateway,
-            'gateway and gke are only for kind "gateway".': not is_gateway and (self.gateway or self.gke),
-            "a Gateway holds its own certificate and class. Set tls = true instead of tls_secret or ingress_class.": (
-                is_gateway and (self.tls_secret or self.ingress_class)
-            ),
-            "tls_secret needs a host.": self.tls_secret and not self.host,
-        }
-        if any(faults.values()):
-            raise ValueError(" ".join(filter(faults.get, faults)))
+        problems = []
+        if self.kind == "ingress" and not self.has_host_per_instance:
+            problems.append('kind "ingress" cannot strip a path, so its host needs {instance} in it.')
+        if self.kind == "gateway":
+            if not self.gateway:
+                problems.append('kind "gateway" needs a gateway to attach to.')
+            if self.tls_secret or self.ingress_class:
+                problems.append(
+                    "a Gateway holds its own certificate and class. "
+                    "Set tls = true instead of tls_secret or ingress_class."
+                )
+        elif self.gateway or self.gke:
+            problems.append('gateway and gke are only for kind "gateway".')
+        if self.tls_secret and not self.host:
+            problems.append("tls_secret needs a host.")
+        refuse_values(problems)
         return self
 
     @property
@@ -106,14 +114,21 @@ class Routing(Model):
 
     def host_for(self, **names: str) -> str | None:
         """The host with these names filled in. Others stay in braces."""
-        return self.host and re.sub(r"\{(\w+)\}", lambda m: sanitise(names[m[1]]) if m[1] in names else m[0], self.host)
+        if not self.host:
+            return None
+        host = self.host
+        for name, value in names.items():
+            if f"{{{name}}}" in host:
+                host = host.replace(f"{{{name}}}", sanitise(value))
+        return host
 
 
 class ServiceRoute(Switchable):
-    """`route = true` is short for one with no keys."""
+    """`route = true` is short for a route with the defaults."""
 
     enabled: bool = True
     host: HostPattern | None = None
-    """A host of its own. The default is the game's, with the service's ID in place of an instance's."""
+    """This gives the service a host of its own. By default it uses the game's host, with the service's ID in place of
+    an instance's."""
     port: Port | None = None
-    """Which of its ports to serve. The default is the first."""
+    """Which of the service's ports to serve. The default is its first port."""

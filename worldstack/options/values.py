@@ -20,7 +20,8 @@ from worldstack.validation import Model, quoted
 
 # The Kubernetes client has a parser, but takes 0.4 s to import, and accepts "1K" and "NaN", which its server does not.
 _QUANTITY = re.compile(r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][-+]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?", re.ASCII)
-_DECIMAL_UNITS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_POWERS_OF_TWO = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _GO_DURATION = r"((\d{1,5}\.?\d*|\.\d+)(ns|us|ms|s|m|h))+"
 _DNS_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _LABEL_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -28,7 +29,11 @@ _LABEL_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 def checked(check: Callable[[str], str]) -> AfterValidator:
     """Check a value without its stray spaces, unless it is one that Pulumi has yet to supply."""
-    return AfterValidator(lambda text: text if has_placeholder(text) else check(text.strip()))
+
+    def validate(text: str) -> str:
+        return text if has_placeholder(text) else check(text.strip())
+
+    return AfterValidator(validate)
 
 
 def matching(pattern: str, what: str) -> AfterValidator:
@@ -41,12 +46,16 @@ def matching(pattern: str, what: str) -> AfterValidator:
 
 
 def parse_quantity(text: str) -> Decimal:
-    if not (match := _QUANTITY.fullmatch(text)):
+    match = _QUANTITY.fullmatch(text)
+    if not match:
         raise ValueError(f'"{text}" is not a Kubernetes quantity, such as "500m", "2" or "512Mi".')
-    number, unit = match.groups("")
-    if unit.endswith("i"):
-        return Decimal(number) * (1 << 10 * ("KMGTPE".index(unit[0]) + 1))
-    return Decimal(number).scaleb(_DECIMAL_UNITS[unit] if unit in _DECIMAL_UNITS else int(unit[1:]))
+    digits, unit = match.groups("")
+    number = Decimal(digits)
+    if unit in _POWERS_OF_TWO:
+        return number * (1 << _POWERS_OF_TWO[unit])
+    if unit in _POWERS_OF_TEN:
+        return number.scaleb(_POWERS_OF_TEN[unit])
+    return number.scaleb(int(unit[1:]))  # An exponent, such as `e3`.
 
 
 def _check_quantity(value: Any) -> Any:
@@ -54,7 +63,8 @@ def _check_quantity(value: Any) -> Any:
         # world.toml counts in millicores and MiB, and Kubernetes in cores and bytes.
         raise ValueError(f'{quoted(value)} has no unit. Write it as Kubernetes does, in quotes: "500m", "2", "512Mi".')
     if isinstance(value, str):
-        parse_quantity(value := value.strip())
+        value = value.strip()
+        parse_quantity(value)
     return value
 
 
@@ -67,33 +77,51 @@ def check_bytes(quantity: str) -> str:
 
 @cache
 def check_image(image: str) -> str:
-    try:
-        if not has_placeholder(image):
-            Reference.parse_normalized_named(
-                image if image.isascii() and image.isprintable() and len(image) < 1024 else ""
-            )
-    except (InvalidReference, InvalidDigest):
-        raise ValueError(f'{quoted(image)} is not an image, such as "registry.example.com/game:1.4".') from None
+    if not has_placeholder(image) and not _is_image(image):
+        raise ValueError(f'{quoted(image)} is not an image, such as "registry.example.com/game:1.4".')
     return image
 
 
+def _is_image(text: str) -> bool:
+    if not text.isascii() or not text.isprintable() or len(text) >= 1024:
+        return False
+    try:
+        Reference.parse_normalized_named(text)
+    except (InvalidReference, InvalidDigest):
+        return False
+    return True
+
+
+def _check_path(text: str) -> str:
+    parse_path(text)
+    return text
+
+
 def _check_schedule(text: str) -> str:
-    """As Kubernetes reads one: Sunday is only 0, `?` is `*`, and there is no L, W, # or time zone."""
     if re.fullmatch(rf"@(yearly|annually|monthly|weekly|daily|midnight|hourly|every {_GO_DURATION})", text, re.ASCII):
         return text
-    fields, fault = text.upper().replace("?", "*").split(), "it needs five fields"
     try:
-        if len(fields) == 5:
-            for position, field in enumerate(fields, start=CronField.MINUTE):
-                CronField(position).parse(re.sub(r"^,+|,+$|,(?=,)", "", field))  # It passes over an empty item.
-            if re.search(r"(?<![/\d])0*7", fields[4]):
-                raise CronSimError("Sunday is 0")
-            if re.search("[L#]", fields[2] + fields[4]) or re.search("/[^, ]*[-/]", " ".join(fields)):
-                raise CronSimError("Kubernetes has no L, W or #, and takes one step for each range")
-            return text
+        _check_cron_fields(text.upper().replace("?", "*").split())
     except (CronSimError, ValueError) as error:
-        fault = str(error)
-    raise ValueError(f'{quoted(text)} is not a cron schedule, such as "*/15 * * * *": {fault[0].lower()}{fault[1:]}.')
+        reason = str(error)
+        reason = reason[0].lower() + reason[1:]
+        raise ValueError(f'{quoted(text)} is not a cron schedule, such as "*/15 * * * *": {reason}.') from None
+    return text
+
+
+def _check_cron_fields(fields: list[str]) -> None:
+    """As Kubernetes reads them: Sunday is only 0, and there is no L, W, # or time zone."""
+    if len(fields) != 5:
+        raise ValueError("it needs five fields")
+    for position, field in enumerate(fields, start=CronField.MINUTE):
+        items = [item for item in field.split(",") if item]  # Kubernetes passes over an empty item.
+        CronField(position).parse(",".join(items))
+    _, _, day_of_month, _, day_of_week = fields
+    if re.search(r"(?<![/\d])0*7", day_of_week):
+        raise ValueError("Sunday is 0")
+    has_two_steps = any(re.search("/[^,]*[-/]", field) for field in fields)
+    if has_two_steps or re.search("[L#]", day_of_month + day_of_week):
+        raise ValueError("Kubernetes has no L, W or #, and takes one step for each range")
 
 
 def clean_otlp_endpoint(endpoint: str) -> str:
@@ -120,26 +148,28 @@ Quantity = Annotated[str, BeforeValidator(_check_quantity)]
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 UserId = Annotated[int, Field(ge=1, lt=2**31)]
 Region = Annotated[str, matching(r"[a-z0-9-]+", "a region: lowercase letters, digits and hyphens")]
-PathText = Annotated[str, AfterValidator(lambda text: parse_path(text) and text)]
+PathText = Annotated[str, AfterValidator(_check_path)]
 Schedule = Annotated[str, checked(_check_schedule)]
 MountPath = Annotated[str, matching(r"(/[^/:]+)+", 'an absolute path, such as "/etc/db-ca"')]
 
 
 class SecretRef(Model):
-    """One key of a Secret in the workload's namespace."""
+    """This names one key of a Secret in the workload's namespace."""
 
     name: ObjectName
     key: Annotated[str, matching(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", "a key of a Secret")]
     revision: str | None = None
-    """Change this when the value changes, and the pods that use it restart."""
+    """Change this when the Secret's value changes. The pods that use the value then restart."""
     optional: bool = False
-    """For a variable: if the Secret or its key is missing, start without it."""
+    """If this is true and the Secret or its key is missing, the pod starts without the variable. It applies only to
+    variables."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
         return data["secret"] if isinstance(data, dict) and data.keys() == {"secret"} else data
 
 
-TEXT, SECRET = Tag("[text]"), Tag("[secret]")
+TEXT = Tag("[text]")
+SECRET = Tag("[secret]")
 TEXT_OR_SECRET = Discriminator(lambda value: "[secret]" if isinstance(value, dict | SecretRef) else "[text]")
 Value = Annotated[Annotated[str, TEXT] | Annotated[SecretRef, SECRET], TEXT_OR_SECRET]

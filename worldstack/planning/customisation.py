@@ -12,8 +12,8 @@ from worldstack.k8s.objects.patching import DIRECTIVE, merged
 from worldstack.k8s.objects.pods import pod_spec_path
 from worldstack.k8s.objects.workloads import RECREATE
 from worldstack.options.delivery import DeliveryRules
-from worldstack.options.game import is_reserved
 from worldstack.options.values import parse_quantity
+from worldstack.options.workloads import is_reserved
 from worldstack.planning.extra_objects import IDENTITY
 from worldstack.validation import choose_from, quoted
 

@@ -6,8 +6,8 @@ from worldstack.field_paths import FieldPath
 from worldstack.inputs.sources import Sources
 from worldstack.inputs.tiers import check_image_pattern
 from worldstack.names import sanitise
-from worldstack.options.game import EVERY, ServiceOptions, ShardOptions
 from worldstack.options.values import check_image
+from worldstack.options.workloads import EVERY, ServiceOptions, ShardOptions
 
 MIGRATIONS = "migrations"
 """Fills `{shard}` in their image."""

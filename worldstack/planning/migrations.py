@@ -9,7 +9,7 @@ from worldstack.k8s.game.migrations import is_migration
 from worldstack.k8s.helpers.common import helper_identity
 from worldstack.k8s.objects.common import DATABASE_LABEL, Manifest, present
 from worldstack.merging import merge
-from worldstack.options.game import DatabaseVolume
+from worldstack.options.migrations import DatabaseVolume
 from worldstack.options.postgres import PostgresOptions
 from worldstack.planning.images import MIGRATIONS, fill_image
 

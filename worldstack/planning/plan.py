@@ -21,12 +21,15 @@ from worldstack.k8s.objects.declaration import declare, owner_of
 from worldstack.merging import merge
 from worldstack.names import dns_label, sanitise
 from worldstack.options.delivery import DeliveryRules
-from worldstack.options.game import EVERY, Gate, ManifestOptions, Snapshots
+from worldstack.options.game import ManifestOptions
+from worldstack.options.gate import Gate
 from worldstack.options.helpers import MAX_NAME
 from worldstack.options.nats import NatsOptions
 from worldstack.options.otel import GRPC_PORT, OtelCollectorOptions
 from worldstack.options.postgres import PostgresOptions
+from worldstack.options.snapshots import Snapshots
 from worldstack.options.values import SecretRef
+from worldstack.options.workloads import EVERY
 from worldstack.placeholders import placeholder
 from worldstack.planning import customisation
 from worldstack.planning.backups import backup_options, backup_secret_name

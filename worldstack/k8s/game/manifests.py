@@ -22,10 +22,11 @@ from worldstack.k8s.objects.common import COMPONENT_LABEL, PROJECT_LABEL, Manife
 from worldstack.k8s.objects.network import network_policies
 from worldstack.k8s.objects.workloads import instance_name, instance_settings, service_settings
 from worldstack.names import LABEL, MAX_LABEL, dns_label
-from worldstack.options.game import EVERY, ManifestOptions, ServiceOptions, ShardOptions, WorkloadOptions
+from worldstack.options.game import ManifestOptions
 from worldstack.options.network import Callers
 from worldstack.options.routing import ServiceRoute
 from worldstack.options.values import check_image
+from worldstack.options.workloads import EVERY, ServiceOptions, ShardOptions, WorkloadOptions
 from worldstack.validation import choose_from
 from worldstack.world import Service, World
 

@@ -9,7 +9,8 @@ from worldstack.k8s.objects.pods import command_fields, container, environment, 
 from worldstack.k8s.objects.workloads import Volumes, game_labels, service_settings, shard_settings
 from worldstack.merging import merge
 from worldstack.names import digest, dns_label
-from worldstack.options.game import DatabaseVolume, ManifestOptions, Migrations
+from worldstack.options.game import ManifestOptions
+from worldstack.options.migrations import DatabaseVolume, Migrations
 from worldstack.options.values import check_image
 from worldstack.validation import choose_from, given
 from worldstack.world import World

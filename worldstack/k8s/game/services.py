@@ -34,9 +34,10 @@ from worldstack.keeper.formats.backups import volume_part
 from worldstack.keeper.formats.paths import VOLUME
 from worldstack.names import dns_label
 from worldstack.options.backups import BackupSource
-from worldstack.options.game import ManifestOptions, ServiceOptions
+from worldstack.options.game import ManifestOptions
 from worldstack.options.postgres import USER, postgres_dsn
 from worldstack.options.routing import ServiceRoute
+from worldstack.options.workloads import ServiceOptions
 from worldstack.validation import given
 from worldstack.world import Service, World
 

@@ -38,7 +38,8 @@ from worldstack.k8s.objects.workloads import (
     snapshot_variables,
 )
 from worldstack.merging import merge
-from worldstack.options.game import ManifestOptions, ShardOptions
+from worldstack.options.game import ManifestOptions
+from worldstack.options.workloads import ShardOptions
 from worldstack.validation import given
 from worldstack.world import Instance, Shard, World
 

@@ -25,9 +25,10 @@ from worldstack.keeper.formats.paths import DUMP_ERROR, SCRATCH, VOLUME
 from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.options.backups import BackupSource
-from worldstack.options.game import ManifestOptions, ShardOptions
+from worldstack.options.game import ManifestOptions
 from worldstack.options.pods import NOBODY, PodOptions
 from worldstack.options.postgres import USER
+from worldstack.options.workloads import ShardOptions
 from worldstack.world import POSTGRES_PORT, Service, World
 
 BACKUP_COMPONENT, DRILL_COMPONENT = "backup", "backup-drill"

@@ -29,7 +29,8 @@ from worldstack.k8s.objects.workloads import (
 )
 from worldstack.keeper.formats.paths import CODE, READY, SCRATCH, SEEDED, TOOLS
 from worldstack.names import dns_label
-from worldstack.options.game import ManifestOptions, ShardOptions
+from worldstack.options.game import ManifestOptions
+from worldstack.options.workloads import ShardOptions
 from worldstack.world import Instance, World
 
 _BUSYBOX = (f"{TOOLS}/busybox-loader", f"{TOOLS}/busybox")

@@ -1,15 +1,14 @@
 """What tells Prometheus and Grafana of a game."""
 
-import re
-from collections.abc import Iterator
 from pathlib import Path
+from string import Template
 
 from worldstack.k8s.objects.common import COMPONENT_LABEL, PROJECT_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.objects.network import network_policies
 from worldstack.keeper.formats.paths import METRICS_PORT
 from worldstack.merging import merge
 from worldstack.names import dns_label
-from worldstack.options.alerts import RULES
+from worldstack.options.alerts import RULES, Rule
 from worldstack.options.game import ManifestOptions
 from worldstack.options.monitoring import Alert
 from worldstack.validation import given
@@ -21,49 +20,78 @@ _OPERATOR = "monitoring.coreos.com/v1"
 
 
 def scrape_annotations(options: ManifestOptions) -> dict[str, str]:
-    wanted = {"scrape": "true", "port": str(METRICS_PORT), "path": "/metrics"}
-    is_wanted = options.monitoring.scrape_annotations and options.has_keeper
-    return {f"prometheus.io/{key}": value for key, value in wanted.items()} if is_wanted else {}
+    if not (options.monitoring.scrape_annotations and options.has_keeper):
+        return {}
+    return {"prometheus.io/scrape": "true", "prometheus.io/port": str(METRICS_PORT), "prometheus.io/path": "/metrics"}
 
 
-def monitoring_manifests(world: World, options: ManifestOptions) -> Iterator[Manifest]:
+def monitoring_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     if not options.has_keeper:
-        return
-    settings, ours, name = options.monitoring, {PROJECT_LABEL: world.project}, dns_label(f"{world.project}-monitoring")
-    place = metadata(name, options.namespace, options.pods.labels | settings.labels | ours)
+        return []
+    settings = options.monitoring
+    selector = {PROJECT_LABEL: world.project}
+    labels = options.pods.labels | settings.labels | selector
+    meta = metadata(dns_label(f"{world.project}-monitoring"), options.namespace, labels)
+    objects: list[Manifest] = []
     if settings.pod_monitor:
-        spec = {"selector": {"matchLabels": ours}, "podMetricsEndpoints": [{"port": "metrics", "path": "/metrics"}]}
-        yield {"apiVersion": _OPERATOR, "kind": "PodMonitor", "metadata": place, "spec": spec}
-    if settings.rules and (rules := list(_rules(world, options))):
+        spec = {"selector": {"matchLabels": selector}, "podMetricsEndpoints": [{"port": "metrics", "path": "/metrics"}]}
+        objects.append({"apiVersion": _OPERATOR, "kind": "PodMonitor", "metadata": meta, "spec": spec})
+    rules = _alerting_rules(world, options)
+    if rules:
         spec = {"groups": [{"name": f"worldstack-{options.namespace}-{world.project}", "rules": rules}]}
-        yield {"apiVersion": _OPERATOR, "kind": "PrometheusRule", "metadata": place, "spec": spec}
+        objects.append({"apiVersion": _OPERATOR, "kind": "PrometheusRule", "metadata": meta, "spec": spec})
     if settings.dashboard:
         files = {"worldstack.json": DASHBOARD_FILE.read_text(encoding="utf-8")}
-        yield config_map(merge({"labels": {"grafana_dashboard": "1"}}, place), files)
-    for component in ["shard", *["gate"] * options.has_gate] if options.callers and given(settings.scrapers) else []:
-        selector, policy = ours | {COMPONENT_LABEL: component}, dns_label(f"{world.project}-{component}-metrics")
-        yield from network_policies(policy, options.namespace, selector, settings.scrapers, METRICS_PORT)
+        objects.append(config_map(merge({"labels": {"grafana_dashboard": "1"}}, meta), files))
+    return objects + _scraper_policies(world, options)
 
 
-def _rules(world: World, options: ManifestOptions) -> Iterator[Manifest]:
-    """None while nothing is meant to run, and none for what the game does not have."""
-    settings, running = options.monitoring, sum(each.id not in options.stopped for each in world.instances)
+def _scraper_policies(world: World, options: ManifestOptions) -> list[Manifest]:
+    scrapers = options.monitoring.scrapers
+    if not (options.callers and given(scrapers)):
+        return []
+    components = ["shard", "gate"] if options.has_gate else ["shard"]
+    policies = []
+    for component in components:
+        name = dns_label(f"{world.project}-{component}-metrics")
+        selector = {PROJECT_LABEL: world.project, COMPONENT_LABEL: component}
+        policies += network_policies(name, options.namespace, selector, scrapers, METRICS_PORT)
+    return policies
+
+
+def _alerting_rules(world: World, options: ManifestOptions) -> list[Manifest]:
+    """There are none while every instance is stopped."""
+    settings = options.monitoring
+    running = [instance for instance in world.instances if instance.id not in options.stopped]
+    if not (settings.rules and running):
+        return []
     values = {
-        "GAME": f'game="{options.namespace}/{world.project}"',
-        "INSTANCES": running,
-        "STALE_AFTER": options.snapshots.checkpoints.stale_after,
-        "DRILL_LATE_AFTER": settings.drill_late_after,
-        "LATE_AFTER": options.backups and options.backups.late_after,
+        "game": f'game="{options.namespace}/{world.project}"',
+        "instances": len(running),
+        "stale_after": options.snapshots.checkpoints.stale_after,
+        "drill_late_after": settings.drill_late_after,
+        "late_after": options.backups.late_after if options.backups else None,
     }
-    lacking = ("Gate",) * (not options.has_gate) + ("Backup",) * (not options.has_backups)
+    rules = []
     for name, rule in RULES.items():
         alert = Alert.model_validate(merge(given(settings.alerts.get("*")), given(settings.alerts.get(name))))
-        if running and alert.enabled and not name.startswith(lacking):
-            yield {
-                "alert": name,
-                "expr": re.sub("[A-Z_]{4,}", lambda word: str(values[word[0]]), rule.expression),
-                "for": alert.wait or rule.wait,
-                # Alertmanager's configs are scoped by namespace.
-                "labels": {"severity": rule.severity, "namespace": options.namespace} | alert.labels,
-                "annotations": {"summary": rule.summary, "runbook_url": f"{settings.runbook_url}#{name.lower()}"},
-            }
+        if alert.enabled and _applies(rule, options):
+            rules.append(
+                {
+                    "alert": name,
+                    "expr": Template(rule.expression).substitute(values),
+                    "for": alert.wait or rule.wait,
+                    # Alertmanager's configs are scoped by namespace.
+                    "labels": {"severity": rule.severity, "namespace": options.namespace} | alert.labels,
+                    "annotations": {"summary": rule.summary, "runbook_url": f"{settings.runbook_url}#{name.lower()}"},
+                }
+            )
+    return rules
+
+
+def _applies(rule: Rule, options: ManifestOptions) -> bool:
+    if rule.needs == "gate":
+        return options.has_gate
+    if rule.needs == "backups":
+        return options.has_backups
+    return True

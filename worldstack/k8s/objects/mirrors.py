@@ -4,10 +4,11 @@ from worldstack.field_paths import leaves, with_value
 from worldstack.k8s.game.services import SERVICE_CONTAINER
 from worldstack.k8s.objects.common import EXTRA_LABEL, Manifest
 from worldstack.options.backups import RESTIC_IMAGE
-from worldstack.options.game import GATE_IMAGE, KEEPER_IMAGE
+from worldstack.options.gate import GATE_IMAGE
 from worldstack.options.nats import NATS_IMAGE
 from worldstack.options.otel import COLLECTOR_IMAGE
 from worldstack.options.postgres import POSTGRES_IMAGE
+from worldstack.options.snapshots import KEEPER_IMAGE
 
 _HELPERS = (COLLECTOR_IMAGE, GATE_IMAGE, KEEPER_IMAGE, NATS_IMAGE, POSTGRES_IMAGE, RESTIC_IMAGE)
 

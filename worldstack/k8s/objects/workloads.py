@@ -8,16 +8,10 @@ from worldstack.k8s.objects.common import COMPONENT_LABEL, PROJECT_LABEL, SEEDS_
 from worldstack.k8s.objects.pods import disruption_budget
 from worldstack.merging import merge
 from worldstack.names import digest, dns_label
-from worldstack.options.game import (
-    EVERY,
-    InstanceOptions,
-    ManifestOptions,
-    ServiceOptions,
-    ShardOptions,
-    Snapshots,
-    WorkloadOptions,
-)
+from worldstack.options.game import ManifestOptions
+from worldstack.options.snapshots import Snapshots
 from worldstack.options.values import SecretRef
+from worldstack.options.workloads import EVERY, InstanceOptions, ServiceOptions, ShardOptions, WorkloadOptions
 from worldstack.validation import given
 from worldstack.world import Service, Shard, World
 
