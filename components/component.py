@@ -10,11 +10,11 @@ import pulumi
 from worldstack.automation.pulumi.runtime import refuse_force, require_supported_provider, stop_quietly
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.apply.ownership import seeded_for_dry_run
-from worldstack.cluster.rollout.handovers import require_saving
 from worldstack.cluster.rollout.image_pull import PullTrials
 from worldstack.cluster.rollout.migrations import migrate
 from worldstack.cluster.rollout.password_rotation import admit_coming_login
 from worldstack.cluster.rollout.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
+from worldstack.cluster.rollout.stopping import require_safe_update
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
 from worldstack.components.providers import PROVIDER_VERSION, cluster_of
@@ -158,7 +158,7 @@ class Component(pulumi.ComponentResource):
             self._has_new_login = admit_coming_login(cluster, manifest)
         if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
-            require_saving(cluster, manifest, live)
+            require_safe_update(cluster, manifest, live)
 
     async def _wait(self, workloads: Sequence[Manifest], resources: Sequence[Any], title: str) -> object:
         metadata = await asyncio.gather(*(resource.metadata.future() for resource in resources))

@@ -14,9 +14,9 @@ from worldstack.cluster.api.client import ApiError, Cluster, UnreachableError
 from worldstack.cluster.checks.missing import lost_claims
 from worldstack.cluster.checks.preflight import Fingerprint, fingerprint, is_same_cluster, preflight
 from worldstack.cluster.checks.writers import nats_identity, running_instances, second_writers, unrecorded_losses
-from worldstack.cluster.rollout.handovers import unsafe_stops
 from worldstack.cluster.rollout.migrations import is_due
 from worldstack.cluster.rollout.password_rotation import warn_of_borrowers
+from worldstack.cluster.rollout.stopping import blocked_handovers, unsafe_stops
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect
@@ -105,6 +105,8 @@ def _checked_record(
     for loss in accepted:
         findings.losses.append(loss) if findings else warn(f"With consent: {loss}")
     problems += [] if is_blind else [*second_writers(cluster, stack, nats), *preflight(cluster, stack)]
+    if not is_blind:
+        problems += blocked_handovers(cluster, stack.objects)
     if not pulumi.runtime.is_dry_run():
         problems += unsafe_stops(cluster, stack.objects)
         lost = lost_claims(cluster, stack.objects)

@@ -38,6 +38,8 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
     objects = [each["inputs"] for each in shown["resources"] if each["type"].startswith("kubernetes:")]
     sandbox.apply(*objects, flags=["--field-manager=worldstack"])
 
+    if release.name == "0.1.0":  # Its pods have no keeper to hand their worlds over.
+        run("pulumi", "config", "set", "--path", "worldstack:stack.shards.game.second_pod", "false")
     steps = json.loads(run("pulumi", "preview", "--json"))["steps"]
     assert {each["op"] for each in steps if not _REPLACEABLE.search(each["urn"])} <= {
         "same",
@@ -83,6 +85,9 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     taken = json.loads(stack.worldstack("snapshot list", "--format=json", env=old))
     player.join("edsger")
     before = urns()
+    if release.name == "0.1.0":
+        assert "second_pod: false" in stack.up(status=None)
+        stack.configure(shards={"*": {"second_pod": False}})
 
     stack.up()
 

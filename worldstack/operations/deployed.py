@@ -7,11 +7,10 @@ from functools import cached_property
 
 from worldstack.cluster.api.client import ApiError, Cluster
 from worldstack.cluster.api.database import Database
-from worldstack.cluster.api.keeper_status import has_keeper, running_pod, status_if_any
+from worldstack.cluster.api.keeper_status import running_pod, status_if_any
 from worldstack.cluster.api.pods import PodIndex
-from worldstack.cluster.api.waiting import polling
-from worldstack.cluster.rollout.handovers import require_saving, stop_old_pods
-from worldstack.cluster.rollout.readiness import DEFAULT_TIMEOUT, await_workloads, is_observed
+from worldstack.cluster.rollout.readiness import await_workloads
+from worldstack.cluster.rollout.stopping import force_old_pods_out, require_saving
 from worldstack.errors import WorldstackError, listed
 from worldstack.field_paths import value_at
 from worldstack.k8s.game.waves import waves
@@ -84,11 +83,11 @@ class Deployed:
     def database(self) -> Database | None:
         """The one that the stack runs itself: a provisioned one, or its `config_db` service."""
         if server := self.plan.helpers.db:
-            selector = f"{HELPER_LABEL}={server.name}"
+            selector = {HELPER_LABEL: server.name}
             return Database(self.cluster, self.namespace, selector, server.database, server.image, VOLUME_FOLDER)
         if service := self.plan.world.config_db:
             project = self.plan.world.project
-            selector, image = f"{PROJECT_LABEL}={project},{SERVICE_LABEL}={service.id}", self.image(service.id)
+            selector, image = {PROJECT_LABEL: project, SERVICE_LABEL: service.id}, self.image(service.id)
             return Database(self.cluster, self.namespace, selector, project, image, service.volume or "/tmp")
         return None
 
@@ -149,17 +148,8 @@ class Deployed:
                     require_saving(self.cluster, workload, workload)
                 self.cluster.merge(workload, {"spec": {"template": mark}}, fieldManager=f"{MANAGER}-restart")
             for workload in wave if force else []:
-                self._stop_old_pods(workload)
+                force_old_pods_out(self.cluster, workload)
             list(await_workloads(self.cluster, wave, is_forced=force))
-
-    def _stop_old_pods(self, workload: Manifest) -> None:
-        if not has_keeper(workload["spec"]["template"]["spec"]):
-            return
-        for _ in polling(DEFAULT_TIMEOUT):
-            live = self.cluster.get(workload)
-            own = PodIndex(self.cluster.find("v1", "Pod", self.namespace)).of(workload)
-            if live and is_observed(live) and stop_old_pods(self.cluster, live, own):
-                return
 
     def replacement_notices(self, saved_by: Mapping[str, str]) -> list[str]:
         """`saved_by` has each world that is to be replaced, with the image that saved its replacement, if known."""

@@ -123,10 +123,7 @@ class Keepers:
                 f"Stack {self.game.name} keeps no checkpoints: its tier saves nothing, or has no guard."
             )
         template = jobs[0]["spec"]["jobTemplate"]["spec"]["template"]
-        if (container := template["spec"]["containers"][0])["command"][0] != KEEPER_COMMAND[0]:
-            raise WorldstackError(
-                f"Stack {self.game.name} still runs worldstack 0.1.0. Deploy it, or use that version."
-            )
+        container = template["spec"]["containers"][0]
         container["command"] = [*KEEPER_COMMAND, "idle"]
         pod = scratch_pod(self.game.cluster, self.game.namespace, "keeper", template, _LIFETIME)
         self._own_pod = self._pods.enter_context(pod)

@@ -7,7 +7,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
-from worldstack.cluster.api.pods import PodIndex, current, log_lines
+from worldstack.cluster.api.logs import log_lines
+from worldstack.cluster.api.pods import PodIndex, current
 from worldstack.errors import WorldstackError
 from worldstack.k8s.game.migrations import MIGRATION_COMPONENT
 from worldstack.k8s.objects.common import COMPONENT_LABEL, Manifest

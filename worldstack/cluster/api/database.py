@@ -1,9 +1,11 @@
 """A stack's own Postgres, reached through its pod, where connections need no password."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import IO
 
+from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.api.execute import execute
 from worldstack.errors import WorldstackError
@@ -15,21 +17,24 @@ from worldstack.options.postgres import USER
 class Database:
     cluster: Cluster
     namespace: str
-    selector: str
+    pod_labels: Mapping[str, str]
     name: str
     image: str
     folder: str
     """Where its pod has room for a dump."""
 
     def dump(self, into: IO[bytes]) -> None:
-        execute(self.cluster, self._pod(), ["pg_dump", *self._login, "--format=custom"], None, into, self.folder)
+        command = ["pg_dump", *self._login, "--format=custom"]
+        execute(self.cluster, self._pod(), command, stdout=into, folder=self.folder)
 
-    def restore(self, source: IO[bytes]) -> str:
-        """All or nothing. Returns where the dump of what it replaced is."""
-        pod, kept = self._pod(), f"{self.folder}/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
-        execute(self.cluster, pod, ["pg_dump", *self._login, "--format=custom", f"--file={kept}"], folder=self.folder)
-        command = ["pg_restore", *self._login, "--clean", "--if-exists", "--single-transaction"]
-        execute(self.cluster, pod, command, source, folder=self.folder)
+    def restore(self, dump: IO[bytes]) -> str:
+        """Restore in one transaction, after dumping the present database. Returns where that dump is."""
+        pod = self._pod()
+        kept = f"{self.folder}/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
+        keep_present = ["pg_dump", *self._login, "--format=custom", f"--file={kept}"]
+        execute(self.cluster, pod, keep_present, folder=self.folder)
+        restore = ["pg_restore", *self._login, "--clean", "--if-exists", "--single-transaction"]
+        execute(self.cluster, pod, restore, stdin=dump, folder=self.folder)
         return f"pod {pod['metadata']['name']}, at {kept}"
 
     @property
@@ -37,7 +42,9 @@ class Database:
         return [f"--username={USER}", f"--dbname={self.name}"]
 
     def _pod(self) -> Manifest:
-        for pod in self.cluster.find("v1", "Pod", self.namespace, self.selector):
-            if "deletionTimestamp" not in pod["metadata"]:
-                return pod
-        raise WorldstackError(f"Postgres is not running: namespace {self.namespace} has no pod with {self.selector}.")
+        found = pods.not_terminating(pods.find(self.cluster, self.namespace, self.pod_labels))
+        if not found:
+            raise WorldstackError(
+                f"Postgres is not running: namespace {self.namespace} has no pod with {pods.selector(self.pod_labels)}."
+            )
+        return found[0]

@@ -16,13 +16,23 @@ def has_keeper(pod_spec: Manifest) -> bool:
     return any(each["name"] == KEEPER_CONTAINER for each in pod_spec.get("initContainers", []))
 
 
+def is_keeper_running(pod: Manifest) -> bool:
+    statuses = pod["status"].get("initContainerStatuses", [])
+    return any(each["name"] == KEEPER_CONTAINER and "running" in each["state"] for each in statuses)
+
+
+def get_in_pod(cluster: Cluster, pod: Manifest, container: str, port: int, path: str) -> str:
+    """Make an HTTP request to the pod's loopback, from a container that runs the keeper's image."""
+    command = ["wget", "-Y", "off", "-qO-", f"http://127.0.0.1:{port}{path}"]
+    return execute(cluster, pod, command, folder=SCRATCH, container=container)
+
+
 def ask_keeper(cluster: Cluster, pod: Manifest, path: str) -> str:
-    command = ["wget", "-Y", "off", "-qO-", f"http://127.0.0.1:{PORT}{path}"]
-    return execute(cluster, pod, command, folder=SCRATCH, container=KEEPER_CONTAINER)
+    return get_in_pod(cluster, pod, KEEPER_CONTAINER, PORT, path)
 
 
 def read_status(cluster: Cluster, pod: Manifest) -> KeeperStatus:
-    """Raises WorldstackError if it gives none."""
+    """Raises WorldstackError if the keeper gives none."""
     text = ask_keeper(cluster, pod, PATH)
     try:
         return KeeperStatus.from_fields(json.loads(text))
@@ -31,9 +41,8 @@ def read_status(cluster: Cluster, pod: Manifest) -> KeeperStatus:
 
 
 def status_if_any(cluster: Cluster, pod: Manifest) -> KeeperStatus | None:
-    """For explaining a pod that is not ready. A keeper that has yet to start has nothing to say."""
-    states = {each["name"]: each["state"] for each in pod["status"].get("initContainerStatuses", [])}
-    if "running" not in states.get(KEEPER_CONTAINER, {}):
+    """Like `read_status`, for a pod whose keeper may not have started yet."""
+    if not is_keeper_running(pod):
         return None
     try:
         return read_status(cluster, pod)
@@ -42,10 +51,16 @@ def status_if_any(cluster: Cluster, pod: Manifest) -> KeeperStatus | None:
 
 
 def running_pod(cluster: Cluster, own: list[Manifest]) -> Manifest | None:
-    """The one of an instance's pods that has its world. After a failed release that is not the newest."""
-    living = [pod for pod in own if "deletionTimestamp" not in pod["metadata"]]
-    for pod in living if len(living) > 1 else []:
-        status = status_if_any(cluster, pod)
-        if status and status.holds_lease:
-            return pod
-    return next(filter(pods.is_ready, living), None)
+    """Find which of an instance's pods has its world. After a failed release, that is not the newest."""
+    candidates = pods.not_terminating(own)
+    if len(candidates) > 1:
+        for pod in candidates:
+            status = status_if_any(cluster, pod)
+            if status and status.holds_lease:
+                return pod
+    return next(filter(pods.is_ready, candidates), None)
+
+
+def status_of_running_pod(cluster: Cluster, own: list[Manifest]) -> KeeperStatus | None:
+    pod = running_pod(cluster, own)
+    return status_if_any(cluster, pod) if pod else None

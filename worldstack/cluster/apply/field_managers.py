@@ -16,7 +16,7 @@ SEED_MANAGER = f"{MANAGER}-seed"
 CLIENT_SIDE_MANAGER = "pulumi-kubernetes"
 OUR_MANAGERS = (MANAGER, SEED_MANAGER, CLIENT_SIDE_MANAGER)
 
-_SHIELD = "not-"
+_HIDING_PREFIX = "not-"
 
 Entries = list[Manifest]
 
@@ -31,23 +31,18 @@ def has_other_writers(live: Manifest) -> bool:
 
 
 def we_own(live: Manifest, path: FieldPath, managers: Container[str] = OUR_MANAGERS) -> bool:
-    return any(entry["manager"] in managers and _holder(entry, path) for entry in entries(live))
-
-
-def unshielded_name(manager: str) -> str:
-    return manager.removeprefix(_SHIELD) if manager.startswith(f"{_SHIELD}kubectl") else manager
+    return any(entry["manager"] in managers and _find_field(entry, path) for entry in entries(live))
 
 
 def rewrite(cluster: Cluster, live: Manifest, change: Callable[[Entries], Entries]) -> None:
-    """Change who owns what in one atomic step, and nothing else."""
+    """Change who owns what in one atomic step. If another writer gets in first, read the object and try again."""
     for _ in polling(SETTLE_SECONDS):
         changed = change(copy.deepcopy(entries(live)))
         if changed == entries(live):
             return
+        patch = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": changed}}
         try:
-            cluster.merge(
-                live, {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": changed}}
-            )
+            cluster.merge(live, patch)
             return
         except ApiError as error:
             if error.status != 409:
@@ -57,49 +52,71 @@ def rewrite(cluster: Cluster, live: Manifest, change: Callable[[Entries], Entrie
 
 
 def without_seed(found: Entries) -> Entries:
-    """The last act of seeding. A seed whose run died before our apply becomes our entry, so none meets it."""
-    if any(entry["manager"] == MANAGER for entry in found):
-        return [entry for entry in found if entry["manager"] != SEED_MANAGER]
-    return [
-        entry | {"manager": MANAGER, "operation": "Apply"} if entry["manager"] == SEED_MANAGER else entry
-        for entry in found
-    ]
+    """Drop the seed's entry, which is the last step of seeding.
+
+    If the run that seeded died before its apply, the entry becomes ours instead, so that no apply conflicts with it.
+    """
+    has_been_applied = any(entry["manager"] == MANAGER for entry in found)
+    result = []
+    for entry in found:
+        if entry["manager"] != SEED_MANAGER:
+            result.append(entry)
+        elif not has_been_applied:
+            result.append(entry | {"manager": MANAGER, "operation": "Apply"})
+    return result
 
 
-def handed_over(found: Entries, paths: Iterable[str]) -> Entries:
-    """Without our claim to these fields. An apply that merely left them out would delete them."""
+def without_our_claim(found: Entries, paths: Iterable[str]) -> Entries:
+    """Give up these fields. An apply that merely left them out would delete them."""
+    ours = [entry for entry in found if entry["manager"] in OUR_MANAGERS]
     for path in map(parse_path, paths):
-        for entry in found:
-            if entry["manager"] in OUR_MANAGERS and (place := _holder(entry, path)):
-                del place[0][place[1]]
+        for entry in ours:
+            if place := _find_field(entry, path):
+                table, key = place
+                del table[key]
     return found
 
 
-def shielded(found: Entries) -> Entries:
-    """With kubectl's entries under other names. An update by the provider takes each `kubectl*` entry for its own."""
-    return _renamed(found, lambda manager: _SHIELD + manager if manager.startswith("kubectl") else manager)
+def with_kubectl_hidden(found: Entries) -> Entries:
+    """Rename kubectl's entries, since an update by the provider takes each `kubectl*` entry for its own."""
+    return _renamed(found, _hidden_name)
 
 
-def unshielded(found: Entries) -> Entries:
-    return _renamed(found, unshielded_name)
+def with_kubectl_restored(found: Entries) -> Entries:
+    return _renamed(found, original_name)
+
+
+def original_name(manager: str) -> str:
+    if manager.startswith(f"{_HIDING_PREFIX}kubectl"):
+        return manager.removeprefix(_HIDING_PREFIX)
+    return manager
+
+
+def _hidden_name(manager: str) -> str:
+    return _HIDING_PREFIX + manager if manager.startswith("kubectl") else manager
 
 
 def _renamed(found: Entries, rename: Callable[[str], str]) -> Entries:
     """Entries that come to share a name are merged, since the server would keep only one."""
     merged: dict[tuple[str | None, ...], Manifest] = {}
     for entry in found:
-        entry = entry if entry.get("subresource") else entry | {"manager": rename(entry["manager"])}
+        if not entry.get("subresource"):
+            entry = entry | {"manager": rename(entry["manager"])}
         identity = tuple(entry.get(field) for field in ("manager", "operation", "subresource", "apiVersion"))
         merged[identity] = merge(merged.get(identity, {}), entry)
     return list(merged.values())
 
 
-def _holder(entry: Manifest, path: FieldPath) -> tuple[Manifest, str] | None:
-    """The table and key under which an entry lists a field."""
-    place, fields = None, entry.get("fieldsV1", {})
+def _find_field(entry: Manifest, path: FieldPath) -> tuple[Manifest, str] | None:
+    """Find the table and the key under which an entry lists a field."""
+    place = None
+    table = entry.get("fieldsV1", {})
     for step in path:
-        spellings = (f"f:{step}", "k:" + json.dumps({"name": step}, separators=(",", ":")))
-        if not (key := next((spelling for spelling in spellings if spelling in fields), None)):
+        as_field = f"f:{step}"
+        as_list_item = "k:" + json.dumps({"name": step}, separators=(",", ":"))
+        key = as_field if as_field in table else as_list_item
+        if key not in table:
             return None
-        place, fields = (fields, key), fields[key]
+        place = (table, key)
+        table = table[key]
     return place

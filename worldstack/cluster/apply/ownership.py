@@ -2,10 +2,10 @@
 
 import json
 import re
-from contextlib import suppress
 
 from worldstack.cluster.api.client import ApiError, Cluster, UnknownKindError, UnreachableError
-from worldstack.cluster.api.waiting import polling
+from worldstack.cluster.api.pods import is_terminating
+from worldstack.cluster.api.waiting import wait_while
 from worldstack.cluster.apply import field_managers as managers
 from worldstack.errors import WorldstackError, could_not_check
 from worldstack.field_paths import leaves, parse_path, value_at, with_value, without
@@ -22,13 +22,15 @@ class ConflictError(WorldstackError):
 
 def require_ours(manifest: Manifest, live: Manifest, *, is_new: bool = False) -> None:
     """Refuse to take over an object that this stack did not make."""
-    ours, theirs = manifest["metadata"]["labels"], live["metadata"].get("labels", {})
+    ours = manifest["metadata"]["labels"]
+    theirs = live["metadata"].get("labels", {})
     if theirs.get(OWNER_LABEL) != ours[OWNER_LABEL]:
         whose = f'belongs to "{theirs[OWNER_LABEL]}"' if OWNER_LABEL in theirs else "was not made by worldstack"
-        ways = (
-            "set create_namespace = false in the tier" if manifest["kind"] == "Namespace" else "use another namespace"
-        )
-        raise WorldstackError(f"{key_of(manifest)} already exists and {whose}. Delete it, or {ways}.")
+        if manifest["kind"] == "Namespace":
+            other_way = "set create_namespace = false in the tier"
+        else:
+            other_way = "use another namespace"
+        raise WorldstackError(f"{key_of(manifest)} already exists and {whose}. Delete it, or {other_way}.")
     if is_new and theirs.get(EXTRA_LABEL) != ours.get(EXTRA_LABEL):
         raise WorldstackError(
             f"{key_of(manifest)} is declared in a new way, and Pulumi would delete it with the old declaration. "
@@ -36,116 +38,134 @@ def require_ours(manifest: Manifest, live: Manifest, *, is_new: bool = False) ->
         )
 
 
-def _check_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> Manifest | None:
-    """Refuse what the provider would do in silence, and return the live object."""
-    live = cluster.get(manifest)
-    if live and is_new:
-        require_ours(manifest, live, is_new=True)
-    if live and not client_side and managers.has_other_writers(live):
-        with suppress(ApiError):  # Any fault but a conflict is the provider's to report.
-            dry_run(cluster, manifest, live)
-    return live
-
-
 def preview_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> None:
+    """Refuse in a preview what `before_apply` would refuse."""
+    if cluster.was_unreachable:
+        return
     try:
-        if not cluster.was_unreachable:
-            _check_apply(cluster, manifest, is_new=is_new, client_side=client_side)
+        _check_apply(cluster, manifest, is_new=is_new, client_side=client_side)
     except UnreachableError as error:
         could_not_check(f"anything in the cluster. {error}")
-    except (
-        ApiError,
-        UnknownKindError,
-    ) as error:  # A pull request may not read it, or the same run may install its kind.
+    except (ApiError, UnknownKindError) as error:
+        # A pull request may not be allowed to read it, or the same run may install its kind.
         could_not_check(f"{key_of(manifest)} for conflicts: {error}")
 
 
 def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> None:
     """Make the provider's apply of `without_seeds(manifest)` safe. Every step may be repeated after an interruption."""
-    live, seeds = _check_apply(cluster, manifest, is_new=is_new, client_side=client_side), seeded_paths(manifest)
-    if live and is_new and "deletionTimestamp" in live["metadata"]:  # An apply would succeed, and vanish with it.
-        if all(cluster.get(manifest) for _ in polling(_DELETION_SECONDS)):
-            raise WorldstackError(
-                f"{key_of(live)} is still being deleted after {_DELETION_SECONDS} s. See its finalizers."
-            )
+    live = _check_apply(cluster, manifest, is_new=is_new, client_side=client_side)
+    if live and is_new and is_terminating(live):
+        _await_deletion(cluster, live)  # An apply would succeed, and vanish with the old object.
         live = None
+
+    seeds = seeded_paths(manifest)
     if not live and seeds:
         cluster.create(manifest, managers.SEED_MANAGER)
         live = cluster.apply(without_seeds(manifest), MANAGER)
 
-    def prepared(entries: managers.Entries) -> managers.Entries:
-        settled = managers.handed_over(managers.without_seed(entries), seeds)
-        return settled if is_new else managers.shielded(settled)
+    def prepare(entries: managers.Entries) -> managers.Entries:
+        entries = managers.without_our_claim(managers.without_seed(entries), seeds)
+        return entries if is_new else managers.with_kubectl_hidden(entries)
 
     if live and not client_side:
-        managers.rewrite(cluster, live, prepared)
+        managers.rewrite(cluster, live, prepare)
 
 
 def after_apply(cluster: Cluster, manifest: Manifest) -> None:
     if live := cluster.get(manifest):
-        managers.rewrite(cluster, live, managers.unshielded)
+        managers.rewrite(cluster, live, managers.with_kubectl_restored)
 
 
 def seeded_for_dry_run(manifest: Manifest, live: Manifest | None) -> Manifest:
-    """A dry run can neither seed a field nor hand one over, so it declares those that would otherwise be missing."""
+    """Declare the seeded fields that would otherwise be missing. A dry run can neither seed one nor give one up."""
     if not live:
         return manifest
     payload = manifest
     for text in seeded_paths(manifest):
-        is_ours = managers.we_own(live, path := parse_path(text))
-        payload = with_value(payload, path, value_at(live, path)) if is_ours else without(payload, [text])
+        path = parse_path(text)
+        if managers.we_own(live, path):
+            payload = with_value(payload, path, value_at(live, path))
+        else:
+            payload = without(payload, [text])
     return payload
 
 
 def dry_run_payload(manifest: Manifest, live: Manifest | None) -> Manifest:
-    """What to send in our own dry run, which takes a value that only Pulumi knows to be the one it last sent."""
+    """Build what our own dry run sends. A value that only Pulumi knows is taken to be the one that it last sent."""
     payload = seeded_for_dry_run(manifest, live)
     for path, value in leaves(payload):
-        if has_placeholder(value):
-            unknown = encode_secret(value) if manifest["kind"] == "Secret" else value
-            payload = with_value(
-                payload, path, value_at(live, path) if live and managers.we_own(live, path) else unknown
-            )
+        if not has_placeholder(value):
+            continue
+        if live and managers.we_own(live, path):
+            payload = with_value(payload, path, value_at(live, path))
+        elif manifest["kind"] == "Secret":
+            payload = with_value(payload, path, encode_secret(value))
     return payload
 
 
 def dry_run(cluster: Cluster, manifest: Manifest, live: Manifest | None, *, client_side: bool = False) -> Manifest:
-    """The object as the API server would admit it. Raises ConflictError if another writer stands in the way."""
+    """Give the object as the API server would admit it. Raises ConflictError if another writer stands in the way."""
     payload = dry_run_payload(manifest, live)
     try:
         return cluster.apply(payload, MANAGER, dryRun="All", fieldValidation="Strict")
     except ApiError as error:
         if error.status != 409 or not live or not error.causes:
             raise
-        owners = {cause["field"]: re.findall(r'"(.*?)"', cause["message"])[0] for cause in error.causes}
+        owners = {cause["field"]: _manager_named_in(cause) for cause in error.causes}
     contested = {field: owner for field, owner in owners.items() if owner not in managers.OUR_MANAGERS}
     if contested and not client_side:
-        raise ConflictError(_describe(cluster, live, contested))
-    # Only in this dry run, which stands for a client-side apply or for taking up our own earlier entries.
+        raise ConflictError(_describe_conflict(cluster, live, contested))
+    # Only this dry run forces. It stands for a client-side apply, or for taking up our own earlier entries.
     return cluster.apply(payload, MANAGER, dryRun="All", force="true")
 
 
-def _describe(cluster: Cluster, live: Manifest, owners: dict[str, str]) -> str:
-    release = [
-        step
-        for index, entry in reversed(list(enumerate(managers.entries(live))))
-        if entry["manager"] in owners.values() and entry.get("subresource") != "status"
-        for step in (
-            {"op": "test", "path": f"/metadata/managedFields/{index}/manager", "value": entry["manager"]},
-            {"op": "remove", "path": f"/metadata/managedFields/{index}"},
-        )
+def _check_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_side: bool) -> Manifest | None:
+    """Refuse what the provider would do in silence, and return the live object."""
+    live = cluster.get(manifest)
+    if not live:
+        return None
+    if is_new:
+        require_ours(manifest, live, is_new=True)
+    if not client_side and managers.has_other_writers(live):
+        try:
+            dry_run(cluster, manifest, live)
+        except ApiError:
+            return live  # It is not a conflict, so the provider will meet it and report it.
+    return live
+
+
+def _await_deletion(cluster: Cluster, live: Manifest) -> None:
+    if wait_while(lambda: cluster.get(live), _DELETION_SECONDS):
+        raise WorldstackError(f"{key_of(live)} is still being deleted after {_DELETION_SECONDS} s. See its finalizers.")
+
+
+def _manager_named_in(cause: dict[str, str]) -> str:
+    """The API server has no field for it. It gives it only in quotes, in the message."""
+    return str(re.findall(r'"(.*?)"', cause["message"])[0])
+
+
+def _describe_conflict(cluster: Cluster, live: Manifest, owners: dict[str, str]) -> str:
+    lines = [f"{key_of(live)} was changed by another writer:"]
+    for field, owner in owners.items():
+        lines.append(f'  {field.lstrip(".")} is owned by "{managers.original_name(owner)}"')
+    lines += [
+        "To keep their change, declare the same value, or leave the field to them with `seed`.",
+        "To undo it, release their claim with this command, and then run `pulumi up --refresh`:",
+        f"  {_release_command(cluster, live, set(owners.values()))}",
+        "If the server rejects it, the object has changed since. `worldstack diff` then prints a new command.",
     ]
-    words = ["patch", key_of(live).lower(), "--type=json", "--patch", json.dumps(release, separators=(",", ":"))]
-    return "\n".join(
-        [
-            f"{key_of(live)} was changed by another writer:",
-            *(
-                f'  {field.lstrip(".")} is owned by "{managers.unshielded_name(owner)}"'
-                for field, owner in owners.items()
-            ),
-            "To keep their change, declare the same value, or leave the field to them with `seed`.",
-            "To undo it, release their claim with this command, and then run `pulumi up --refresh`:",
-            "  " + cluster.kubectl(*words, namespace=live["metadata"].get("namespace")),
-            "If the server rejects it, the object has changed since. `worldstack diff` then prints a new command.",
-        ]
-    )
+    return "\n".join(lines)
+
+
+def _release_command(cluster: Cluster, live: Manifest, owners: set[str]) -> str:
+    """Write the kubectl command that removes these managers' entries, and fails if they have moved."""
+    steps = []
+    # From the last, so that one removal does not shift the next.
+    for index, entry in reversed(list(enumerate(managers.entries(live)))):
+        if entry["manager"] in owners and entry.get("subresource") != "status":
+            path = f"/metadata/managedFields/{index}"
+            steps.append({"op": "test", "path": f"{path}/manager", "value": entry["manager"]})
+            steps.append({"op": "remove", "path": path})
+    patch = json.dumps(steps, separators=(",", ":"))
+    namespace = live["metadata"].get("namespace")
+    return cluster.kubectl("patch", key_of(live).lower(), "--type=json", "--patch", patch, namespace=namespace)

@@ -1,42 +1,60 @@
 """Waiting for a Job."""
 
+from typing import NamedTuple
+
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster
-from worldstack.cluster.api.waiting import polling
-from worldstack.cluster.rollout.readiness import FAULT_SECONDS, unready_reason
+from worldstack.cluster.api.waiting import GracePeriod, wait_for
+from worldstack.cluster.rollout.faults import FAULT_SECONDS, START_SECONDS, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects.common import Manifest, key_of
-
-_START_SECONDS = 600
 
 
 class CannotStartError(WorldstackError):
     pass
 
 
-def has_succeeded(job: Manifest | None) -> bool:
-    return bool(job and job["status"].get("succeeded"))
+class EndedJob(NamedTuple):
+    job: Manifest
+    pod: Manifest | None
+    """A Job that ran out of time has none."""
+
+
+def has_succeeded(job: Manifest) -> bool:
+    return bool(job["status"].get("succeeded"))
 
 
 def failure_of(job: Manifest) -> str | None:
     failed = pods.condition(job, "Failed")
-    return str(failed.get("message") or failed.get("reason")) if failed.get("status") == "True" else None
+    if failed.get("status") != "True":
+        return None
+    return str(failed.get("message") or failed.get("reason"))
 
 
-def await_job(cluster: Cluster, job: Manifest) -> tuple[Manifest, Manifest | None]:
-    """The Job once it has ended, and its pod. One that ran out of time has none."""
-    troubled_since = None
-    for waited in polling():
-        if not (live := cluster.get(job)):
+def await_job(cluster: Cluster, job: Manifest) -> EndedJob:
+    """Wait until it has succeeded or failed. Raises CannotStartError if its pod does not start."""
+    fault = GracePeriod(FAULT_SECONDS)
+    scheduling = GracePeriod(START_SECONDS)
+
+    def look() -> EndedJob | None:
+        live = cluster.get(job)
+        if not live:
             raise WorldstackError(f"{key_of(job)} was deleted before it had ended.")
-        selector = f"batch.kubernetes.io/controller-uid={live['metadata']['uid']}"
-        own = cluster.find("v1", "Pod", live["metadata"]["namespace"], selector)
+        labels = {"batch.kubernetes.io/controller-uid": live["metadata"]["uid"]}
+        own = pods.find(cluster, live["metadata"]["namespace"], labels)
         if has_succeeded(live) or failure_of(live):
-            break
-        failure = next(filter(None, (pods.start_failure(each) for pod in own for each in pods.containers(pod))), None)
-        troubled_since = (troubled_since or waited) if failure else None
-        has_no_node = waited > _START_SECONDS and not (own and own[0]["spec"].get("nodeName"))
-        if has_no_node or (troubled_since and waited - troubled_since > FAULT_SECONDS):
-            raise CannotStartError(f"{key_of(job)} {failure or f'does not start: {unready_reason(own)}'}")
-    assert live
-    return live, own[0] if own else None
+            return EndedJob(live, own[0] if own else None)
+
+        failure = pods.first_start_failure(own)
+        if not failure:
+            fault.reset()
+        elif fault.is_over():
+            raise CannotStartError(f"{key_of(job)} {failure}")
+        has_node = own and own[0]["spec"].get("nodeName")
+        if not has_node and scheduling.is_over():
+            raise CannotStartError(f"{key_of(job)} does not start: {unready_reason(own)}")
+        return None
+
+    ended = wait_for(look)
+    assert ended
+    return ended

@@ -3,103 +3,134 @@
 A rollback then finds its own migration done, and does not run old code on a newer schema.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
 from textwrap import indent
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.api.execute import execute
-from worldstack.cluster.api.waiting import polling
-from worldstack.cluster.rollout.jobs import CannotStartError, await_job, failure_of, has_succeeded
+from worldstack.cluster.api.logs import log_tail
+from worldstack.cluster.api.waiting import wait_while
+from worldstack.cluster.rollout.jobs import CannotStartError, EndedJob, await_job, failure_of, has_succeeded
 from worldstack.errors import WorldstackError
 from worldstack.field_paths import value_at
 from worldstack.k8s.game.migrations import MIGRATION_COMPONENT
 from worldstack.k8s.objects.common import COMPONENT_LABEL, OWNER_LABEL, Manifest, metadata
 from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.k8s.objects.pods import node_partner
+from worldstack.progress import Report
 
-_KEPT = 50
+_JOBS_KEPT = 50
+_DATABASE_CLAIM = ("spec", "template", "spec", "volumes", "database", "persistentVolumeClaim", "claimName")
 
 
 def is_due(cluster: Cluster, job: Manifest) -> bool:
-    """By what it runs. Where it runs, and with how much memory, is no reason to run it again."""
-    return not any(has_succeeded(each) and _what_it_runs(each) == _what_it_runs(job) for each in _jobs(cluster, job))
+    """Whether no Job has run the same code with success. A new node or memory limit is no reason to run it again."""
+    return not any(has_succeeded(each) and _runs_the_same(each, job) for each in _earlier_jobs(cluster, job))
 
 
-def migrate(cluster: Cluster, job: Manifest, mark: Manifest, report: Callable[[str], object]) -> None:
-    """`mark` is the ConfigMap that the Jobs end with. Raises WorldstackError, with its last words, if it fails."""
+def migrate(cluster: Cluster, job: Manifest, mark: Manifest, report: Report) -> None:
+    """Run the Job if it is due. Raises WorldstackError, with the end of its log, if it fails.
+
+    `mark` is the ConfigMap that owns the Jobs where the database has no volume.
+    """
     if not is_due(cluster, job):
         return
-    name, earlier = job["metadata"]["name"], _jobs(cluster, job)
-    for each in earlier:
-        if not has_succeeded(each):  # A run that was killed may have left it running, and two must not overlap.
-            with suppress(CannotStartError):
-                each = await_job(cluster, each)[0]
-        is_in_the_way = each["metadata"]["name"] == name and _what_it_runs(each) != _what_it_runs(job)
-        if not has_succeeded(each) or is_in_the_way or each in earlier[:-_KEPT]:
-            _delete(cluster, each)
-    if not is_due(cluster, job):
+    _clear_earlier_jobs(cluster, job)
+    if not is_due(cluster, job):  # One that was still running has done the work.
         return
+
+    name = job["metadata"]["name"]
     report(f"Running migration {name}")
     cluster.apply(job, MANAGER)
-    cluster.merge(job, {"metadata": {"ownerReferences": _owners(cluster, job, mark)}}, fieldManager=f"{MANAGER}-jobs")
+    owners = _owner_references(cluster, job, mark)
+    cluster.merge(job, {"metadata": {"ownerReferences": owners}}, fieldManager=f"{MANAGER}-jobs")
     try:
-        ended, pod = await_job(cluster, job)
+        ended = await_job(cluster, job)
     except CannotStartError as error:
         _delete(cluster, job)
         raise WorldstackError(f"The migration did not run, so nothing was rolled out. {error}") from None
-    if not has_succeeded(ended):
-        words = f"{_keep_dump(cluster, job)}{_last_words(cluster, ended, pod)}"
-        raise WorldstackError(f"Migration {name} failed, so nothing was rolled out. {words}")
+
+    if not has_succeeded(ended.job):
+        sentences = [f"Migration {name} failed, so nothing was rolled out."]
+        if place := _keep_dump(cluster, job):
+            sentences.append(f"The database from before it is in {place}.")
+        sentences.append(_describe_failure(cluster, ended))
+        raise WorldstackError(" ".join(sentences))
     report(f"Migration {name} is done")
 
 
-def _what_it_runs(job: Manifest) -> list[object]:
-    main = job["spec"]["template"]["spec"]["containers"][0]
-    return [main.get(key) for key in ("image", "command", "args", "env")]
+def _runs_the_same(one: Manifest, other: Manifest) -> bool:
+    first, second = (job["spec"]["template"]["spec"]["containers"][0] for job in (one, other))
+    return all(first.get(key) == second.get(key) for key in ("image", "command", "args", "env"))
 
 
-def _keep_dump(cluster: Cluster, job: Manifest) -> str:
-    """It may be the last from before any damage, and the dumps of further tries would push it out."""
-    name, labels = job["metadata"]["name"], node_partner(job["spec"]["template"]["spec"])
-    if not labels:  # The database is not the stack's own, and was not dumped.
-        return ""
-    with suppress(WorldstackError):
-        for pod in cluster.find("v1", "Pod", job["metadata"]["namespace"], ",".join(map("=".join, labels.items()))):
-            folder = value_at(pod["spec"]["containers"][0], ("volumeMounts", "data", "mountPath"))
-            kept = f"{folder}/kept-{name}.dump"
-            execute(cluster, pod, ["ln", "-f", f"{folder}/before-{name}.dump", kept], folder=folder)
-            return f"The database from before it is in pod {pod['metadata']['name']}, at {kept}. "
-    return ""
+def _earlier_jobs(cluster: Cluster, job: Manifest) -> list[Manifest]:
+    labels = {COMPONENT_LABEL: MIGRATION_COMPONENT, OWNER_LABEL: job["metadata"]["labels"][OWNER_LABEL]}
+    return pods.oldest_first(cluster.find("batch/v1", "Job", job["metadata"]["namespace"], pods.selector(labels)))
 
 
-def _jobs(cluster: Cluster, job: Manifest) -> list[Manifest]:
-    selector = f"{COMPONENT_LABEL}={MIGRATION_COMPONENT},{OWNER_LABEL}={job['metadata']['labels'][OWNER_LABEL]}"
-    found = cluster.find("batch/v1", "Job", job["metadata"]["namespace"], selector)
-    return sorted(found, key=lambda each: each["metadata"]["creationTimestamp"])
+def _clear_earlier_jobs(cluster: Cluster, job: Manifest) -> None:
+    """Delete those that failed, the oldest, and one that has this Job's name for other code."""
+    earlier_jobs = _earlier_jobs(cluster, job)
+    oldest = earlier_jobs[:-_JOBS_KEPT]
+    for earlier in earlier_jobs:
+        has_our_name = earlier["metadata"]["name"] == job["metadata"]["name"]
+        is_in_the_way = has_our_name and not _runs_the_same(earlier, job)
+        if not _ends_well(cluster, earlier) or is_in_the_way or earlier in oldest:
+            _delete(cluster, earlier)
+
+
+def _ends_well(cluster: Cluster, job: Manifest) -> bool:
+    """Wait for it if need be. A run that was killed may have left it running, and two must not overlap."""
+    if has_succeeded(job):
+        return True
+    try:
+        return has_succeeded(await_job(cluster, job).job)
+    except CannotStartError:
+        return False
 
 
 def _delete(cluster: Cluster, job: Manifest) -> None:
     cluster.delete(job, propagationPolicy="Foreground")
-    for _ in polling():
-        if not cluster.get(job):
-            return
+    wait_while(lambda: cluster.get(job))
 
 
-def _owners(cluster: Cluster, job: Manifest, mark: Manifest) -> list[Manifest]:
-    """The database's volume if it has one, so that a database which comes back from a backup is migrated again."""
-    path = ("spec", "template", "spec", "volumes", "database", "persistentVolumeClaim", "claimName")
-    if claim := value_at(job, path):
+def _owner_references(cluster: Cluster, job: Manifest, mark: Manifest) -> list[Manifest]:
+    """Name the database's volume if it has one, so that a database which comes back from a backup is migrated again."""
+    owner = mark
+    if claim := value_at(job, _DATABASE_CLAIM):
         place = metadata(claim, job["metadata"]["namespace"])
-        mark = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": place}
-    found = [live["metadata"] for live in [cluster.get(mark)] if live]
-    return [{"apiVersion": "v1", "kind": mark["kind"], "name": each["name"], "uid": each["uid"]} for each in found]
+        owner = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": place}
+    live = cluster.get(owner)
+    if not live:
+        return []
+    name, uid = live["metadata"]["name"], live["metadata"]["uid"]
+    return [{"apiVersion": "v1", "kind": owner["kind"], "name": name, "uid": uid}]
 
 
-def _last_words(cluster: Cluster, job: Manifest, pod: Manifest | None) -> str:
-    for container in pods.containers(pod) if pod else []:
-        if pod and (status := container["state"].get("terminated", {}).get("exitCode")):
-            words = indent(pods.last_words(cluster, pod, container), "  ")
-            return f"The last words of {container['name']}, which ended with status {status}:\n{words}"
-    return f"{failure_of(job)}. If it needs longer, raise migrations.timeout."
+def _keep_dump(cluster: Cluster, job: Manifest) -> str | None:
+    """Keep the dump from before a failed migration, which those of further tries would push out. Returns its place."""
+    database_labels = node_partner(job["spec"]["template"]["spec"])
+    if not database_labels:  # The database is not the stack's own, and was not dumped.
+        return None
+    name = job["metadata"]["name"]
+    try:
+        servers = pods.find(cluster, job["metadata"]["namespace"], database_labels)
+        if not servers:
+            return None
+        folder = value_at(servers[0]["spec"]["containers"][0], ("volumeMounts", "data", "mountPath"))
+        kept = f"{folder}/kept-{name}.dump"
+        execute(cluster, servers[0], ["ln", "-f", f"{folder}/before-{name}.dump", kept], folder=folder)
+    except WorldstackError:
+        return None  # It may be the dump that failed. The migration's own error says so, and matters more.
+    return f"pod {servers[0]['metadata']['name']}, at {kept}"
+
+
+def _describe_failure(cluster: Cluster, ended: EndedJob) -> str:
+    if ended.pod:
+        for container in pods.containers(ended.pod):
+            status = container["state"].get("terminated", {}).get("exitCode")
+            if status:
+                tail = indent(log_tail(cluster, ended.pod, container), "  ")
+                return f"The last words of {container['name']}, which ended with status {status}:\n{tail}"
+    return f"{failure_of(ended.job)}. If it needs longer, raise migrations.timeout."

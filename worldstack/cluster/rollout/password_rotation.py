@@ -3,14 +3,12 @@
 import base64
 import hashlib
 import io
-from collections.abc import Iterator
-from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import ApiError, Cluster
 from worldstack.cluster.api.execute import execute
-from worldstack.cluster.api.waiting import polling
+from worldstack.cluster.api.waiting import wait_for
 from worldstack.errors import WorldstackError, could_not_check, warn
 from worldstack.k8s.helpers import nats
 from worldstack.k8s.objects.common import HELPER_LABEL, OWNER_LABEL, Manifest, metadata
@@ -37,92 +35,111 @@ select pg_terminate_backend(pid) from pg_stat_activity
 
 
 def address_revision(address: str) -> str:
-    """Changes when a secret does. It is short and slow to compute, since anyone who can list pods can read it."""
+    """Give a mark that changes with the address. Anyone who lists pods can read it, so it is short and slow to make."""
     return hashlib.scrypt(address.encode(), salt=b"worldstack", n=1 << 14, r=8, p=1, dklen=4).hex()
 
 
 def admit_coming_login(cluster: Cluster, secret: Manifest) -> bool:
     """Have a helper's servers also take the login that its Secret is about to hold. Returns whether it is new."""
-    if (live := cluster.get(secret)) and _address(live) != _address(secret):
-        _set_logins(cluster, secret, [_address(secret), _address(live)], ends_others=False)
-        return True
-    return False
+    live = cluster.get(secret)
+    if not live or _address(live) == _address(secret):
+        return False
+    _set_logins(cluster, secret, [_address(secret), _address(live)], ends_others=False)
+    return True
 
 
 def admit_login(cluster: Cluster, helper: Helper) -> None:
-    """A server that has just made its volume knows only the first generation's user."""
+    """Have its servers take its present login. One that has just made its volume knows only the first generation's."""
     if secret := _secret(cluster, helper):
         _set_logins(cluster, secret, [_address(secret)], ends_others=False)
 
 
 def end_old_logins(cluster: Cluster, helper: Helper) -> None:
-    """Unless something still uses one, which is then named."""
-    if not (secret := _secret(cluster, helper)):
+    """End every login but the present one. If something still uses an old one, only warn of that."""
+    secret = _secret(cluster, helper)
+    if not secret:
         return
-    for _ in polling(_STOPPING_SECONDS):
-        users = list(_old_users(cluster, helper, helper.namespace))
-        if not any("deletionTimestamp" in each["metadata"] for each in users):
-            break
+    users = wait_for(
+        lambda: _users_of_old_logins(cluster, helper, helper.namespace),
+        until=lambda seen: not any(map(pods.is_terminating, seen)),
+        timeout=_STOPPING_SECONDS,
+    )
     if users:
         names = ", ".join(sorted(f"{each['kind']} {each['metadata']['name']}" for each in users))
         warn(f"The old password of {helper.name} still works, as it is used by {names}. The next `up` looks again.")
-    elif not (helper.keep_old_password and warn_of_borrowers(cluster, helper)):
-        _set_logins(cluster, secret, [_address(secret)], ends_others=True)
+        return
+    if helper.keep_old_password and warn_of_borrowers(cluster, helper):
+        return
+    _set_logins(cluster, secret, [_address(secret)], ends_others=True)
 
 
 def warn_of_borrowers(cluster: Cluster, helper: Helper) -> bool:
-    """Whether other stacks may still use an old login."""
+    """Warn of other stacks that use an old login. Returns whether there may be any."""
     subject = f"the old password of {helper.name}"
     try:
-        users = [
-            each for each in _old_users(cluster, helper, None) if each["metadata"]["namespace"] != helper.namespace
-        ]
+        users = _users_of_old_logins(cluster, helper, namespace=None)
     except ApiError as error:
         could_not_check(f"who else uses {subject}, so it stays unless keep_old_password is false: {error}")
         return True
-    if stacks := ", ".join(sorted({each["metadata"]["labels"][OWNER_LABEL] for each in users})):
-        fate = "Deploy each, and then this one again, which ends it." if helper.keep_old_password else "They lose it."
-        warn(f"These stacks pin {subject}: {stacks}. {fate}")
-    return bool(users)
+    elsewhere = [each for each in users if each["metadata"]["namespace"] != helper.namespace]
+    if not elsewhere:
+        return False
+    stacks = ", ".join(sorted({each["metadata"]["labels"][OWNER_LABEL] for each in elsewhere}))
+    outcome = "Deploy each, and then this one again, which ends it." if helper.keep_old_password else "They lose it."
+    warn(f"These stacks pin {subject}: {stacks}. {outcome}")
+    return True
 
 
-def _old_users(cluster: Cluster, helper: Helper, namespace: str | None) -> Iterator[Manifest]:
-    """Our Secrets that hold an old address of the helper, and the pods that read one before it changed."""
-    own_revision = (helper.url if isinstance(helper, NatsOptions) else helper.dsn).revision
+def _users_of_old_logins(cluster: Cluster, helper: Helper, namespace: str | None) -> list[Manifest]:
+    """List our Secrets that hold an old address of the helper, and the pods that read one before it changed."""
+    users = []
     for secret in cluster.find("v1", "Secret", namespace, OWNER_LABEL):
-        place, labels = secret["metadata"]["namespace"], secret["metadata"]["labels"]
         for key, address in _addresses(secret).items():
             if address.hostname != helper.host:
                 continue
-            if address.username != helper.login:
-                yield secret
-                continue
-            revisions = {own_revision, address_revision(address.geturl())}
-            for pod in cluster.find("v1", "Pod", place):
-                is_running = pod["status"].get("phase") not in ("Succeeded", "Failed")
-                is_server = pod["metadata"].get("labels", {}).get(HELPER_LABEL) == helper.name
-                is_user = (secret["metadata"]["name"], key) in secrets_used(pod["spec"]) and not is_server
-                if is_running and is_user and revisions.isdisjoint(pod["metadata"].get("annotations", {}).values()):
-                    yield pod | {"metadata": pod["metadata"] | {"labels": labels}}
+            if address.username == helper.login:
+                users += _pods_with_old_value(cluster, helper, secret, key)
+            else:
+                users.append(secret)
+    return users
+
+
+def _pods_with_old_value(cluster: Cluster, helper: Helper, secret: Manifest, key: str) -> list[Manifest]:
+    """List the pods that started before this key of the Secret changed. Each is given the Secret's owner label."""
+    reference = helper.url if isinstance(helper, NatsOptions) else helper.dsn
+    present_revisions = {reference.revision, address_revision(_addresses(secret)[key].geturl())}
+    found = []
+    for pod in pods.find(cluster, secret["metadata"]["namespace"]):
+        is_server = pod["metadata"].get("labels", {}).get(HELPER_LABEL) == helper.name
+        reads_key = (secret["metadata"]["name"], key) in secrets_used(pod["spec"])
+        if pods.has_ended(pod) or is_server or not reads_key:
+            continue
+        if present_revisions.isdisjoint(pod["metadata"].get("annotations", {}).values()):
+            found.append(pod | {"metadata": pod["metadata"] | {"labels": secret["metadata"]["labels"]}})
+    return found
 
 
 def _set_logins(cluster: Cluster, secret: Manifest, addresses: list[SplitResult], ends_others: bool) -> None:
-    """On standard input, since the API server may log a command line."""
-    name, new = secret["metadata"]["name"], addresses[0]
+    """The first address is the new one. Passwords go on standard input, since the API server may log a command line."""
+    name = secret["metadata"]["name"]
+    new = addresses[0]
     if new.scheme == "nats":
-        text, folder = "".join(f"{each.username}:{each.password}\n" for each in addresses), "/var/run/nats"
-        command = ["sh", "-c", f"touch /data/logins; {nats.STORE_LOGINS}", "sh", *["/data/logins"] * (not ends_others)]
+        folder = "/var/run/nats"
+        text = "".join(f"{each.username}:{each.password}\n" for each in addresses)
+        command = ["sh", "-c", f"touch /data/logins; {nats.STORE_LOGINS}", "sh"]
+        if not ends_others:
+            command.append("/data/logins")
     else:
-        text, folder = (
-            (_END_ROLES if ends_others else _ADD_ROLE).format(user=new.username, password=new.password),
-            "/tmp",
-        )
+        folder = "/tmp"
+        script = _END_ROLES if ends_others else _ADD_ROLE
+        text = script.format(user=new.username, password=new.password)
         command = ["psql", f"--username={POSTGRES_USER}", "--set=ON_ERROR_STOP=1", "--set=VERBOSITY=terse"]
-    servers = cluster.find("v1", "Pod", secret["metadata"]["namespace"], f"{HELPER_LABEL}={name}")
+
+    servers = pods.find(cluster, secret["metadata"]["namespace"], {HELPER_LABEL: name})
     if not all(map(pods.is_ready, servers)):
         raise WorldstackError(f"The password of {name} cannot change until all its servers run.")
     for pod in servers:
-        execute(cluster, pod, command, io.BytesIO(text.encode()), folder=folder)
+        execute(cluster, pod, command, stdin=io.BytesIO(text.encode()), folder=folder)
 
 
 def _secret(cluster: Cluster, helper: Helper) -> Manifest | None:
@@ -134,9 +151,13 @@ def _address(secret: Manifest) -> SplitResult:
 
 
 def _addresses(secret: Manifest) -> dict[str, SplitResult]:
+    """Find the Secret's values that are addresses with a password, by key."""
     found = {}
     for key, value in secret.get("data", {}).items():
-        with suppress(ValueError):
-            if (address := urlsplit(base64.b64decode(value).decode())).password:
-                found[key] = address
+        try:
+            address = urlsplit(base64.b64decode(value).decode())
+        except ValueError:
+            continue  # It is not an address.
+        if address.password:
+            found[key] = address
     return found

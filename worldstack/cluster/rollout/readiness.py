@@ -1,17 +1,15 @@
-"""Waiting for workloads, and saying within seconds why one will never be ready."""
+"""Waiting for workloads, and saying within seconds why one will never be ready. Nothing here writes."""
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from textwrap import indent
 from typing import NamedTuple
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster, in_parallel
 from worldstack.cluster.api.keeper_status import has_keeper, read_status
-from worldstack.cluster.api.waiting import polling
-from worldstack.cluster.rollout import handovers
+from worldstack.cluster.api.waiting import GracePeriod, polling
+from worldstack.cluster.rollout.faults import FAULT_SECONDS, describe_fault, unready_reason
+from worldstack.cluster.rollout.handovers import HOLDUP_SECONDS, Cause, find_holdup
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.keeper.checkpoints.health import describe_loss
@@ -19,28 +17,22 @@ from worldstack.keeper.formats.status import KeeperStatus
 
 WORKLOAD_KINDS = ("Deployment", "StatefulSet")
 DEFAULT_TIMEOUT = 600
-FAULT_SECONDS = 15
-"""Seconds that a fault must last to count. Kubernetes retries a failed pull or start after 10."""
-_ASKING_SECONDS = 2
+
+_SECONDS_BETWEEN_QUESTIONS = 2
+"""Asking a keeper costs a command in its pod, so it is done less often than reading the pods."""
+_EXITS_OF_A_CRASH_LOOP = 2
+"""One exit may only mean that a dependency was late."""
+_WAYS_OUT = (
+    "The rollout ends by itself once that is mended. To go ahead now, and lose what is not saved, "
+    "use `worldstack restart STACK INSTANCE --force`, or give --force to a restore."
+)
 
 
 class Look(NamedTuple):
     started: list[str]
-    """The keys of those that have just become ready."""
+    """The keys of the workloads that have just become ready."""
     waiting: list[str]
-    """The names of those that have yet to."""
-
-
-@dataclass
-class _Progress:
-    """What one workload has done since we began to watch it."""
-
-    exits_before: dict[tuple[str, str], int] = field(default_factory=dict)
-    troubled_since: float | None = None
-    is_first_look: bool = True
-    is_blocked: bool = False
-    asked_at: float = 0
-    unanswered_since: float | None = None
+    """The names of those that are not ready yet."""
 
 
 def await_workloads(
@@ -48,133 +40,158 @@ def await_workloads(
 ) -> Iterator[Look]:
     """Follow workloads of one namespace until each runs its newest template, or has no pods if it is stopped.
 
-    Each step is one look. Raises WorldstackError if one has failed, or has lost play and was not forced.
+    Yields after each look. Raises WorldstackError if one has failed, or has lost play and was not forced.
     """
-    waiting = {key_of(workload): workload for workload in workloads}
-    progress = {key: _Progress() for key in waiting}
-    for waited in polling():
-        live, started = cluster.get_all(waiting.values()), []
-        index = pods.PodIndex(cluster.find("v1", "Pod", next(iter(waiting.values()))["metadata"]["namespace"]))
-        if missing := [key for key in waiting if key not in live]:
-            raise WorldstackError(
-                f"{missing[0]} is in the stack's state, but not in the cluster. Run `pulumi up --refresh`."
-            )
-        own = {key: index.of(live[key]) for key in waiting}
-        ready = [key for key in waiting if is_ready(live[key], own[key])]
-        statuses = in_parallel(partial(_statuses, cluster), (own[key] for key in ready))
-        for key, found in zip(ready, statuses, strict=True):
-            if _has_its_world(cluster, key, found, progress[key], waited, is_forced):
-                del waiting[key]
-                started += [key] if not progress[key].is_first_look and live[key]["spec"]["replicas"] else []
-        for key in waiting:
-            if failure := _failure(cluster, live[key], own[key], progress[key], waited):
-                raise WorldstackError(f"{key} {failure}")
+    pending = [_Rollout(cluster, workload, is_forced) for workload in workloads]
+    for number, waited in enumerate(polling()):
+        is_first_look = number == 0
+        _refresh(cluster, pending)
+        ready = [each for each in pending if is_ready(each.workload, each.pods)]
+        answers = in_parallel(_Rollout.ask_keepers, ready)
+        done = [each for each, answer in zip(ready, answers, strict=True) if each.runs_its_world(answer)]
+        pending = [each for each in pending if each not in done]
+
+        for rollout in pending:
+            failure = rollout.failure(waited, is_first_look)
+            if failure:
+                raise WorldstackError(f"{rollout.key} {failure}")
             if waited > timeout:
-                holdup = handovers.find_holdup(cluster, live[key], own[key])
-                reason = f"it {holdup.what}" if holdup else unready_reason(own[key])
-                raise WorldstackError(f"{key} is not ready after {timeout:.0f} s: {reason}")
-        yield Look(started, [key.partition("/")[2] for key in waiting])
-        if not waiting:
+                raise WorldstackError(f"{rollout.key} is not ready after {timeout:.0f} s: {rollout.delay_reason()}")
+
+        started = [each.key for each in done if each.workload["spec"]["replicas"] and not is_first_look]
+        yield Look(started, [each.workload["metadata"]["name"] for each in pending])
+        if not pending:
             return
 
 
 def is_ready(workload: Manifest, own: list[Manifest]) -> bool:
-    wanted, status = workload["spec"]["replicas"], workload["status"]
-    counts = {status.get(count, 0) for count in ("replicas", "updatedReplicas", "availableReplicas")}
-    if not is_observed(workload) or counts != {wanted}:
+    """Whether Kubernetes has finished rolling a workload out. `own` are its pods."""
+    if not is_observed(workload):
         return False
-    return sum(map(pods.is_ready, pods.current(own))) >= wanted if wanted else not own
-
-
-def _statuses(cluster: Cluster, own: list[Manifest]) -> list[KeeperStatus] | WorldstackError:
-    try:
-        return [read_status(cluster, pod) for pod in pods.current(own) if has_keeper(pod["spec"])]
-    except WorldstackError as error:
-        return error
-
-
-def _has_its_world(
-    cluster: Cluster,
-    key: str,
-    found: list[KeeperStatus] | WorldstackError,
-    progress: _Progress,
-    now: float,
-    is_forced: bool,
-) -> bool:
-    """An engine opens its port whether or not it runs its world. Only its keeper knows, and no answer is no success."""
-    if isinstance(found, WorldstackError):
-        progress.unanswered_since = progress.unanswered_since or now
-        if now - progress.unanswered_since > handovers.HOLDUP_SECONDS:
-            raise WorldstackError(f"{key} may not be running its world, since its keeper gives no status. {found}")
-        return False
-    progress.unanswered_since = None
-    for status in found:
-        if not status.is_proven:
+    wanted: int = workload["spec"]["replicas"]
+    for count in ("replicas", "updatedReplicas", "availableReplicas"):
+        if workload["status"].get(count, 0) != wanted:
             return False
-        if status.failure:
-            raise WorldstackError(f"{key} {status.failure}")
-        if status.lost_seconds and status.seconds_since_loss < time.monotonic() - cluster.opened_at:
-            loss = f"{key} runs its new release, but on the way it {describe_loss(status.lost_seconds)}."
-            if not is_forced:
-                raise WorldstackError(loss)
-            warn(loss)
-    return True
-
-
-def unready_reason(own: list[Manifest]) -> str:
-    """Why a workload that has not failed is not ready yet."""
-    for pod in own:
-        if "deletionTimestamp" in pod["metadata"]:
-            return f"pod {pod['metadata']['name']} is still stopping."
-    for pod in own:
-        if (scheduled := pods.condition(pod, "PodScheduled")).get("status") == "False":
-            return f"pod {pod['metadata']['name']} has no node: {scheduled.get('message')}"
-        if not pods.is_ready(pod):
-            started = all(
-                "running" in each["state"] for each in pod["status"].get("containerStatuses", [{"state": {}}])
-            )
-            why = "fails its readiness probe" if started else "has not started; `kubectl describe` shows its events"
-            return f"pod {pod['metadata']['name']} {why}."
-    return "it is rolling out." if own else "it has no pod; `kubectl describe` shows its events."
+    if wanted == 0:
+        return not own
+    ready = [pod for pod in pods.current(own) if pods.is_ready(pod)]
+    return len(ready) >= wanted
 
 
 def is_observed(workload: Manifest) -> bool:
+    """Whether its status describes its present spec."""
     return bool(workload["status"].get("observedGeneration", 0) >= workload["metadata"]["generation"])
 
 
-def _failure(cluster: Cluster, workload: Manifest, own: list[Manifest], progress: _Progress, now: float) -> str | None:
-    """One crash may be a dependency that was late. Two in our sight, or a fault that outlasts a retry, is a failure."""
-    is_first_look, progress.is_first_look = progress.is_first_look, False
-    if not is_observed(workload):
+class _Rollout:
+    """One workload, and what it has done since the wait began."""
+
+    def __init__(self, cluster: Cluster, workload: Manifest, is_forced: bool) -> None:
+        self.key = key_of(workload)
+        self.workload = workload
+        self.pods: list[Manifest] = []
+        self._cluster = cluster
+        self._is_forced = is_forced
+        self._earlier_exits: dict[tuple[str, str], int] = {}
+        self._asked_at = 0.0
+        self._fault = GracePeriod(FAULT_SECONDS)
+        self._silence = GracePeriod(HOLDUP_SECONDS)
+
+    def ask_keepers(self) -> list[KeeperStatus] | WorldstackError:
+        try:
+            return [read_status(self._cluster, pod) for pod in pods.current(self.pods) if has_keeper(pod["spec"])]
+        except WorldstackError as error:
+            return error
+
+    def runs_its_world(self, answer: list[KeeperStatus] | WorldstackError) -> bool:
+        """An engine opens its port whether or not it runs its world. Only its keeper knows, so it has to answer."""
+        if isinstance(answer, WorldstackError):
+            if self._silence.is_over():
+                raise WorldstackError(
+                    f"{self.key} may not be running its world, since its keeper gives no status. {answer}"
+                )
+            return False
+        self._silence.reset()
+        for status in answer:
+            if not status.is_proven:
+                return False
+            if status.failure:
+                raise WorldstackError(f"{self.key} {status.failure}")
+            self._require_no_loss(status)
+        return True
+
+    def failure(self, waited: float, is_first_look: bool) -> str | None:
+        """Say why it will never be ready, if that is clear by now."""
+        if not is_observed(self.workload):
+            return None
+        return self._failed_handover(waited) or self._failed_pod(is_first_look)
+
+    def delay_reason(self) -> str:
+        holdup = find_holdup(self._cluster, self.workload, self.pods)
+        return f"it {holdup.description}" if holdup else unready_reason(self.pods)
+
+    def _require_no_loss(self, status: KeeperStatus) -> None:
+        is_from_this_run = status.seconds_since_loss < time.monotonic() - self._cluster.opened_at
+        if not (status.lost_seconds and is_from_this_run):
+            return
+        loss = f"{self.key} runs its new release, but on the way it {describe_loss(status.lost_seconds)}."
+        if not self._is_forced:
+            raise WorldstackError(loss)
+        warn(loss)
+
+    def _failed_handover(self, waited: float) -> str | None:
+        if not has_keeper(self.workload["spec"]["template"]["spec"]):
+            return None
+        if waited - self._asked_at <= _SECONDS_BETWEEN_QUESTIONS:
+            return None
+        self._asked_at = waited
+        holdup = find_holdup(self._cluster, self.workload, self.pods)
+        if not holdup:
+            return None
+        has_been_retried = waited > HOLDUP_SECONDS
+        if holdup.cause in (Cause.NO_KEEPER, Cause.GIVEN_BACK):
+            is_final = holdup.is_lasting or has_been_retried
+        else:
+            is_final = holdup.is_lasting and has_been_retried
+        if not is_final:
+            return None
+        if holdup.cause is Cause.NOT_HANDED_OVER:
+            return f"{holdup.description}\n{_WAYS_OUT}"
+        return holdup.description
+
+    def _failed_pod(self, is_first_look: bool) -> str | None:
+        """A pod has failed if it is in a crash loop, or has a fault that outlasts one of Kubernetes' retries."""
+        new_pods = pods.current(self.pods) if self.workload["status"].get("updatedReplicas") else []
+        if is_first_look:
+            self._note_earlier_exits(new_pods)
+        failing = pods.failing_containers(new_pods)
+        if failing:
+            most_exits = max(self._new_exits(pod, container) for pod, container in failing)
+            if self._fault.is_over() or most_exits >= _EXITS_OF_A_CRASH_LOOP:
+                return describe_fault(self._cluster, *failing[0])
+            return None
+        rejection = pods.condition(self.workload, "ReplicaFailure")
+        if rejection.get("status") == "True" and self._fault.is_over():
+            return f"cannot make its pod: {rejection['message']}"
         return None
-    progress.is_blocked = handovers.stop_pod_without_lease(cluster, workload, own, progress.is_blocked)
-    if now - progress.asked_at > _ASKING_SECONDS and has_keeper(workload["spec"]["template"]["spec"]):
-        progress.asked_at, holdup = now, handovers.find_holdup(cluster, workload, own)
-        if holdup and holdup.kind == "given back" and (holdup.is_lasting or now > handovers.HOLDUP_SECONDS):
-            return holdup.what
-        if holdup and holdup.is_lasting and now > handovers.HOLDUP_SECONDS:
-            return f"{holdup.what}\n{handovers.WAYS_ON}" if holdup.kind == "not handed over" else holdup.what
-    rejected = pods.condition(workload, "ReplicaFailure")
-    faults, most_exits = [], 0
-    for pod in pods.current(own) if workload["status"].get("updatedReplicas") else []:
-        for container in pods.containers(pod):
-            identity = (pod["metadata"]["uid"], container["name"])
-            before = progress.exits_before.setdefault(identity, pods.exits(container) if is_first_look else 0)
-            if pods.start_failure(container) or pods.last_exit(container):
-                faults.append((pod, container))
-                most_exits = max(most_exits, pods.exits(container) - before)
-    if not faults and rejected.get("status") != "True":
-        return None
-    progress.troubled_since = progress.troubled_since or now
-    if most_exits < 2 and now - progress.troubled_since < FAULT_SECONDS:
-        return None
-    return describe_fault(cluster, *faults[0]) if faults else f"cannot make its pod: {rejected['message']}"
+
+    def _note_earlier_exits(self, own: list[Manifest]) -> None:
+        for pod in own:
+            for container in pods.containers(pod):
+                self._earlier_exits[pod["metadata"]["uid"], container["name"]] = pods.exit_count(container)
+
+    def _new_exits(self, pod: Manifest, container: Manifest) -> int:
+        return pods.exit_count(container) - self._earlier_exits.get((pod["metadata"]["uid"], container["name"]), 0)
 
 
-def describe_fault(cluster: Cluster, pod: Manifest, container: Manifest) -> str:
-    if failure := pods.start_failure(container):
-        return failure
-    ended = pods.last_exit(container) or {}
-    how = f"status {ended.get('exitCode')}" + (", out of memory" if ended.get("reason") == "OOMKilled" else "")
-    words = indent(pods.last_words(cluster, pod, container), "  ")
-    return f"keeps exiting ({how}). The last words of {container['name']} in pod {pod['metadata']['name']}:\n{words}"
+def _refresh(cluster: Cluster, rollouts: list[_Rollout]) -> None:
+    """Read all of their workloads and pods, in one request for each kind."""
+    live = cluster.get_all(each.workload for each in rollouts)
+    index = pods.PodIndex(pods.find(cluster, rollouts[0].workload["metadata"]["namespace"]))
+    for rollout in rollouts:
+        if rollout.key not in live:
+            raise WorldstackError(
+                f"{rollout.key} is in the stack's state, but not in the cluster. Run `pulumi up --refresh`."
+            )
+        rollout.workload = live[rollout.key]
+        rollout.pods = index.of(rollout.workload)

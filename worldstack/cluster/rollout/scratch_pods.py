@@ -6,13 +6,12 @@ from contextlib import contextmanager
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster
-from worldstack.cluster.api.waiting import polling
-from worldstack.cluster.rollout.readiness import FAULT_SECONDS, unready_reason
+from worldstack.cluster.api.waiting import GracePeriod, wait_for
+from worldstack.cluster.rollout.faults import FAULT_SECONDS, START_SECONDS, unready_reason
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects.common import COMPONENT_LABEL, Manifest
 from worldstack.k8s.objects.declaration import MANAGER
 
-_START_SECONDS = 600
 _SELECTING_LABELS = ("worldstack.dev/", "app.kubernetes.io/")
 
 
@@ -20,42 +19,67 @@ _SELECTING_LABELS = ("worldstack.dev/", "app.kubernetes.io/")
 def scratch_pod(
     cluster: Cluster, namespace: str, purpose: str, template: Manifest, lifetime: int
 ) -> Iterator[Manifest]:
-    """A pod whose first container has started, or has tried to. If we are killed, it stops itself after `lifetime`."""
-    # The user's labels stay, as their policies may require them. Those by which a Service would claim it go.
-    labels = {
-        key: value for key, value in template["metadata"]["labels"].items() if not key.startswith(_SELECTING_LABELS)
-    }
-    name = f"worldstack-{purpose}-{secrets.token_hex(4)}"
-    settings = {"restartPolicy": "Never", "activeDeadlineSeconds": lifetime, "terminationGracePeriodSeconds": 0}
-    pod = {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": template["metadata"]
-        | {"name": name, "namespace": namespace, "labels": labels | {COMPONENT_LABEL: purpose}},
-        "spec": template["spec"] | settings,
-    }
-    for earlier in cluster.find("v1", "Pod", namespace, f"{COMPONENT_LABEL}={purpose}"):
-        if earlier["status"].get("phase") == "Succeeded":  # Its command was killed.
-            cluster.delete(earlier)
+    """Give a pod whose containers have started, or have tried to, and delete it afterwards.
+
+    If we are killed, the pod stops by itself after `lifetime` seconds.
+    """
+    _delete_leftovers(cluster, namespace, purpose)
+    pod = _manifest(namespace, purpose, template, lifetime)
     cluster.create(pod, MANAGER)
     try:
-        yield _started(cluster, pod)
+        yield _await_start(cluster, pod)
     finally:
         cluster.delete(pod)
 
 
-def _started(cluster: Cluster, pod: Manifest) -> Manifest:
-    troubled_since = None
-    for waited in polling():
-        if not (live := cluster.get(pod)):
-            break
-        statuses = live["status"].get("containerStatuses", [])
-        if statuses and not any("waiting" in each["state"] for each in statuses):
-            return live
-        if failure := next(filter(None, map(pods.start_failure, pods.containers(live))), None):
-            troubled_since = troubled_since or waited
-            if waited - troubled_since > FAULT_SECONDS:
-                raise WorldstackError(f"a trial pod {failure}")
-        if waited > _START_SECONDS or live["status"].get("phase") == "Failed":
-            raise WorldstackError(unready_reason([live]))
-    raise WorldstackError(f"pod {pod['metadata']['name']} was deleted before it started.")
+def _manifest(namespace: str, purpose: str, template: Manifest, lifetime: int) -> Manifest:
+    # The user's labels stay, as their policies may require them. Ours go, or a Service would select the pod.
+    labels = {
+        name: value for name, value in template["metadata"]["labels"].items() if not name.startswith(_SELECTING_LABELS)
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            **template["metadata"],
+            "name": f"worldstack-{purpose}-{secrets.token_hex(4)}",
+            "namespace": namespace,
+            "labels": labels | {COMPONENT_LABEL: purpose},
+        },
+        "spec": {
+            **template["spec"],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": lifetime,
+            "terminationGracePeriodSeconds": 0,
+        },
+    }
+
+
+def _delete_leftovers(cluster: Cluster, namespace: str, purpose: str) -> None:
+    """Delete the pods that have ended by themselves, because the command that made them was killed."""
+    for pod in pods.find(cluster, namespace, {COMPONENT_LABEL: purpose}):
+        if pod["status"].get("phase") == "Succeeded":
+            cluster.delete(pod)
+
+
+def _await_start(cluster: Cluster, pod: Manifest) -> Manifest:
+    fault = GracePeriod(FAULT_SECONDS)
+
+    def look() -> Manifest:
+        live = cluster.get(pod)
+        if not live:
+            raise WorldstackError(f"pod {pod['metadata']['name']} was deleted before it started.")
+        failure = pods.first_start_failure([live])
+        if failure and fault.is_over():
+            raise WorldstackError(f"a trial pod {failure}")
+        return live
+
+    live = wait_for(look, until=lambda seen: _has_started(seen) or pods.has_ended(seen), timeout=START_SECONDS)
+    if not _has_started(live):
+        raise WorldstackError(unready_reason([live]))
+    return live
+
+
+def _has_started(pod: Manifest) -> bool:
+    statuses = pod["status"].get("containerStatuses", [])
+    return bool(statuses) and not any("waiting" in each["state"] for each in statuses)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
-from worldstack.cluster.api import pods
+from worldstack.cluster.api.logs import log_lines
 from worldstack.cluster.rollout.jobs import await_job, has_succeeded
 from worldstack.errors import WorldstackError, refuse
 from worldstack.k8s.keeper.cron_jobs import BACKUP_COMPONENT
@@ -89,7 +89,7 @@ def _run(game: Deployed, schedule: Manifest) -> list[str]:
     game.cluster.create(job | {"spec": spec | {"ttlSecondsAfterFinished": 600}}, MANAGER)
     try:
         ended, pod = await_job(game.cluster, job)
-        lines = [line.strip() for line in pods.log_lines(game.cluster, pod)] if pod else []
+        lines = [line.strip() for line in log_lines(game.cluster, pod)] if pod else []
         return lines or [f"Job {name} was stopped."] * (not has_succeeded(ended))
     finally:
         game.cluster.delete(job, propagationPolicy="Background")

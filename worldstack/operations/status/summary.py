@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.nodes import pods_on_lost_nodes
-from worldstack.cluster.rollout.handovers import find_holdup
-from worldstack.cluster.rollout.readiness import describe_fault, is_ready, unready_reason
+from worldstack.cluster.rollout.faults import describe_fault, unready_reason
+from worldstack.cluster.rollout.handovers import Cause, find_holdup
+from worldstack.cluster.rollout.readiness import is_ready
 from worldstack.errors import WorldstackError
 from worldstack.k8s.keeper.cron_jobs import cron_job_name
 from worldstack.k8s.objects.common import Manifest, key_of
@@ -144,15 +145,15 @@ def _unready(
 ) -> Trouble:
     remedy = f"worldstack rollback {game.name}    # if a deploy caused it"
     holdup = find_holdup(game.cluster, workload, own)
-    if holdup and holdup.kind == "given back":
-        return Trouble(name, holdup.what, remedy)
-    if holdup and holdup.kind == "not handed over":
+    if holdup and holdup.cause is Cause.GIVEN_BACK:
+        return Trouble(name, holdup.description, remedy)
+    if holdup and holdup.cause is Cause.NOT_HANDED_OVER:
         force = f"worldstack restart {game.name} {name} --force    # only if that cannot be mended"
-        return Trouble(name, holdup.what, force)
+        return Trouble(name, holdup.description, force)
     for pod, container in containers:
         if pods.start_failure(container) or pods.last_exit(container):
             return Trouble(name, describe_fault(game.cluster, pod, container), remedy)
-    what = holdup.what if holdup else f"is not ready: {unready_reason(own)}"
+    what = holdup.description if holdup else f"is not ready: {unready_reason(own)}"
     return Trouble(name, what, f"worldstack logs {game.name} {name}")
 
 

@@ -1,0 +1,138 @@
+"""Stopping a world's pod without a handover: the checks that come first, and the forced stop."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from worldstack.cluster.api import pods
+from worldstack.cluster.api.client import ApiError, Cluster, in_parallel
+from worldstack.cluster.api.keeper_status import has_keeper, status_if_any, status_of_running_pod
+from worldstack.cluster.api.waiting import wait_for, wait_while
+from worldstack.cluster.rollout import handovers
+from worldstack.cluster.rollout.faults import START_SECONDS
+from worldstack.cluster.rollout.readiness import is_observed
+from worldstack.errors import WorldstackError, could_not_check
+from worldstack.k8s.objects.common import COMPONENT_LABEL, INSTANCE_LABEL, Manifest, key_of
+from worldstack.keeper.formats.status import KeeperStatus
+from worldstack.keeper.formats.subjects import RECONNECT_SECONDS
+
+_NATS_RESTART_SECONDS = 120
+
+
+def require_safe_update(cluster: Cluster, declared: Manifest, live: Manifest) -> None:
+    """Refuse to update a workload if its world could not move to the new pod, or could lose play on the way."""
+    if has_keeper(declared["spec"]["template"]["spec"]):
+        own = pods.of_workload(cluster, live)
+        if handovers.is_blocked_by_pod_without_keeper(declared, own):
+            raise WorldstackError(f"{key_of(live)} {handovers.NO_KEEPER}")
+        for pod in handovers.pods_without_keeper(own):
+            _require_settled_nats(cluster, live, pod)
+    require_saving(cluster, declared, live)
+
+
+def require_saving(cluster: Cluster, declared: Manifest, live: Manifest) -> None:
+    """Refuse a change that deletes a world's pod outright while its saves are overdue."""
+    is_running_with_keeper = live["spec"]["replicas"] and has_keeper(live["spec"]["template"]["spec"])
+    if not is_running_with_keeper or handovers.hands_over(declared):
+        return
+
+    def status_if_overdue() -> KeeperStatus | None:
+        status = status_of_running_pod(cluster, pods.of_workload(cluster, live))
+        return status if status and status.overdue_seconds else None
+
+    overdue = wait_while(status_if_overdue, handovers.HOLDUP_SECONDS)
+    if overdue:
+        raise WorldstackError(
+            f"{key_of(live)} was not stopped, and plays on: it has not saved for {overdue.unsaved_seconds} s. "
+            "Mend that and run this again. "
+            "To lose what is not saved, first use `worldstack restart STACK INSTANCE --force`."
+        )
+
+
+def unsafe_stops(cluster: Cluster, objects: Sequence[Manifest]) -> list[str]:
+    """Give a problem for each instance that a run would stop though it does not save.
+
+    This is asked before the run changes anything, since the gate and NATS may stop in the same run.
+    """
+    stopped = {key_of(each): each for each in _instances(objects) if each["spec"].get("replicas") == 0}
+
+    def problem(live: Manifest) -> str | None:
+        try:
+            require_saving(cluster, stopped[key_of(live)], live)
+        except WorldstackError as error:
+            return str(error)
+        return None
+
+    problems = in_parallel(problem, cluster.get_all(stopped.values()).values())
+    return [each for each in problems if each]
+
+
+def blocked_handovers(cluster: Cluster, objects: Sequence[Manifest]) -> list[str]:
+    """Give a problem for each instance that a run would hand over from a pod that has no keeper."""
+    instances = [each for each in _instances(objects) if handovers.hands_over(each)]
+    if not instances:
+        return []
+    try:
+        index = pods.PodIndex(pods.find(cluster, instances[0]["metadata"]["namespace"]))
+    except ApiError as error:
+        could_not_check(f"that each running instance has a keeper to hand its world over: {error}")
+        return []
+    blocked = [each for each in instances if handovers.pods_without_keeper(index.of(each))]
+    return [f"{key_of(each)} {handovers.NO_KEEPER}" for each in blocked]
+
+
+def force_old_pods_out(cluster: Cluster, workload: Manifest) -> None:
+    """Stop an instance's old pods once its newest pod asks for the world.
+
+    A pod that is being deleted hands its world over whatever is wrong.
+    """
+    if not has_keeper(workload["spec"]["template"]["spec"]):
+        return
+    old_pods = wait_for(
+        lambda: _replaceable_pods(cluster, workload), until=lambda seen: seen is not None, timeout=START_SECONDS
+    )
+    for pod in old_pods or []:
+        # Deleting the pod would only make its ReplicaSet start another.
+        cluster.merge(handovers.replica_set_of(pod), {"spec": {"replicas": 0}})
+
+
+def _replaceable_pods(cluster: Cluster, workload: Manifest) -> list[Manifest] | None:
+    """List the pods of older templates. Returns None while no new keeper is there to take their world."""
+    live = cluster.get(workload)
+    if not live or not is_observed(live):
+        return None
+    own = pods.of_workload(cluster, live)
+    old = [pod for pod in own if not handovers.has_newest_template(cluster, live, pod)]
+    new = [pod for pod in own if pod not in old]
+    if old and not any(status_if_any(cluster, pod) for pod in new):
+        return None
+    return old
+
+
+def _require_settled_nats(cluster: Cluster, workload: Manifest, pod: Manifest) -> None:
+    """Give an engine time to find a NATS that has just restarted, as it may have in the same run.
+
+    No keeper is there to say whether the engine's final save can land.
+    """
+
+    def unsettled_servers() -> list[Manifest]:
+        servers = pods.find(cluster, pod["metadata"]["namespace"], {COMPONENT_LABEL: "nats"})
+        created = pod["metadata"]["creationTimestamp"]
+        restarted = [each for each in servers if each["metadata"]["creationTimestamp"] > created]
+        return [each for each in restarted if not _has_been_ready_for(each, RECONNECT_SECONDS)]
+
+    if wait_while(unsettled_servers, _NATS_RESTART_SECONDS):
+        raise WorldstackError(
+            f"{key_of(workload)} was not stopped, and plays on: its NATS is not ready, so it could not save. "
+            "Mend that and run this again."
+        )
+
+
+def _has_been_ready_for(pod: Manifest, seconds: float) -> bool:
+    if not pods.is_ready(pod):
+        return False
+    since = datetime.fromisoformat(pods.condition(pod, "Ready")["lastTransitionTime"])
+    return datetime.now(UTC) - since > timedelta(seconds=seconds)
+
+
+def _instances(objects: Sequence[Manifest]) -> list[Manifest]:
+    return [each for each in objects if each["kind"] == "Deployment" and INSTANCE_LABEL in each["metadata"]["labels"]]
