@@ -77,7 +77,9 @@ def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path
 
 def test_our_writer_gives_the_text_that_pyyaml_gives(project):
     objects = project.plan(tier="local", shards={"game": {"pool_size": 3, "env": {"A": "on", "B": "1e3\n"}}}).objects
-    assert to_yaml(objects) == "---\n".join(map(dumped_by_pyyaml, objects))
+    # After a text that ends in a blank line, PyYAML also marks the end of the document, which no reader needs.
+    documents = [dumped_by_pyyaml(each).removesuffix("...\n") for each in objects]
+    assert to_yaml(objects) == "---\n".join(documents)
 
 
 def test_text_that_kubectl_would_take_for_a_number_is_quoted_and_any_key_reads_back():
