@@ -25,7 +25,7 @@ gate = false # One more pod for every test. Those of handovers, routing, release
 def prepare(sandbox, scratch):
     """Arena's images as test.local/NAME:v1 and :v2, and a NATS that someone else runs, in namespace `platform`."""
     sandbox.apply(namespace_manifest("platform", {"pod-security.kubernetes.io/enforce": "baseline"}))
-    # With the pings that docs/production.md asks of a supplied NATS.
+    # With the pings that docs/references.md asks of a supplied NATS.
     settings = "echo 'ping_interval: 5s; ping_max: 5' >/nats.conf"
     server = ["sh", "-c", f"{settings}; exec nats-server -c /nats.conf --jetstream --store_dir=/data --http_port=8222"]
     sandbox.kubectl("--namespace=platform", "create", "deployment", "nats", f"--image={NATS_IMAGE}", "--", *server)

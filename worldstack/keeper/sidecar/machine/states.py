@@ -1,4 +1,4 @@
-"""The keeper's states, and what it remembers across them. docs/restarts.md draws them."""
+"""The keeper's states, and what it remembers across them. docs/keeper.md draws them."""
 
 from enum import Enum, auto
 from typing import NamedTuple
