@@ -1,8 +1,12 @@
 """The docs' examples work."""
 
+import ast
 import re
 import runpy
 import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pulumi
 import pytest
@@ -70,7 +74,7 @@ def test_the_components_example_runs_under_mocks_without_a_cluster(project, text
     assert {"arena/arena-game-2-shard", "http://arena-game-shard.arena.svc:8080"} <= set(made)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target if target else page).read_bytes().decode(errors="replace")
@@ -80,6 +84,45 @@ def test_links_lead_somewhere(page):
             if line.startswith("#")
         }
         assert not anchor or anchor in headings, (target, anchor)
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"(?m)^\| \[.*\]\(docs/(.*\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_readmes_first_look_needs_no_cluster_and_prints_what_it_shows(tmp_path):
+    script, shown = re.search(r"(?s)```sh\n(.*?)```\s+```text\n(.*?)\.\.\.\n```", PAGES[0].read_text()).groups()
+    commands = [line for line in script.splitlines() if line.startswith("worldstack ")]
+    only_worldstack = {"PATH": str(Path(sys.executable).parent), "HOME": str(tmp_path)}
+
+    outputs = [
+        subprocess.check_output(shlex.split(line, comments=True), cwd=ROOT, env=only_worldstack, text=True)
+        for line in commands
+    ]
+
+    assert outputs[-1].startswith(shown)
+
+
+def strings_of_the_source():
+
+    strings = []
+    for path in [*ROOT.glob("worldstack/**/*.py"), *ROOT.glob("components/*.py")]:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                strings.append(node.value)
+    return "\n".join(strings)
+
+
+def test_the_messages_that_the_runbook_lists_are_in_the_source():
+    first_cells = re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/runbook.md").read_text())
+    messages = re.findall(r"`([^`]+)`", " ".join(first_cells))
+    source = strings_of_the_source()
+
+    missing = [each for each in messages if not all(part in source for part in each.split(" ... "))]
+
+    assert messages
+    assert missing == []
 
 
 def test_the_metrics_page_has_every_metric():
