@@ -18,12 +18,18 @@ PAGE = Path(__file__).with_name("configuration.md")
 INTRODUCTION = """\
 # Configuration
 
-Written by `docs/reference.py` from the models. Files are UTF-8, with or without a byte-order mark, of at most 1 MiB,
-40 levels and 200,000 values, counting each use of a YAML alias. Text that looks like a number, such as a tag, needs
-quotes.
+This page lists every key. `docs/reference.py` generates it from the models.
 
-[World](#world) is world.toml. Each table of `stacks/tiers.toml` is a [Tier](#tier), and `worldstack:stack` in a
-stack's file is a [StackConfig](#stackconfig); both also take the keys of [Settings](#settings).
+| For | See |
+|---|---|
+| world.toml | [World](#world) |
+| A table of `stacks/tiers.toml` | [Tier](#tier) and [Settings](#settings) |
+| `worldstack:stack` in a stack's file | [StackConfig](#stackconfig) and [Settings](#settings) |
+
+Put quotes around text that looks like a number, such as the tag `"1.10"`.
+
+Files must be UTF-8, with or without a byte-order mark. A file may have at most 1 MiB, 40 levels of nesting and 200,000
+values. Each use of a YAML alias counts towards those limits.
 """
 _WORDS = {str: "text", int: "integer", bool: "boolean"}
 
