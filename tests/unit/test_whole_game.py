@@ -181,3 +181,16 @@ def test_the_dashboard_is_what_its_source_builds():
 )
 def test_the_engines_json_is_made_readable(line, expected):
     assert readable(line) == expected
+
+
+def test_each_instance_of_a_pool_is_named_in_its_own_pod_and_a_users_variables_are_left_alone(project):
+    own = {"OTEL_RESOURCE_ATTRIBUTES": "team=a", "WORLDSTACK_SERVICE": "mine"}
+    shards = {"game": {"pool_size": 2}, "lobby": {"env": own}}
+    objects = by_key(project.plan(**STAGING, pins={"otel": "collector:4317"}, shards=shards).objects)
+    second = objects["Deployment/arena-game-2-shard"]
+    (keeper,) = second["spec"]["template"]["spec"]["initContainers"]
+    assert env(second)["CARDINAL_SHARD_ID"] == "game-2"
+    assert env(second)["OTEL_RESOURCE_ATTRIBUTES"] == "shard.id=game,service.instance.id=game-2"
+    assert {"name": "CARDINAL_SHARD_ID", "value": "game-2"} in keeper["env"]
+    assert {"name": "WORLDSTACK_SERVICE", "value": "arena-game-2-shard"} in keeper["env"]
+    assert own.items() <= env(objects["Deployment/arena-lobby-shard"]).items()

@@ -11,7 +11,7 @@ from worldstack.history.locations import DataLocation, NatsIdentity, data_locati
 from worldstack.history.releases import Release, as_written, release_of
 from worldstack.inputs.lifecycle import State
 from worldstack.inputs.references import KINDS, Kind
-from worldstack.k8s.objects.workloads import instance_settings, service_settings
+from worldstack.k8s.objects.settings import instance_settings, service_settings
 from worldstack.options.network import Callers
 from worldstack.planning.images import MIGRATIONS
 from worldstack.planning.plan import Plan

@@ -16,7 +16,8 @@ from worldstack.inputs.settings import Settings, combined, layered
 from worldstack.inputs.stack import SECRETS_KEY, STACK_KEY, StackConfig, parse_stack_config
 from worldstack.inputs.tiers import Tier, lineage, parse_tiers
 from worldstack.inputs.transforms import Transform, load_transform
-from worldstack.k8s.game.manifests import sized, unknown_name_errors
+from worldstack.k8s.game.manifests import sized
+from worldstack.k8s.game.validation import unknown_name_errors
 from worldstack.merging import traced
 from worldstack.validation import choose_from
 from worldstack.world import World, load_world, parse_world

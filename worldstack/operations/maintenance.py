@@ -6,7 +6,8 @@ from worldstack.cluster.api import pods
 from worldstack.cluster.api.execute import execute
 from worldstack.cluster.api.waiting import polling
 from worldstack.errors import WorldstackError
-from worldstack.k8s.keeper.gate import CONTROL_CONTAINER, HEALTH_PORT, closed_name, gate_name
+from worldstack.k8s.keeper.gate import CONTROL_CONTAINER, closed_name, gate_name
+from worldstack.k8s.keeper.gate_config import HEALTH_PORT
 from worldstack.k8s.objects.common import HELPER_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.keeper.formats.paths import SCRATCH

@@ -9,7 +9,7 @@ from worldstack.inputs.references import KINDS
 from worldstack.inputs.settings import ADDED_UP
 from worldstack.inputs.stack import TIER_KEYS, StackConfig
 from worldstack.k8s.objects.common import key_of
-from worldstack.k8s.objects.workloads import service_settings, shard_settings, workload_settings
+from worldstack.k8s.objects.settings import service_settings, shard_settings, workload_settings
 from worldstack.merging import Traced, merge, origin_of, traced
 from worldstack.planning.extra_objects import unlisted
 from worldstack.planning.images import to_build

@@ -9,9 +9,10 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.references import KINDS, Kind, Reference, References
 from worldstack.inputs.sources import Sources, load_sources
 from worldstack.inputs.transforms import StackInfo
-from worldstack.k8s.game.manifests import game_manifests, option_errors, sized, unknown_name_errors
+from worldstack.k8s.game.manifests import game_manifests, sized
 from worldstack.k8s.game.migrations import is_migration
 from worldstack.k8s.game.services import config_db_secret_name
+from worldstack.k8s.game.validation import option_errors, unknown_name_errors
 from worldstack.k8s.helpers.nats import nats_manifests
 from worldstack.k8s.helpers.otel import HTTP_PORT, otel_collector_manifests
 from worldstack.k8s.helpers.postgres import postgres_manifests

@@ -1,21 +1,22 @@
 """The Job that migrates a game's database. It is named by its content, so each change to it is another Job."""
 
 import json
-from collections.abc import Iterator
 
 from worldstack.k8s.game.services import service_name
 from worldstack.k8s.objects.common import COMPONENT_LABEL, PROJECT_LABEL, SERVICE_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.objects.pods import command_fields, container, environment, literal, on_the_node_of, pod_template
-from worldstack.k8s.objects.workloads import Volumes, game_labels, service_settings, shard_settings
+from worldstack.k8s.objects.settings import service_settings, shard_settings
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import game_labels
 from worldstack.merging import merge
 from worldstack.names import digest, dns_label
 from worldstack.options.game import ManifestOptions
 from worldstack.options.migrations import DatabaseVolume, Migrations
-from worldstack.options.values import check_image
-from worldstack.validation import choose_from, given
+from worldstack.validation import given
 from worldstack.world import World
 
-MIGRATION_COMPONENT, DUMP_CONTAINER = "migration", "dump"
+MIGRATION_COMPONENT = "migration"
+DUMP_CONTAINER = "dump"
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}}
 # Under Argo CD the database may still be starting. A second try keeps the first dump, which is the one from before.
 _DUMP = """set -e
@@ -34,13 +35,19 @@ def is_migration(manifest: Manifest) -> bool:
 
 
 def migration_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
-    """The ConfigMap stays through every change, and the Jobs that have run end with it."""
+    """The Job, and a ConfigMap that names it. That stays through every change, and old Jobs are deleted with it."""
     if not options.migrations:
         return []
     labels = options.pods.labels | game_labels(world, MIGRATION_COMPONENT, MIGRATION_COMPONENT)
     settings = Migrations.model_validate(merge(given(options.pods), given(options.migrations)))
-    name = f"{dns_label(f'{world.project}-migration', 48)}-{digest(json.dumps(_pod(world, settings, '', options)))}"
-    mark = metadata(dns_label(f"{world.project}-migrations"), options.namespace, labels)
+    stem = dns_label(f"{world.project}-migration", 48)
+    nameless_pod = _pod(world, settings, "", options)
+    name = f"{stem}-{digest(json.dumps(nameless_pod))}"
+    pointer_name = dns_label(f"{world.project}-migrations")
+    pointer = config_map(metadata(pointer_name, options.namespace, labels), {"job": name})
+    members = [instance.id for instance in world.instances] + [service.id for service in world.services]
+    if set(members) <= set(options.stopped):  # The stack is asleep, and so is its database.
+        return [pointer]
     job = {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -51,35 +58,15 @@ def migration_manifests(world: World, options: ManifestOptions) -> list[Manifest
             "template": _pod(world, settings, name, options),
         },
     }
-    is_asleep = {each.id for each in world.instances} | {each.id for each in world.services} <= {*options.stopped}
-    return [config_map(mark, {"job": name}), *[job] * (not is_asleep)]
-
-
-def migration_errors(world: World, options: ManifestOptions) -> Iterator[str]:
-    if not (settings := options.migrations):
-        return
-    members = [each.id for each in world.shards] + [each.id for each in world.services]
-    if bool(settings.image) == bool(settings.image_of):
-        yield "migrations: needs either image or image_of."
-    elif settings.image_of and settings.image_of not in members:
-        yield f'migrations.image_of: world.toml has no "{settings.image_of}". {choose_from(settings.image_of, members)}'
-    elif settings.image_of and not (settings.command or settings.args):
-        yield f"migrations: needs a command or args, or it would only start another {settings.image_of}."
-    elif settings.image:
-        try:
-            check_image(settings.image)
-        except ValueError as error:
-            yield f"migrations.image: {error}"
-    if not options.db_dsn:
-        yield "migrations: need a database, and db_dsn is missing."
-    yield from (f"migrations.resources: {fault}" for fault in settings.resources.faults())
+    return [pointer, job]
 
 
 def _pod(world: World, settings: Migrations, name: str, options: ManifestOptions) -> Manifest:
     assert options.db_dsn
     images = {each.id: shard_settings(each, options).image for each in world.shards}
     images |= {each.id: service_settings(each, options).image for each in world.services}
-    volumes, resources = Volumes().add_secrets(settings.mounts), settings.resources.over(_RESOURCES)
+    volumes = Volumes().add_secrets(settings.mounts)
+    resources = settings.resources.over(_RESOURCES)
     main = container(
         MIGRATION_COMPONENT,
         str(settings.image or images[str(settings.image_of)]),
@@ -92,7 +79,8 @@ def _pod(world: World, settings: Migrations, name: str, options: ManifestOptions
     labels = game_labels(world, MIGRATION_COMPONENT, MIGRATION_COMPONENT)
     pod = pod_template(settings, labels, [main], user=settings.user, restartPolicy="Never", volumes=volumes.volumes)
     del pod["spec"]["securityContext"]["fsGroup"]  # It would give the database's files to another group.
-    if not (database := options.database_volume or _config_db_volume(world, options)):
+    database = options.database_volume or _config_db_volume(world, options)
+    if not database:
         return pod
     dump = container(
         DUMP_CONTAINER,
@@ -111,9 +99,13 @@ def _pod(world: World, settings: Migrations, name: str, options: ManifestOptions
 
 
 def _config_db_volume(world: World, options: ManifestOptions) -> DatabaseVolume | None:
-    if not (service := world.config_db) or not service.volume:
+    service = world.config_db
+    if not (service and service.volume):
         return None
-    settings, labels = service_settings(service, options), {PROJECT_LABEL: world.project, SERVICE_LABEL: service.id}
+    settings = service_settings(service, options)
     return DatabaseVolume(
-        claim=service_name(world, service), pod_labels=labels, image=str(settings.image), user=settings.user
+        claim=service_name(world, service),
+        pod_labels={PROJECT_LABEL: world.project, SERVICE_LABEL: service.id},
+        image=str(settings.image),
+        user=settings.user,
     )

@@ -1,5 +1,6 @@
 """The `[[services]]` of a world."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from worldstack.k8s.game.routing import service_routes
@@ -19,17 +20,10 @@ from worldstack.k8s.objects.pods import (
     revisions,
     volume_claim,
 )
-from worldstack.k8s.objects.workloads import (
-    RECREATE,
-    ROLLING,
-    Identity,
-    Variables,
-    Volumes,
-    deployment,
-    engine_variables,
-    eviction_annotations,
-    game_labels,
-)
+from worldstack.k8s.objects.settings import service_settings
+from worldstack.k8s.objects.variables import Variables, engine_variables
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import RECREATE, ROLLING, Identity, deployment, eviction_annotations, game_labels
 from worldstack.keeper.formats.backups import volume_part
 from worldstack.keeper.formats.paths import VOLUME
 from worldstack.names import dns_label
@@ -66,7 +60,8 @@ def holds_data(service: Service) -> bool:
 
 def backs_up_files(service: Service, source: BackupSource) -> bool:
     """The files of a running database would not fit together, so the game's one is dumped instead."""
-    return bool(service.volume and not (service.config_db and not source.backups.database_image))
+    is_dumped = service.config_db and not source.backups.database_image
+    return bool(service.volume) and not is_dumped
 
 
 def service_manifests(
@@ -76,27 +71,41 @@ def service_manifests(
     labels = settings.labels | game_labels(world, "service", service.id) | selector
     identity = Identity(service_name(world, service), options.namespace, selector, labels)
     replicas = 0 if service.id in options.stopped else settings.replicas
-    template, route = _pod(world, service, identity, settings, options), route_of(service, settings)
-    if service.config_db and options.migrations:
+    template = _pod(world, service, identity, settings, options)
+    if service.config_db and options.migrations:  # The pod does not get this label, which would restart it.
         identity = replace(identity, labels=labels | {DATABASE_LABEL: "true"})
-    return [
-        *([volume_claim(identity.name, identity.namespace, identity.labels, settings)] if service.volume else []),
-        *([recovery_code(identity)] if service.volume and options.has_backups else []),
-        *deployment(identity, settings, template, replicas, RECREATE if holds_data(service) else ROLLING),
-        *([_service(service, identity)] if service.served_ports else []),
-        *(service_routes(world, service.id, identity, route, options) if route else []),
-        *(
-            network_policies(identity.name, identity.namespace, selector, options.callers, route.port)
-            if route and route.port
-            else []
-        ),
-    ]
+    objects = []
+    if service.volume:
+        objects.append(volume_claim(identity.name, identity.namespace, identity.labels, settings))
+        if options.has_backups:
+            objects.append(recovery_code(identity))
+    objects += deployment(identity, settings, template, replicas, RECREATE if holds_data(service) else ROLLING)
+    if service.served_ports:
+        objects.append(_service(service, identity))
+    route = route_of(service, settings)
+    if route:
+        assert route.port
+        objects += service_routes(world, service.id, identity, route, options)
+        objects += network_policies(identity.name, identity.namespace, selector, options.callers, route.port)
+    return objects
 
 
 def route_of(service: Service, settings: ServiceOptions) -> ServiceRoute | None:
-    """With its port settled."""
-    route = settings.route if settings.route and settings.route.enabled else None
-    return route and route.model_copy(update={"port": route.port or next(iter(service.served_ports), None)})
+    """The service's route, if it has one. Its port defaults to the service's first."""
+    route = settings.route
+    if not (route and route.enabled):
+        return None
+    if route.port or not service.served_ports:
+        return route
+    return route.model_copy(update={"port": service.served_ports[0]})
+
+
+def routed_services(world: World, options: ManifestOptions) -> Iterator[tuple[str, ServiceRoute]]:
+    """The ID and the route of each service that is public."""
+    for service in world.services:
+        route = route_of(service, service_settings(service, options))
+        if route and options.routing:
+            yield service.id, route
 
 
 def _service(service: Service, identity: Identity) -> Manifest:
@@ -121,15 +130,16 @@ def _pod(
         volumes.add("data", service.volume, persistentVolumeClaim={"claimName": identity.name})
     if service.config_db:
         volumes.add("socket", SOCKET_FOLDER, emptyDir={})
-    source, recovery, probe = backup_source(world, options), [], None
+    source = backup_source(world, options)
+    recovery = []
+    startup_probe = None
     if source and backs_up_files(service, source):
         recovery = add_recovery(volumes, identity, source, ["volume", volume_part(service.id)], VOLUME)
     elif source and service.volume:
         data = str(variables["PGDATA"])
         recovery = add_recovery(volumes, identity, source, ["database", data], service.volume)
-        probe = recovered_probe(data, READY_COMMAND)
+        startup_probe = recovered_probe(data, READY_COMMAND)
         volumes.mounts += DATABASE_MOUNTS
-    check = _health_command(service)
     main = container(
         SERVICE_CONTAINER,
         settings.image,
@@ -139,25 +149,31 @@ def _pod(
         ports=[{"containerPort": port} for port in service.served_ports],
         resources=given(settings.resources),
         volumeMounts=volumes.mounts,
-        startupProbe=probe,
-        readinessProbe=check
-        and {"exec": {"command": list(map(literal, check))}, "periodSeconds": 2, "timeoutSeconds": 5},
+        startupProbe=startup_probe,
+        readinessProbe=_readiness_probe(service),
     )
     # Docker lets any user bind a port below 1024, and images count on it.
-    low_ports = any(port < 1024 for port in service.ports)
+    has_low_ports = any(port < 1024 for port in service.ports)
     return pod_template(
         settings,
         identity.labels,
         [main],
         user=settings.user,
         annotations=eviction_annotations(settings) | revisions(variables),
-        sysctls=[{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}] if low_ports else None,
+        sysctls=[{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}] if has_low_ports else None,
         # Its volume goes to one node at a time. GKE Autopilot admits no other topology.
         affinity=never_beside(identity.selector, NODE) if holds_data(service) else None,
         initContainers=recovery,
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,
     )
+
+
+def _readiness_probe(service: Service) -> Manifest | None:
+    command = [literal(word) for word in _health_command(service)]
+    if not command:
+        return None
+    return {"exec": {"command": command}, "periodSeconds": 2, "timeoutSeconds": 5}
 
 
 def _health_command(service: Service) -> list[str]:
@@ -172,10 +188,15 @@ def _health_command(service: Service) -> list[str]:
 
 
 def _variables(world: World, service: Service, settings: ServiceOptions, options: ManifestOptions) -> Variables:
-    variables = engine_variables(world, service.id, options) | present(
-        DB_DSN=options.db_dsn if service.db else None,
+    variables = engine_variables(world, service.id, options)
+    if service.db and options.db_dsn:
+        variables["DB_DSN"] = options.db_dsn
+    if service.config_db and service.volume:
         # Postgres refuses the root of a volume, which holds lost+found and belongs to root.
-        PGDATA=service.volume and f"{service.volume}/pgdata" if service.config_db else None,
-    )
-    forced = present(POSTGRES_USER=USER, POSTGRES_PASSWORD=options.config_db_password, POSTGRES_DB=world.project)
-    return variables | settings.env | (forced if service.config_db else {})
+        variables["PGDATA"] = f"{service.volume}/pgdata"
+    variables |= settings.env
+    if service.config_db:  # These come last, since the address that the game is given depends on them.
+        variables |= present(
+            POSTGRES_USER=USER, POSTGRES_PASSWORD=options.config_db_password, POSTGRES_DB=world.project
+        )
+    return variables

@@ -17,25 +17,23 @@ from worldstack.k8s.objects.common import (
 )
 from worldstack.k8s.objects.pods import (
     container,
-    disposable,
     environment,
+    evictable_volumes,
     leaving_lost_nodes,
     never_beside,
     pod_template,
     revisions,
 )
+from worldstack.k8s.objects.variables import INSTANCE_VARIABLE, Variables, engine_variables, snapshot_variables
+from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import (
     RECREATE,
     ROLLING,
     Identity,
-    Variables,
-    Volumes,
     deployment,
-    engine_variables,
     eviction_annotations,
     game_labels,
     instance_name,
-    snapshot_variables,
 )
 from worldstack.merging import merge
 from worldstack.options.game import ManifestOptions
@@ -44,87 +42,106 @@ from worldstack.validation import given
 from worldstack.world import Instance, Shard, World
 
 SHARD_CONTAINER = "shard"
-_ID, _SERVICE = "\0", "\0\0"
-"""Stand for the instance and its Service in the variables of a pod that several share. No real one can hold them."""
+_TRACE_ATTRIBUTES = "OTEL_RESOURCE_ATTRIBUTES"
 _NEVER = 10**8
 
 
 def shard_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> Iterator[Manifest]:
-    """`settings` are each instance's. Those that are alike share all of a pod but what names them."""
-    for (shard, shared), alike in groupby(world.instances, lambda each: (each.shard, settings[each.id])):
-        pod = _pod(world, shard, shared, options)
-        for instance in alike:
+    """`settings` are each instance's.
+
+    The pod is built once for the instances of a pool that have the same settings, which makes a large render far
+    quicker. Each instance then fills in the few labels and variables that name it.
+    """
+    for (shard, shared), instances in groupby(world.instances, lambda each: (each.shard, settings[each.id])):
+        pod = _shared_pod(world, shard, shared, options)
+        for instance in instances:
             yield from _instance_manifests(world, instance, pod, shared, options)
 
 
 def _instance_manifests(
-    world: World, instance: Instance, pod: Manifest, settings: ShardOptions, options: ManifestOptions
+    world: World, instance: Instance, shared_pod: Manifest, settings: ShardOptions, options: ManifestOptions
 ) -> list[Manifest]:
     selector = {PROJECT_LABEL: world.project, INSTANCE_LABEL: instance.id}
-    labels = pod["metadata"]["labels"] | selector
+    labels = shared_pod["metadata"]["labels"] | selector
     identity = Identity(instance_name(world, instance.id), options.namespace, selector, labels)
+    pod = _own_pod(shared_pod, instance, identity, settings, options)
     replicas = 0 if instance.id in options.stopped else 1
-    spec = pod["spec"] | {
-        part: [_named(each, instance.id, identity.name) for each in pod["spec"][part]]
-        for part in ("containers", "initContainers")
-        if part in pod["spec"]
-    }
-    if not options.has_keeper:  # With one, the lease does that.
-        spec["affinity"] = never_beside(selector)
-    template = {"metadata": pod["metadata"] | {"labels": labels}, "spec": spec}
-    hands_over = options.has_keeper and settings.second_pod
-    restarts = "unnoticed" if hands_over and options.has_gate else "held" if options.has_gate else "failing"
-    workload, *budget = deployment(identity, settings, template, replicas, ROLLING if hands_over else RECREATE)
+    strategy = ROLLING if options.has_keeper and settings.second_pod else RECREATE
+    workload, *budget = deployment(identity, settings, pod, replicas, strategy)
     return [
-        merge(workload, {"metadata": {"annotations": {RESTARTS_ANNOTATION: restarts}}}),
+        merge(workload, {"metadata": {"annotations": {RESTARTS_ANNOTATION: _effect_of_restarts(settings, options)}}}),
         *budget,
         api_service(identity, options.routing),
         *instance_routes(world, instance.id, identity, gate_name(world), options),
     ]
 
 
-def _named(shared: Manifest, instance_id: str, service: str) -> Manifest:
-    """The container, with the instance's id in its variables."""
-    variables = [
-        each | {"value": each["value"].replace(_SERVICE, service).replace(_ID, instance_id)}
-        if _ID in each.get("value", "")
-        else each
-        for each in shared.get("env", ())
-    ]
-    return shared | present(env=variables)
+def _effect_of_restarts(settings: ShardOptions, options: ManifestOptions) -> str:
+    if not options.has_gate:
+        return "failing"
+    return "unnoticed" if settings.second_pod else "held"
 
 
-def _pod(world: World, shard: Shard, settings: ShardOptions, options: ManifestOptions) -> Manifest:
+def _own_pod(
+    shared: Manifest, instance: Instance, identity: Identity, settings: ShardOptions, options: ManifestOptions
+) -> Manifest:
+    spec = dict(shared["spec"])
+    (engine,) = spec["containers"]
+    values = {INSTANCE_VARIABLE: instance.id}
+    if _TRACE_ATTRIBUTES not in settings.env:
+        values[_TRACE_ATTRIBUTES] = f"shard.id={instance.shard.id},service.instance.id={instance.id}"
+    spec["containers"] = [_with_values(engine, values)]
+    if options.has_keeper:
+        *others, sidecar = spec["initContainers"]
+        values = {INSTANCE_VARIABLE: instance.id, keeper.SERVICE_VARIABLE: identity.name}
+        spec["initContainers"] = [*others, _with_values(sidecar, values)]
+    else:  # There is no lease to keep the world to one writer.
+        spec["affinity"] = never_beside(identity.selector)
+    return {"metadata": shared["metadata"] | {"labels": identity.labels}, "spec": spec}
+
+
+def _with_values(shared: Manifest, values: Mapping[str, str]) -> Manifest:
+    """A copy of a container, in which those of its variables that are named here have these values."""
+    variables = []
+    for variable in shared["env"]:
+        name = variable["name"]
+        variables.append({"name": name, "value": values[name]} if name in values else variable)
+    return shared | {"env": variables}
+
+
+def _shared_pod(world: World, shard: Shard, settings: ShardOptions, options: ManifestOptions) -> Manifest:
+    """The variables that name an instance are left empty."""
     assert settings.image
     variables = _variables(world, shard, settings, options)
     volumes = Volumes().add("tmp", "/tmp", emptyDir={}).add_nats_files(options).add_secrets(settings.mounts)
-    is_guarded = options.has_keeper
-    sidecars = (
-        keeper.add_keeper(volumes, world, Instance(_ID, shard), _SERVICE, settings, options) if is_guarded else []
-    )
+    has_keeper = options.has_keeper
+    sidecars = keeper.add_keeper(volumes, world, shard, settings, options) if has_keeper else []
     # A pod that has handed its world over stays ready. So a second rollout deletes the new pod and not this one, and a
     # rollback does too, which brings the world back.
-    unready_after = _NEVER if is_guarded and settings.second_pod else 3
+    unready_after = _NEVER if has_keeper and settings.second_pod else 3
     engine = container(
         SHARD_CONTAINER,
         settings.image,
-        command=keeper.guarded_command(settings.entrypoint) if is_guarded else None,
+        command=keeper.guarded_command(settings.entrypoint) if has_keeper else None,
         env=environment(variables),
         ports=[{"name": "api", "containerPort": SHARD_PORT}],
         resources=given(settings.resources),
         volumeMounts=volumes.mounts,
-        startupProbe=keeper.STARTUP_PROBE if is_guarded else None,
+        startupProbe=keeper.STARTUP_PROBE if has_keeper else None,
         # There is no liveness probe: an open port proves little, and a kill loses the ticks since the last save.
         readinessProbe={"tcpSocket": {"port": SHARD_PORT}, "periodSeconds": 1, "failureThreshold": unready_after},
     )
+    annotations = {
+        **evictable_volumes(volumes.volumes),
+        **eviction_annotations(settings),
+        **scrape_annotations(options),
+        **revisions(variables),
+    }
     return pod_template(
-        leaving_lost_nodes(settings) if is_guarded else settings,
+        leaving_lost_nodes(settings) if has_keeper else settings,
         game_labels(world, "shard", shard.id) | {SHARD_LABEL: shard.id},
         [engine],
-        annotations=disposable(volumes.volumes)
-        | eviction_annotations(settings)
-        | scrape_annotations(options)
-        | revisions(variables),
+        annotations=annotations,
         initContainers=sidecars,
         terminationGracePeriodSeconds=settings.grace_period,
         volumes=volumes.volumes,
@@ -141,18 +158,18 @@ def _variables(world: World, shard: Shard, settings: ShardOptions, options: Mani
         DB_DSN=options.db_dsn,
     )
     return {
-        **engine_variables(world, _ID, options),
+        **engine_variables(world, "", options),
         "CARDINAL_AUTH_MODE": options.auth_mode.upper(),
         "CARDINAL_DEBUG": str(options.debug).lower(),
         **snapshot_variables(options.snapshots),
         **optional,
         "LOG_LEVEL": settings.log_level or shard.log_level,
-        **_tracing_variables(shard, options),
+        **_tracing_variables(options),
         **settings.env,
     }
 
 
-def _tracing_variables(shard: Shard, options: ManifestOptions) -> Variables:
+def _tracing_variables(options: ManifestOptions) -> Variables:
     if not options.otel_endpoint:
         # Unset, the endpoint has a default in every generation. Empty turns later ones off; v0.16 needs the rate too.
         return {"OTEL_EXPORTER_OTLP_ENDPOINT": "", "OTEL_TRACE_SAMPLE_RATE": "0"}
@@ -161,5 +178,5 @@ def _tracing_variables(shard: Shard, options: ManifestOptions) -> Variables:
         "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": options.otel_endpoint,  # The only switch for later engines' metrics.
         "OTEL_EXPORTER_OTLP_INSECURE": "true",
         "OTEL_TRACE_SAMPLE_RATE": "1" if options.debug else "0.01",  # Later engines make a trace of every tick.
-        "OTEL_RESOURCE_ATTRIBUTES": f"shard.id={shard.id},service.instance.id={_ID}",
+        _TRACE_ATTRIBUTES: "",
     }

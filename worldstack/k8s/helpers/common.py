@@ -9,7 +9,7 @@ from worldstack.options.helpers import HelperPlace
 from worldstack.options.pods import VolumeOptions
 
 NO_CLASS = "declared-by-worldstack"
-"""Of the claim that a StatefulSet makes in place of one that was deleted. It is never bound."""
+"""The storage class of the claim that a StatefulSet makes in place of one that was deleted. It is never bound."""
 
 
 def helper_identity(place: HelperPlace, component: str) -> Identity:

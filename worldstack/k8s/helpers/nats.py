@@ -13,12 +13,14 @@ from worldstack.k8s.objects.pods import (
     pod_template,
     spread_over_nodes,
 )
-from worldstack.k8s.objects.workloads import Identity, Volumes
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import Identity
 from worldstack.names import digest
 from worldstack.options.nats import CLIENT_PORT, NatsOptions
 from worldstack.options.values import SecretRef
 
-CLUSTER_PORT, MONITOR_PORT = 6222, 8222
+CLUSTER_PORT = 6222
+MONITOR_PORT = 8222
 
 _RESOURCES = {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}
 # A drain stops NATS and the shards together, and their final saves need JetStream. Shards have 10 s to leave.
@@ -45,18 +47,22 @@ STORE_LOGINS = (
 
 def nats_manifests(options: NatsOptions, password: str | None = None) -> list[Manifest]:
     """Without a password, supply the Secret yourself: `options.name`, holding `options.secret_values(password)`."""
-    identity, clustered = helper_identity(options, "nats"), options.replicas > 1
+    identity = helper_identity(options, "nats")
     peers = f"{options.name}-peers"
     config = _config(options)
-    return [
-        *([secret_manifest(options.name, options.namespace, options.secret_values(password))] if password else []),
+    objects = []
+    if password:
+        objects.append(secret_manifest(options.name, options.namespace, options.secret_values(password)))
+    objects += [
         config_map(identity.metadata(), {"nats.conf": config}),
         helper_service(identity, {"nats": CLIENT_PORT}),
         helper_service(identity, {"cluster": CLUSTER_PORT}, peers, clusterIP="None", publishNotReadyAddresses=True),
         *network_policies(options.name, options.namespace, identity.selector, options.callers, CLIENT_PORT),
         *stateful_set(options, identity, _pod(options, identity, config, peers), options, options.replicas, peers),
-        *([disruption_budget(options.name, options.namespace, identity.selector, 1)] if clustered else []),
     ]
+    if options.replicas > 1:
+        objects.append(disruption_budget(options.name, options.namespace, identity.selector, max_unavailable=1))
+    return objects
 
 
 def _config(options: NatsOptions) -> str:
@@ -91,15 +97,19 @@ def _config(options: NatsOptions) -> str:
 
 
 def _pod(options: NatsOptions, identity: Identity, config: str, peers: str) -> Manifest:
-    clustered, resources = options.replicas > 1, options.resources_over(_RESOURCES)
-    routes = ", ".join(
-        f'"nats://peer:$(PASSWORD)@{options.name}-{n}.{peers}.{options.namespace}.svc:{CLUSTER_PORT}"'
-        for n in range(options.replicas)
-    )
-    volumes = (
-        Volumes().add("config", "/etc/nats", configMap={"name": options.name}).add("pid", "/var/run/nats", emptyDir={})
-    )
-    stop = f"{_OUTLIVE_CLIENTS}; {_HAND_CLIENTS_OVER}" if clustered else _OUTLIVE_CLIENTS
+    is_clustered = options.replicas > 1
+    resources = options.resources_over(_RESOURCES)
+    variables = [
+        field_variable("POD_NAME", "metadata.name"),
+        *environment({"PASSWORD": SecretRef(name=options.name, key="password"), "URL": options.url}),
+        *environment(go_memory_limit(resources)),
+    ]
+    if is_clustered:
+        variables.append({"name": "ROUTES", "value": _routes(options, peers)})
+    volumes = Volumes()
+    volumes.add("config", "/etc/nats", configMap={"name": options.name})
+    volumes.add("pid", "/var/run/nats", emptyDir={})
+    stop = f"{_OUTLIVE_CLIENTS}; {_HAND_CLIENTS_OVER}" if is_clustered else _OUTLIVE_CLIENTS
 
     def health(query: str, period: int, failures: int) -> Manifest:
         check = {"path": f"/healthz{query}", "port": MONITOR_PORT}
@@ -109,12 +119,7 @@ def _pod(options: NatsOptions, identity: Identity, config: str, peers: str) -> M
         "nats",
         options.image,
         command=["sh", "-c", literal(_START)],
-        env=[
-            field_variable("POD_NAME", "metadata.name"),
-            *environment({"PASSWORD": SecretRef(name=options.name, key="password"), "URL": options.url}),
-            *environment(go_memory_limit(resources)),
-            *([{"name": "ROUTES", "value": f"[{routes}]"}] if clustered else []),
-        ],
+        env=variables,
         ports=[{"name": "nats", "containerPort": CLIENT_PORT}, {"name": "monitor", "containerPort": MONITOR_PORT}],
         resources=resources,
         volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": "/data"}],
@@ -129,6 +134,12 @@ def _pod(options: NatsOptions, identity: Identity, config: str, peers: str) -> M
         [server],
         annotations={"worldstack.dev/config": digest(config)},
         terminationGracePeriodSeconds=60,
-        topologySpreadConstraints=spread_over_nodes(identity.selector) if clustered else None,
+        topologySpreadConstraints=spread_over_nodes(identity.selector) if is_clustered else None,
         volumes=volumes.volumes,
     )
+
+
+def _routes(options: NatsOptions, peers: str) -> str:
+    hosts = [f"{options.name}-{number}.{peers}.{options.namespace}.svc" for number in range(options.replicas)]
+    urls = ", ".join(f'"nats://peer:$(PASSWORD)@{host}:{CLUSTER_PORT}"' for host in hosts)
+    return f"[{urls}]"

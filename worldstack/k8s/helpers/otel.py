@@ -4,18 +4,22 @@ from worldstack.k8s.helpers.common import helper_identity, helper_service
 from worldstack.k8s.objects.common import Manifest, config_map, present
 from worldstack.k8s.objects.network import network_policies
 from worldstack.k8s.objects.pods import container, environment, field_variable, go_memory_limit, pod_template, revisions
-from worldstack.k8s.objects.workloads import Identity, Variables, Volumes
+from worldstack.k8s.objects.variables import Variables
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import Identity
 from worldstack.names import digest
 from worldstack.options.otel import GRPC_PORT, OtelCollectorOptions
 from worldstack.yaml_text import to_yaml
 
-HTTP_PORT, HEALTH_PORT = 4318, 13133
+HTTP_PORT = 4318
+HEALTH_PORT = 13133
 
 _RESOURCES = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}}
 
 
 def otel_collector_manifests(options: OtelCollectorOptions) -> list[Manifest]:
-    identity, config = helper_identity(options, "otel-collector"), to_yaml([_config(options)])
+    identity = helper_identity(options, "otel-collector")
+    config = to_yaml([_config(options)])
     workload = {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -34,18 +38,17 @@ def otel_collector_manifests(options: OtelCollectorOptions) -> list[Manifest]:
     ]
 
 
-def _config(options: OtelCollectorOptions) -> Manifest:
+def _exporters(options: OtelCollectorOptions) -> Manifest:
+    if not options.export_to:
+        return {"debug": {"verbosity": "normal"}}
     # What users wrote arrives through variables, which the collector does not expand a second time.
     headers = {name: f"${{env:HEADER_{number}}}" for number, name in enumerate(options.export_headers)}
-    exporters = (
-        {
-            "otlp_grpc": present(
-                endpoint="${env:EXPORT_TO}", headers=headers, tls={"insecure": options.export_to.startswith("http://")}
-            )
-        }
-        if options.export_to
-        else {"debug": {"verbosity": "normal"}}
-    )
+    tls = {"insecure": options.export_to.startswith("http://")}
+    return {"otlp_grpc": present(endpoint="${env:EXPORT_TO}", headers=headers, tls=tls)}
+
+
+def _config(options: OtelCollectorOptions) -> Manifest:
+    exporters = _exporters(options)
     pipeline = {"receivers": ["otlp"], "processors": ["memory_limiter", "batch"], "exporters": list(exporters)}
 
     def on(port: int) -> Manifest:

@@ -5,12 +5,14 @@ from worldstack.k8s.keeper.recovery import DATABASE_MOUNTS, add_recovery, recove
 from worldstack.k8s.objects.common import Manifest, secret_manifest
 from worldstack.k8s.objects.network import network_policies
 from worldstack.k8s.objects.pods import container, environment, pod_template
-from worldstack.k8s.objects.workloads import Identity, Volumes
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import Identity
 from worldstack.options.postgres import USER, PostgresOptions
 from worldstack.options.values import SecretRef
 from worldstack.world import POSTGRES_PORT
 
-SOCKET_FOLDER, VOLUME_FOLDER = "/var/run/postgresql", "/var/lib/postgresql"
+SOCKET_FOLDER = "/var/run/postgresql"
+VOLUME_FOLDER = "/var/lib/postgresql"
 # Over TCP, because the temporary server of a first boot listens on the socket alone.
 READY_COMMAND = ["pg_isready", "--host=127.0.0.1", f"--username={USER}"]
 
@@ -21,9 +23,13 @@ _RESOURCES = {"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory
 def postgres_manifests(options: PostgresOptions, password: str | None = None) -> list[Manifest]:
     """Without a password, supply the Secret yourself: `options.name`, holding `options.secret_values(password)`."""
     identity = helper_identity(options, "postgres")
+    objects = []
+    if password:
+        objects.append(secret_manifest(options.name, options.namespace, options.secret_values(password)))
+    if options.recover_from:
+        objects.append(recovery_code(identity))
     return [
-        *([secret_manifest(options.name, options.namespace, options.secret_values(password))] if password else []),
-        *([recovery_code(identity)] if options.recover_from else []),
+        *objects,
         helper_service(identity, {"postgres": POSTGRES_PORT}),
         *network_policies(options.name, options.namespace, identity.selector, options.callers, POSTGRES_PORT),
         *stateful_set(options, identity, _pod(options, identity), options, members=1, service=options.name),
@@ -42,8 +48,14 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
             "timeoutSeconds": 5,
         }
 
-    source, arguments = options.recover_from, ["database", _DATA]
-    recovery = add_recovery(volumes, identity, source, arguments, VOLUME_FOLDER) if source else []
+    if options.recover_from:
+        recovery = add_recovery(volumes, identity, options.recover_from, ["database", _DATA], VOLUME_FOLDER)
+        recovery_mounts = list(DATABASE_MOUNTS)
+        startup_probe = recovered_probe(_DATA, READY_COMMAND)
+    else:
+        recovery = []
+        recovery_mounts = []
+        startup_probe = ready(period=1, failures=1800)
     server = container(
         "postgres",
         options.image,
@@ -58,8 +70,8 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
         ),
         ports=[{"name": "postgres", "containerPort": POSTGRES_PORT}],
         resources=options.resources_over(_RESOURCES),
-        volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": VOLUME_FOLDER}, *DATABASE_MOUNTS * bool(source)],
-        startupProbe=recovered_probe(_DATA, READY_COMMAND) if source else ready(period=1, failures=1800),
+        volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": VOLUME_FOLDER}, *recovery_mounts],
+        startupProbe=startup_probe,
         readinessProbe=ready(period=5, failures=3),
         livenessProbe=ready(period=30, failures=10),
     )

@@ -19,7 +19,10 @@ from worldstack.k8s.keeper.pods import (
 from worldstack.k8s.keeper.sidecar import store_variables
 from worldstack.k8s.objects.common import PROJECT_LABEL, SERVICE_LABEL, Manifest, metadata, present
 from worldstack.k8s.objects.pods import container, environment, literal, on_the_node_of, pod_template, revisions
-from worldstack.k8s.objects.workloads import Variables, Volumes, game_labels, service_settings
+from worldstack.k8s.objects.settings import service_settings
+from worldstack.k8s.objects.variables import Variables
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import game_labels
 from worldstack.keeper.formats.backups import DATABASE, GAME, volume_part
 from worldstack.keeper.formats.paths import DUMP_ERROR, SCRATCH, VOLUME
 from worldstack.merging import merge

@@ -6,7 +6,8 @@ from typing import Any
 from worldstack.k8s.keeper.archive import ARCHIVE, SCRIPT, keeper_files
 from worldstack.k8s.objects.common import Manifest, config_map, metadata, present
 from worldstack.k8s.objects.pods import container, environment, field_variable
-from worldstack.k8s.objects.workloads import Variables, Volumes
+from worldstack.k8s.objects.variables import Variables
+from worldstack.k8s.objects.volumes import Volumes
 from worldstack.keeper.formats.paths import CLUSTER, CODE, RESTIC, RESTIC_VARIABLE, SCRATCH
 from worldstack.names import dns_label
 from worldstack.options.backups import BackupSource

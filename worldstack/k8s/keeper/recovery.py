@@ -16,7 +16,8 @@ from worldstack.k8s.keeper.pods import (
 )
 from worldstack.k8s.objects.common import Manifest
 from worldstack.k8s.objects.pods import literal
-from worldstack.k8s.objects.workloads import Identity, Volumes
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import Identity
 from worldstack.keeper.formats.paths import CUT_OFF_DATABASES, INIT_SCRIPT, RECOVERING
 from worldstack.names import dns_label
 from worldstack.options.backups import BackupSource

@@ -19,19 +19,16 @@ from worldstack.k8s.keeper.pods import (
 from worldstack.k8s.monitoring.manifests import METRICS_PORTS
 from worldstack.k8s.objects.common import PROJECT_LABEL, Manifest, config_map, metadata, present
 from worldstack.k8s.objects.pods import field_variable, literal
-from worldstack.k8s.objects.workloads import (
-    IMAGE_VARIABLE,
-    KEEPER_CONTAINER,
-    Variables,
-    Volumes,
-    engine_variables,
-    snapshot_variables,
-)
+from worldstack.k8s.objects.variables import INSTANCE_VARIABLE, Variables, engine_variables, snapshot_variables
+from worldstack.k8s.objects.volumes import Volumes
+from worldstack.k8s.objects.workloads import IMAGE_VARIABLE, KEEPER_CONTAINER
 from worldstack.keeper.formats.paths import CODE, READY, SCRATCH, SEEDED, TOOLS
 from worldstack.names import dns_label
 from worldstack.options.game import ManifestOptions
 from worldstack.options.workloads import ShardOptions
-from worldstack.world import Instance, World
+from worldstack.world import Shard, World
+
+SERVICE_VARIABLE = "WORLDSTACK_SERVICE"
 
 _BUSYBOX = (f"{TOOLS}/busybox-loader", f"{TOOLS}/busybox")
 _REACHES_A_STORE = re.compile(r"CARDINAL_(REGION|ORG|PROJECT|S3_\w+)|(NATS|AWS|SSL_CERT)_\w+|(?i:(https?|no)_proxy)")
@@ -53,30 +50,20 @@ def guarded_command(entrypoint: Sequence[str]) -> list[str]:
 
 
 def add_keeper(
-    volumes: Volumes, world: World, instance: Instance, service: str, settings: ShardOptions, options: ManifestOptions
+    volumes: Volumes, world: World, shard: Shard, settings: ShardOptions, options: ManifestOptions
 ) -> list[Manifest]:
     """Add the keeper's volumes to a shard's, and return its init containers. The last is the sidecar."""
-    add_code(volumes, code_name(world)).add("keeper-tools", TOOLS, emptyDir={})
-    own, source = add_scratch(add_identity(Volumes())), backup_source(world, options)
+    add_code(volumes, code_name(world))
+    volumes.add("keeper-tools", TOOLS, emptyDir={})
+    own = add_scratch(add_identity(Volumes()))
     own.add("keeper-seeded", SEEDED, configMap={"name": _seeded_name(world), "optional": True})
-    restic = [add_restic(own, source)] if source else []
+    variables = store_variables(world, settings, options) | _sidecar_variables(world, shard, settings, options)
+    containers = []
+    source = backup_source(world, options)
+    if source:
+        containers.append(add_restic(own, source))
+        variables |= restic_variables(source, options.namespace)
     volumes.volumes += own.volumes
-    level = settings.env.get("LOG_LEVEL") or settings.log_level or instance.shard.log_level
-    rate = settings.env.get("CARDINAL_SNAPSHOT_RATE")  # Only a first guess at the pace, which the keeper measures.
-    variables: Variables = {
-        **store_variables(world, settings, options),
-        **(restic_variables(source, options.namespace) if source else {}),
-        "CARDINAL_SHARD_ID": instance.id,
-        # Checkpoints name the image that saved them, and a pod cannot ask for its own.
-        IMAGE_VARIABLE: str(settings.image),
-        "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
-        "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
-        "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
-        "CARDINAL_SNAPSHOT_RATE": rate if isinstance(rate, str) and rate.isdecimal() else str(options.snapshots.rate),
-        "WORLDSTACK_SERVICE": service,
-        **({"WORLDSTACK_GATE": gate_pods_name(world)} if options.has_gate else {}),
-        **({} if level in ("trace", "debug", "info") else {"WORLDSTACK_QUIET": "true"}),
-    }
     sidecar = keeper_container(
         KEEPER_CONTAINER,
         options.snapshots.keeper_image,
@@ -88,7 +75,29 @@ def add_keeper(
         lifecycle={"postStart": {"exec": {"command": ["sh", "-c", _COPY_SHELL]}}},
     )
     sidecar["env"].append(field_variable("POD_TEMPLATE", "metadata.labels['pod-template-hash']"))
-    return [*restic, sidecar]
+    return [*containers, sidecar]
+
+
+def _sidecar_variables(world: World, shard: Shard, settings: ShardOptions, options: ManifestOptions) -> Variables:
+    variables: Variables = {
+        INSTANCE_VARIABLE: "",  # Each instance fills in these two.
+        SERVICE_VARIABLE: "",
+        # Checkpoints name the image that saved them, and a pod cannot ask for its own.
+        IMAGE_VARIABLE: str(settings.image),
+        "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
+        "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
+        "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
+        "CARDINAL_SNAPSHOT_RATE": str(options.snapshots.rate),  # A first guess at the pace, which the keeper measures.
+    }
+    own_rate = settings.env.get("CARDINAL_SNAPSHOT_RATE")
+    if isinstance(own_rate, str) and own_rate.isdecimal():
+        variables["CARDINAL_SNAPSHOT_RATE"] = own_rate
+    if options.has_gate:
+        variables["WORLDSTACK_GATE"] = gate_pods_name(world)
+    log_level = settings.env.get("LOG_LEVEL") or settings.log_level or shard.log_level
+    if log_level not in ("trace", "debug", "info"):
+        variables["WORLDSTACK_QUIET"] = "true"
+    return variables
 
 
 def keeper_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> list[Manifest]:
@@ -96,17 +105,20 @@ def keeper_manifests(world: World, settings: Mapping[str, ShardOptions], options
     if not options.has_keeper:
         return []
     labels = {PROJECT_LABEL: world.project}
-    code = code_config_map(code_name(world), options.namespace, labels)
-    # Apart from the pod, which it would restart.
+    objects = [code_config_map(code_name(world), options.namespace, labels)]
+    # This is not among the pod's variables, since a change would then restart the pod.
     seeded = {name: "image" for name, own in settings.items() if "image" in own.seed}
-    return [code, config_map(metadata(_seeded_name(world), options.namespace, labels), seeded)] if seeded else [code]
+    if seeded:
+        objects.append(config_map(metadata(_seeded_name(world), options.namespace, labels), seeded))
+    return objects
 
 
 def store_variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:
-    engines = {**engine_variables(world, "", options), **snapshot_variables(options.snapshots), **settings.env}
+    """What the keeper's code needs to reach the store, which it does as the engine does."""
+    of_engine = {**engine_variables(world, "", options), **snapshot_variables(options.snapshots), **settings.env}
     checkpoints = options.snapshots.checkpoints
     return {
-        **{name: value for name, value in engines.items() if _REACHES_A_STORE.fullmatch(name)},
+        **{name: value for name, value in of_engine.items() if _REACHES_A_STORE.fullmatch(name)},
         **present(WORLDSTACK_KEEP=str(checkpoints.keep), WORLDSTACK_MAX_BYTES=str(checkpoints.max_bytes or "")),
         "TMPDIR": SCRATCH,
     }

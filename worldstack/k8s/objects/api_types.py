@@ -37,24 +37,36 @@ def rules_of(kind: Any) -> dict[str, Any]:
 
 
 def field_type(kind: Any, name: str) -> Any:
-    return kind["*"] if isinstance(kind, dict) else rules_of(kind).get("fields", {}).get(name, "")
+    if isinstance(kind, dict):
+        return kind["*"]
+    return rules_of(kind).get("fields", {}).get(name, "")
 
 
 def type_errors(value: Any, kind: Any, at: Location = ()) -> Iterator[str]:
     """A field that we do not know passes, since the cluster may be newer. A preview has the cluster judge it."""
-    wanted: Any
-    if isinstance(kind, list):
-        wanted, words = list, "a list"
-    elif isinstance(kind, dict) or rules_of(kind):
-        wanted, words = dict, "a table"
-    else:
-        wanted, words = _SCALARS.get(kind, (object, ""))
-    is_absent = value is None and not (at and isinstance(at[-1], int))
-    if words and not is_absent and not (isinstance(value, wanted) and isinstance(value, bool) == (wanted is bool)):
-        yield f"{place(at)}: {quoted(value)} is not {words}."
+    is_list_item = bool(at) and isinstance(at[-1], int)
+    if value is None and not is_list_item:  # It stands for a field that is left out.
+        return
+    expected = _expected_instead(value, kind)
+    if expected:
+        yield f"{place(at)}: {quoted(value)} is not {expected}."
     elif isinstance(value, list) and isinstance(kind, list):
         for position, item in enumerate(value):
             yield from type_errors(item, kind[0], (*at, position))
     elif isinstance(value, dict) and kind:
         for name, child in value.items():
             yield from type_errors(child, field_type(kind, name), (*at, name))
+
+
+def _expected_instead(value: Any, kind: Any) -> str | None:
+    """If the value is not of this type, the type in words."""
+    if isinstance(kind, list):
+        return None if isinstance(value, list) else "a list"
+    if isinstance(kind, dict) or rules_of(kind):
+        return None if isinstance(value, dict) else "a table"
+    if kind not in _SCALARS:
+        return None
+    python_type, words = _SCALARS[kind]
+    if isinstance(value, bool) and python_type is not bool:  # To Python, a boolean is also a number.
+        return words
+    return None if isinstance(value, python_type) else words

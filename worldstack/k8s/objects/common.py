@@ -43,18 +43,24 @@ def present(**fields: Any) -> Manifest:
 
 
 def unshared(objects: list[Manifest]) -> list[Manifest]:
-    """For code that may change them in place. Ours never does, and so its objects have parts in common."""
+    """A deep copy, for code that may change objects in place. Ours never does, so our objects share their parts."""
     return list(json.loads(json.dumps(objects)))
 
 
 def key_of(manifest: Mapping[str, Any]) -> str:
     """`Kind/name`, which is how people and settings name one object of a stack."""
     group = manifest["metadata"].get("annotations", {}).get(GROUP_ANNOTATION)
-    return f"{manifest['kind']}{f'.{group}' if group else ''}/{manifest['metadata']['name']}"
+    kind = f"{manifest['kind']}.{group}" if group else manifest["kind"]
+    return f"{kind}/{manifest['metadata']['name']}"
 
 
-def config_map(place: Manifest, data: Mapping[str, str] | None = None) -> Manifest:
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": place, **present(data=dict(data or {}))}
+def is_extra(manifest: Manifest) -> bool:
+    """Whether a user wrote the object."""
+    return EXTRA_LABEL in manifest["metadata"].get("labels", ())
+
+
+def config_map(meta: Manifest, data: Mapping[str, str] | None = None) -> Manifest:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, **present(data=dict(data or {}))}
 
 
 def secret_manifest(name: str, namespace: str, values: Mapping[str, str]) -> Manifest:

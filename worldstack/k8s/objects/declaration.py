@@ -7,13 +7,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from worldstack.field_paths import FieldPath, children, matches, rebuilt, value_at, with_value, without
-from worldstack.k8s.objects.common import EXTRA_LABEL, OWNER_LABEL, SEEDS_ANNOTATION, Manifest, key_of
+from worldstack.k8s.objects.common import OWNER_LABEL, SEEDS_ANNOTATION, Manifest, is_extra, key_of
 from worldstack.k8s.objects.mirrors import mirrored
 from worldstack.k8s.objects.patching import merged
 from worldstack.k8s.objects.pods import pod_spec_path
 from worldstack.merging import merge
-from worldstack.names import LABEL, dns_label
-from worldstack.options.delivery import DeliveryRules
+from worldstack.names import LABEL, MAX_LABEL, dns_label
+from worldstack.options.delivery import DeliveryRules, Patch
 
 MANAGER = "worldstack"
 
@@ -39,27 +39,39 @@ def is_selected(manifest: Manifest, patterns: Iterable[str]) -> bool:
 def owner_of(project: str, stack: str) -> str:
     """The label value that marks the objects of one stack of one Pulumi project."""
     owner = f"{project}.{stack}"
-    return owner if len(owner) <= 63 and all(map(LABEL.fullmatch, (project, stack))) else dns_label(owner)
+    if len(owner) <= MAX_LABEL and LABEL.fullmatch(project) and LABEL.fullmatch(stack):
+        return owner
+    return dns_label(owner)
 
 
 def declare(objects: Iterable[Manifest], owner: str, rules: DeliveryRules) -> list[Manifest]:
     """The objects exactly as they are delivered."""
-    return [owned(_with_restart_policy(mirrored(patched(each, rules), rules.image_mirror)), owner) for each in objects]
+    declared = []
+    for manifest in objects:
+        manifest = patched(manifest, rules)
+        manifest = mirrored(manifest, rules.image_mirror)
+        manifest = _with_restart_policy(manifest)
+        declared.append(owned(manifest, owner))
+    return declared
 
 
 def patched(manifest: Manifest, rules: DeliveryRules) -> Manifest:
     """Only what we wrote is pruned. In a user's object or patch, `{}` and `[]` may mean something."""
-    is_ours = EXTRA_LABEL not in manifest["metadata"].get("labels", ())
     patches = [patch for patch in rules.patches if is_selected(manifest, [patch.target])]
-    if not is_ours:
+    if is_extra(manifest):
         manifest = _without_nulls(manifest)
     elif _may_need_pruning(manifest):
         manifest = prune(manifest, (*MEANINGFUL_EMPTIES, *rules.keep_empty))
     for patch in patches:
-        # What names it stays, so that the checks can say which object a patch has spoilt.
-        identity: Manifest = {key: manifest[key] for key in ("apiVersion", "kind")} | {"metadata": {}}
-        manifest = _with_port_names(identity | merged(identity | without(manifest, patch.remove), patch.merge))
+        manifest = _with_port_names(_apply(patch, manifest))
     return manifest
+
+
+def _apply(patch: Patch, manifest: Manifest) -> Manifest:
+    # These keys are put back if the patch removes them, so that the checks can say which object it has spoilt.
+    essentials = {"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": {}}
+    reduced = essentials | without(manifest, patch.remove)
+    return essentials | merged(reduced, patch.merge)
 
 
 def seeded_paths(manifest: Manifest) -> list[str]:
@@ -87,7 +99,7 @@ def prune(value: Any, meaningful: Iterable[str] = MEANINGFUL_EMPTIES, path: Fiel
 
 
 def _may_need_pruning(manifest: Manifest) -> bool:
-    """Many times as fast as pruning, which few objects need."""
+    """Few objects do. Pruning them all would copy the parts that a pool shares, and nearly double a large render."""
     text = to_json(manifest).replace(b'"emptyDir":{}', b"")
     return b"{}" in text or b"[]" in text or b"null" in text
 
@@ -95,19 +107,21 @@ def _may_need_pruning(manifest: Manifest) -> bool:
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _without_nulls(child) for name, child in value.items() if child is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value
 
 
 def _with_port_names(manifest: Manifest) -> Manifest:
     """A Service with a second port must name each."""
-    if (manifest["apiVersion"], manifest["kind"]) != ("v1", "Service") or not value_at(
-        manifest, ("spec", "ports", "1")
-    ):
+    is_service = (manifest["apiVersion"], manifest["kind"]) == ("v1", "Service")
+    second_port = value_at(manifest, ("spec", "ports", "1"))
+    if not (is_service and second_port):
         return manifest
-    ports = [
-        {"name": f"{each.get('protocol', 'port')}-{each.get('port')}".lower()} | each
-        for each in manifest["spec"]["ports"]
-    ]
+    ports = []
+    for port in manifest["spec"]["ports"]:
+        default_name = f"{port.get('protocol', 'port')}-{port.get('port')}".lower()
+        ports.append({"name": default_name} | port)
     return merge(manifest, {"spec": {"ports": ports}})
 
 
@@ -126,6 +140,8 @@ def _with_restart_policy(manifest: Manifest) -> Manifest:
         return manifest
     path = (*pod_spec_path(manifest), "restartPolicy")
     wants_restarts = value_at(manifest, path) in ("OnFailure", "Always")
-    has_failure_policy = value_at(manifest, (*path[:-3], "podFailurePolicy"))
-    valid: Manifest = with_value(manifest, path, "OnFailure" if wants_restarts and not has_failure_policy else "Never")
-    return valid
+    job_spec = path[:-3]
+    has_failure_policy = value_at(manifest, (*job_spec, "podFailurePolicy"))  # That allows only Never.
+    policy = "OnFailure" if wants_restarts and not has_failure_policy else "Never"
+    changed: Manifest = with_value(manifest, path, policy)
+    return changed

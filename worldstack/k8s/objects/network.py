@@ -11,15 +11,11 @@ def network_policies(
 ) -> list[Manifest]:
     if callers is None:
         return []
-    outsiders: list[Manifest] = [
-        *(
-            {"namespaceSelector": {} if other == "*" else {"matchLabels": {"kubernetes.io/metadata.name": other}}}
-            for other in callers.namespaces
-        ),
-        *({"ipBlock": {"cidr": cidr}} for cidr in callers.cidrs),
-    ]
-    # A rule with no sources admits everyone, so it is left out rather than left empty.
-    from_outside = [{"from": outsiders, "ports": [{"port": port, "protocol": "TCP"}]}] if outsiders else []
+    rules: list[Manifest] = [{"from": [{"podSelector": {}}]}]
+    outsiders = [_from_namespace(other) for other in callers.namespaces]
+    outsiders += [{"ipBlock": {"cidr": cidr}} for cidr in callers.cidrs]
+    if outsiders:  # A rule with no sources would admit everyone.
+        rules.append({"from": outsiders, "ports": [{"port": port, "protocol": "TCP"}]})
     policy = {
         "apiVersion": "networking.k8s.io/v1",
         "kind": "NetworkPolicy",
@@ -27,7 +23,13 @@ def network_policies(
         "spec": {
             "podSelector": {"matchLabels": dict(selector)},
             "policyTypes": ["Ingress"],
-            "ingress": [{"from": [{"podSelector": {}}]}, *from_outside],
+            "ingress": rules,
         },
     }
     return [policy]
+
+
+def _from_namespace(name: str) -> Manifest:
+    if name == "*":
+        return {"namespaceSelector": {}}
+    return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}

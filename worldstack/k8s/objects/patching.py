@@ -8,66 +8,93 @@ from worldstack.k8s.objects.common import Manifest
 
 DIRECTIVE = "$patch"
 
+MergeKeys = dict[str, Any]
+"""The fields that tell a list's items apart, each with its default. If there are none, items are compared whole."""
+_BY_NAME: MergeKeys = {"name": None}
+
 
 def merged(manifest: Manifest, patch: Manifest) -> Manifest:
-    return _table(manifest, patch, type_of(manifest))
+    return _merge_table(manifest, patch, type_of(manifest))
 
 
-def _value(base: Any, patch: Any, kind: Any, keys: dict[str, Any] | None = None) -> Any:
+def _merge_value(base: Any, patch: Any, kind: Any, keys: MergeKeys | None = None) -> Any:
     if isinstance(patch, dict):
-        return _table(base if isinstance(base, dict) else {}, patch, kind)
-    if not isinstance(patch, list):
-        return patch
-    items = [each for each in patch if each != {DIRECTIVE: "replace"}]
-    if not kind and is_named_list(items) and is_named_list(base):  # A custom kind, whose schema only its cluster has.
-        keys = {"name": None}
-    is_merged = keys is not None and items and items == patch and isinstance(base, list)
-    return _list(base if is_merged else [], items, kind[0] if isinstance(kind, list) else "", keys)
+        return _merge_table(base if isinstance(base, dict) else {}, patch, kind)
+    if isinstance(patch, list):
+        return _merge_list(base, patch, kind, keys)
+    return patch
 
 
-def _table(base: Manifest, patch: Manifest, kind: Any) -> Manifest:
-    rules, result = rules_of(kind), {} if patch.get(DIRECTIVE) == "replace" else dict(base)
-    if any(patch.get(name) is not None for name in rules.get("one_of", ())):
-        result = {name: value for name, value in result.items() if name in patch or name not in rules["one_of"]}
-    for name, (switch, value) in rules.get("variants", {}).items():
-        if patch.get(switch, value) != value:
-            result.pop(name, None)
+def _merge_table(base: Manifest, patch: Manifest, kind: Any) -> Manifest:
+    rules = rules_of(kind)
+    if patch.get(DIRECTIVE) == "replace":
+        base = {}
+    excluded = _excluded_by(patch, rules)
+    result = {name: value for name, value in base.items() if name not in excluded}
     for name, value in patch.items():
         if value is None or _is_deletion(value):
             result.pop(name, None)
         elif name != DIRECTIVE:
-            result[name] = _value(result.get(name), value, field_type(kind, name), rules.get("keys", {}).get(name))
+            keys = rules.get("keys", {}).get(name)
+            result[name] = _merge_value(result.get(name), value, field_type(kind, name), keys)
     return result
 
 
-def _list(base: list[Any], patch: list[Any], kind: Any, keys: dict[str, Any] | None) -> list[Any]:
-    """What is new goes at the end, so a workload's own container stays the first."""
-    result = list(base)
-    for item in patch:
-        position = None if keys is None else _position(result, item, keys, rules_of(kind).get("has_unique_name", False))
+def _excluded_by(patch: Manifest, rules: dict[str, Any]) -> set[str]:
+    """The fields that cannot stand beside those of the patch, as `emptyDir` cannot beside a volume's `secret`."""
+    excluded = set()
+    one_of = rules.get("one_of", ())
+    if any(patch.get(name) is not None for name in one_of):
+        excluded |= {name for name in one_of if name not in patch}
+    # A variant belongs to one value of another field, as `rollingUpdate` does to a strategy's `type`.
+    for name, (switch, value) in rules.get("variants", {}).items():
+        if patch.get(switch, value) != value:
+            excluded.add(name)
+    return excluded
+
+
+def _merge_list(base: Any, patch: list[Any], kind: Any, keys: MergeKeys | None) -> list[Any]:
+    """A list with no merge keys is replaced. New items go at the end, so a workload's own container stays first."""
+    items = [item for item in patch if item != {DIRECTIVE: "replace"}]
+    if not kind and is_named_list(items) and is_named_list(base):  # A custom kind, whose schema only its cluster has.
+        keys = _BY_NAME
+    is_replaced = keys is None or not items or items != patch or not isinstance(base, list)
+    result = [] if is_replaced else list(base)
+    item_kind = kind[0] if isinstance(kind, list) else ""
+    for item in items:
+        position = _position(result, item, item_kind, keys)
         if _is_deletion(item):
-            result = [each for other, each in enumerate(result) if other != position]
+            if position is not None:
+                del result[position]
         elif position is None:
-            result.append(_value(None, item, kind))
+            result.append(_merge_value(None, item, item_kind))
         else:
-            result[position] = _value(result[position], item, kind)
+            result[position] = _merge_value(result[position], item, item_kind)
     return result
 
 
-def _position(items: list[Any], item: Any, keys: dict[str, Any], has_unique_name: bool) -> int | None:
-    """By its keys. Or else by its name, if it leaves a key out or no two may share a name."""
+def _position(items: list[Any], item: Any, kind: Any, keys: MergeKeys | None) -> int | None:
+    """Finds an item by its keys. Failing that it goes by its name, if it leaves a key out or names must be unique."""
+    if keys is None:
+        return None
     if not (keys and isinstance(item, dict)):
         return items.index(item) if item in items else None
+    position = _position_by(keys, items, item)
+    may_go_by_name = rules_of(kind).get("has_unique_name") or None in _identity(item, keys)
+    if position is None and "name" in item and may_go_by_name:
+        return _position_by(_BY_NAME, items, item)
+    return position
 
-    def identity(each: Manifest, by: dict[str, Any]) -> list[Any]:
-        return [each.get(key, default) for key, default in by.items()]
 
-    may_go_by_name = "name" in item and (has_unique_name or None in identity(item, keys))
-    for by in [keys, *[{"name": None}] * may_go_by_name]:
-        for position, each in enumerate(items):
-            if isinstance(each, dict) and identity(each, by) == identity(item, by):
-                return position
+def _position_by(keys: MergeKeys, items: list[Any], item: Manifest) -> int | None:
+    for position, other in enumerate(items):
+        if isinstance(other, dict) and _identity(other, keys) == _identity(item, keys):
+            return position
     return None
+
+
+def _identity(item: Manifest, keys: MergeKeys) -> list[Any]:
+    return [item.get(key, default) for key, default in keys.items()]
 
 
 def _is_deletion(value: Any) -> bool:

@@ -29,14 +29,16 @@ def command_fields(command: Sequence[str], args: Sequence[str]) -> Manifest:
 
 
 def environment(variables: Mapping[str, str | SecretRef]) -> list[Manifest]:
-    """Sorted, or a file's lines in another order would restart the pod."""
+    """The variables are sorted, so that reordering the lines of a settings file does not restart the pod."""
     return [_variable(name, variables[name]) for name in sorted(variables)]
 
 
 def _variable(name: str, value: str | SecretRef) -> Manifest:
     if isinstance(value, str):
         return {"name": name, "value": literal(value)} if value else {"name": name}
-    source = {"name": value.name, "key": value.key} | ({"optional": True} if value.optional else {})
+    source: Manifest = {"name": value.name, "key": value.key}
+    if value.optional:
+        source["optional"] = True
     return {"name": name, "valueFrom": {"secretKeyRef": source}}
 
 
@@ -46,6 +48,7 @@ def field_variable(name: str, field_path: str) -> Manifest:
 
 
 def revisions(variables: Mapping[str, str | SecretRef]) -> dict[str, str]:
+    """The annotations that restart a pod when the Secret behind one of its variables changes."""
     return {
         REVISION_ANNOTATION + dns_label(name.lower().replace("_", "-"), 40): value.revision
         for name, value in variables.items()
@@ -56,7 +59,10 @@ def revisions(variables: Mapping[str, str | SecretRef]) -> dict[str, str]:
 def go_memory_limit(resources: Manifest) -> dict[str, str]:
     """Has a Go server collect garbage before the kernel kills it."""
     limit = resources.get("limits", {}).get("memory")
-    return {"GOMEMLIMIT": f"{int(parse_quantity(limit)) * 8 // 10 >> 20}MiB"} if limit else {}
+    if not limit:
+        return {}
+    usable_bytes = int(parse_quantity(limit)) * 8 // 10
+    return {"GOMEMLIMIT": f"{usable_bytes // 2**20}MiB"}
 
 
 def container(name: str, image: str, *, read_only: bool = True, **fields: object) -> Manifest:
@@ -115,7 +121,10 @@ def pod_template(
 
 
 def leaving_lost_nodes(options: PodOptions) -> PodOptions:
-    """For pods that are safe to replace while they may still run. Kubernetes would wait five minutes."""
+    """Has Kubernetes replace the pod as soon as its node is lost, and not five minutes later.
+
+    This is only for pods that are safe to replace while they may still be running.
+    """
     keys = {each.key for each in options.tolerations}
     added = [each for each in _brief_tolerations() if each.key not in keys]
     return options.model_copy(update={"tolerations": [*options.tolerations, *added]})
@@ -153,7 +162,7 @@ def _term(selector: Mapping[str, str], topology: str) -> Manifest:
     return {"labelSelector": {"matchLabels": dict(selector)}, "topologyKey": topology}
 
 
-def disposable(volumes: Sequence[Manifest]) -> dict[str, str]:
+def evictable_volumes(volumes: Sequence[Manifest]) -> dict[str, str]:
     """Without this annotation, the cluster autoscaler keeps every node whose pods have an emptyDir."""
     names = ",".join(each["name"] for each in volumes if "emptyDir" in each)
     return {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": names}
@@ -187,5 +196,8 @@ def disruption_budget(name: str, namespace: str, selector: Mapping[str, str], ma
 
 def pod_spec_path(manifest: Mapping[str, object]) -> tuple[str, ...]:
     """Where an object of this kind keeps its pod spec, if it has one."""
-    kinds = {"Pod": (), "CronJob": ("spec", "jobTemplate", "spec", "template")}
-    return (*kinds.get(str(manifest["kind"]), ("spec", "template")), "spec")
+    if manifest["kind"] == "Pod":
+        return ("spec",)
+    if manifest["kind"] == "CronJob":
+        return ("spec", "jobTemplate", "spec", "template", "spec")
+    return ("spec", "template", "spec")

@@ -19,18 +19,27 @@ def secrets_needed(objects: Iterable[Manifest]) -> dict[tuple[str, str | None], 
 
 def secrets_used(spec: Manifest, *, with_optional: bool = False) -> set[tuple[str, str | None]]:
     """Each Secret that a pod spec cannot do without, with the key that it needs, if it names one."""
-    used = [(value_at(each, ("name",)), None) for each in children(value_at(spec, ("imagePullSecrets",))).values()]
-    for key, source in _tables(spec):
-        if key in ("secretKeyRef", "secretRef", "secret") and (with_optional or not source.get("optional")):
-            keys = [value_at(each, ("key",)) for each in children(source.get("items")).values()]
-            used += ((source.get("secretName") or source.get("name"), each) for each in keys or [source.get("key")])
+    used: list[tuple[object, object]] = []
+    for pull_secret in children(value_at(spec, ("imagePullSecrets",))).values():
+        used.append((value_at(pull_secret, ("name",)), None))
+    for source in _secret_sources(spec):
+        if source.get("optional") and not with_optional:
+            continue
+        name = source.get("secretName") or source.get("name")
+        mounted_keys = [value_at(item, ("key",)) for item in children(source.get("items")).values()]
+        used += [(name, key) for key in mounted_keys or [source.get("key")]]
+    # A user's object may hold anything.
     return {(name, key) for name, key in used if isinstance(name, str) and isinstance(key, str | None)}
 
 
-def _tables(value: Any) -> Iterator[tuple[object, Manifest]]:
-    """Those inside it at any depth, each with its key."""
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ()):
-        if isinstance(child, dict):
-            yield key, child
-        if isinstance(child, (dict, list)):
-            yield from _tables(child)
+def _secret_sources(value: Any) -> Iterator[Manifest]:
+    """The tables that name a Secret, at any depth."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _secret_sources(item)
+    elif isinstance(value, dict):
+        for key, child in value.items():
+            if key in ("secretKeyRef", "secretRef", "secret") and isinstance(child, dict):
+                yield child
+            if isinstance(child, (dict, list)):
+                yield from _secret_sources(child)
