@@ -8,10 +8,9 @@ from pathlib import Path
 from measuring import Cost, compare, cost, pools, row, with_helm
 
 from support import RELEASES
-from support.platform import one_shard_project
-from support.projects import ScratchProject
 from support.releases import as_released, without_later_keys
-from support.sandbox import Sandbox, Stack
+from support.sandbox import Sandbox
+from support.stacks import Game, Stack
 
 _SIZES = tuple(map(int, os.environ.get("SIZES", "10 100").split()))
 _UP = ("pulumi", "up", "--stack=bench", "--yes", "--skip-preview", "--non-interactive")
@@ -43,7 +42,8 @@ def scale(sandbox: Sandbox, folder: Path) -> None:
     def first_up_and_preview(game: str, size: int, is_released: bool) -> tuple[Cost, Cost]:
         stack = _stack(sandbox, folder, f"{game}{size}", size)
         without_later_keys(stack.project)
-        stack.env |= released if is_released else {}
+        if is_released:
+            stack.env |= released
         stack.init()
         run = partial(cost, sandbox, stack.project.root, "worldstack", **stack.env)
         first = run("up", "bench", "--yes")
@@ -56,10 +56,11 @@ def scale(sandbox: Sandbox, folder: Path) -> None:
         # The baselines go first, on the fresher cluster.
         helm = with_helm(sandbox, size, "install", "--create-namespace", "--namespace=helm")
         sandbox.kubectl("delete", "namespace", "helm")
-        old, ours = first_up_and_preview("old", size, True), first_up_and_preview("ours", size, False)
-        row(f"first `up`, {size:,}", ours[0], old[0])
-        row("the same, against `helm install`", ours[0], helm)
-        row(f"`preview` with one changed, {size:,}", ours[1], old[1])
+        old_up, old_preview = first_up_and_preview("old", size, is_released=True)
+        our_up, our_preview = first_up_and_preview("ours", size, is_released=False)
+        row(f"first `up`, {size:,}", our_up, old_up)
+        row("the same, against `helm install`", our_up, helm)
+        row(f"`preview` with one changed, {size:,}", our_preview, old_preview)
 
 
 def deliver(sandbox: Sandbox, folder: Path) -> None:
@@ -92,8 +93,8 @@ def _at_size(sandbox: Sandbox, folder: Path, size: int) -> None:
 
 
 def _stack(sandbox: Sandbox, folder: Path, game: str, size: int) -> Stack:
-    one_shard_project(sandbox, project := ScratchProject(folder / game), game)
-    project.write("world.toml", f'organization = "studio"\nproject = "{game}"\n{pools(size)}')
-    project.add_tiers('[bench]\nextends = "base"\ndebug = false\nrouting.ingress_class = "unserved"')
-    names = [each.id for each in project.plan("bench", tier="bench", tag="v1").world.instances]
-    return Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1", stopped=names)
+    tier = 'gate = false\ndebug = false\nrouting.ingress_class = "unserved"'
+    stack = Game(sandbox, folder / game, game).new_stack("bench", tier=tier)
+    stack.project.write("world.toml", f'organization = "studio"\nproject = "{game}"\n{pools(size)}')
+    stack.change(stopped=[each.id for each in stack.project.plan("bench").world.instances])
+    return stack

@@ -8,17 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+from measuring import PLAYERS, print_row
 from picture import as_svg
 
 from support import RELEASES, ROOT
 from support.faults import delete_pod
 from support.load import under_load
-from support.platform import one_shard_project
-from support.players import Player
-from support.projects import ScratchProject
 from support.races import FAULTS, STEPS, disturb, racing
 from support.releases import as_released, without_later_keys
-from support.sandbox import Sandbox, Stack, eventually
+from support.sandbox import Sandbox
+from support.stacks import Game
+from support.waiting import eventually
 from worldstack import WorldstackError
 
 _RUNS = int(os.environ.get("RUNS", "5"))
@@ -30,7 +30,8 @@ _LIKE_THE_CHART = [
 
 
 def downtime(sandbox: Sandbox, folder: Path) -> None:
-    chart, ours = _Game(sandbox, folder, "chart", is_ours=False), _Game(sandbox, folder, "guarded", is_ours=True)
+    chart = _Game(sandbox, folder, "chart", is_ours=False)
+    ours = _Game(sandbox, folder, "guarded", is_ours=True)
     gap = chart.measure("the chart: a new image", chart.roll_out)
     ours.measure("a new image", ours.roll_out, gap)
     ours.measure("a new image, with a stream open", ours.roll_out, gap, ours.streaming)
@@ -41,8 +42,9 @@ def downtime(sandbox: Sandbox, folder: Path) -> None:
     ours.player.send("build", "50000000")
     ours.measure("a new image, with a 50 MB world", ours.roll_out, gap)
     sandbox.kubectl("delete", "namespace", "guarded-bench", "chart-bench")
-    old, new = (_commands_between_shards(sandbox, folder, game) for game in ("released", "current"))
-    print(f"| commands to a restarting shard | {new} lost | {old} lost | {new / old:.2f} |")
+    old = _commands_between_shards(sandbox, folder, "released")
+    new = _commands_between_shards(sandbox, folder, "current")
+    print_row("commands to a restarting shard", f"{new} lost", f"{old} lost", f"{new / old:.2f}")
 
 
 def picture(sandbox: Sandbox, folder: Path) -> None:
@@ -50,7 +52,7 @@ def picture(sandbox: Sandbox, folder: Path) -> None:
     outcomes = {}
     for name, is_ours in (("The official chart's set-up", False), ("worldstack", True)):
         game = _Game(sandbox, folder, f"picture-{len(outcomes)}", is_ours)
-        with under_load(game.player) as outcomes[name]:
+        with under_load(game.player, PLAYERS) as outcomes[name]:
             game.await_ticks(120)
             game.roll_out()
             game.await_ticks(200)
@@ -68,7 +70,7 @@ def races(sandbox: Sandbox, folder: Path) -> None:
                 disturb(game.stack, step, fault)
             counts = f"{len(outcome.failed)} failed, {outcome.lost + outcome.doubled} lost or doubled"
             writers = "one writer" if ticks == sorted(ticks) else "two writers"
-            print(f"| {step}: {fault} | {outcome.longest_pause:.1f} s, {counts}, {writers} | | |", flush=True)
+            print_row(f"{step}: {fault}", f"{outcome.longest_pause:.1f} s, {counts}, {writers}")
         sandbox.clear(game.stack.namespace)
 
     with ThreadPoolExecutor() as pool:
@@ -77,17 +79,16 @@ def races(sandbox: Sandbox, folder: Path) -> None:
 
 def _commands_between_shards(sandbox: Sandbox, folder: Path, game: str) -> int:
     """Each player who joins is announced to the lobby, which restarts."""
-    one_shard_project(sandbox, project := ScratchProject(folder / game), game, '[[shards]]\nid = "lobby"\n')
-    without_later_keys(project)
-    project.add_tiers('[bench]\nextends = "base"\nsnapshots.rate = 100')
-    stack = Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1")
-    stack.env |= as_released(sandbox, RELEASES[0], folder / "release") if game == "released" else {}
+    stack = Game(sandbox, folder / game, game).new_stack("bench", tier="snapshots.rate = 100")
+    stack.project.append("world.toml", '[[shards]]\nid = "lobby"')
+    without_later_keys(stack.project)
+    if game == "released":
+        stack.env |= as_released(sandbox, RELEASES[0], folder / "release")
     stack.up()
-    player, lobby = (
-        Player(f"http://{game}.bench.test:{sandbox.web_port}/{game}/{it}", game, it) for it in ("game", "lobby")
-    )
+    player = stack.player("game")
+    lobby = stack.player("lobby")
     eventually(lambda: lobby.tick() > 100)
-    with under_load(player):
+    with under_load(player, PLAYERS):
         for _ in range(_RUNS):
             stack.worldstack("restart", "lobby", "--yes")
     eventually(lambda: b"last" in lobby.values("message")[-1])
@@ -100,14 +101,10 @@ def _commands_between_shards(sandbox: Sandbox, folder: Path, game: str) -> int:
 
 class _Game:
     def __init__(self, sandbox: Sandbox, folder: Path, game: str, is_ours: bool) -> None:
-        one_shard_project(sandbox, project := ScratchProject(folder / game), game)
-        project.add_tiers(
-            f'[bench]\nextends = "base"\ngate = true\nsnapshots = {{ rate = 100, guard = {str(is_ours).lower()} }}'
-        )
+        tier = f"snapshots = {{ rate = 100, guard = {str(is_ours).lower()} }}"
         patches = [] if is_ours else _LIKE_THE_CHART
-        self.stack = Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1", patches=patches)
-        self.player = Player(f"http://{game}.bench.test:{sandbox.web_port}/{game}/game", game, "game")
-        self.stack.shard = f"deployment/{game}-game-shard"
+        self.stack = Game(sandbox, folder / game, game).new_stack("bench", tier=tier, patches=patches)
+        self.player = self.stack.player()
         self._tags = itertools.cycle(["v2", "v1"])
         self.stack.apply()
 
@@ -120,13 +117,17 @@ class _Game:
     ) -> float:
         outcomes = []
         for _ in range(_RUNS):
-            with under_load(self.player) as outcome, around():
+            with under_load(self.player, PLAYERS) as outcome, around():
                 event()
             outcomes.append(outcome)
         pause = statistics.median(each.longest_pause for each in outcomes)
-        failed, lost = sum(len(each.failed) for each in outcomes), sum(each.lost + each.doubled for each in outcomes)
-        baseline = f"{gap:.2f} s | {pause / gap:.2f}" if gap else " | "
-        print(f"| {name} | {pause:.2f} s, {failed} failed, {lost} lost or doubled | {baseline} |", flush=True)
+        failed = sum(len(each.failed) for each in outcomes)
+        lost = sum(each.lost + each.doubled for each in outcomes)
+        ours = f"{pause:.2f} s, {failed} failed, {lost} lost or doubled"
+        if gap:
+            print_row(name, ours, f"{gap:.2f} s", f"{pause / gap:.2f}")
+        else:
+            print_row(name, ours)
         return pause
 
     def await_ticks(self, count: int) -> None:
@@ -137,8 +138,7 @@ class _Game:
         return self.player.post("CardinalService/StartEventStream")
 
     def roll_out(self) -> None:
-        self.stack.base["tag"] = next(self._tags)
-        self.stack.configure()
+        self.stack.change(tag=next(self._tags))
         self.stack.apply()
 
     def roll_gate(self) -> None:

@@ -3,13 +3,16 @@
 import json
 import statistics
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from support import ROOT
-from support.platform import one_shard_project
-from support.players import API, LOGIN, Player
-from support.projects import ScratchProject
-from support.sandbox import Sandbox, Stack, eventually
+from measuring import print_row
+
+from support.players import API, LOGIN
+from support.sandbox import Sandbox
+from support.stacks import Game, Stack
+from support.waiting import eventually
 from worldstack.keeper.formats.paths import CODE
 
 _INSTANCES, _RUNS = 1000, 3
@@ -40,45 +43,49 @@ while True:
 """
 
 
+class _Figures(NamedTuple):
+    median_milliseconds: float
+    requests_per_second: float
+
+
 def gate(sandbox: Sandbox, folder: Path) -> None:
     ours, direct = _deploy(sandbox, folder, "gated", "true"), _deploy(sandbox, folder, "direct", "false")
     _compare("one instance", ours, direct, ["game"])
     pod = ours.pods()["game"]["metadata"]["name"]
     command = ["kubectl", "-n", ours.namespace, "exec", "-i", pod, "-c", "keeper", "--", "python3", "-c", _ANNOUNCE]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=sandbox.env):
-        eventually(lambda: _player(ours, f"zone-{_INSTANCES - 1}").status("DebugService/GetState") == 200)
+        eventually(lambda: ours.player(f"zone-{_INSTANCES - 1}").status("DebugService/GetState") == 200)
         _compare(f"{_INSTANCES:,} instances", ours, direct, [f"zone-{number}" for number in range(_INSTANCES)])
     sandbox.kubectl("delete", "namespace", ours.namespace, direct.namespace)
 
 
 def _deploy(sandbox: Sandbox, folder: Path, game: str, has_gate: str) -> Stack:
-    one_shard_project(sandbox, project := ScratchProject(folder / game), game)
-    project.add_tiers(f'[bench]\nextends = "base"\ngate = {has_gate}\nsnapshots.rate = 1000000')
-    (stack := Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1")).apply()
-    _player(stack, "game").join("ada")
+    stack = Game(sandbox, folder / game, game).new_stack("bench", tier=f"gate = {has_gate}\nsnapshots.rate = 1000000")
+    stack.apply()
+    stack.player().join("ada")
     return stack
 
 
-def _player(stack: Stack, instance: str) -> Player:
-    game = stack.project.root.name
-    return Player(f"http://{game}.bench.test:{stack.sandbox.web_port}/{game}/{instance}", game, "game")
-
-
 def _compare(name: str, ours: Stack, direct: Stack, instances: list[str]) -> None:
-    for what, connections, column, form in (("median latency", 1, 0, "{:.2f} ms"), ("throughput", 32, 1, "{:,.0f}/s")):
-        rounds = [(_wrk(ours, instances, connections), _wrk(direct, ["game"], connections)) for _ in range(_RUNS)]
-        gated, straight = (statistics.median(each[column] for each in side) for side in zip(*rounds, strict=True))
-        print(
-            f"| {name}: {what} | {form.format(gated)} | {form.format(straight)} | {gated / straight:.2f} |", flush=True
-        )
+    def medians(connections: int, figure: Callable[[_Figures], float]) -> tuple[float, float]:
+        gated, straight = [], []
+        for _ in range(_RUNS):
+            gated.append(figure(_wrk(ours, instances, connections)))
+            straight.append(figure(_wrk(direct, ["game"], connections)))
+        return statistics.median(gated), statistics.median(straight)
+
+    gated, straight = medians(1, lambda figures: figures.median_milliseconds)
+    print_row(f"{name}: median latency", f"{gated:.2f} ms", f"{straight:.2f} ms", f"{gated / straight:.2f}")
+    gated, straight = medians(32, lambda figures: figures.requests_per_second)
+    print_row(f"{name}: throughput", f"{gated:,.0f}/s", f"{straight:,.0f}/s", f"{gated / straight:.2f}")
 
 
-def _wrk(stack: Stack, instances: list[str], connections: int) -> list[float]:
+def _wrk(stack: Stack, instances: list[str], connections: int) -> _Figures:
     """From inside the node, so that only the router stands before the gate."""
-    player, paths, script = _player(stack, "game"), stack.project.root / "paths", stack.project.root / "wrk.lua"
-    paths.write_text(
-        "".join(f"{_player(stack, each).url.path}{API}CardinalService/SendCommand\n" for each in instances)
-    )
+    player = stack.player()
+    paths = stack.project.root / "paths"
+    script = stack.project.root / "wrk.lua"
+    paths.write_text("".join(f"{stack.player(each).url.path}{API}CardinalService/SendCommand\n" for each in instances))
     command = {"name": "build", "persona": {"id": "dev"}, "payload": "CgEw", "address": player.address}
     script.write_text(_SCRIPT.replace("PATHS", str(paths)).replace("BODY", json.dumps({"command": command})))
     headers = LOGIN | {"Host": player.url.hostname, "Content-Type": "application/json"}
@@ -90,7 +97,7 @@ def _wrk(stack: Stack, instances: list[str], connections: int) -> list[float]:
         f"-s{script}",
         *(f"-H{key}: {value}" for key, value in headers.items()),
     ]
-    printed = stack.sandbox.run(ROOT / "sandbox/cluster.sh", "run", stack.sandbox.folder, *wrk, "http://127.0.0.1")
+    printed = stack.sandbox.run(*stack.sandbox.inside, *wrk, "http://127.0.0.1")
     *figures, faults = map(float, printed.split()[-3:])
     assert not faults, printed
-    return figures
+    return _Figures(*figures)

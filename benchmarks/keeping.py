@@ -5,14 +5,13 @@ import time
 from functools import partial
 from pathlib import Path
 
-from measuring import Cost, compare, cost, timed
+from measuring import Cost, compare, cost, print_row, timed
 
 from support import RELEASES
-from support.platform import one_shard_project
-from support.players import Player
-from support.projects import ScratchProject
 from support.releases import as_released, without_later_keys
-from support.sandbox import Sandbox, Stack, eventually
+from support.sandbox import Sandbox
+from support.stacks import Game, Stack
+from support.waiting import eventually
 
 
 def keeper(sandbox: Sandbox, folder: Path) -> None:
@@ -21,7 +20,7 @@ def keeper(sandbox: Sandbox, folder: Path) -> None:
     old.env |= as_released(sandbox, RELEASES[0], folder / "release")
     for stack in (ours, old):
         stack.up()
-        _player(stack).join("ada")
+        stack.player().join("ada")
 
     def run(command: str, stack: Stack) -> Cost:
         return cost(sandbox, stack.project.root, "worldstack", *command.split(), "bench", **stack.env)
@@ -31,7 +30,7 @@ def keeper(sandbox: Sandbox, folder: Path) -> None:
     compare("a shard's boot", partial(_boot, ours), partial(_boot, old), runs=5)
 
     _print_memory(ours, "a small world")
-    _player(ours).send("build", "50000000")
+    ours.player().send("build", "50000000")
     eventually(lambda: "50,000," in ours.worldstack("restart", "--yes") + ours.worldstack("snapshot list"))
     _print_memory(ours, "50 MB, after its boot")
     for _ in range(20):
@@ -41,15 +40,9 @@ def keeper(sandbox: Sandbox, folder: Path) -> None:
 
 
 def _stack(sandbox: Sandbox, folder: Path, game: str) -> Stack:
-    one_shard_project(sandbox, project := ScratchProject(folder / game), game)
-    without_later_keys(project)
-    project.add_tiers('[bench]\nextends = "base"\nsnapshots.rate = 100')
-    return Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1")
-
-
-def _player(stack: Stack) -> Player:
-    game = stack.project.root.name
-    return Player(f"http://{game}.bench.test:{stack.sandbox.web_port}/{game}/game", game, "game")
+    stack = Game(sandbox, folder / game, game).new_stack("bench", tier="snapshots.rate = 100")
+    without_later_keys(stack.project)
+    return stack
 
 
 def _boot(stack: Stack) -> Cost:
@@ -57,7 +50,7 @@ def _boot(stack: Stack) -> Cost:
 
     def start() -> None:
         stack.kubectl("scale", "deployment", "--all", "--replicas=1")
-        while _player(stack).status("DebugService/GetState") != 200:
+        while stack.player().status("DebugService/GetState") != 200:
             time.sleep(0.05)
 
     stack.kubectl("scale", "deployment", "--all", "--replicas=0")
@@ -69,4 +62,4 @@ def _print_memory(stack: Stack, when: str) -> None:
     pod = stack.pods()["game"]["metadata"]["name"]
     status = stack.kubectl("exec", pod, "--container=keeper", "--", "cat", "/proc/1/status")
     (peak,) = re.findall(r"VmHWM:\s*(\d+)", status)
-    print(f"| the keeper's peak memory, {when} | {int(peak) * 1024 / 1e6:.0f} MB | | |", flush=True)
+    print_row(f"the keeper's peak memory, {when}", f"{int(peak) * 1024 / 1e6:.0f} MB")

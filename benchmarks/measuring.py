@@ -10,6 +10,7 @@ from pathlib import Path
 from support.sandbox import Sandbox
 
 SIZES = (10, 100, 1000)
+PLAYERS = 8
 
 # A process of its own, since a child's peak memory starts from its parent's.
 _METER = """
@@ -28,7 +29,9 @@ class Cost:
     """The peak of the largest process."""
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s" + (f", {self.megabytes:.0f} MB" if self.megabytes else "")
+        if self.megabytes:
+            return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.2f} s"
 
 
 def cost(sandbox: Sandbox, folder: Path, *command: object, **env: str) -> Cost:
@@ -44,24 +47,36 @@ def timed(work: Callable[[], object]) -> Cost:
 
 def compare(name: str, ours: Callable[[], Cost], baseline: Callable[[], Cost] | None = None, runs: int = 3) -> None:
     """Medians. The two take turns, so that both meet the same machine."""
-    rounds = [[work() for work in (ours, baseline) if work] for _ in range(runs)]
-    row(name, *map(_median, zip(*rounds, strict=True)))
+    our_costs, baseline_costs = [], []
+    for _ in range(runs):
+        our_costs.append(ours())
+        if baseline:
+            baseline_costs.append(baseline())
+    row(name, _median(our_costs), _median(baseline_costs) if baseline else None)
 
 
 def row(name: str, ours: Cost, baseline: Cost | None = None) -> None:
-    ratio = f"{ours.seconds / baseline.seconds:.2f}" if baseline else ""
-    print(f"| {name} | {ours} | {baseline or ''} | {ratio} |", flush=True)
+    if baseline:
+        print_row(name, ours, baseline, f"{ours.seconds / baseline.seconds:.2f}")
+    else:
+        print_row(name, ours)
+
+
+def print_row(name: str, ours: object, baseline: object = "", ratio: str = "") -> None:
+    print(f"| {name} | {ours} | {baseline} | {ratio} |", flush=True)
 
 
 def pools(instances: int) -> str:
     """The shards of a world.toml, in pools of at most 100."""
-    count, size = max(1, instances // 100), min(instances, 100)
+    count = max(1, instances // 100)
+    size = min(instances, 100)
     return "".join(f'[[shards]]\nid = "zone{number}"\npool_size = {size}\n' for number in range(count))
 
 
 def with_helm(sandbox: Sandbox, instances: int, *words: str) -> Cost:
     """Runs Helm on the plain chart once for each of those pools, since a release of the official chart is one shard."""
-    chart, size = Path(__file__).with_name("chart"), min(instances, 100)
+    chart = Path(__file__).with_name("chart")
+    size = min(instances, 100)
     costs = [
         cost(sandbox, chart, "helm", *words, f"zone{number}", ".", f"--set=shard=zone{number},pool={size}")
         for number in range(max(1, instances // 100))
@@ -69,5 +84,5 @@ def with_helm(sandbox: Sandbox, instances: int, *words: str) -> Cost:
     return Cost(sum(each.seconds for each in costs), max(each.megabytes for each in costs))
 
 
-def _median(costs: tuple[Cost, ...]) -> Cost:
+def _median(costs: list[Cost]) -> Cost:
     return Cost(statistics.median(each.seconds for each in costs), max(each.megabytes for each in costs))

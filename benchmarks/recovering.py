@@ -10,16 +10,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from measuring import cost
+from measuring import PLAYERS, cost, print_row
 
 from support.disasters import BACKUPS, another_node, await_save, delete_volume, deploy_on, lose_node
 from support.load import under_load
-from support.platform import one_shard_project
 from support.players import Player
-from support.projects import ScratchProject
-from support.sandbox import Sandbox, Stack, eventually
+from support.sandbox import Sandbox
 from support.snapshots import snapshot
+from support.stacks import Game, Stack
 from support.stores import engine_on
+from support.waiting import eventually
 from worldstack.keeper.commands import open_store
 
 _RUNS = int(os.environ.get("RUNS", "3"))
@@ -30,7 +30,7 @@ def disasters(sandbox: Sandbox, folder: Path) -> None:
         stack, player = _game(sandbox, folder, "nodes", "gate = { replicas = 2 }", pods=pods)
 
         def drain() -> float:
-            with under_load(player) as outcome:
+            with under_load(player, PLAYERS) as outcome:
                 sandbox.kubectl("drain", "spare", "--delete-emptydir-data")
             assert not outcome.failed, outcome.failed
             sandbox.kubectl("uncordon", "spare")
@@ -43,18 +43,16 @@ def disasters(sandbox: Sandbox, folder: Path) -> None:
             return seconds
 
         place = partial(deploy_on, stack, "spare")
-        _measure("a node is drained", player, place, drain)
+        _measure("a node is drained", player, drain, prepare=place)
         for name, loss, comeback in (
             ("killed", "kill", "add"),
             ("frozen", "freeze", "thaw"),
             ("cut off", "cut", "heal"),
         ):
-            _measure(f"a node is {name}", player, place, partial(lose, loss, comeback))
+            _measure(f"a node is {name}", player, partial(lose, loss, comeback), prepare=place)
         sandbox.clear(stack.namespace)
 
-    stack, player = _game(
-        sandbox, folder, "storage", f"gate = true\n{BACKUPS}", pins={"nats": "provision", "db": "provision"}
-    )
+    stack, player = _game(sandbox, folder, "storage", BACKUPS, pins={"nats": "provision", "db": "provision"})
     stack.up()
 
     def mend(loss: Callable[[], object]) -> float:
@@ -70,13 +68,11 @@ def disasters(sandbox: Sandbox, folder: Path) -> None:
         stack.kubectl("delete", "deployment/storage-game-shard", "--cascade=foreground")
         delete_volume(stack, "storage-nats")
 
-    _measure("NATS's volume is deleted, and the engine stopped", player, str, partial(mend, lose_volume_and_engine))
-    _measure(
-        "the namespace is deleted",
-        player,
-        str,
-        partial(mend, partial(sandbox.kubectl, "delete", "namespace", stack.namespace)),
-    )
+    def lose_namespace() -> None:
+        sandbox.kubectl("delete", "namespace", stack.namespace)
+
+    _measure("NATS's volume is deleted, and the engine stopped", player, partial(mend, lose_volume_and_engine))
+    _measure("the namespace is deleted", player, partial(mend, lose_namespace))
     sandbox.kubectl("delete", "namespace", stack.namespace)
 
 
@@ -86,9 +82,11 @@ def backups(sandbox: Sandbox, folder: Path) -> None:
     for count, megabytes in ((10, 5), (100, 5), (1, 50), (1, 500)):
         place = folder / f"{count}-{megabytes}"
         with engine_on("jetstream", place) as engine:
-            store, names = open_store(engine.variables), [f"zone-{number}" for number in range(count)]
+            store = open_store(engine.variables)
+            names = [f"zone-{number}" for number in range(count)]
             for name in names:
-                engine.nats("object", "add", (key := store.snapshot_key(name, "organization")).bucket)
+                key = store.snapshot_key(name, "organization")
+                engine.nats("object", "add", key.bucket)
                 store.put(key, io.BytesIO(snapshot(1, 1, os.urandom(megabytes * 500_000).hex())), "")
             variables = engine.variables | {
                 "CARDINAL_REGION": "here",
@@ -102,29 +100,24 @@ def backups(sandbox: Sandbox, folder: Path) -> None:
             }
             main = [sys.executable, "-c", "from worldstack.keeper.commands import main; main()", "backups"]
             for work, words in (("a backup", ["take", "game", *names]), ("the drill", ["drill", "game"])):
-                print(
-                    f"| {work} of {count} x {megabytes} MB | {cost(sandbox, place, *main, *words, **variables)} | | |",
-                    flush=True,
-                )
+                print_row(f"{work} of {count} x {megabytes} MB", cost(sandbox, place, *main, *words, **variables))
         shutil.rmtree(place)
 
 
 def _game(sandbox: Sandbox, folder: Path, game: str, tier: str, **config: object) -> tuple[Stack, Player]:
-    one_shard_project(sandbox, project := ScratchProject(folder / game), game)
-    project.add_tiers(f'[bench]\nextends = "base"\nsnapshots.rate = 100\n{tier}')
-    stack = Stack(sandbox, project, "bench", f"{game}-bench", tier="bench", tag="v1", **config)
-    return stack, Player(f"http://{game}.bench.test:{sandbox.web_port}/{game}/game", game, "game")
+    stack = Game(sandbox, folder / game, game).new_stack("bench", tier=f"snapshots.rate = 100\n{tier}", **config)
+    return stack, stack.player()
 
 
-def _measure(name: str, player: Player, prepare: Callable[[], object], fault: Callable[[], float]) -> None:
+def _measure(
+    name: str, player: Player, fault: Callable[[], float], prepare: Callable[[], object] | None = None
+) -> None:
     seconds, lost = [], 0
     for _ in range(_RUNS):
-        prepare()
+        if prepare:
+            prepare()
         player.join(f"player{time.monotonic_ns()}")
         before = player.players()
         seconds.append(fault())
         lost += len(set(before) - set(eventually(player.players)))
-    print(
-        f"| {name} | {statistics.median(seconds):.1f} s, at most {max(seconds):.1f}; {lost} players lost | | |",
-        flush=True,
-    )
+    print_row(name, f"{statistics.median(seconds):.1f} s, at most {max(seconds):.1f}; {lost} players lost")

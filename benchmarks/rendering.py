@@ -18,14 +18,16 @@ def render(sandbox: Sandbox, folder: Path) -> None:
 
 
 def startup(sandbox: Sandbox, folder: Path) -> None:
-    root, old = _project(folder / "project", 1), as_released(sandbox, RELEASES[0], folder / "release")
+    root = _project(folder / "project", 1)
+    old = as_released(sandbox, RELEASES[0], folder / "release")
     for words in ("--version", "render bench"):
         command = partial(cost, sandbox, root, "worldstack", *words.split())
         compare(f"`{words}`", command, partial(command, **old), runs=9)
 
 
 def _project(root: Path, size: int) -> Path:
-    without_later_keys(project := ScratchProject(root))
+    project = ScratchProject(root)
+    without_later_keys(project)
     project.write("world.toml", f'organization = "studio"\nproject = "bench"\n{pools(size)}')
     project.configure("bench", tier="staging", tag="1")
     return root

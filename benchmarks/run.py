@@ -29,11 +29,13 @@ def main(names: list[str]) -> None:
         sandbox = Sandbox(Path(scratch, "sandbox"), free_ports(3), with_crds=False, timeout=None)
         sandbox.env["ROUTER_THROTTLE"] = "2s"  # Traefik's default.
         try:
-            for name in filter((names or BENCHMARKS).__contains__, BENCHMARKS):
-                if BENCHMARKS[name] in ON_A_CLUSTER and not sandbox.folder.exists():
+            for name, benchmark in BENCHMARKS.items():
+                if names and name not in names:
+                    continue
+                if benchmark in ON_A_CLUSTER and not sandbox.folder.exists():
                     sandbox.control("up")
                     prepare(sandbox, Path(scratch, "images"))
-                BENCHMARKS[name](sandbox, Path(scratch, name))
+                benchmark(sandbox, Path(scratch, name))
         finally:
             sandbox.control("down")
 

@@ -12,8 +12,11 @@ from support.sandbox import Sandbox
 
 
 def simulation(sandbox: Sandbox, folder: Path) -> None:
-    count, first = int(os.environ.get("HISTORIES", 1_000_000)), int(os.environ.get("FIRST_SEED", 0))
-    began, simulated, faults, failures = time.perf_counter(), 0.0, 0, 0
+    count = int(os.environ.get("HISTORIES", 1_000_000))
+    first = int(os.environ.get("FIRST_SEED", 0))
+    began = time.perf_counter()
+    simulated = 0.0
+    faults = failures = 0
     with ProcessPoolExecutor() as pool:
         for seconds, suffered, failure in pool.map(_run, range(first, first + count), chunksize=200):
             simulated += seconds

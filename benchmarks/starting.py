@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from measuring import Cost, compare, cost, row, timed
@@ -14,15 +13,17 @@ from support import ARENA, RELEASES, ROOT
 from support.players import Player
 from support.projects import ScratchProject
 from support.releases import as_released, without_later_keys
-from support.sandbox import Sandbox, Stack, free_ports
+from support.sandbox import Sandbox, free_ports
 from support.servers import registry_server
+from support.stacks import Stack
 from support.studios import Studio
 
 _ESTATE = 50
 
 
 def laptop(_: Sandbox, folder: Path) -> None:
-    sandbox, project = Sandbox(folder / "s", free_ports(3), with_crds=False), ScratchProject(folder / "project")
+    sandbox = Sandbox(folder / "s", free_ports(3), with_crds=False)
+    project = ScratchProject(folder / "project")
     shutil.copytree(ROOT / "examples", project.root / "examples")
     shutil.copy(ROOT / "stacks/Pulumi.local.yaml", project.root / "stacks")
 
@@ -41,35 +42,29 @@ def watch(sandbox: Sandbox, folder: Path) -> None:
     ours, old = (_arena(sandbox, folder / name) for name in ("watched", "restarted"))
     old.env |= as_released(sandbox, RELEASES[0], folder / "release")
     old.worldstack("start")
-    command, options = ["worldstack", "start", "local", "--watch"], {"stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=ours.project.root, env=sandbox.env | ours.env, **options) as watching:
 
-        def edited(stack: Stack, until: Callable[[], object]) -> Cost:
-            with (stack.project.root / "arena/shards/lobby/main.go").open("a") as source:
-                source.write(f"func init() {{ println({time.time_ns()}) }}\n")
-            return timed(until)
+    def edit_and_wait(stack: Stack, wait: Callable[[], object]) -> Cost:
+        stack.project.append("arena/shards/lobby/main.go", f"func init() {{ println({time.time_ns()}) }}")
+        return timed(wait)
 
-        def said(text: str) -> None:
-            assert any(text in line for line in watching.stderr)
-
-        try:
-            said("Watching")
-            save, start = partial(said, "Up to date"), partial(old.worldstack, "start")
-            compare("one edited line", partial(edited, ours, save), partial(edited, old, start))
-        finally:
-            watching.kill()
+    with ours.in_background("worldstack", "start", "local", "--watch") as watching:
+        watching.await_line("Watching")
+        compare(
+            "one edited line",
+            lambda: edit_and_wait(ours, lambda: watching.await_line("Up to date")),
+            lambda: edit_and_wait(old, lambda: old.worldstack("start")),
+        )
     for stack in (ours, old):
         sandbox.clear(stack.namespace)
 
 
 def _arena(sandbox: Sandbox, root: Path) -> Stack:
-    without_later_keys(project := ScratchProject(root))
+    project = ScratchProject(root)
+    without_later_keys(project)
     shutil.copytree(ARENA, root / "arena")
-    place = {"namespace": root.name, "host": f"{root.name}.test", "world": "arena/world.toml"}
-    project.write("Pulumi.yaml", (root / "Pulumi.yaml").read_text().replace("name: worldstack", f"name: {root.name}"))
-    stack = Stack(sandbox, project, "local", root.name, tier="local")
-    stack.base |= place
-    stack.configure()
+    project.replace("Pulumi.yaml", "name: worldstack", f"name: {root.name}")
+    stack = Stack(sandbox, project, root.name, "local")
+    stack.change(tier="local", namespace=stack.namespace, host=f"{root.name}.test", world="arena/world.toml")
     stack.init()
     return stack
 
@@ -82,7 +77,8 @@ def environments(sandbox: Sandbox, folder: Path) -> None:
         numbers = iter(range(1, _ESTATE))
 
         def up() -> None:
-            studio.job("env", "up", f"--pr={(number := next(numbers))}", "--owner=ci")
+            number = next(numbers)
+            studio.job("env", "up", f"--pr={number}", "--owner=ci")
             studio.player(f"pr-{number}").join("ada")
 
         compare("`env up`, from a branch to an answering game", lambda: timed(up))
@@ -98,7 +94,7 @@ def environments(sandbox: Sandbox, folder: Path) -> None:
 def _copy_environment(studio: Studio, numbers: range) -> None:
     """Two cores cannot run that many, so the rest are copies of one that is asleep: its state and its workloads."""
     studio.job("env", "sleep", "--pr=1")
-    state = studio.run("pulumi", "stack", "export", "--stack=pr-1", "--show-secrets", stderr=-1)
+    state = studio.run("pulumi", "stack", "export", "--stack=pr-1", "--show-secrets", stderr=subprocess.PIPE)
     resources = json.loads(state)["deployment"]["resources"]
     objects = [each["inputs"] for each in resources if each["type"].endswith((":Namespace", ":Deployment"))]
     saved = studio.folder / "state/.pulumi/stacks/branches/pr-1.json"

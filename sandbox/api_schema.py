@@ -24,7 +24,8 @@ def condensed(read: Callable[[str], Any]) -> str:
         if name.startswith("io.k8s.api.") and "metadata" in schema.get("properties", {}) and not name.endswith("List")
         for each in schema.get("x-kubernetes-group-version-kind", [])
     }
-    types, pending = dict[str, Schema](), list(kinds.values())
+    types: dict[str, Schema] = {}
+    pending = list(kinds.values())
     # The items of a list that "retains keys" are their key and one more field.
     retaining = {
         _reference(field["items"]): field["x-kubernetes-patch-merge-key"]
@@ -38,7 +39,8 @@ def condensed(read: Callable[[str], Any]) -> str:
             return [type_of(field["items"])]
         if "additionalProperties" in field:
             return {"*": type_of(field["additionalProperties"])}
-        if not (name := _reference(field)):
+        name = _reference(field)
+        if not name:
             return field.get("type", "")
         pending.append(name)
         return "" if name.rpartition(".")[2] in _ANYTHING else _short(name)
@@ -46,9 +48,10 @@ def condensed(read: Callable[[str], Any]) -> str:
     for name in pending:
         fields = {key: each for key, each in found[name].get("properties", {}).items() if key != "status"}
         if fields and _short(name) not in types:
+            list_keys = {key: _keys(each, found) for key, each in fields.items()}
             described = {
                 "fields": {key: type_of(each) for key, each in fields.items()},
-                "keys": {key: keys for key, each in fields.items() if (keys := _keys(each, found)) is not None},
+                "keys": {key: keys for key, keys in list_keys.items() if keys is not None},
                 "one_of": _alternatives(fields, retaining.get(name)),
                 "variants": _variants(name, found[name]),
                 "has_unique_name": "unique" in fields.get("name", {}).get("description", ""),
@@ -79,13 +82,17 @@ def _alternatives(fields: dict[str, Schema], key: str | None) -> list[str]:
     if key:
         return [name for name in fields if name != key]
     for name, field in fields.items():
-        if said := re.search(r"[^.]*(mutually exclusive|Cannot be used if)[^.]*", field.get("description", "")):
-            words = re.findall(r"\w+", said[0].lower())
-            if len(named := [each for each in fields if each == name or each.lower() in words]) > 1:
-                return named
+        sentence = re.search(r"[^.]*(mutually exclusive|Cannot be used if)[^.]*", field.get("description", ""))
+        if not sentence:
+            continue
+        words = re.findall(r"\w+", sentence[0].lower())
+        named = [each for each in fields if each == name or each.lower() in words]
+        if len(named) > 1:
+            return named
+    if all(re.search("(Field|Key)Selector$", _reference(field)) for field in fields.values()):
+        return list(fields)
     actions = [name for name, field in fields.items() if _reference(field).endswith("Action")]
-    are_selectors = all(re.search("(Field|Key)Selector$", _reference(field)) for field in fields.values())
-    return list(fields) if are_selectors else actions if len(actions) > 1 else []
+    return actions if len(actions) > 1 else []
 
 
 def _variants(name: str, schema: Schema) -> dict[str, list[str]]:

@@ -2,7 +2,8 @@
 # Usage: cluster.sh up DIR | down DIR | load DIR ARCHIVE | run DIR COMMAND...
 # Runs one Kubernetes node whose state is all in DIR. Its API (DIR/kubeconfig, context "sandbox") and its router listen
 # on loopback, at $API_PORT, $WEB_PORT and $TLS_PORT. $CRDS may name a folder of CRDs to install, and $BACKUPS another
-# folder than DIR/backups for the store at backups.sandbox:8000.
+# folder than DIR/backups for the store at backups.sandbox:8000. A node counts as lost after $NODE_TIMEOUT seconds of
+# silence, and the default is Kubernetes' own.
 set -euo pipefail
 umask 022
 HERE=$(cd "$(dirname "$0")" && pwd)
@@ -13,10 +14,13 @@ export CACHE API_PORT=${API_PORT:-16443} WEB_PORT=${WEB_PORT:-18080} TLS_PORT=${
 
 load() {
   local node
+  # nodes.sh holds this while a node starts, stops or freezes, when its containerd would fail us or never answer.
+  exec 5>"$DIR/nodes.lock" && flock --shared 5
   for node in "$DIR" "$DIR"/nodes/*; do
     ! is_running "$node" || [[ -e $node/frozen ]] ||
       ctr --address "$node/containerd.sock" --namespace k8s.io images import "$1" >/dev/null
   done
+  exec 5>&-
 }
 
 supervise() {

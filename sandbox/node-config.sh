@@ -63,6 +63,8 @@ enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0
 maxPods: 240
+# It renews its lease four times in this period, and so five times before it would be taken for lost.
+nodeLeaseDurationSeconds: $((NODE_TIMEOUT * 4 / 5))
 # Without cgroups a pod looks as if it needed resizing, and the attempt crashes the kubelet.
 featureGates: {KubeletInUserNamespace: true, InPlacePodVerticalScaling: false}
 clusterDNS: [$FIRST_IP]

@@ -5,6 +5,7 @@
 set -euo pipefail
 DIR=$1 NAME=${2:-node} SUBNET=10.200.${3:-0}
 NODE_DIR=$DIR${2:+/nodes/$2} NODE_IP=$SUBNET.1 FIRST_IP=10.200.0.1
+NODE_TIMEOUT=${NODE_TIMEOUT:-50}
 HERE=$(cd "$(dirname "$0")" && pwd)
 export KUBECONFIG=$DIR/node.kubeconfig
 # shellcheck source=sandbox/node-config.sh
@@ -84,7 +85,8 @@ start_control_plane() {
   kubectl delete pods --all --all-namespaces --force --grace-period=0 --wait=false >/dev/null 2>&1
   kubectl delete nodes --field-selector 'metadata.name!=node' >/dev/null
   start kube-controller-manager --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0 \
-    --service-account-private-key-file=sa.key --root-ca-file=tls.crt --kube-api-qps=200 --kube-api-burst=400
+    --service-account-private-key-file=sa.key --root-ca-file=tls.crt --kube-api-qps=200 --kube-api-burst=400 \
+    --node-monitor-grace-period="${NODE_TIMEOUT}s"
   start kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
 }
 

@@ -15,11 +15,14 @@ export CACHE KUBECONFIG=$DIR/kubeconfig
 first_process() { pgrep --parent "$(pgrep --parent "$(cat "$1/supervisor.pid")" --exact unshare)"; }
 inside() { nsenter --target "${PROCESS:?}" "$@"; }
 
+# No image is loaded until this script ends. See load in cluster.sh.
+lock_nodes() { exec 6>"$DIR/nodes.lock" && flock 6; }
+
 add() {
   local number=1 first
   ((${#NODE_DIR} < 85)) || fail "$NODE_DIR is too long a path for a Unix socket. Choose a shorter name."
   mkdir -p "$NODE_DIR"
-  exec 6>"$DIR/nodes.lock" && flock 6
+  lock_nodes
   if ! is_running "$NODE_DIR"; then
     while grep -qsx $number "$DIR"/nodes/*/number; do ((++number)); done
     [[ -s $NODE_DIR/number ]] || echo $number >"$NODE_DIR/number"
@@ -32,11 +35,11 @@ add() {
     echo $! >"$NODE_DIR/supervisor.pid"
     exec 7>&-
   fi
-  exec 6>&-
   await_start "$NODE_DIR" "Node $NAME"
 }
 
 power_off() {
+  lock_nodes
   kill -KILL "$PROCESS"
   flock "$NODE_DIR/running" true
 }
@@ -55,6 +58,19 @@ heal() { inside --net nft 'add table inet cut; delete table inet cut'; }
 
 # In the node's own process namespace, -1 is that node's processes and no others.
 signal_all() { inside --pid bash -c "kill -$1 -1"; }
+
+freeze() {
+  lock_nodes
+  touch "$NODE_DIR/frozen"
+  signal_all STOP
+  cut
+}
+
+thaw() {
+  heal
+  signal_all CONT
+  rm -f "$NODE_DIR/frozen"
+}
 
 remove() {
   if [[ ${PROCESS:-} ]]; then
@@ -77,7 +93,5 @@ PROCESS=
 [[ $VERB =~ add|remove || $PROCESS ]] || fail "Node $NAME is off. Start it again with ./dev node add $NAME."
 case $VERB in
   kill) power_off ;;
-  freeze) touch "$NODE_DIR/frozen" && signal_all STOP && cut ;;
-  thaw) heal && signal_all CONT && rm -f "$NODE_DIR/frozen" ;;
   *) "$VERB" ;;
 esac

@@ -13,6 +13,10 @@ from support.projects import ScratchProject
 from support.sandbox import free_ports
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="Also run the tests that are marked before_release.")
+
+
 def pytest_configure(config):
     """Choose the place of the one sandbox that all workers share. The first test to need it starts it."""
     if not hasattr(config, "workerinput"):
@@ -22,11 +26,30 @@ def pytest_configure(config):
         os.environ["TEST_SANDBOX"] = json.dumps([tempfile.mkdtemp(prefix="worldstack-"), free_ports(3)])
         os.environ["ETCD_UNSAFE_NO_FSYNC"] = "true"  # This cluster ends with the run.
         os.environ["GOGC"] = "400"  # Pulumi and Kubernetes then use more memory and less CPU, which is what is scarce.
+        os.environ["NODE_TIMEOUT"] = "16"
 
 
-def pytest_collection_modifyitems(items):
-    """The long ones first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: (bool(item.get_closest_marker("alone")), not item.get_closest_marker("long")))
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        left_out = [item for item in items if item.get_closest_marker("before_release")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+    for item in items:
+        if "shared_game" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=_place_in_the_run)
+
+
+def _place_in_the_run(item):
+    """Tests that mostly wait go first. Those that only compute fill the cores while the last of them end."""
+    if item.get_closest_marker("alone"):
+        return 3
+    if item.get_closest_marker("long"):
+        return 0
+    if item.path.parent.name == "cluster":
+        return 1
+    return 2
 
 
 def pytest_unconfigure(config):

@@ -5,16 +5,18 @@ import os
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from support import ROOT
-from support.platform import one_shard_project, prepare
-from support.players import Player
+from support.platform import prepare
+from support.processes import in_background
 from support.repositories import studio_repository
-from support.sandbox import Sandbox, Stack
+from support.sandbox import Sandbox
 from support.servers import reachable_from_pods, s3_server
+from support.stacks import Game, Stack
 from support.stores import S3Engine, s3_tier
 from support.vault import vault_server
 from worldstack.keeper.store.base import Key
@@ -23,32 +25,38 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
-def sandbox(tmp_path_factory, worker_id):
+def shortcuts(tmp_path_factory):
+    """The variables with which `worldstack` and Pulumi start on less CPU."""
     if "WORLDSTACK_CACHE" not in os.environ:
         pytest.exit("The cluster tests need the sandbox's toolchain. Run them with ./dev test.", 2)
+    folder = tmp_path_factory.mktemp("forks")
+    packages = subprocess.check_output([sys.executable, "-m", "pip", "list", "-v", "--format=json"])
+    (folder / "packages.json").write_bytes(packages)
+    command = ["nice", "-n5", sys.executable, "-P", ROOT / "tests/support/fork_server.py", folder / "socket"]
+    with in_background(command) as server:
+        server.await_line("listening")
+        yield {
+            "PYTHONPATH": str(ROOT / "tests/support/startup"),
+            "TEST_PIP_LIST": str(folder / "packages.json"),
+            "TEST_FORK_SERVER": str(folder / "socket"),
+        }
+
+
+@pytest.fixture(scope="session")
+def sandbox(shortcuts, tmp_path_factory):
     sandbox = Sandbox(*json.loads(os.environ["TEST_SANDBOX"]))
-    packages = sandbox.folder / "packages.json"
+    sandbox.env |= shortcuts
+    prepared = sandbox.folder / "prepared"
     with (sandbox.folder / "tests.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (done := sandbox.folder / "prepared").exists():
+        if not prepared.exists():
             if not (sandbox.folder / "kubeconfig").exists():
                 sandbox.control("up")
             prepare(sandbox, tmp_path_factory.mktemp("images") / "project")
-            packages.write_text(sandbox.run(sys.executable, "-m", "pip", "list", "-v", "--format=json", stderr=-1))
-            done.touch()
-    sandbox.env |= {
-        "PYTHONPATH": str(ROOT / "tests/support/startup"),
-        "TEST_PIP_LIST": str(packages),
-        "GOMAXPROCS": "1",
-        "GOGC": "1000",
-    }
+            prepared.touch()
+    sandbox.env |= {"GOMAXPROCS": "1", "GOGC": "1000"}
     os.nice(5)  # The cluster goes first, so that less time is spent asking whether it is done.
-    forks = sandbox.env["TEST_FORK_SERVER"] = str(sandbox.folder / f"{worker_id}.sock")
-    command = [sys.executable, "-P", ROOT / "tests/support/fork_server.py", forks]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=sandbox.env) as server:
-        assert server.stdout.readline()
-        yield sandbox
-        server.kill()
+    return sandbox
 
 
 @pytest.fixture(scope="session")
@@ -60,10 +68,32 @@ def vault(sandbox):
 
 
 @pytest.fixture(autouse=True)
-def turn(request, sandbox):
-    with (sandbox.folder / "turn.lock").open("w") as lock:
+def _share_the_sandbox(request):
+    """A test that is marked `alone` waits until no other is running."""
+    folder, _ = json.loads(os.environ["TEST_SANDBOX"])
+    with Path(folder, "turn.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show the pods of a test that has failed."""
+    report = yield
+    if report.failed:
+        for stack in _stacks_among(item.funcargs.values()):
+            report.sections.append((f"Pods of {stack.namespace}", stack.last_words()))
+    return report
+
+
+def _stacks_among(fixtures):
+    stacks = set()
+    for fixture in fixtures:
+        if isinstance(fixture, Game):
+            stacks.update(fixture.stacks)
+        elif isinstance(fixture, Stack):
+            stacks.add(fixture)
+    return stacks
 
 
 @pytest.fixture
@@ -73,56 +103,45 @@ def game(worker_id):
 
 
 @pytest.fixture
-def new_stack(request, sandbox, project, game, vault):
-    """Makes stacks of a one-shard game. `tier` is TOML to lay over a tier that borrows the platform's NATS."""
-    one_shard_project(sandbox, project, game)
-    stacks = []
-
-    def make(name="test", tier="", **config):
-        project.add_tiers(f'[{name}-tier]\nextends = "base"\n{tier}')
-        stack = Stack(sandbox, project, name, f"{game}-{name}", vault, tier=f"{name}-tier", tag="v1", **config)
-        stack.shard = f"deployment/{game}-game-shard"
-        stack.player = lambda instance="game": Player(
-            f"http://{game}.{name}.test:{sandbox.web_port}/{game}/{instance}", game, instance
-        )
-        stack.save_snapshot = partial(sandbox.put_object, f"studio_{game}_game_snapshot", "snapshot")
-        stacks.append(stack)
-        return stack
-
-    failures = request.session.testsfailed
-    yield make
-    for stack in stacks:
-        if request.session.testsfailed > failures:
-            print(stack.last_words())
-        sandbox.clear(stack.namespace)
+def own_game(sandbox, tmp_path, game, vault):
+    with Game(sandbox, tmp_path / "game", game, vault) as made:
+        yield made
 
 
-@pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as login:
-        yield login
+@pytest.fixture(scope="module")
+def shared_game(sandbox, tmp_path_factory, worker_id, vault):
+    """For a deployment that the tests of one file share. They run on one worker, and must pass in any order."""
+    with Game(sandbox, tmp_path_factory.mktemp("shared") / "game", f"{worker_id}n{next(_numbers)}", vault) as made:
+        yield made
 
 
-@pytest.fixture(params=["jetstream", "s3"])
-def new_stored_stack(request, new_stack, sandbox, game):
-    """Makes stacks whose worlds are in each kind of store."""
-    if request.param == "jetstream":
-        yield new_stack
-        return
-    login = request.getfixturevalue("s3")
-
-    def make(name="test", tier="", **config):
-        stack = new_stack(name, f"{s3_tier(address, login)}\n{tier}", **config)
-        stack.save_snapshot = partial(S3Engine(login).save, Key("studio", f"studio/{game}/game/snapshot"))
-        return stack
-
-    with reachable_from_pods(sandbox, urlsplit(login["AWS_ENDPOINT_URL"]).port) as address:
-        yield make
+@pytest.fixture
+def new_stack(own_game):
+    return own_game.new_stack
 
 
 @pytest.fixture
 def stack(new_stack):
     return new_stack()
+
+
+@pytest.fixture
+def s3(tmp_path):
+    with s3_server(tmp_path / "s3") as login:
+        yield login
+
+
+@pytest.fixture
+def new_s3_stack(new_stack, sandbox, game, s3):
+    """Makes stacks whose worlds are on S3."""
+
+    def make(name="test", tier="", **config):
+        stack = new_stack(name, f"{s3_tier(address, s3)}\n{tier}", **config)
+        stack.save_snapshot = partial(S3Engine(s3).save, Key("studio", f"studio/{game}/game/snapshot"))
+        return stack
+
+    with reachable_from_pods(sandbox, urlsplit(s3["AWS_ENDPOINT_URL"]).port) as address:
+        yield make
 
 
 @pytest.fixture

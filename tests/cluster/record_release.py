@@ -5,28 +5,27 @@ import shutil
 
 from support import ROOT
 from support.disasters import BACKUPS
-from support.platform import one_shard_project
-from support.players import Player
 from support.releases import KEEPER_ARCHIVE
-from support.sandbox import Stack
+from support.stacks import Game
 from worldstack import __version__
 from worldstack.k8s.keeper.archive import keeper_files
 
 
-def test_record(sandbox, project):
-    (folder := ROOT / "tests/releases" / __version__).mkdir(parents=True)
-    one_shard_project(sandbox, project, "stored")
-    project.add_tiers(f'[kept]\nextends = "base"\nrouting.port = 80\ngate = true\n{BACKUPS}')
+def test_record(sandbox, tmp_path):
+    folder = ROOT / "tests/releases" / __version__
+    folder.mkdir(parents=True)
+    game = Game(sandbox, tmp_path / "project", "stored")
+    project = game.project
     pins = {"nats": "provision", "db": "provision", "otel": {"pulumi_secret": "collector"}}
-    stack = Stack(sandbox, project, "kept", "stored-kept", tier="kept", tag="v1", pins=pins)
+    stack = game.new_stack("kept", tier=f"routing.port = 80\n{BACKUPS}", pins=pins)
     stack.env["GITHUB_ACTOR"] = "ci"
-    stack.pulumi("config", "set", "--secret", "--path", "worldstack:secrets.collector", "127.0.0.1:4317")
+    stack.set_secret("collector", "127.0.0.1:4317")
     stack.up()
-    Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game").join("ada")
+    stack.player().join("ada")
     stack.worldstack("restart", "--yes")
 
     shutil.copytree(project.root, folder / "project", ignore=shutil.ignore_patterns("state", "__*__"))
-    shutil.copy(stack.worldstack("snapshot backup", "--to", project.root, stderr=-1).strip(), folder / "backup.zip")
+    shutil.copy(stack.back_up("--to", project.root), folder / "backup.zip")
     stack.worldstack("snapshot backup")
     shutil.make_archive(folder / "store", "zip", sandbox.folder / "backups")
     state = json.loads(stack.pulumi("stack", "export").replace(keeper_files()[1], KEEPER_ARCHIVE))

@@ -6,14 +6,18 @@ import pytest
 
 from support.disasters import BACKUPS, STORE, await_save, backups, flip_a_byte, run_job, troubles
 from support.faults import run_checkpoint_job
-from support.sandbox import eventually, free_ports
+from support.sandbox import free_ports
 from support.servers import backup_server, reachable_from_pods
+from support.waiting import eventually
+
+pytestmark = [pytest.mark.long, pytest.mark.before_release]
 
 
 @pytest.fixture
 def stored(new_stack, sandbox, tmp_path):
     """A stack with a player and a backup, its store's folder, and a way to start that store."""
-    (port,), folder = free_ports(1), tmp_path / "store"
+    (port,) = free_ports(1)
+    folder = tmp_path / "store"
     with reachable_from_pods(sandbox, port) as address:
         stack = new_stack(tier=BACKUPS.replace(STORE, f"rest:http://{address}"))
         with backup_server(folder, port):
@@ -25,14 +29,13 @@ def stored(new_stack, sandbox, tmp_path):
         yield stack, folder, lambda **limits: backup_server(folder, port, **limits)
 
 
-@pytest.mark.long
 def test_a_backup_that_fails_or_is_killed_says_so_and_stops_neither_the_world_nor_the_next(stored, game):
     stack, folder, store = stored
     assert "backup store cannot be used" in stack.worldstack("snapshot backup", status=2)
     assert "the backup of game" in [each["subject"] for each in troubles(stack)]
     stack.configure(backups={"late_after": 1})
     stack.apply()
-    assert "backups are late" in run_checkpoint_job(stack, game, "late")[1]
+    assert "backups are late" in run_checkpoint_job(stack, "late")[1]
 
     stack.player().send("build", "20000000")
     await_save(stack, stack.player())
@@ -52,7 +55,6 @@ def test_a_backup_that_fails_or_is_killed_says_so_and_stops_neither_the_world_no
     stack.player().expect("ada")
 
 
-@pytest.mark.long
 def test_a_lost_world_does_not_start_until_a_backup_can_be_read(stored, game):
     stack, folder, store = stored
     with store():
@@ -63,7 +65,8 @@ def test_a_lost_world_does_not_start_until_a_backup_can_be_read(stored, game):
         stack.worldstack("snapshot backup")
         flip_a_byte(folder)
         is_whole, log = run_job(stack, f"{game}-backup-drill", "drill")
-        assert (is_whole, "the drill could not restore" in log) == (False, True)
+        assert not is_whole
+        assert "the drill could not restore" in log
     stack.kubectl("delete", stack.shard, "--cascade=foreground")
     for bucket in ("checkpoints", "game_snapshot"):
         stack.sandbox.nats("object", "rm", f"studio_{game}_{bucket}", "--force")

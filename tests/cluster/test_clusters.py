@@ -2,9 +2,17 @@
 
 import json
 
+import pytest
 import yaml
 
-from support.sandbox import eventually
+from support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def deployed(shared_game):
+    stack = shared_game.new_stack(stopped=["game"])
+    stack.up()
+    return stack
 
 
 def kubeconfig_with(stack, tmp_path, token):
@@ -12,7 +20,8 @@ def kubeconfig_with(stack, tmp_path, token):
     config["clusters"][0]["name"] = config["contexts"][0]["context"]["cluster"] = "renamed"
     config["clusters"][0]["cluster"]["server"] += "/"
     config["users"][0]["user"]["token"] = token
-    (path := tmp_path / "moved").write_text(json.dumps(config))
+    path = tmp_path / "moved"
+    path.write_text(json.dumps(config))
     return {"KUBECONFIG": str(path)}
 
 
@@ -22,36 +31,40 @@ def token_for(stack, role, *scope):
     return stack.kubectl("create", "token", role).strip()
 
 
-def test_a_moved_and_rotated_kubeconfig_replaces_nothing(stack, tmp_path):
-    stack.up()
-    token = token_for(stack, "cluster-admin", "clusterrolebinding", stack.namespace)
-    stack.up("--expect-no-changes", env=kubeconfig_with(stack, tmp_path, token=token))
-    assert str(stack.sandbox.folder) not in stack.pulumi("stack", "export")
+def test_a_moved_and_rotated_kubeconfig_replaces_nothing(deployed, tmp_path):
+    deployed.configure()
+    token = token_for(deployed, "cluster-admin", "clusterrolebinding", f"{deployed.namespace}-admin")
+    deployed.up("--expect-no-changes", env=kubeconfig_with(deployed, tmp_path, token))
+    assert str(deployed.sandbox.folder) not in deployed.pulumi("stack", "export")
 
-    assert 'no usable context "sandbox"' in stack.up(status=None, env={"KUBECONFIG": str(tmp_path / "none")})
+    assert 'no usable context "sandbox"' in deployed.up(status=None, env={"KUBECONFIG": str(tmp_path / "none")})
 
 
-def test_a_read_only_preview_says_what_it_could_not_check(stack, tmp_path):
-    stack.up()
-    reader = kubeconfig_with(stack, tmp_path, token=token_for(stack, "view", "clusterrolebinding", stack.namespace))
-    stack.configure(tag="v2")
-    log = stack.pulumi("preview", env=reader)
+def test_a_read_only_preview_says_what_it_could_not_check(deployed, tmp_path):
+    token = token_for(deployed, "view", "clusterrolebinding", f"{deployed.namespace}-view")
+    deployed.configure(tag="v2")
+    log = deployed.pulumi("preview", env=kubeconfig_with(deployed, tmp_path, token))
     assert "Could not check for conflicts" in log
     assert "1 to update" in log
 
 
-def test_someone_confined_to_a_namespace_can_deploy_into_it(new_stack, tmp_path):
-    stack = new_stack(
-        tier='create_namespace = false\nrouting = { kind = "ingress", host = "{instance}.{project}.test" }'
-    )
+def test_someone_confined_to_a_namespace_can_deploy_into_it_once_it_is_there(new_stack, tmp_path):
+    routing = 'routing = { kind = "ingress", host = "{instance}.{project}.test" }'
+    stack = new_stack(tier=f"create_namespace = false\n{routing}")
+    assert "does not exist, and the tier sets create_namespace = false" in stack.up(status=None)
+
     stack.sandbox.kubectl("create", "namespace", stack.namespace)
     confined = kubeconfig_with(stack, tmp_path, token=token_for(stack, "admin", "rolebinding", "admin"))
     assert "Could not check that no other stack has these URLs" in stack.up(env=confined)
     assert stack.worldstack("diff", env=confined) == ""
     assert list(stack.outputs()["cluster"]) == [f"namespace {stack.namespace}"]
 
+    stack.pulumi("destroy", "--yes", "--skip-preview", env=confined)
+    assert not stack.get("deployments")
+    assert stack.get("serviceaccount/admin")
 
-def test_patches_extra_objects_and_placement_are_delivered_and_a_typo_is_refused(stack, game):
+
+def test_patches_extra_objects_and_placement_are_delivered(new_stack, game):
     restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     sidecar = {"name": "proxy", "image": "sandbox.local/busybox:1", "securityContext": restricted}
     pod = {
@@ -62,28 +75,20 @@ def test_patches_extra_objects_and_placement_are_delivered_and_a_typo_is_refused
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"template": {"spec": pod}}},
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "game"}},
     ]
-    config = {
-        "objects": objects,
-        "pods": {"service_account": "game", "labels": {"team": "play"}, "node_selector": {"kubernetes.io/os": "linux"}},
-        "network_policies": {"routers": {"namespaces": ["traefik"], "cidrs": ["10.200.0.0/24"]}},
-        "shards": {"game": {"grace_period": 3}},
-    }
-
-    def with_sidecar(container):
-        merge = {"spec": {"template": {"spec": {"containers": [container]}}}}
-        stack.configure(**config, patches=[{"target": "Deployment/*-shard", "merge": merge}])
-
-    with_sidecar(sidecar | {"comand": ["x"]})
-    assert "comand: field not declared in schema" in stack.pulumi("preview", status=None)
-
-    with_sidecar(sidecar)
+    stack = new_stack(
+        objects=objects,
+        patches=[
+            {"target": "Deployment/*-shard", "merge": {"spec": {"template": {"spec": {"containers": [sidecar]}}}}}
+        ],
+        pods={"service_account": "game", "labels": {"team": "play"}, "node_selector": {"kubernetes.io/os": "linux"}},
+        network_policies={"routers": {"namespaces": ["traefik"], "cidrs": ["10.200.0.0/24"]}},
+        stopped=["game"],
+    )
     stack.up()
-    spec = stack.pods()["game"]["spec"]
-    assert ([each["name"] for each in spec["containers"]], spec["serviceAccountName"]) == (["shard", "proxy"], "game")
+
+    spec = stack.get(stack.shard)["spec"]["template"]["spec"]
+    assert [each["name"] for each in spec["containers"]] == ["shard", "proxy"]
+    assert spec["serviceAccountName"] == "game"
     assert stack.get("networkpolicy", f"{game}-shards")["spec"]["ingress"][0] == {"from": [{"podSelector": {}}]}
     eventually(lambda: stack.get("job/migrate")["status"].get("succeeded"))
     assert stack.worldstack("diff") == stack.worldstack("diff", "--drift") == ""
-
-    unknown = {"apiVersion": "external-secrets.io/v1", "kind": "ExternalSecret", "metadata": {"name": "db"}}
-    stack.configure(objects=[unknown])
-    assert "has no kind ExternalSecret in external-secrets.io/v1" in stack.up(status=None)

@@ -40,8 +40,7 @@ pulumi.export("urls", game.urls)
 
 def test_components_compose_through_inputs_that_are_unknown_in_preview(stack, game):
     stack.project.write("__main__.py", PROGRAM)
-    with (stack.project.root / "world.toml").open("a") as world:
-        world.write('[[services]]\nid = "scores"\npath = "."\ndb = true\n')
+    stack.project.append("world.toml", '[[services]]\nid = "scores"\npath = "."\ndb = true')
     stack.env["NAMESPACE"] = stack.namespace
 
     preview = stack.pulumi("preview", "--diff")

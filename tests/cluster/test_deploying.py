@@ -1,125 +1,140 @@
 """`worldstack preview`, `up` and `destroy`."""
 
-import json
 import signal
 import subprocess
 
 import pytest
 
 from support.objects import container
-from support.sandbox import UNFORKED, eventually
+from support.waiting import eventually
+
+NEVER_READY = {"node_selector": {"nowhere": "true"}}
 
 
-@pytest.mark.long
-def test_a_preview_says_what_a_change_does_to_the_players(new_stack, game):
-    stack = new_stack(shards={"game": {"pool_size": 2}})
-    assert "+ shard game, game-2 will start\n" in stack.worldstack("preview", "--fail-on=restart")
-    assert "Pass --yes" in stack.worldstack("up", status=2, stdin=subprocess.DEVNULL)
-    assert f"Deployment/{game}-game-2-shard is ready" in stack.worldstack("up", "--yes")
-    assert stack.worldstack("preview", "--fail-on=change") == "Stack test: no changes\n"
+@pytest.fixture(scope="module")
+def deployed(shared_game):
+    stack = shared_game.new_stack(shards={"game": {"pool_size": 2}})
+    stack.log = stack.worldstack("up", "--yes")
+    return stack
 
-    stack.pulumi("config", "set", "--secret", "--path", "worldstack:secrets.db", "postgres://game:hunter2@db/game")
-    changes = {"tag": "v2", "pins": {"db": {"pulumi_secret": "db"}}}
-    stack.configure(**changes, shards={"game": {"pool_size": 2, "env": {"MOTD": "hunter2"}}})
-    text = stack.worldstack("preview", "--fail-on=restart", status=1)
-    assert "the players of 2 instances would be disconnected" in text
+
+def test_up_shows_its_preview_and_its_progress_and_then_nothing_is_left_to_change(deployed):
+    assert "+ shard game, game-2 will start\n" in deployed.log
+    assert f"Deployment/{deployed.game}-game-2-shard is ready" in deployed.log
+    deployed.configure()
+    assert deployed.worldstack("preview", "--fail-on=change") == "Stack test: no changes\n"
+
+
+def test_up_does_nothing_unasked(deployed):
+    deployed.configure(tag="v2")
+    assert "Pass --yes" in deployed.worldstack("up", status=2, stdin=subprocess.DEVNULL)
+    assert container(deployed.get(deployed.shard))["image"] == "test.local/game:v1"
+
+
+def test_a_preview_says_why_the_shards_would_restart_and_shows_no_secret(deployed):
+    deployed.set_secret("db", "postgres://game:hunter2@db/game")
+    shards = {"game": {"pool_size": 2, "env": {"MOTD": "hunter2"}}}
+    deployed.configure(tag="v2", pins={"db": {"pulumi_secret": "db"}}, shards=shards)
+
+    text = deployed.worldstack("preview", "--fail-on=restart", status=1)
+
     assert "! shard game, game-2 will restart: " in text
     for reason in ("image test.local/game:v1 -> test.local/game:v2", "reference to the database", "variable MOTD"):
         assert reason in text
-    assert "hunter2" not in text + stack.worldstack("preview", "--format=json")
+    assert "hunter2" not in text + deployed.worldstack("preview", "--format=json")
 
-    stack.configure(shards={"game": {"poolsize": 2}})
-    comment = stack.worldstack("preview", "--format=markdown", "--fail-on=data-loss", status=1)
+
+def test_a_comment_tells_of_a_world_that_would_stop_and_of_the_typo_behind_it(deployed):
+    deployed.configure(shards={"game": {"poolsize": 2}})
+    comment = deployed.worldstack("preview", "--format=markdown", "--fail-on=data-loss", status=1)
     assert comment.startswith("<!-- worldstack:test -->\n")
     assert "- shard game-2 will stop for good\n" in comment
     assert comment.count('Did you mean "pool_size"? It is ignored.') == 1
-    assert "not everything could be checked" in stack.worldstack("preview", env={"KUBECONFIG": "/nowhere"})
 
-    stack.configure(pins={"nats": "provision"}, retire=["game", "game-2"])
-    silenced = stack.worldstack("preview", "--fail-on=data-loss", env={"PYTHONWARNINGS": "ignore"}, status=1)
+
+def test_a_loss_trips_the_gate_even_with_warnings_silenced(deployed):
+    deployed.configure(pins={"nats": "provision"}, retire=["game", "game-2"])
+    silenced = deployed.worldstack("preview", "--fail-on=data-loss", env={"PYTHONWARNINGS": "ignore"}, status=1)
     assert "- Loss: Changing NATS" in silenced
 
-    stack.configure()
-    stack.kubectl("set", "image", stack.shard, "shard=test.local/game:v2")
-    (refusal,) = json.loads(stack.worldstack("preview", "--format=json", status=2))["refusals"]
-    assert 'is owned by "kubectl-set"' in refusal
 
-    log = stack.worldstack("destroy", "--yes")
-    assert "shard game, game-2 will stop for good" in log
-    assert "the URLs of 2 instances would go" in log
-    assert "is ready" not in log
-    assert stack.namespace not in stack.kubectl("get", "namespaces")
+def test_a_preview_without_its_cluster_says_so(deployed):
+    deployed.configure(tag="v2")
+    assert "not everything could be checked" in deployed.worldstack("preview", env={"KUBECONFIG": "/nowhere"})
+
+
+def locks(stack):
+    return list(stack.project.root.glob("state/.pulumi/locks/**/*.json"))
 
 
 def test_ctrl_c_reaches_pulumi_once_and_a_held_lock_is_explained(new_stack):
-    stack = new_stack(pods={"node_selector": {"nowhere": "true"}})  # So the run waits until it is stopped.
+    stack = new_stack(pods=NEVER_READY)
     stack.init()
     new_stack("selected").init()
-    env = stack.sandbox.env | stack.env | UNFORKED
-    options = {"cwd": stack.project.root, "env": env, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["worldstack", "up", "test", "--yes"], **options) as process:
-        try:
-            assert any("Created Deployment/" in line for line in process.stderr)
-            assert "pulumi cancel --stack test" in stack.worldstack("up", "--yes", status=2)
-        finally:
-            process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.communicate(timeout=120)[1]
-    assert process.returncode == 130
+    with stack.in_background("worldstack", "up", "test", "--yes") as process:
+        process.await_line("Created Deployment/")
+        assert locks(stack)
+        assert "pulumi cancel --stack test" in stack.worldstack("up", "--yes", status=2)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=120) == 130
+        assert "Traceback" not in process.output()
 
-    state = json.loads(stack.pulumi("stack", "export"))["deployment"]
-    assert "pending_operations" not in state
+    assert not locks(stack)
+    assert "pending_operations" not in stack.state()
     assert stack.run("pulumi", "stack", "--show-name") == "selected\n"
-    stack.configure(pods={})
-    stack.worldstack("up", "--yes")
 
 
 def test_a_killed_up_leaves_no_process_and_no_lock(new_stack):
-    (stack := new_stack(pods={"node_selector": {"nowhere": "true"}})).init()
-    options = {"cwd": stack.project.root, "env": stack.sandbox.env | stack.env | UNFORKED, "start_new_session": True}
-    with subprocess.Popen(["worldstack", "up", "test", "--yes"], stderr=subprocess.PIPE, **options) as process:
-        assert any(b"Created Deployment/" in line for line in process.stderr)
+    def living():
+        listed = subprocess.run(["ps", "--sid", str(process.pid), "-o", "stat=,comm="], capture_output=True, text=True)
+        return [line for line in listed.stdout.splitlines() if not line.startswith("Z")]
 
-        def living():
-            listed = subprocess.run(["ps", "--sid", str(process.pid), "-o", "stat=,comm="], capture_output=True)
-            return [line for line in listed.stdout.splitlines() if not line.startswith(b"Z")]
-
-        assert any(b"pulumi" in line for line in living())
-        process.kill()
+    stack = new_stack(pods=NEVER_READY)
+    with stack.in_background("worldstack", "up", "test", "--yes", start_new_session=True) as process:
+        process.await_line("Created Deployment/")
+        assert any("pulumi" in line for line in living())
     eventually(lambda: not living())
-    stack.configure(pods={})
-    stack.worldstack("up", "--yes")
+    assert not locks(stack)
 
 
-@pytest.mark.long
-def test_a_large_run_that_is_killed_keeps_its_password_converges_and_names_its_strays(new_stack, game):
-    def pool(size):
-        names = ["game", *(f"game-{number}" for number in range(2, size + 1))]
-        return {"shards": {"game": {"pool_size": size}}, "stopped": names}
+def stopped_pool(size):
+    names = ["game", *(f"game-{number}" for number in range(2, size + 1))]
+    return {"shards": {"game": {"pool_size": size}}, "stopped": names}
 
-    def kill(at):
-        stack.kill_midway("worldstack", "up", "test", "--yes", at=at)
-        stack.pulumi("cancel", "--yes")
 
-    def images():
-        return [container(each)["image"] for each in stack.get("deployments")]
+def kill_up(stack, at):
+    stack.kill_midway("worldstack", "up", "test", "--yes", at=at)
+    stack.pulumi("cancel", "--yes")
 
-    stack = new_stack(pins={"nats": "provision"}, **pool(21))
-    kill(at=f"Created Service/{game}-game-21-shard")
+
+def test_a_large_first_run_that_is_killed_keeps_its_password_converges_and_names_its_strays(new_stack, game):
+    stack = new_stack(pins={"nats": "provision"}, **stopped_pool(21))
+    kill_up(stack, at=f"Created Service/{game}-game-21-shard")
     password = stack.get("secret", f"{game}-nats")["data"]
-    assert "-shard" not in stack.pulumi("stack", "--show-urns").partition("Current stack outputs")[0]
+    assert not any(each["urn"].endswith("-shard") for each in stack.state()["resources"])
 
-    stack.configure(**pool(20))
+    stack.configure(**stopped_pool(20))
     (advice,) = [line for line in stack.worldstack("up", "--yes").splitlines() if line.startswith("  kubectl")]
     assert f"Service/{game}-game-21-shard" in advice
     stack.run(*advice.split())
     assert stack.get("secret", f"{game}-nats")["data"] == password
     assert stack.worldstack("diff") == ""
 
-    # The state never hears of v2, so only a refresh finds that there is something to undo.
-    stack.configure(**pool(20), tag="v2")
-    kill(at="Updated Deployment/")
+
+@pytest.mark.before_release
+def test_what_a_killed_large_update_changed_is_undone_by_the_next_run(new_stack):
+    """The state never hears of v2, so only a refresh finds that there is something to undo."""
+
+    def images():
+        return [container(each)["image"] for each in stack.get("deployments", "--selector=worldstack.dev/instance")]
+
+    stack = new_stack(**stopped_pool(20))
+    stack.worldstack("up", "--yes")
+    stack.configure(tag="v2")
+    kill_up(stack, at="Updated Deployment/")
     assert "test.local/game:v2" in images()
-    stack.configure(**pool(20))
+
+    stack.configure()
     stack.worldstack("up", "--yes")
     assert images() == ["test.local/game:v1"] * 20
     assert "unsaved" not in stack.pulumi("stack", "tag", "ls")

@@ -1,6 +1,6 @@
 import json
 
-from support.sandbox import eventually
+from support.waiting import eventually
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.checks.diff import Comparison, compare
 

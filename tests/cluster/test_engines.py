@@ -1,37 +1,14 @@
 """Engines that save elsewhere, or come up without their world."""
 
-import json
-
 import pytest
 
+from support.disasters import troubles
 from support.faults import checkpoints
 from worldstack import WorldstackError
 
+pytestmark = pytest.mark.long
+
 NEWEST = {"STANDIN_NEWEST": "true"}
-
-
-@pytest.mark.long
-def test_a_world_follows_the_newest_engine_to_its_bucket_and_back(new_stored_stack, tmp_path):
-    (stack := new_stored_stack()).up()
-    player = stack.player()
-    player.join("ada")
-
-    stack.configure(tag="v2", shards={"game": {"env": NEWEST}})
-    assert "unsupported snapshot version 1" in stack.up(status=None)
-
-    stack.configure(tag="v2", shards={"game": {"env": NEWEST | {"STANDIN_CONVERT": "true"}}})
-    stack.up()
-    player.join("grace")
-    stack.worldstack("restart", "--yes")
-    backup = stack.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip()
-    player.join("edsger")
-    stack.worldstack("snapshot restore", "--from", backup, "--yes")
-    player.expect("ada", "grace")
-
-    warning = stack.worldstack("rollback", status=2, input="")
-    assert ("saved in format 2" in warning, "--with-snapshots" in warning) == (True, True)
-    stack.worldstack("rollback", "--with-snapshots", "--yes")
-    player.expect("ada")
 
 
 def test_two_organizations_on_the_newest_engine_are_two_writers(new_stack, game):
@@ -42,8 +19,35 @@ def test_two_organizations_on_the_newest_engine_are_two_writers(new_stack, game)
     assert "game: already run by" in new_stack("second", world="other.toml").up(status=None)
 
 
-def test_a_world_that_comes_up_empty_or_much_smaller_fails_the_rollout_and_is_kept(new_stored_stack):
-    (stack := new_stored_stack(tier='snapshots.checkpoints.keep = 1\nshards."*".second_pod = false')).apply()
+@pytest.mark.before_release
+def test_a_world_follows_the_newest_engine_to_its_bucket_and_back(stack, tmp_path):
+    stack.up()
+    player = stack.player()
+    player.join("ada")
+
+    stack.configure(tag="v2", shards={"game": {"env": NEWEST}})
+    assert "unsupported snapshot version 1" in stack.up(status=None)
+
+    stack.configure(tag="v2", shards={"game": {"env": NEWEST | {"STANDIN_CONVERT": "true"}}})
+    stack.up()
+    player.join("grace")
+    stack.worldstack("restart", "--yes")
+    backup = stack.back_up("--to", tmp_path)
+    player.join("edsger")
+    stack.worldstack("snapshot restore", "--from", backup, "--yes")
+    player.expect("ada", "grace")
+
+    warning = stack.worldstack("rollback", status=2, input="")
+    assert "saved in format 2" in warning
+    assert "--with-snapshots" in warning
+    stack.worldstack("rollback", "--with-snapshots", "--yes")
+    player.expect("ada")
+
+
+@pytest.mark.before_release
+def test_a_world_that_comes_up_empty_or_much_smaller_fails_the_rollout_and_is_kept(new_stack):
+    stack = new_stack(tier='snapshots.checkpoints.keep = 1\nshards."*".second_pod = false')
+    stack.apply()
     player = stack.player()
     player.send("build", "100000")
     player.join("ada")
@@ -55,7 +59,7 @@ def test_a_world_that_comes_up_empty_or_much_smaller_fails_the_rollout_and_is_ke
     stack.configure(shards={"game": {"env": {"STANDIN_DROP_COMPONENT": "terrain"}}})
     with pytest.raises(WorldstackError, match=r"came up with \d+ bytes, where it had 100,\d+"):
         stack.apply()
-    (trouble,) = json.loads(stack.worldstack("status", "--format=json", status=1))["troubles"]
+    (trouble,) = troubles(stack)
 
     stack.configure()
     stack.apply()

@@ -1,6 +1,7 @@
 """An environment for each pull request. Every command runs in a fresh clone."""
 
 import json
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,9 +9,10 @@ from functools import partial
 import pytest
 
 from support.docs import examples
-from support.sandbox import eventually
+from support.objects import container, env
 from support.servers import registry_server, s3_server
 from support.studios import Studio
+from support.waiting import eventually
 
 BRANCH = "feat/`id`$(id)<b>ü"
 
@@ -24,6 +26,24 @@ def new_studio(sandbox, game, vault, tmp_path):
             sandbox.clear(namespace["metadata"]["name"])
 
 
+@pytest.mark.long
+def test_an_environment_is_deployed_from_a_branch_listed_and_removed(new_studio):
+    studio = new_studio()
+    image = studio.push("game", studio.head)
+
+    assert f"{studio.game}.pr-7.test" in studio.job("env", "up", "--pr=7", "--owner=ada", "--set=MOTD=007")
+    studio.player("pr-7").join("ada")
+    shard = json.loads(studio.kubectl("pr-7", "get", f"deployment/{studio.game}-game-shard", "--output=json"))
+    assert container(shard)["image"] == image
+    assert env(shard)["MOTD"] == "007"
+    expected = {"owner": "ada", "state": "ephemeral", "health": "healthy"}
+    assert expected.items() < studio.estate()["pr-7"].items()
+
+    studio.job("env", "down", "pr-7", "--yes")
+    assert not studio.namespaces()
+
+
+@pytest.mark.before_release
 @pytest.mark.long
 def test_a_pull_requests_whole_life(new_studio, tmp_path):
     (tmp_path / "motd.yaml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: motd}}")
@@ -48,7 +68,7 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
     assert images.split() == [game, lobby]
     player.join("ada")
     first = studio.estate()
-    expected = {"owner": "ada", "branch": BRANCH, "state": "ephemeral", "health": "healthy", "cpu": 0.08, "memory": 288}
+    expected = {"owner": "ada", "branch": BRANCH, "state": "ephemeral", "health": "healthy", "cpu": 0.1, "memory": 368}
     assert expected.items() < first["pr-7"].items()
     assert first["staging"]["state"] == "standing"
 
@@ -76,13 +96,15 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
 
     move("promote")
     edits = studio.run("git", "diff", "stacks/Pulumi.staging.yaml", cwd=studio.clone)
-    assert (game in edits, lobby in edits) == (True, False)
+    assert game in edits
+    assert lobby not in edits
     assert "is promotion-pending" in move("extend", status=2)
 
     move("down", "--yes")
     assert studio.estate().keys() == studio.namespaces() == {"staging"}
 
 
+@pytest.mark.before_release
 @pytest.mark.long
 def test_five_jobs_at_once_stay_within_a_cap_of_three_on_a_shared_backend(new_studio, tmp_path):
     with s3_server(tmp_path / "s3") as login:
@@ -107,6 +129,7 @@ def test_five_jobs_at_once_stay_within_a_cap_of_three_on_a_shared_backend(new_st
         studio.player(min(admitted)).join("ada")
 
 
+@pytest.mark.before_release
 @pytest.mark.long
 def test_reaping_spares_what_stands_or_is_pinned_and_goes_on_past_a_broken_one(new_studio):
     studio = new_studio(tier='environments.ttl = "1s"', pins={"db": "provision"}, stopped=["game"])
@@ -125,7 +148,7 @@ def test_reaping_spares_what_stands_or_is_pinned_and_goes_on_past_a_broken_one(n
     studio.commit()
 
     def reap(*flags, **options):
-        results = json.loads(studio.job("env", "reap", "--format=json", *flags, stderr=-1, **options))
+        results = json.loads(studio.job("env", "reap", "--format=json", *flags, stderr=subprocess.PIPE, **options))
         return {each["stack"]: each["outcome"] for each in results}
 
     pinned = {"pr-3": "expired, but pinned by demo"}
@@ -147,6 +170,7 @@ def test_reaping_spares_what_stands_or_is_pinned_and_goes_on_past_a_broken_one(n
     assert reap() == {"pr-1": "removed"}
 
 
+@pytest.mark.before_release
 def test_the_manuals_python_example_runs(new_studio):
     studio = new_studio(stopped=["game"])
     studio.push("game", "main")
@@ -155,6 +179,7 @@ def test_the_manuals_python_example_runs(new_studio):
     assert studio.namespaces() == {"staging"}
 
 
+@pytest.mark.before_release
 def test_a_failed_push_is_not_undone_and_a_failed_thaw_is_no_trap(new_studio):
     studio = new_studio()
     studio.push("game", studio.head)

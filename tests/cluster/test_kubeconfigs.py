@@ -39,7 +39,8 @@ def write(sandbox, tmp_path):
     def write(user, **cluster):
         config["users"][0]["user"] = user
         config["clusters"][0]["cluster"] |= cluster
-        (path := tmp_path / "config").write_text(json.dumps(config))
+        path = tmp_path / "config"
+        path.write_text(json.dumps(config))
         return str(path)
 
     return write
@@ -84,14 +85,15 @@ def test_a_plugin_that_is_missing_or_fails_stops_us_by_name(write, command, prob
 
 
 def test_the_first_of_several_files_has_the_current_context(sandbox, write, tmp_path, monkeypatch):
-    (other := tmp_path / "other").write_text("current-context: elsewhere\nusers: [{name: admin, user: {token: wrong}}]")
+    other = tmp_path / "other"
+    other.write_text("current-context: elsewhere\nusers: [{name: admin, user: {token: wrong}}]")
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/none:{write({'tokenFile': 'token'})}:{other}")
     assert who(Cluster(None)) == who(sandbox.cluster)
 
 
 @pytest.mark.parametrize("scheme", ["socks5", "http"])
 def test_requests_and_commands_go_through_a_proxy(sandbox, write, scheme):
-    api, carried = ("127.0.0.1", int(sandbox.env["API_PORT"])), []
+    api, carried = ("127.0.0.1", sandbox.api_port), []
 
     class Proxy(BaseRequestHandler):
         def handle(self):

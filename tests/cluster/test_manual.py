@@ -14,17 +14,19 @@ def commands(page):
     return "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs" / page).read_text())).splitlines()
 
 
+@pytest.mark.before_release
 @pytest.mark.long
 def test_the_tutorial_leads_to_production_and_the_runbook_works_there(repository, vault):
     def run(line):
-        flags = " --yes" if ASKS.match(line) else f" --secrets-provider={vault}" * line.startswith("pulumi stack init")
-        print(f"$ {line}\n{repository.run('bash', '-ec', line + flags)}")
+        if ASKS.match(line):
+            line += " --yes"
+        elif line.startswith("pulumi stack init"):
+            line += f" --secrets-provider={vault}"
+        repository.run("bash", "-ec", line)
 
-    game, port = repository.game, repository.sandbox.web_port
-    player, tutorial = (
-        Player(f"http://{game}.production.test:{port}/{game}/game", game, "game"),
-        commands("tutorial.md"),
-    )
+    game = repository.game
+    player = Player(f"http://{game}.production.test:{repository.sandbox.web_port}/{game}/game", game, "game")
+    tutorial = commands("tutorial.md")
     for number, line in enumerate(tutorial):
         run(line)
         if number == tutorial.index("worldstack promote staging production"):

@@ -27,7 +27,7 @@ def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_s
         return stack.kubectl("exec", f"{game}-db-0", "--", *command)
 
     def runs():
-        return in_database("psql", "-U", "postgres", game, "-Atc", "table runs").split()
+        return stack.psql("table runs").split()
 
     log = stack.worldstack("up", "--yes")
     assert re.search(r"(?s)migration \S+ will run.*-db is ready.*Migration \S+ is done.*Wave 1 of 1", log), log
@@ -38,21 +38,23 @@ def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_s
     assert (stack.pod_uids(), stack.get(stack.shard)["metadata"]["generation"]) == (before, 1)
     assert "does not exist" in stack.worldstack("logs", "migration")
 
-    in_database("psql", "-U", "postgres", game, "-c", "create view later as table runs")
+    stack.psql("create view later as table runs")
     stack.up()
     assert "no changes" in stack.worldstack("preview")
     assert (runs(), stack.worldstack("diff")) == (["1", "2"], "")
     newest = in_database("sh", "-c", "pg_restore --file=- $(ls -t /var/lib/postgresql/before-*.dump | head -n 1)")
-    assert ("TABLE public.runs" in newest, "later" in newest) == (True, False)
+    assert "TABLE public.runs" in newest
+    assert "later" not in newest
 
     stack.project.add_tiers('pods.labels.team = "play"')
     assert "migration" not in stack.worldstack("rollback", "--yes").replace("migrations", "")
     assert runs() == ["1", "2"]
 
 
+@pytest.mark.before_release
 def test_a_games_own_database_starts_before_its_migration(new_stack, game):
     stack = new_stack(migrations=migration("create table runs as select 1"), stopped=["game"])
-    stack.project.write("world.toml", (stack.project.root / "world.toml").read_text() + CONFIG_DB)
+    stack.project.append("world.toml", CONFIG_DB)
     stack.up()
     script = f"psql -U postgres {game} -Atc 'table runs'; ls /var/lib/postgresql/data"
     assert re.match(

@@ -2,15 +2,20 @@
 
 import json
 import re
-import subprocess
 import time
-from itertools import islice
 
 import pytest
 
-from support.disasters import BACKUPS, await_save, troubles
+from support.disasters import (
+    BACKUPS,
+    await_save,
+    troubles,
+)
+from support.faults import (
+    with_variables,
+)
 from support.prometheus import prometheus
-from support.sandbox import UNFORKED, eventually
+from support.waiting import eventually
 from worldstack.field_paths import leaves
 from worldstack.k8s.monitoring.manifests import DASHBOARD_FILE
 from worldstack.k8s.objects.common import secret_manifest
@@ -18,16 +23,46 @@ from worldstack.k8s.objects.common import secret_manifest
 WATCHED = {"pod_monitor": True, "rules": True, "alerts": {"*": {"wait": "2s"}}}
 
 
+def test_a_watched_status_tells_of_a_secret_that_has_changed_and_its_remedy_works(new_stack):
+    def set_secret(value):
+        stack.sandbox.cluster.apply(secret_manifest("motd", stack.namespace, {"text": value}), "a-controller")
+
+    stack = new_stack(shards=with_variables(MOTD={"secret": {"name": "motd", "key": "text"}}))
+    stack.sandbox.cluster.apply(stack.project.plan().objects[0], "worldstack")
+    set_secret("hello")
+    stack.apply()
+    with stack.in_background("worldstack", "status", "test", "--watch") as watching:
+        for _ in range(2):  # Kubernetes keeps times to the second, and two looks are further apart than that.
+            assert re.match("game +ready", watching.await_line("test.local/game:v1"))
+        set_secret("goodbye")
+        watching.await_line("read Secret motd before it changed")
+        remedy = watching.await_line("worldstack restart")
+    stack.run(*remedy.split()[1:], "--yes")
+    stack.worldstack("status")
+
+
+def test_status_takes_a_workload_that_leaves_its_replicas_to_kubernetes_for_one(new_stack, game):
+    stack = new_stack(patches=[{"target": "Deployment/*-gate", "remove": ["spec.replicas"]}])
+    stack.apply()
+    stack.worldstack("status")
+    stack.kubectl("scale", "--replicas=0", f"deployment/{game}-gate")
+    (trouble,) = troubles(stack)
+    assert trouble["subject"] == "gate"
+    assert "--replicas=1" in trouble["remedy"]
+
+
+@pytest.mark.before_release
 @pytest.mark.long
 def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new_stack, sandbox, game, tmp_path):
     tier = f"{BACKUPS}\nsnapshots.checkpoints.stale_after = 15"
-    stack = new_stack(tier=tier, gate=True, pins={"nats": "provision"})
+    stack = new_stack(tier=tier, pins={"nats": "provision"})
     watched = stack.project.plan(
         "watched", **stack.base, monitoring=WATCHED, namespace=stack.namespace, backups={"late_after": 30}
     )
     began = time.time()
     stack.apply()
-    (player := stack.player()).join("ada")
+    player = stack.player()
+    player.join("ada")
 
     with prometheus(sandbox, tmp_path / "prometheus", watched.objects) as query:
 
@@ -60,7 +95,8 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
             shown = stack.worldstack("status")
         assert re.search(r"(?s)\nnats +ready.*\ngate +ready.*1 streams open now\nLast backup: \d+ s ago", shown), shown
 
-        sandbox.kill(nats := stack.pods()[f"{game}-nats"], signal="SIGSTOP")
+        nats = stack.pods()[f"{game}-nats"]
+        sandbox.kill(nats, signal="SIGSTOP")
         until(firing=["WorldStoreAway", "WorldNotSaving"])
         assert "snapshots cannot be read. cannot read NATS" in stack.worldstack("status", status=1)
         sandbox.kill(nats, signal="SIGCONT")
@@ -84,36 +120,3 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
             if path[-1] == "expr":
                 text = text.replace("$game", f"{stack.namespace}/{game}").replace("$__rate_interval", "10m")
                 eventually(lambda text=text: query(text))
-
-
-def test_a_watched_status_tells_of_a_secret_that_has_changed_and_its_remedy_works(new_stack):
-    def set_secret(value):
-        stack.sandbox.cluster.apply(secret_manifest("motd", stack.namespace, {"text": value}), "a-controller")
-
-    stack = new_stack(shards={"game": {"env": {"MOTD": {"secret": {"name": "motd", "key": "text"}}}}})
-    stack.apply(wait=False)
-    set_secret("hello")
-    stack.apply()
-    options = {"cwd": stack.project.root, "env": stack.sandbox.env | UNFORKED, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["worldstack", "status", "test", "--watch"], **options) as watching:
-        try:
-            lines = islice(watching.stdout, 200)
-            for _ in range(2):  # Kubernetes keeps times to the second, and two looks are further apart than that.
-                assert any(re.match("game +ready", line) for line in lines)
-            stack.worldstack("status")
-            set_secret("goodbye")
-            assert any("read Secret motd before it changed" in line for line in lines)
-            remedy = next(line for line in lines if "worldstack restart" in line)
-        finally:
-            watching.kill()
-    stack.run(*remedy.split()[1:], "--yes")
-    stack.worldstack("status")
-
-
-def test_status_takes_a_workload_that_leaves_its_replicas_to_kubernetes_for_one(new_stack, game):
-    stack = new_stack(gate=True, patches=[{"target": "Deployment/*-gate", "remove": ["spec.replicas"]}])
-    stack.apply()
-    stack.worldstack("status")
-    stack.kubectl("scale", "--replicas=0", f"deployment/{game}-gate")
-    (trouble,) = troubles(stack)
-    assert (trouble["subject"], "--replicas=1" in trouble["remedy"]) == ("gate", True)

@@ -1,6 +1,6 @@
 """The Lease by which jobs take turns."""
 
-from support.sandbox import eventually
+from support.waiting import eventually
 from worldstack.cluster.api import mutex
 from worldstack.cluster.api.client import Cluster
 

@@ -1,146 +1,166 @@
-"""Delivery beside autoscalers, image updaters and people with kubectl, judged by managedFields."""
+"""Delivery beside autoscalers, image updaters and people with kubectl, judged by managedFields.
 
+One stack is deployed three times. Each of its instances has a story of its own, and all are stopped.
+"""
+
+import json
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
-from support.objects import by_key, container, env
-from support.projects import ONE_SHARD
-from worldstack.cluster.api.client import Cluster
+from support.objects import by_key, container, env, field_owners, managers
 from worldstack.k8s.objects.declaration import without_seeds
 
 SHARD = ("f:spec", "f:template", "f:spec", "f:containers", 'k:{"name":"shard"}')
-IMAGE, REPLICAS = (*SHARD, "f:image"), ("f:spec", "f:replicas")
-SEEDED = {"game": {"seed": ["image"]}}
+IMAGE = (*SHARD, "f:image")
+REPLICAS = ("f:spec", "f:replicas")
+
+EDITED = "game"
+SEEDED = "game-2"
+SEEDED_LATER = "game-3"
+CUT_OFF_AFTER_CREATING = "game-4"
+CUT_OFF_AFTER_APPLYING = "game-5"
+CLIENT_SIDE = "game-6"
+INSTANCES = [EDITED, SEEDED, SEEDED_LATER, CUT_OFF_AFTER_CREATING, CUT_OFF_AFTER_APPLYING, CLIENT_SIDE]
+CUT_OFF = [CUT_OFF_AFTER_CREATING, CUT_OFF_AFTER_APPLYING]
+TOOL = {"replicas": 2, "grace_period": 0}
 
 
-def managers(stack, key):
-    return {entry["manager"] for entry in stack.get(key)["metadata"]["managedFields"] if "subresource" not in entry}
+def deployment(stack, instance):
+    return f"deployment/{stack.game}-{instance}-shard"
 
 
-def test_a_conflict_stops_preview_and_up_alike_and_the_printed_command_ends_it(stack):
+def seeding(instances, **variables):
+    return {name: {"seed": ["image"], "env": variables} for name in instances}
+
+
+def seed_halfway(stack):
+    """As a run that was killed leaves it, and with other variables than the next run has."""
+    stack.configure(instances=seeding(CUT_OFF, OLD="1", MOTD="old"))
+    objects = by_key(stack.project.plan().objects)
+    cluster = stack.sandbox.cluster
+    cluster.apply(objects[f"Namespace/{stack.namespace}"], "worldstack")
+    for instance in CUT_OFF:
+        cluster.create(objects[f"Deployment/{stack.game}-{instance}-shard"], "worldstack-seed")
+    cluster.apply(without_seeds(objects[f"Deployment/{stack.game}-{CUT_OFF_AFTER_APPLYING}-shard"]), "worldstack")
+
+
+def live_deployments(stack):
+    """By instance or service."""
+    found = {}
+    for each in stack.get("deployments"):
+        name = each["metadata"]["name"].removeprefix(f"{stack.game}-")
+        found[name.removesuffix("-shard").removesuffix("-service")] = each
+    return found
+
+
+@pytest.fixture(scope="module")
+def runs(shared_game):
+    """The Deployments before the first run and after each."""
+    stack = shared_game.new_stack(shards={"game": {"pool_size": len(INSTANCES)}}, stopped=INSTANCES)
+    stack.project.append("world.toml", '[[services]]\nid = "tool"\nimage = "sandbox.local/busybox:1"')
+    tool = f"deployment/{stack.game}-tool-service"
+    stack.change(services={"tool": TOOL})
+    seed_halfway(stack)
+    before = live_deployments(stack)
+
+    stack.configure(instances=seeding([SEEDED, *CUT_OFF], MOTD="new"))
+    stack.pulumi("up", "--yes")
+    first = live_deployments(stack)
+
+    stack.kubectl("set", "env", deployment(stack, EDITED), "--containers=shard", "HOTFIX=1")
+    stack.kubectl("rollout", "restart", deployment(stack, EDITED))
+    stack.kubectl("set", "image", deployment(stack, SEEDED), "shard=test.local/game:theirs")
+    diffs = stack.worldstack("diff", deployment(stack, SEEDED)) + stack.worldstack(
+        "diff", deployment(stack, SEEDED), "-p"
+    )
+    seeded = seeding([SEEDED, SEEDED_LATER, *CUT_OFF], MOTD="hello")
+    stack.change(instances=seeded, services={"tool": TOOL | {"seed": ["replicas"]}})
+    stack.configure(tag="v2", client_side=[f"Deployment/*-{CLIENT_SIDE}-shard"])
+    log = stack.pulumi("up", "--yes")
+    second = live_deployments(stack)
+
+    stack.kubectl("set", "env", deployment(stack, EDITED), "--containers=shard", "ANOTHER=1")
+    stack.kubectl("patch", tool, "--patch", '{"spec": {"replicas": 3}}')
+    stack.configure(services={"tool": TOOL | {"seed": ["replicas"], "labels": {"new": "yes"}}})
+    stack.up()
+    third = live_deployments(stack)
+    return SimpleNamespace(before=before, first=first, second=second, third=third, diffs=diffs, log=log)
+
+
+def test_what_kubectl_added_stays_kubectls_through_an_update(runs):
+    live = runs.third[EDITED]
+    assert container(runs.second[EDITED])["image"] == "test.local/game:v2"
+    assert "kubectl.kubernetes.io/restartedAt" in live["spec"]["template"]["metadata"]["annotations"]
+    assert managers(live) == {"worldstack", "kubectl-set", "kubectl-rollout"}
+    for variable in ("HOTFIX", "ANOTHER"):
+        assert field_owners(live, *SHARD, "f:env", f'k:{{"name":"{variable}"}}') == {"kubectl-set"}
+
+
+def test_a_seeded_image_is_there_from_the_start_and_is_owned_by_no_one(runs):
+    live = runs.first[SEEDED]
+    assert container(live)["image"] == "test.local/game:v1"
+    assert field_owners(live, *IMAGE) == set()
+    assert managers(live) == {"worldstack"}
+
+
+def test_a_seeded_image_is_left_to_its_updater(runs):
+    live = runs.second[SEEDED]
+    assert runs.diffs == ""
+    assert f"test.local/game:v2 has no effect on {SEEDED}" in runs.log
+    assert container(live)["image"] == "test.local/game:theirs"
+    assert env(live)["MOTD"] == "hello"
+    assert field_owners(live, *IMAGE) == {"kubectl-set"}
+
+
+def test_handing_over_the_fields_of_live_objects_resets_nothing(runs):
+    assert container(runs.second[SEEDED_LATER])["image"] == "test.local/game:v1"
+    assert field_owners(runs.second[SEEDED_LATER], *IMAGE) == set()
+    assert runs.second["tool"]["spec"] == runs.first["tool"]["spec"]
+    assert field_owners(runs.second["tool"], *REPLICAS) == set()
+
+    assert runs.third["tool"]["spec"]["replicas"] == 3
+    assert field_owners(runs.third["tool"], *REPLICAS) == {"kubectl-patch"}
+
+
+@pytest.mark.parametrize("instance", CUT_OFF, ids=["after creating", "after applying"])
+def test_interrupted_seeding_resumes_even_with_a_changed_declaration(runs, instance):
+    live = runs.first[instance]
+    assert live["metadata"]["uid"] == runs.before[instance]["metadata"]["uid"]
+    assert env(live)["MOTD"] == "new"
+    assert "OLD" not in env(live)
+    assert managers(live) == {"worldstack"}
+    assert field_owners(live, *IMAGE) == set()
+
+
+def test_an_object_moves_to_client_side_delivery_and_back_without_being_replaced(runs):
+    first, second, third = runs.first[CLIENT_SIDE], runs.second[CLIENT_SIDE], runs.third[CLIENT_SIDE]
+    assert field_owners(second, *IMAGE) == {"pulumi-kubernetes"}
+    assert field_owners(third, *IMAGE) == {"worldstack"}
+    assert third["metadata"]["uid"] == first["metadata"]["uid"]
+    assert third["spec"] == first["spec"]
+    assert json.dumps(second["spec"]) == json.dumps(first["spec"]).replace("game:v1", "game:v2")
+
+
+def test_a_conflict_stops_preview_and_up_alike_and_the_printed_command_ends_it(new_stack):
+    stack = new_stack(stopped=["game"])
     stack.up()
     stack.kubectl("set", "env", stack.shard, "--containers=shard", "LOG_LEVEL=debug")
     # The printed command names entries by position, and they are reordered whenever the controller reports progress.
     stack.kubectl("rollout", "status", stack.shard, "--timeout=180s")
     stack.configure(tag="v2")
 
-    for log in (stack.pulumi("preview", status=None), stack.up(status=None), stack.worldstack("diff", status=2)):
+    (previewed,) = stack.report("preview", status=2)["refusals"]
+    for log in (previewed, stack.up(status=None), stack.worldstack("diff", status=2)):
         assert f"{stack.shard.capitalize()} was changed by another writer" in log
         assert 'containers[name="shard"].env[name="LOG_LEVEL"].value is owned by "kubectl-set"' in log
         assert "`seed`" in log
-    assert env(stack.get(stack.shard))["LOG_LEVEL"] == "debug"
     assert "Unset it" in stack.up(status=None, env={"PULUMI_K8S_ENABLE_PATCH_FORCE": "true"})
+    assert env(stack.get(stack.shard))["LOG_LEVEL"] == "debug"
 
     stack.run(*shlex.split(next(line for line in log.splitlines() if line.strip().startswith("kubectl "))))
     stack.up("--refresh")
-    assert env(stack.get(stack.shard))["LOG_LEVEL"] == "info"
-    assert managers(stack, stack.shard) == {"worldstack"}
-
-
-def test_what_kubectl_added_stays_kubectls_through_an_update(stack):
-    stack.up()
-    for tag, variable in (("v2", "HOTFIX"), ("v1", "ANOTHER")):
-        stack.kubectl("set", "env", stack.shard, "--containers=shard", f"{variable}=1")
-        stack.kubectl("rollout", "restart", stack.shard)
-        stack.configure(tag=tag)
-        stack.up()
-
     live = stack.get(stack.shard)
-    assert "kubectl.kubernetes.io/restartedAt" in live["spec"]["template"]["metadata"]["annotations"]
-    assert managers(stack, stack.shard) == {"worldstack", "kubectl-set", "kubectl-rollout"}
-    for variable in ("HOTFIX", "ANOTHER"):
-        assert stack.owners(stack.shard, *SHARD, "f:env", f'k:{{"name":"{variable}"}}') == {"kubectl-set"}
-
-
-def test_a_seeded_image_is_owned_by_no_one_and_then_left_to_its_updater(new_stack):
-    stack = new_stack(shards=SEEDED)
-    stack.pulumi("up", "--yes")
-    assert container(stack.get(stack.shard))["image"] == "test.local/game:v1"
-    assert stack.owners(stack.shard, *IMAGE) == set()
-    assert managers(stack, stack.shard) == {"worldstack"}
-
-    stack.kubectl("set", "image", stack.shard, "shard=test.local/game:v2")
-    assert stack.worldstack("diff") == stack.worldstack("diff", "-p") == ""
-    stack.configure(tag="v3", shards={"game": {"seed": ["image"], "env": {"MOTD": "hello"}}})
-    assert "test.local/game:v3 has no effect on game" in stack.pulumi("up", "--yes")
-
-    live = stack.get(stack.shard)
-    assert (container(live)["image"], env(live)["MOTD"]) == ("test.local/game:v2", "hello")
-    assert stack.owners(stack.shard, *IMAGE) == {"kubectl-set"}
-
-
-def test_handing_over_the_fields_of_live_objects_resets_nothing(stack, game):
-    service = '[[services]]\nid = "tool"\nimage = "sandbox.local/busybox:1"\n'
-    tool, settings = f"deployment/{game}-tool-service", {"replicas": 2, "grace_period": 0}
-    stack.project.write("world.toml", ONE_SHARD.format(project=game) + service)
-    stack.configure(services={"tool": settings})
-    stack.up()
-    before = stack.pod_uids()
-
-    stack.configure(shards=SEEDED, services={"tool": settings | {"seed": ["replicas"]}})
-    stack.pulumi("up", "--yes")
-    assert stack.pod_uids() == before
-    assert (container(stack.get(stack.shard))["image"], stack.get(tool)["spec"]["replicas"]) == (
-        "test.local/game:v1",
-        2,
-    )
-    assert stack.owners(tool, *REPLICAS) == stack.owners(stack.shard, *IMAGE) == set()
-
-    stack.kubectl("patch", tool, "--patch", '{"spec": {"replicas": 3}}')
-    stack.configure(shards=SEEDED, services={"tool": settings | {"seed": ["replicas"], "labels": {"new": "yes"}}})
-    stack.up()
-    assert stack.get(tool)["spec"]["replicas"] == 3
-    assert stack.owners(tool, *REPLICAS) == {"kubectl-patch"}
-
-
-@pytest.mark.parametrize("acts_done", [1, 2])
-def test_interrupted_seeding_resumes_even_with_a_changed_declaration(new_stack, game, acts_done):
-
-    stack = new_stack(shards={"game": {"seed": ["image"], "env": {"OLD": "1", "MOTD": "old"}}})
-    objects = by_key(stack.project.plan().objects)
-    cluster, shard = Cluster("sandbox", stack.sandbox.env["KUBECONFIG"]), objects[f"Deployment/{game}-game-shard"]
-    cluster.apply(objects[f"Namespace/{stack.namespace}"], "worldstack")
-    uid = cluster.create(shard, "worldstack-seed")["metadata"]["uid"]
-    if acts_done == 2:
-        cluster.apply(without_seeds(shard), "worldstack")
-
-    stack.configure(shards={"game": {"seed": ["image"], "env": {"MOTD": "new"}}})
-    stack.up()
-
-    live = stack.get(stack.shard)
-    assert (live["metadata"]["uid"], env(live)["MOTD"], env(live).get("OLD")) == (uid, "new", None)
-    assert managers(stack, stack.shard) == {"worldstack"}
-    assert stack.owners(stack.shard, *IMAGE) == set()
-
-
-def test_an_object_that_is_not_ours_is_never_taken_over(new_stack, game):
-    stack = new_stack(shards=SEEDED)
-    stack.sandbox.kubectl("create", "namespace", stack.namespace)
-    stack.kubectl("create", "deployment", f"{game}-game-shard", "--image=theirs", "--replicas=0")
-
-    log = stack.up(status=None)
-
-    assert f"Deployment/{game}-game-shard already exists and was not made by worldstack" in log
-    assert "set create_namespace = false" in log
-    assert managers(stack, stack.shard) == {"kubectl-create"}
-
-
-def test_an_object_moves_to_client_side_delivery_and_back_without_being_replaced(stack, game):
-    stack.up()
-    before, pods = stack.get(stack.shard), stack.pod_uids()
-
-    stack.configure(client_side=["Deployment/*"])
-    stack.up()
-    assert stack.get(stack.shard)["spec"] == before["spec"]
-    assert stack.pod_uids() == pods
-
-    stack.configure(client_side=["Deployment/*"], tag="v2")
-    stack.up()
-    assert stack.owners(stack.shard, *IMAGE) == {"pulumi-kubernetes"}
-    assert managers(stack, f"service/{game}-game-shard") == {"worldstack"}
-
-    stack.configure()
-    stack.pulumi("up", "--yes")
-    assert stack.get(stack.shard)["metadata"]["uid"] == before["metadata"]["uid"]
-    assert stack.owners(stack.shard, *IMAGE) == {"worldstack"}
+    assert env(live)["LOG_LEVEL"] == "info"
+    assert managers(live) == {"worldstack"}

@@ -9,6 +9,7 @@ from support import ARENA, ROOT
 from support.players import Player
 
 
+@pytest.mark.before_release
 @pytest.mark.long
 def test_an_install_from_git_or_a_wheel_and_init_give_an_answering_game(sandbox, game, tmp_path):
     source, repository = tmp_path / "source", tmp_path / "game"
@@ -21,7 +22,8 @@ def test_an_install_from_git_or_a_wheel_and_init_give_an_answering_game(sandbox,
     (repository / "world.toml").write_text(f'organization = "example"\nproject = "{game}"\n[[shards]]\nid = "game"\n')
     (repository / "components").mkdir()
     (repository / "components/__init__.py").write_text("raise ImportError('the user has a package of this name')")
-    (state := tmp_path / "state").mkdir()
+    state = tmp_path / "state"
+    state.mkdir()
     venv = repository / ".venv"
     env = {"PULUMI_BACKEND_URL": f"file://{state}", "PATH": f"{venv}/bin:{sandbox.env['PATH']}", "PYTHONPATH": ""}
 

@@ -1,60 +1,37 @@
-"""Every form of reference connects, or is refused before anything is touched."""
+"""Every form of reference connects."""
 
 import json
 
+import pytest
+
+from support.faults import (
+    delete_pod,
+)
 from support.objects import env
-from support.sandbox import eventually
 from support.servers import certificate, nats_operator
+from support.waiting import eventually
 from worldstack.options.nats import NATS_IMAGE
-
-BORROWED = "create_namespace = false"
-
-
-def test_a_missing_secret_is_named_before_any_shard_stops(stack):
-    stack.up()
-    before = stack.pod_uids()
-    stack.kubectl("create", "secret", "generic", "nats", "--from-literal=uri=nats://nats.platform:4222")
-    stack.configure(
-        pins={"nats": {"secret": {"name": "nats", "key": "url"}}}, shards={"game": {"mounts": {"/etc/ca": "db-ca"}}}
-    )
-
-    for log in (stack.pulumi("preview", status=None), stack.up(status=None)):
-        assert f'Secret "nats" in namespace {stack.namespace} lacks a key' in log
-        assert f'Secret "db-ca" in namespace {stack.namespace} does not exist' in log
-    assert stack.pod_uids() == before
-
-    stack.kubectl("create", "secret", "generic", "db-ca", "--from-literal=ca.crt=x")
-    stack.configure(
-        pins={"nats": {"secret": {"name": "nats", "key": "uri"}}}, shards={"game": {"mounts": {"/etc/ca": "db-ca"}}}
-    )
-    stack.up()
-    stack.player().join("ada")
 
 
 def test_a_changed_pulumi_secret_restarts_its_users_and_replaces_nothing(new_stack, game):
-    stack = new_stack(pins={"nats": {"pulumi_secret": "nats"}})
-    assert "pulumi config set --secret --path 'worldstack:secrets.nats'" in stack.up(status=None)
-    seen = []
-    for password in ("first", "second"):
-        stack.pulumi(
-            "config", "set", "--secret", "--path", "worldstack:secrets.nats", f"nats://me:{password}@nats.platform"
-        )
+    stack = new_stack(pins={"nats": {"pulumi_secret": "nats"}}, stopped=["game"])
+
+    def deploy(password):
+        stack.set_secret("nats", f"nats://me:{password}@nats.platform")
         stack.up()
-        seen.append((stack.pod_uids()["game"], stack.get(f"secret/{game}-references")["metadata"]["uid"]))
-        stack.player().join(password)
-    assert seen[0][0] != seen[1][0]
-    assert seen[0][1] == seen[1][1]
-    stack.player().expect("first", "second")
+        assert password in stack.secret(f"{game}-references", "nats")
+        return stack.get(stack.shard), stack.get(f"secret/{game}-references")
 
-    stack.pulumi("config", "set", "--secret", "--path", "worldstack:stack.shards.game.env.TOKEN", "hunter2")
-    log = stack.up(status=None)
-    assert "would be deployed as plain text" in log
-    assert "hunter2" not in log
+    old_shard, old_secret = deploy("first")
+    new_shard, new_secret = deploy("second")
+
+    assert new_shard["spec"]["template"] != old_shard["spec"]["template"]
+    assert new_shard["metadata"]["uid"] == old_shard["metadata"]["uid"]
+    assert new_secret["metadata"]["uid"] == old_secret["metadata"]["uid"]
 
 
-def test_nats_with_tls_and_credentials_in_a_namespace_that_someone_else_made(new_stack, sandbox, tmp_path):
-    stack = new_stack(tier=BORROWED)
-    assert "does not exist, and the tier sets create_namespace = false" in stack.up(status=None)
+def test_nats_takes_tls_and_credentials_and_a_twin_with_the_same_account_is_refused(new_stack, sandbox, tmp_path):
+    stack = new_stack(tier="create_namespace = false")
     sandbox.kubectl("create", "namespace", stack.namespace)
 
     certificate(tmp_path, "DNS:secure")
@@ -82,21 +59,19 @@ def test_nats_with_tls_and_credentials_in_a_namespace_that_someone_else_made(new
         "ca": {"name": "secure", "key": "tls.crt"},
     }
     stack.configure(pins={"nats": reference})
-    stack.up()
+    stack.apply()
     stack.player().join("ada")
-    stack.kubectl("delete", "pod", "--selector=worldstack.dev/instance=game")
+    delete_pod(stack)
     stack.player().expect("ada")
 
     host = f"tls://secure.{stack.namespace}:4222"
-    twin = new_stack("twin", tier=BORROWED, pins={"nats": reference | {"address": host}})
+    twin = new_stack("twin", tier="create_namespace = false", pins={"nats": reference | {"address": host}})
     sandbox.kubectl("create", "namespace", twin.namespace)
     twin.kubectl("create", "secret", "generic", "secure", *files)
     assert "game: already run by" in twin.up(status=None)
 
-    stack.pulumi("destroy", "--yes", "--skip-preview")
-    eventually(lambda: [pod["metadata"]["name"] for pod in stack.get("pods")] == ["secure"])
 
-
+@pytest.mark.long
 def test_a_stack_borrows_anothers_database_and_collector_and_spares_them_when_destroyed(new_stack, game):
     lender = new_stack("lender", pins={"db": "provision", "otel": "provision"})
     pins = {"db": {"stack": "lender"}, "otel": {"stack": "lender"}}
@@ -109,8 +84,7 @@ def test_a_stack_borrows_anothers_database_and_collector_and_spares_them_when_de
     borrower.configure(pins=pins | {"nats": "provision"})
     log = borrower.up()
     borrower.player().join("ada")
-    query = ["exec", f"{game}-db-0", "--", "psql", "-U", "postgres", game, "-Atc", "table players"]
-    eventually(lambda: lender.kubectl(*query) == "ada|game\n")
+    eventually(lambda: lender.psql("table players") == "ada|game\n")
     eventually(lambda: "command.join" in lender.kubectl("logs", f"deployment/{game}-otel"))
     assert env(borrower.get(borrower.shard))["DB_DSN"] == f"{game}-references/db"
     assert lender.outputs()["addresses"]["db"] not in log + borrower.pulumi("stack", "export")
@@ -118,9 +92,10 @@ def test_a_stack_borrows_anothers_database_and_collector_and_spares_them_when_de
     before = lender.pod_uids()
     borrower.pulumi("destroy", "--yes", "--skip-preview")
     assert lender.pod_uids() == before
-    assert lender.kubectl(*query) == "ada|game\n"
+    assert lender.psql("table players") == "ada|game\n"
 
 
+@pytest.mark.before_release
 def test_the_collector_exports_to_another(new_stack, game):
     upstream = new_stack("upstream", pins={"otel": "provision"}, stopped=["game"])
     upstream.apply()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ from support.github import Runner, github_api
 from support.players import Player
 
 
+@pytest.mark.before_release
 @pytest.mark.long
 def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, repository, vault, tmp_path):
     run, work, origin = repository.run, repository.root, tmp_path / "origin.git"
@@ -82,7 +84,6 @@ def test_a_pull_request_is_built_previewed_merged_and_promoted(sandbox, game, re
     assert images["lobby"] in (work / "stacks/Pulumi.production.yaml").read_text()
     run("pulumi", "preview", "--stack=staging", "--expect-no-changes")
     assert "does not follow tag other" in run("worldstack", "preview", "production", "--tag=other")
-    (retired,) = (
-        it for it in json.loads(run("worldstack", "env", "list", "--all", "--format=json", stderr=-1)) if it["retired"]
-    )
+    listed = json.loads(run("worldstack", "env", "list", "--all", "--format=json", stderr=subprocess.PIPE))
+    (retired,) = (each for each in listed if each["retired"])
     assert (retired["stack"], retired["state"], retired["reason"]) == ("pr-7", "retired", "its pull request was closed")

@@ -1,30 +1,48 @@
-"""What each release stored, in tests/releases, opens in this one."""
+"""What each release stored opens in this one, and a game that it runs can be upgraded."""
 
 import json
 import re
 import shutil
+import subprocess
 
 import pytest
+import yaml
 
-from support import RELEASES
-from support.faults import checkpoints, delete_pod
+from support import RELEASES, ROOT
+from support.disasters import await_save
+from support.faults import (
+    await_rollout,
+    checkpoints,
+    delete_pod,
+    loss_marks,
+    with_variables,
+)
+from support.load import NO_FAULTS, under_load
 from support.players import Player
 from support.releases import KEEPER_ARCHIVE, as_released, without_later_keys
-from worldstack import __version__
+from support.snapshots import snapshot
+from worldstack import WorldstackError
 from worldstack.k8s.keeper.archive import keeper_files
 
+pytestmark = pytest.mark.long
+
+LAST_RELEASE = RELEASES[-1]
+EACH_RELEASE = [
+    *(pytest.param(each, id=each.name, marks=pytest.mark.before_release) for each in RELEASES[:-1]),
+    pytest.param(LAST_RELEASE, id=LAST_RELEASE.name),
+]
 # The keeper's ConfigMap is named by its content, and the gate's route takes the place of the instances'.
 _REPLACEABLE = re.compile(r":(ConfigMap|Ingress|Middleware)::")
 
 
 @pytest.mark.xdist_group("stored")  # Every release's stack has one namespace.
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("release", EACH_RELEASE)
 def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox, tmp_path, release):
-    shutil.copytree(release / "project", project := tmp_path / "project")
+    project = shutil.copytree(release / "project", tmp_path / "project")
 
     def run(*command, **options):
         env = {"PULUMI_BACKEND_URL": f"file://{tmp_path}", "PULUMI_STACK": "kept"}
-        return sandbox.run(*command, cwd=project, env=env, stderr=-1, **options)
+        return sandbox.run(*command, cwd=project, env=env, stderr=subprocess.PIPE, **options)
 
     # The cluster as that release left it, apart from the volumes' content. The state is told that this is its cluster.
     state = json.loads((release / "state.json").read_text().replace(KEEPER_ARCHIVE, keeper_files()[1]))
@@ -41,38 +59,38 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
     if release.name == "0.1.0":  # Its pods have no keeper to hand their worlds over.
         run("pulumi", "config", "set", "--path", "worldstack:stack.shards.game.second_pod", "false")
     steps = json.loads(run("pulumi", "preview", "--json"))["steps"]
-    assert {each["op"] for each in steps if not _REPLACEABLE.search(each["urn"])} <= {
-        "same",
-        "update",
-        "create",
-        "read",
-    }
+    operations = {each["op"] for each in steps if not _REPLACEABLE.search(each["urn"])}
+    assert operations <= {"same", "update", "create", "read"}
     run("pulumi", "up", "--yes", "--skip-preview")
     player = Player(f"http://stored.kept.test:{sandbox.web_port}/stored/game", "stored", "game")
-    player.expect(*["ada"] * (release / "store.zip").exists())  # From the last backup, by itself.
+    if (release / "store.zip").exists():
+        player.expect("ada")  # From the last backup, by itself.
+    else:
+        player.expect()
     player.join("grace")
     run("worldstack", "snapshot", "restore", "kept", "--from", release / "backup.zip", "--yes")
     player.expect("ada")
     query = ["stored-db-0", "--", "psql", "-U", "postgres", "stored", "-Atc", "select name from players"]
     assert sandbox.kubectl("--namespace=stored-kept", "exec", *query) == "ada\n"
-    sandbox.kubectl("delete", "namespace", "stored-kept", f"--wait={release != RELEASES[-1]}")
+    sandbox.clear("stored-kept")
+    sandbox.kubectl("delete", "namespace", "stored-kept")
 
 
 def _revealed(table):
     return json.loads(table["plaintext"]) if "plaintext" in table else table
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("release", [it for it in RELEASES if it.name != __version__], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("release", EACH_RELEASE)
 def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_and_backup(
     new_stack, tmp_path, release
 ):
     stack = new_stack(pins={"nats": "provision"})
-    without_later_keys(stack.project)
+    if release.name == "0.1.0":
+        without_later_keys(stack.project)
     old = as_released(stack.sandbox, release, tmp_path / "release")
 
     def urns():
-        return {each["urn"] for each in json.loads(stack.pulumi("stack", "export"))["deployment"]["resources"]}
+        return {each["urn"] for each in stack.state()["resources"]}
 
     stack.up(env=old)
     player = stack.player()
@@ -81,8 +99,8 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     player.join("grace")
     delete_pod(stack)
     player.expect("ada", "grace")
-    backup = stack.worldstack("snapshot backup", "--to", tmp_path, env=old, stderr=-1).strip()
-    taken = json.loads(stack.worldstack("snapshot list", "--format=json", env=old))
+    backup = stack.back_up("--to", tmp_path, env=old)
+    taken = stack.report("snapshot list", env=old)
     player.join("edsger")
     before = urns()
     if release.name == "0.1.0":
@@ -94,7 +112,58 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     player.expect("ada", "grace", "edsger")
     assert all(map(_REPLACEABLE.search, before - urns()))
     assert all(old.items() <= new.items() for old, new in zip(taken, checkpoints(stack)[: len(taken)], strict=True))
-    stack.worldstack("snapshot restore", "game", "--to=2", "--yes")
+    first_copy = next(each["number"] for each in taken if each["kind"] == "boot" and each["tick"])
+    stack.worldstack("snapshot restore", "game", f"--to={first_copy}", "--yes")
     player.expect("ada")
     stack.worldstack("snapshot restore", "--from", backup, "--yes")
     player.expect("ada", "grace")
+
+
+@pytest.mark.before_release
+def test_a_pod_of_0_2_0_takes_its_world_back_from_a_bad_release_and_hands_it_to_a_good_one(
+    new_stack, sandbox, game, tmp_path
+):
+    stack = new_stack(shards=with_variables(STANDIN_UNKNOWN_COMPONENT="half-migrated"))
+    released = as_released(sandbox, ROOT / "tests/releases/0.2.0", tmp_path / "release")
+    for manifest in yaml.safe_load_all(stack.worldstack("render", env=released, stderr=subprocess.PIPE)):
+        sandbox.cluster.apply(manifest, "worldstack")
+    for deployment in (f"deployment/{game}-gate", stack.shard):
+        stack.kubectl("rollout", "status", deployment, "--timeout=180s")
+    (old_pod,) = stack.uids_of("game")
+
+    player = stack.player()
+    with under_load(player) as outcome:
+        await_save(stack, player)
+        stack.configure(shards=with_variables(STANDIN_FIRST_TICK="panic"))
+        with pytest.raises(WorldstackError, match="went back to its old pod"):
+            stack.apply()
+        player.join("grace")
+        assert old_pod in stack.uids_of("game")
+
+        stack.configure(tag="v2")
+        stack.apply()
+        await_rollout(stack, old_pod)
+    assert outcome.faults == NO_FAULTS
+    assert player.values("half-migrated") == []
+    assert not loss_marks(stack)
+
+
+@pytest.mark.before_release
+def test_checkpoints_with_repeated_numbers_are_read_in_the_order_of_writing(stack, game):
+    """As 0.1.0 left them. The last is the world's only good copy, though its number and tick are not the highest."""
+    stored = [(9, 900, "stale"), (10, 1000, "staler"), (9, 1100, "rewound"), (9, 70, "ada")]
+    bucket = f"studio_{game}_checkpoints"
+    stack.sandbox.nats("object", "add", bucket)
+    for second, (number, tick, player) in enumerate(stored, 1):
+        world = snapshot(tick, second, player)
+        name = f"game,{number:08},{tick:012},{second},{len(world)},boot,test.local/game:v1,test.local/game:v1"
+        stack.sandbox.put_object(bucket, name, world)
+    stack.apply()
+    stack.player().expect("ada")
+    delete_pod(stack)
+    stack.player().expect("ada")
+
+    kinds = ["boot"] * 4 + ["rewound", "boot"]  # The first start found no snapshot, and says so.
+    assert [(each["number"], each["kind"]) for each in checkpoints(stack)] == list(enumerate(kinds, 9))
+    stack.worldstack("snapshot restore", "game", "--to=1970-01-01T00:00:03Z", "--yes")
+    stack.player().expect("rewound")

@@ -1,15 +1,13 @@
 """Releases, and going back through them."""
 
-import json
-
 import pytest
 
-from support.faults import checkpoints
+from support.faults import checkpoints, with_variables
 from support.objects import container, env
 
 
 def history(stack):
-    return json.loads(stack.worldstack("history", "--format=json", stderr=-1))
+    return stack.report("history")
 
 
 def running(stack):
@@ -22,7 +20,8 @@ def test_a_rollback_takes_the_config_back_too_and_never_returns_to_what_it_left(
     path = stack.project.root / "stacks/Pulumi.test.yaml"
     stack.configure(shards={"game": {"env": {"MOTD": "1.10"}}})
     stack.up(env={"GITHUB_ACTOR": "ada"})
-    (player := stack.player()).join("ada")
+    player = stack.player()
+    player.join("ada")
     assert "only ever run" in stack.worldstack("rollback", "--yes", status=2)
     stack.worldstack("up", "--tag=v2", "--yes")
     stack.pulumi("preview", "--expect-no-changes")
@@ -54,11 +53,13 @@ def test_a_rollback_takes_the_config_back_too_and_never_returns_to_what_it_left(
     assert stack.outputs().keys() == {"addresses", "cluster", "record", "release", "urls"}
 
 
+@pytest.mark.before_release
 @pytest.mark.long
 def test_a_rollback_that_cannot_read_the_world_is_tried_again_with_snapshots(stack):
     stack.configure(shards={"game": {"env": {"STANDIN_UNKNOWN_COMPONENT": "terrain"}}})
     stack.up()
-    (player := stack.player()).join("ada")
+    player = stack.player()
+    player.join("ada")
     stack.configure(tag="v2")
     stack.up()
     player.send("build", "10")
@@ -75,20 +76,15 @@ def test_a_rollback_that_cannot_read_the_world_is_tried_again_with_snapshots(sta
     assert [each["outcome"] for each in history(stack)] == ["deployed", "deployed", "failed", "deployed"]
 
 
+@pytest.mark.before_release
 @pytest.mark.long
-def test_after_a_release_that_was_given_back_every_command_goes_by_the_image_that_runs(stack):
+def test_a_rollback_after_a_release_that_was_given_back_rewinds_no_world(stack):
     stack.up()
-    (player := stack.player()).join("ada")
-    stack.configure(tag="v2", shards={"game": {"env": {"STANDIN_FIRST_TICK": "panic"}}})
+    player = stack.player()
+    player.join("ada")
+    stack.configure(tag="v2", shards=with_variables(STANDIN_FIRST_TICK="panic"))
     assert "went back to its old pod" in stack.up(status=None)
     player.join("grace")
-
-    status = json.loads(stack.worldstack("status", "--format=json", status=1, stderr=-1))
-    assert status["workloads"][0]["image"] == "test.local/game:v1"
-    stack.configure(tag="v2")
-    preview = stack.worldstack("preview")
-    assert "game runs test.local/game:v1" in preview
-    assert "image test.local/game:v1 -> test.local/game:v2" in preview
 
     assert "no world goes back" in stack.worldstack("rollback", "--with-snapshots", "--yes")
     player.expect("ada", "grace")

@@ -1,29 +1,76 @@
+"""Each kind of router, with the gate and without it. What a page on another site may call."""
+
 import ssl
 from http.client import HTTPSConnection
 
 import pytest
 
 from support.gateways import GATEWAY, add_gateway
-from support.players import Player, read_frame
-from support.sandbox import eventually
+from support.players import API, Player, read_frame
+from support.servers import certificate
+from support.waiting import eventually
 
-COMMAND, STATE = "CardinalService/SendCommand", "DebugService/GetState"
+SITE = '[[services]]\nid = "site"\nimage = "sandbox.local/busybox:1"\nports = [8000]\n'
+SERVER = {"command": ["sh", "-c"], "args": ["echo '$(HOME)' >/dev/shm/page; exec busybox httpd -fp 8000 -h /dev/shm"]}
+CORS = 'cors = ["https://Play.example.com:443/", "https://*.beta.example.com"]'
+ROUTERS = {
+    "traefik": 'kind = "traefik"',
+    "ingress": 'kind = "ingress", host = "{instance}.{project}.test"',
+    "gateway": GATEWAY,
+}
+WITH_AND_WITHOUT_THE_GATE = pytest.mark.parametrize(
+    "gate", ["true", pytest.param("false", marks=pytest.mark.before_release)], ids=["gate", "no gate"]
+)
 
 
-@pytest.fixture(params=["gate = true", "gate = false"])
-def new_stack(request, new_stack):
-    return lambda name="test", tier="", **config: new_stack(name, f"{request.param}\n{tier}", **config)
+def assert_cors_is_granted_to_the_named_origins(player):
+    def reply(method, origin):
+        return player.request(method, API + "CardinalService/SendCommand", Origin=origin)
+
+    for origin in ("https://play.example.com", "https://eu.beta.example.com"):
+        preflight = reply("OPTIONS", origin)
+        assert preflight.status == 204
+        assert preflight.headers["Access-Control-Allow-Origin"] == origin
+        allowed_headers = set(preflight.headers["Access-Control-Allow-Headers"].split(","))
+        assert {"connect-protocol-version", "authorization", "x-email"} < allowed_headers
+        assert reply("POST", origin).headers["Access-Control-Allow-Origin"] == origin
+    for origin in ("https://play.example.com.evil.test", "https://playXexample.com", "http://play.example.com"):
+        assert reply("OPTIONS", origin).headers["Access-Control-Allow-Origin"] is None
 
 
-def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack, sandbox, game, tmp_path):
-    stack = new_stack(tier=f'debug = false\nrouting = {{ tls_secret = "cert", port = {sandbox.tls_port} }}')
-    url = stack.apply()["game"]
-    host, key, certificate = f"{game}.test.test", tmp_path / "key", tmp_path / "certificate"
-    sandbox.run(
-        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate),
-        *("-subj", f"/CN={host}", "-addext", f"subjectAltName=DNS:{host}"),
+def assert_events_are_streamed(player):
+    with player.post("CardinalService/StartEventStream") as stream:
+        read_frame(stream)
+        player.send("join", "edsger")
+        assert read_frame(stream)["event"]["name"] == "joined"
+
+
+@pytest.mark.parametrize("router", ROUTERS)
+def test_a_router_serves_commands_streams_browsers_and_a_services_own_route(new_stack, sandbox, game, router):
+    add_gateway(sandbox)
+    services = {"site": SERVER | {"route": True, "grace_period": 0}}
+    stack = new_stack(tier=f"routing = {{ {ROUTERS[router]}, {CORS} }}", services=services)
+    stack.project.append("world.toml", SITE)
+    player, site = (Player(url, game, "game") for url in stack.apply().values())
+
+    player.join("ada")
+    assert_events_are_streamed(player)
+    assert_cors_is_granted_to_the_named_origins(player)
+    eventually(lambda: site.request("GET", "/page").read() == b"$(HOME)\n")
+    assert stack.worldstack("diff") == stack.worldstack("diff", "--drift") == ""
+    if router != "ingress":
+        assert stack.player().send("join", "by the short form") == "HTTP/2.0"
+
+
+@WITH_AND_WITHOUT_THE_GATE
+def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack, sandbox, game, tmp_path, gate):
+    stack = new_stack(
+        tier=f'gate = {gate}\ndebug = false\nrouting = {{ tls_secret = "cert", port = {sandbox.tls_port} }}'
     )
-    stack.kubectl("create", "secret", "tls", "cert", "--key", key, "--cert", certificate)
+    url = stack.apply()["game"]
+    host = f"{game}.test.test"
+    files = certificate(tmp_path, f"DNS:{host}")
+    stack.kubectl("create", "secret", "tls", "cert", "--key", files["key_file"], "--cert", files["cert_file"])
     assert url == f"https://{host}:{sandbox.tls_port}/studio/{game}/game"
 
     class TlsPlayer(Player):
@@ -31,43 +78,36 @@ def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack
             plain = super().connect()
             plain.connect()
             secure = HTTPSConnection(host)
-            secure.sock = ssl.create_default_context(cafile=certificate).wrap_socket(plain.sock, server_hostname=host)
+            tls = ssl.create_default_context(cafile=files["cert_file"])
+            secure.sock = tls.wrap_socket(plain.sock, server_hostname=host)
             return secure
 
     player = TlsPlayer(url, game, "game")
     assert player.send("join", "ada") == "HTTP/2.0"
-    with player.post(STATE) as response:
+    with player.post("DebugService/GetState") as response:
         assert response.status == 404
         assert "Standin-Protocol" not in response.headers  # The router or the gate answered, not the shard.
 
 
-def test_other_controllers_get_a_host_for_each_instance(new_stack, game):
-    stack = new_stack(tier='routing = { kind = "ingress", host = "{instance}.{project}.test" }')
-    stack.configure(shards={"game": {"pool_size": 2}})
+@WITH_AND_WITHOUT_THE_GATE
+def test_other_controllers_get_a_host_for_each_instance(new_stack, game, gate):
+    stack = new_stack(tier=f"gate = {gate}\nrouting = {{ {ROUTERS['ingress']} }}", shards={"game": {"pool_size": 2}})
     urls = stack.apply()
     assert urls["game-2"] == f"http://game-2.{game}.test:{stack.sandbox.web_port}"
     Player(urls["game-2"], game, "game-2").join("ada")
     Player(urls["game"], game, "game").expect()
 
 
-def test_gateway_routes_serve_both_url_forms_and_streams(new_stack, sandbox, game):
+@pytest.mark.before_release
+@pytest.mark.parametrize("router", ["traefik", "gateway"])
+def test_without_the_gate_a_router_serves_both_url_forms_and_streams(new_stack, sandbox, game, router):
     add_gateway(sandbox)
-    stack = new_stack(tier=f"routing = {{ {GATEWAY} }}")
+    stack = new_stack(tier=f"gate = false\nrouting = {{ {ROUTERS[router]} }}")
     stack.up()
 
-    old, new = Player(stack.outputs()["urls"]["game"], game, "game"), stack.player()
-    assert old.send("join", "ada") == new.send("join", "grace") == "HTTP/2.0"
-    new.expect("ada", "grace")
-    with new.post("CardinalService/StartEventStream") as stream:
-        read_frame(stream)
-        old.send("join", "edsger")
-        assert read_frame(stream)["event"]["name"] == "joined"
+    long_form = Player(stack.outputs()["urls"]["game"], game, "game")
+    short_form = stack.player()
+    assert long_form.send("join", "ada") == short_form.send("join", "grace") == "HTTP/2.0"
+    short_form.expect("ada", "grace")
+    assert_events_are_streamed(short_form)
     assert stack.worldstack("diff") == stack.worldstack("diff", "--drift") == ""
-
-
-def test_two_stacks_cannot_claim_one_url(new_stack, game):
-    first, second = new_stack("first"), new_stack("second", host=f"{game}.first.test", pins={"nats": "provision"})
-    first.apply()
-    assert f"is already served by Ingress {first.namespace}/" in second.up(status=None)
-    assert second.namespace not in second.kubectl("get", "namespaces")
-    eventually(lambda: first.player().status(COMMAND) == 400)

@@ -1,23 +1,24 @@
-"""Checkpoints, backups and the commands around them."""
+"""Checkpoints, and the commands that restore, reset and fork worlds."""
 
-import json
-import os
+import signal
 import subprocess
-import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.disasters import await_save, troubles
 from support.faults import checkpoints, delete_pod, run_checkpoint_job
-from support.sandbox import eventually
 from support.servers import webhook
-from support.snapshots import snapshot
+from support.snapshots import snapshot, write_backup
+from support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 
 
-@pytest.mark.long
-def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kept(new_stored_stack):
-    (stack := new_stored_stack()).apply()
+def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kept(stack):
+    stack.apply()
     stack.env |= NO_BACKEND
     player = stack.player()
     player.join("ada")
@@ -29,7 +30,9 @@ def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kep
 
     new, boot, replaced, reset = checkpoints(stack)
     assert [each["kind"] for each in (new, boot, replaced, reset)] == ["new", "boot", "replaced", "reset"]
-    assert (boot["image"], boot["size"] > 0, boot["tick"] < replaced["tick"]) == ("test.local/game:v1", True, True)
+    assert boot["image"] == "test.local/game:v1"
+    assert boot["size"] > 0
+    assert boot["tick"] < replaced["tick"]
     stack.worldstack("snapshot restore", "--to", boot["time"], "--yes")
     player.expect("ada")
     assert "no checkpoint number 4" in stack.worldstack("snapshot restore", "game", "--to=4", "--yes", status=2)
@@ -40,20 +43,17 @@ def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kep
     stack.run(*restore)
     player.expect("ada", "grace")
     assert "runs from tick" in stack.worldstack("logs", "game")
-    assert json.loads(stack.worldstack("status", "--format=json"))["workloads"][0]["state"] == "ready"
+    assert stack.report("status")["workloads"][0]["state"] == "ready"
 
 
-@pytest.mark.long
-def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(new_stored_stack, game):
-    stack = new_stored_stack(tier="snapshots.checkpoints.keep = 1")
+def test_the_cron_job_pages_for_a_world_that_started_over_and_keeps_the_one_before(new_stack, game):
+    stack = new_stack(tier="snapshots.checkpoints.keep = 1")
     stack.apply()
     player = stack.player()
     player.join("ada")
-    for run in ("a", "b"):
-        delete_pod(stack)
-        player.expect("ada")
-        assert run_checkpoint_job(stack, game, run) == (True, "")
-    assert [each["kind"] for each in checkpoints(stack)].count("boot") == 1
+    delete_pod(stack)
+    player.expect("ada")
+    assert run_checkpoint_job(stack, "all-is-well") == (True, "")
 
     # A world that starts over by itself, as when the game's own code resets it, and then runs on.
     before = checkpoints(stack)[-1]["number"]
@@ -62,99 +62,104 @@ def test_the_cron_job_prunes_by_count_spares_the_world_before_a_reset_and_pages(
     stack.save_snapshot(snapshot(1, 1))
     with webhook(stack.sandbox) as (url, pages):
         stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK={url}")
-        succeeded, log = run_checkpoint_job(stack, game, "c")
+        succeeded, log = run_checkpoint_job(stack, "started-over")
     assert not succeeded
     assert "game: its snapshot is stale" in log
     assert "game: its tick went backwards" in log
     assert "tick went backwards" in pages[0]["text"]
 
     stack.kubectl("scale", stack.shard, "--replicas=1")
-    for run in ("d", "e"):
-        player.expect()
-        delete_pod(stack)
-        player.expect()
-        assert run_checkpoint_job(stack, game, run)[0]
+    player.expect()
+    delete_pod(stack)
+    player.expect()
+    assert run_checkpoint_job(stack, "runs-on")[0]
+    assert [each["kind"] for each in checkpoints(stack) if each["number"] > before].count("boot") == 1
     stack.worldstack("snapshot restore", "game", f"--to={before}", "--yes")
     player.expect("ada")
 
 
-@pytest.mark.long
-def test_a_deleted_namespace_comes_back_from_a_backup_and_a_damaged_one_is_refused(new_stack, game, s3, tmp_path):
-    stack = new_stack(pins={"nats": "provision", "db": "provision"})
-    stack.up()
-    player = stack.player()
-    player.join("ada")
-    query = ["exec", f"{game}-db-0", "--", "psql", "-U", "postgres", game, "-Atc", "select name from players"]
-    eventually(lambda: stack.kubectl(*query) == "ada\n")
-    stack.worldstack("restart", "--yes")
-    remote = stack.worldstack("snapshot backup", "--to=s3://studio/nightly", env=s3, stderr=-1).strip()
-    local = stack.worldstack("snapshot backup", "--to", tmp_path / "backups", stderr=-1).strip()
-    assert zipfile.ZipFile(local).namelist() == ["worlds/game", "database.dump", "index.json"]
-
-    before = stack.pod_uids()
-    os.truncate(local, os.stat(local).st_size - 100)  # noqa: PTH116
-    assert "is cut short" in stack.worldstack("snapshot restore", "--from", local, "--yes", status=2)
-    assert stack.pod_uids() == before
-
-    stack.sandbox.kubectl("delete", "namespace", stack.namespace)
-    assert "pulumi up --refresh" in stack.up(status=None)
-    stack.up("--refresh")
-    player.expect()
-    stack.worldstack("snapshot restore", "--from", remote, "--yes", env=s3)
-    player.expect("ada")
-    assert stack.kubectl(*query) == "ada\n"
-
-
-def test_a_fork_and_a_backup_carry_worlds_to_another_store_and_back(new_stored_stack, new_stack, tmp_path):
-    source, copy = new_stored_stack("source"), new_stack("copy", pins={"nats": "provision"})
+def test_a_fork_and_a_backup_carry_a_world_from_s3_to_nats_and_back_within_its_scopes(
+    new_s3_stack, new_stack, tmp_path
+):
+    source = new_s3_stack("source", data_scopes=["players"])
+    copy = new_stack("copy", pins={"nats": "provision"})
     source.apply()
     copy.apply()
     source.player().join("ada")
-    source.worldstack("restart", "--yes")
+    await_save(source, source.player())
     before = checkpoints(source), source.pod_uids()
-
-    copy.worldstack("snapshot fork", "--from=source", "--yes")
-    copy.player().join("grace")
-
-    copy.player().expect("ada", "grace")
-    source.player().expect("ada")
-    assert (checkpoints(source), source.pod_uids()) == before
-
-    delete_pod(copy)
-    backup = copy.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip()
-    source.worldstack("snapshot restore", "--from", backup, "--yes")
-    source.player().expect("ada", "grace")
-
-
-def test_worlds_are_not_forked_into_a_stack_that_lacks_their_scopes(new_stack):
-    source, copy = new_stack("source", data_scopes=["players"]), new_stack("copy", pins={"nats": "provision"})
-    source.apply()
-    copy.apply()
-    source.player().join("ada")
-    source.worldstack("restart", "--yes")
 
     source.configure(data_scopes=[])  # As on another branch. What was deployed still counts.
     assert "holds data of scope players" in copy.worldstack("snapshot fork", "--from=source", "--yes", status=2)
     copy.player().expect()
+
+    source.configure()
     copy.configure(data_scopes=["players"])
     copy.worldstack("snapshot fork", "--from=source", "--yes")
-    copy.player().expect("ada")
+    copy.player().join("grace")
+    copy.player().expect("ada", "grace")
+    source.player().expect("ada")
+    assert (checkpoints(source), source.pod_uids()) == before
+
+    await_save(copy, copy.player())
+    source.worldstack("snapshot restore", "--from", copy.back_up("--to", tmp_path), "--yes")
+    source.player().expect("ada", "grace")
 
 
-def test_a_hundred_worlds_are_backed_up(new_stack, game, tmp_path):
-    """They are stopped, since two cores cannot run them, so their saves are written here."""
-    names = ["game", *(f"game-{number}" for number in range(2, 101))]
-    stack = new_stack(tier="routing.host = '{project}.test'", shards={"game": {"pool_size": 100}}, stopped=names)
-    stack.sandbox.apply(*stack.project.plan().objects)
-    save = r"""
-        for bucket; do
-            nats object add "$bucket"
-            length=$(printf %o ${#bucket})
-            printf "\010\007\022\002\010\001\032\\$length$bucket\040\001" |
-                nats object put "$bucket" --name snapshot --force
-        done"""
-    stack.sandbox.nats_shell(save, *(f"studio_{game}_{name}_snapshot" for name in names))
+def test_commands_start_a_pod_only_when_no_keeper_runs_and_it_ends_if_they_are_killed(stack, tmp_path):
+    stack.apply()
+    stack.player().join("ada")
+    stack.worldstack("status")
+    assert checkpoints(stack)
+    assert "worldstack-keeper" not in stack.kubectl("get", "events")
 
-    backup = zipfile.ZipFile(stack.worldstack("snapshot backup", "--to", tmp_path, stderr=-1).strip())
+    stack.configure(stopped=["game"])
+    stack.apply()
+    assert stack.report("status")["workloads"][0]["tick"]
+    stack.kill_midway("worldstack", "snapshot", "backup", "test", "--to", tmp_path, at="Backed up game")
+    eventually(lambda: all(pod["status"]["phase"] == "Succeeded" for pod in stack.get("pods")))
 
-    assert all(backup.read(f"worlds/{name}")[:-2].endswith(f"_{name}_snapshot".encode()) for name in names)
+
+@pytest.mark.before_release
+def test_of_two_restores_at_once_only_one_that_happened_reports_success(stack, tmp_path):
+    stack.apply()
+    stack.player().join("ada")
+
+    def restore(name):
+        backup = write_backup(tmp_path / name, snapshot(500, 1, name))
+        try:
+            return stack.worldstack("snapshot restore", "--from", backup, "--yes")
+        except AssertionError as failure:
+            return str(failure)
+
+    with ThreadPoolExecutor() as pool:
+        names = ("grace", "edsger")
+        logs = dict(zip(names, pool.map(restore, names), strict=True))
+
+    (winner,) = [name for name in names if "another command's request" not in logs[name]]
+    stack.player().expect(winner)
+
+
+@pytest.mark.before_release
+def test_a_restore_that_is_stopped_halfway_says_so_and_so_does_status(new_stack, tmp_path):
+    stack = new_stack(shards={"game": {"pool_size": 2}})
+    stack.apply()
+    players = [stack.player(name) for name in ("game", "game-2")]
+    for player in players:
+        player.join("ada")
+    stack.worldstack("restart", "--yes")
+    backup = stack.back_up("--to", tmp_path)
+    for player in players:
+        player.join("grace")
+
+    command = ["worldstack", "snapshot", "restore", "test", "--from", backup, "--yes"]
+    with stack.in_background(*command) as process:
+        process.await_line("Restarting game")
+        process.send_signal(signal.SIGINT)
+        process.await_line("game-2, each of which will be at its next start")
+        process.wait(timeout=120)
+    assert any(each["subject"] == "game-2" and "not done yet" in each["what"] for each in troubles(stack))
+
+    stack.run(*command)
+    for player in players:
+        player.expect("ada")

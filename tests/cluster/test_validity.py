@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from support import ROOT
 from support.objects import by_key
 from support.projects import ONE_SHARD
-from support.sandbox import eventually
 from support.settings import schedules, stack_settings, tolerations, words
+from support.waiting import eventually
 from support.worlds import world_documents
 from worldstack import ManifestOptions, WorldstackError, manifests, namespace_manifest
 from worldstack.cluster.api.client import ApiError
@@ -54,7 +54,8 @@ def test_any_accepted_world_passes_the_api_servers_strict_validation(sandbox, ga
 
 def test_the_workflows_are_clean_under_actionlint_and_put_no_expression_in_a_shell_line(sandbox, tmp_path):
     (tmp_path / "world.toml").write_text(ONE_SHARD.format(project="rampage"))
-    (deploy := tmp_path / "deploy it").mkdir()
+    deploy = tmp_path / "deploy it"
+    deploy.mkdir()
     sandbox.run("git", "init", "--quiet", tmp_path)
     sandbox.run("worldstack", "init", "--github", "--world=../world.toml", cwd=deploy)
 

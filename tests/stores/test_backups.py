@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from support.disasters import flip_a_byte
-from support.sandbox import eventually
 from support.snapshots import snapshot
 from support.stores import engine_on
+from support.waiting import eventually
 from worldstack.keeper.backup.jobs import Writer
 from worldstack.keeper.backup.recovery import Contents, recover_world
 from worldstack.keeper.backup.restic import Repository

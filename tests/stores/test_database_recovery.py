@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from support.sandbox import eventually, free_ports
+from support.sandbox import free_ports
+from support.waiting import eventually
 from worldstack.k8s.keeper.recovery import recovered_probe
 from worldstack.keeper.backup import recovery
 from worldstack.keeper.backup.restic import Repository

@@ -2,16 +2,17 @@
 
 import io
 import os
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
 import pytest
 
-from support.sandbox import eventually, free_ports
-from support.servers import certificate, nats_operator, nats_server, serving
+from support.sandbox import free_ports
+from support.servers import certificate, nats_cluster, nats_operator, nats_server, serving
 from support.snapshots import snapshot
 from support.stores import GAME, NatsEngine
+from support.waiting import eventually
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
 from worldstack.keeper.store.base import StoreError
@@ -55,10 +56,8 @@ def test_a_private_authority_leaves_it_to_the_server_whether_a_plain_url_gets_tl
 
 @pytest.mark.parametrize("scheme", ["ws", "wss"])
 def test_nats_is_reached_over_websocket(tmp_path, scheme):
-    (port,), tls = (
-        free_ports(1),
-        {"tls": certificate(tmp_path, "IP:127.0.0.1")} if scheme == "wss" else {"no_tls": True},
-    )
+    (port,) = free_ports(1)
+    tls = {"tls": certificate(tmp_path, "IP:127.0.0.1")} if scheme == "wss" else {"no_tls": True}
     with nats_server(tmp_path, websocket={"listen": f"127.0.0.1:{port}"} | tls):
         assert round_trip(NATS_URL=f"{scheme}://127.0.0.1:{port}", SSL_CERT_DIR=str(tmp_path))
 
@@ -109,15 +108,10 @@ def test_s3_is_reached_with_a_web_identity(tmp_path):
 
 def test_an_account_that_allows_one_replica_gets_one(tmp_path):
     """Only a cluster takes three replicas at all, and only a signed account can have a limit for each number."""
-    config, routes = nats_operator(tmp_path, only_one_replica=True), free_ports(3)
-    peers = [f"nats://127.0.0.1:{port}" for port in routes]
-    with ExitStack() as servers:
-        for route in routes:
-            cluster = {"name": "tests", "listen": f"127.0.0.1:{route}", "routes": peers}
-            port = servers.enter_context(
-                nats_server(tmp_path / str(route), server_name=f"n{route}", cluster=cluster, **config)
-            )
-        login = {"NATS_URL": f"nats://127.0.0.1:{port}", "NATS_CREDENTIALS_FILE": str(tmp_path / "user.creds")}
+    config = nats_operator(tmp_path, only_one_replica=True)
+    with nats_cluster(tmp_path, jetstream={"store_dir": "."}, **config) as servers:
+        url, _ = next(iter(servers.values()))
+        login = {"NATS_URL": url, "NATS_CREDENTIALS_FILE": str(tmp_path / "user.creds")}
         connection = Connection(login)
 
         def refusal_of_three():

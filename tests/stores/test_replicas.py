@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack, suppress
 import nats
 import pytest
 
-from support.sandbox import eventually
 from support.servers import nats_cluster
 from support.snapshots import snapshot
 from support.stores import NatsEngine, engine_on
+from support.waiting import eventually
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
 from worldstack.keeper.sidecar.bucket import BucketWatch

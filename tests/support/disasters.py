@@ -1,13 +1,12 @@
 """Losing nodes, volumes and namespaces. Each fault returns the seconds until the world answered again."""
 
-import json
 import time
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
 
 from support import ROOT
-from support.sandbox import eventually
+from support.waiting import eventually
 from worldstack.field_paths import value_at
 
 STORE = "rest:http://backups.sandbox:8000"
@@ -40,8 +39,9 @@ def deploy_on(stack, node):
 
 
 def await_save(stack, player):
+    ticks_between_saves = stack.project.plan(stack.name).game.snapshots.rate
     tick = player.tick()
-    eventually(lambda: player.tick() > tick + stack.project.plan(stack.name).game.snapshots.rate + 1)
+    eventually(lambda: player.tick() > tick + ticks_between_saves + 1)
 
 
 def lose_node(stack, player, node, fault):
@@ -54,7 +54,8 @@ def lose_node(stack, player, node, fault):
     )
     noticed = time.monotonic()
     eventually(lambda: value_at(stack.pods(), ("game", "spec", "nodeName")) == "node")
-    (impatient := copy(player)).timeout = 1  # A request that the router has sent to the lost node never ends.
+    impatient = copy(player)
+    impatient.timeout = 1  # A request that the router has sent to the lost node never ends.
     eventually(impatient.tick)
     return time.monotonic() - noticed
 
@@ -68,16 +69,17 @@ def delete_volume(stack, helper):
 def run_job(stack, cron_job, name):
     """Whether it succeeded, and its log."""
     stack.kubectl("create", "job", name, f"--from=cronjob/{cron_job}")
-    status = eventually(lambda: (found := stack.get("job", name)["status"]).keys() & {"succeeded", "failed"} and found)
-    return "succeeded" in status, stack.kubectl("logs", f"job/{name}")
+    path = f"/apis/batch/v1/namespaces/{stack.namespace}/jobs/{name}"
+    outcomes = eventually(lambda: stack.sandbox.cluster.read(path)["status"].keys() & {"succeeded", "failed"})
+    return "succeeded" in outcomes, stack.kubectl("logs", f"job/{name}")
 
 
 def backups(stack):
-    return json.loads(stack.worldstack("snapshot list", "--backups", "--format=json"))
+    return stack.report("snapshot list", "--backups")
 
 
 def troubles(stack):
-    return json.loads(stack.worldstack("status", "--format=json", status=1, stderr=-1))["troubles"]
+    return stack.report("status", status=1)["troubles"]
 
 
 def flip_a_byte(folder):

@@ -7,8 +7,8 @@ import tempfile
 import threading
 from contextlib import contextmanager
 
-from support import ROOT
 from support.disasters import run_job
+from support.waiting import eventually
 from worldstack.keeper.formats.snapshot import describe
 
 
@@ -17,7 +17,28 @@ def delete_pod(stack, instance="game"):
 
 
 def checkpoints(stack):
-    return json.loads(stack.worldstack("snapshot list", "--format=json"))
+    return stack.report("snapshot list")
+
+
+def loss_marks(stack):
+    return [each for each in checkpoints(stack) if each["kind"] == "rewound"]
+
+
+def with_variables(**variables):
+    """The `shards` setting that gives these to the game's engine."""
+    return {"game": {"env": variables}}
+
+
+def await_rollout(stack, old_pod):
+    stack.kubectl("rollout", "status", stack.shard, "--timeout=180s")
+    eventually(lambda: old_pod not in stack.uids_of("game"))
+
+
+def evict(stack, instance="game", **options):
+    name = stack.pods()[instance]["metadata"]["name"]
+    body = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+    path = f"/api/v1/namespaces/{stack.namespace}/pods/{name}/eviction"
+    return stack.run("kubectl", "create", "--raw", path, "-f-", input=body, **options)
 
 
 @contextmanager
@@ -29,17 +50,18 @@ def variable_set(stack, assignment):
     stack.kubectl("rollout", "status", stack.shard)
 
 
-def run_checkpoint_job(stack, game, name):
+def run_checkpoint_job(stack, name):
     """Whether the job succeeded, and its log."""
-    return run_job(stack, f"{game}-checkpoints", name)
+    return run_job(stack, f"{stack.game}-checkpoints", name)
 
 
 @contextmanager
-def saved_ticks(stack, game):
+def saved_ticks(stack):
     """Gives a list, and then fills it with the tick of each save that the platform's NATS took, wipes apart."""
-    ticks, subject = [], f"$O.studio_{game}_game_snapshot.C.>"
+    ticks = []
+    subject = f"$O.studio_{stack.game}_game_snapshot.C.>"
     address = stack.sandbox.kubectl("-n", "platform", "get", "service/nats", "-ojsonpath={.spec.clusterIP}")
-    command = [ROOT / "sandbox/cluster.sh", "run", stack.sandbox.folder, "socat", "-", f"TCP:{address}:4222"]
+    command = [*stack.sandbox.inside, "socat", "-", f"TCP:{address}:4222"]
     with tempfile.TemporaryFile() as heard:
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=heard) as client:
             client.stdin.write(f'CONNECT {{"verbose":false}}\r\nSUB {subject} 1\r\n'.encode())
@@ -61,7 +83,8 @@ def _answering_pings(connection):
             connection.write(b"PONG\r\n")
             connection.flush()
 
-    (thread := threading.Thread(target=answer)).start()
+    thread = threading.Thread(target=answer)
+    thread.start()
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from support.sandbox import eventually
+from support.waiting import eventually
 
 _names = itertools.count()
 
@@ -36,21 +36,28 @@ NO_FAULTS = Outcome().faults
 
 
 @contextmanager
-def under_load(player, players=8):
+def under_load(player, players=2):
     """Gives the outcome, which is complete once the block has ended."""
-    outcome, done = Outcome(), threading.Event()
+    outcome = Outcome()
+    done = threading.Event()
     acknowledged_at = {}
 
+    def send(client):
+        name = f"p{next(_names)}"
+        try:
+            client.send_once("join", name)
+        except (AssertionError, OSError) as error:
+            outcome.failed.append(str(error))
+            outcome.failure_times.append(time.monotonic())
+            return
+        acknowledged_at[name] = time.monotonic()
+        outcome.acknowledged.append(name)
+        outcome.times.append(acknowledged_at[name])
+
     def play():
-        while not done.wait(0.1):
-            try:
-                player.send_once("join", name := f"p{next(_names)}")
-                acknowledged_at[name] = time.monotonic()
-                outcome.acknowledged.append(name)
-                outcome.times.append(acknowledged_at[name])
-            except (AssertionError, OSError) as error:
-                outcome.failed.append(str(error))
-                outcome.failure_times.append(time.monotonic())
+        with player.staying_connected() as client:
+            while not done.wait(0.1):
+                send(client)
 
     def await_more_replies():
         before = len(outcome.times)
@@ -70,7 +77,8 @@ def under_load(player, players=8):
     player.join(f"last{next(_names)}")
     found = player.players()
     outcome.loss_times = sorted(acknowledged_at[name] for name in set(outcome.acknowledged) - set(found))
-    outcome.lost, outcome.doubled = len(outcome.loss_times), len(found) - len(set(found))
+    outcome.lost = len(outcome.loss_times)
+    outcome.doubled = len(found) - len(set(found))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Looking into manifests."""
 
+from worldstack.field_paths import value_at
 from worldstack.k8s.objects.common import key_of
 
 
@@ -23,3 +24,13 @@ def env(workload):
         return f"{ref['name']}/{ref['key']}" if ref else variable.get("value", "")
 
     return {variable["name"]: value(variable) for variable in container(workload)["env"]}
+
+
+def managers(live):
+    return {entry["manager"] for entry in live["metadata"]["managedFields"] if "subresource" not in entry}
+
+
+def field_owners(live, *path):
+    """The managers of one field, given as managedFields spells it."""
+    entries = live["metadata"]["managedFields"]
+    return {entry["manager"] for entry in entries if value_at(entry["fieldsV1"], path) is not None}

@@ -1,25 +1,15 @@
 """What a sandbox holds before any game is deployed on it."""
 
 import json
+import subprocess
 
 from support import ARENA
 from support.projects import ScratchProject
-from support.sandbox import eventually
+from support.waiting import eventually
 from worldstack import namespace_manifest
 from worldstack.options.nats import NATS_IMAGE
 
 NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
-BASE_TIER = """
-[base]
-extends = "local"
-unset = ["environments"]
-image = "test.local/{shard}:{tag}"
-routing = { host = "{project}.{stack}.test", port = PORT }
-references = { nats = "nats://nats.platform:4222", db = "none", otel = "none" }
-snapshots = { rate = 10, checkpoints.schedule = "0 0 29 2 *" } # The tests run the CronJob themselves.
-backups = false
-gate = false # One more pod for every test. Those of handovers, routing, releases and the local stack have it.
-"""
 
 
 def prepare(sandbox, scratch):
@@ -35,16 +25,8 @@ def prepare(sandbox, scratch):
 
     project = ScratchProject(scratch)
     project.configure("images", tier="local", world=str(ARENA / "world.toml"))
-    built = sandbox.run("worldstack", "build", "images", "--format=json", cwd=project.root, stderr=-1)
+    built = sandbox.run("worldstack", "build", "images", "--format=json", cwd=project.root, stderr=subprocess.PIPE)
     for name, image in json.loads(built).items():
         for tag in ("v1", "v2"):
             sandbox.ctr("images", "tag", "--force", image, f"test.local/{name}:{tag}")
     sandbox.kubectl("--namespace=platform", "rollout", "status", "deployment/nats")
-
-
-def one_shard_project(sandbox, project, game, more=""):
-    """Make `project` that of a game of its own, with a tier `base` that uses the platform."""
-    project.write("world.toml", f'organization = "studio"\nproject = "{game}"\n[[shards]]\nid = "game"\n{more}')
-    settings = (project.root / "Pulumi.yaml").read_text()
-    project.write("Pulumi.yaml", settings.replace("name: worldstack", f"name: {game}"))
-    project.add_tiers(BASE_TIER.replace("PORT", str(sandbox.web_port)))

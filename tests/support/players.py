@@ -2,11 +2,12 @@
 
 import base64
 import json
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from copy import copy
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
-from support.sandbox import eventually
+from support.waiting import eventually
 
 API = "/worldengine.cardinal.v1."
 LOGIN = {"X-Email": "dev@example.com", "Authorization": "Bearer unchecked"}
@@ -14,7 +15,9 @@ LOGIN = {"X-Email": "dev@example.com", "Authorization": "Bearer unchecked"}
 
 class Player:
     def __init__(self, url, project, instance, organization="studio"):
-        self.url, self.timeout = urlsplit(url), 60
+        self.url = urlsplit(url)
+        self.timeout = 60
+        self._kept_connection = None
         self.address = {
             "region": "us-west1",
             "realm": "REALM_WORLD",
@@ -29,14 +32,25 @@ class Player:
         return HTTPConnection("127.0.0.1", self.url.port, timeout=self.timeout)
 
     @contextmanager
+    def staying_connected(self):
+        """Gives a copy that sends all its requests over one connection, as a game's client does."""
+        player = copy(self)
+        with closing(self.connect()) as player._kept_connection:
+            yield player
+
+    @contextmanager
     def post(self, method, body=None):
-        connection = self.connect()
+        connection = self._kept_connection or self.connect()
         try:
             headers = LOGIN | {"Host": self.url.hostname, "Content-Type": "application/json"}
-            connection.request("POST", self.url.path + API + method, json.dumps(body or {}), headers)
+            connection.request("POST", self.url.path + API + method, json.dumps(body or {}).encode(), headers)
             yield connection.getresponse()
+        except OSError:
+            connection.close()  # The next request opens it again.
+            raise
         finally:
-            connection.close()
+            if not self._kept_connection:
+                connection.close()
 
     def request(self, method, path, **headers):
         connection = self.connect()

@@ -25,9 +25,17 @@ class ScratchProject:
     def write(self, name, text):
         (self.root / name).write_text(text)
 
+    def replace(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def append(self, name, text):
+        with (self.root / name).open("a") as file:
+            file.write(f"\n{text}\n")
+
     def add_tiers(self, text):
-        with (self.root / "stacks/tiers.toml").open("a") as tiers:
-            tiers.write(f"\n{text}\n")
+        self.append("stacks/tiers.toml", text)
 
     def configure(self, stack, **config):
         """Replace the stack's config, and keep its secrets."""

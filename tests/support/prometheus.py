@@ -1,11 +1,11 @@
 """A real Prometheus in the sandbox's network, which does with a game's objects what the Operator would."""
 
 import json
-import subprocess
 from contextlib import contextmanager
 
-from support import ROOT
-from support.sandbox import eventually, free_ports
+from support.processes import in_background
+from support.sandbox import free_ports
+from support.waiting import eventually
 
 
 def rules_of(objects):
@@ -15,9 +15,11 @@ def rules_of(objects):
 @contextmanager
 def prometheus(sandbox, folder, objects):
     """Gives a function from a query to its samples."""
-    monitor, (port,) = next(each for each in objects if each["kind"] == "PodMonitor"), free_ports(1)
+    monitor = next(each for each in objects if each["kind"] == "PodMonitor")
+    (port,) = free_ports(1)
     labels = ",".join(map("=".join, monitor["spec"]["selector"]["matchLabels"].items()))
-    (endpoint,), targets = monitor["spec"]["podMetricsEndpoints"], folder / "targets.json"
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    targets = folder / "targets.json"
     settings = {
         "global": {"scrape_interval": "4s", "evaluation_interval": "1s"},
         "rule_files": ["rules.json"],
@@ -33,13 +35,13 @@ def prometheus(sandbox, folder, objects):
             for each in container.get("ports", [])
             if each.get("name") == endpoint["port"] and "podIP" in pod["status"]
         ]
-        (draft := folder / "draft").write_text(json.dumps([{"targets": addresses}]))
+        draft = folder / "draft"
+        draft.write_text(json.dumps([{"targets": addresses}]))
         draft.replace(targets)
 
     folder.mkdir()
     (folder / "prometheus.json").write_text(json.dumps(settings))
     (folder / "rules.json").write_text(json.dumps(rules_of(objects)))
-    inside = [ROOT / "sandbox/cluster.sh", "run", sandbox.folder]
     flags = [
         f"--config.file={folder}/prometheus.json",
         f"--storage.tsdb.path={folder}/data",
@@ -47,7 +49,7 @@ def prometheus(sandbox, folder, objects):
     ]
 
     def curl(path, *options):
-        return sandbox.run(*inside, "curl", "-s", "--noproxy", "*", *options, f"http://127.0.0.1:{port}/{path}")
+        return sandbox.run(*sandbox.inside, "curl", "-s", "--noproxy", "*", *options, f"http://127.0.0.1:{port}/{path}")
 
     def query(text):
         discover()
@@ -55,10 +57,7 @@ def prometheus(sandbox, folder, objects):
         assert reply["status"] == "success", (text, reply)
         return [(each["metric"], float(each["value"][1])) for each in reply["data"]["result"]]
 
-    with subprocess.Popen([*inside, "prometheus", *flags, "--log.level=error"], env=sandbox.env) as server:
-        try:
-            eventually(lambda: curl("-/ready", "--fail"))  # Its port opens first, and answers 503.
-            eventually(lambda: query("up"))
-            yield query
-        finally:
-            server.kill()
+    with in_background([*sandbox.inside, "prometheus", *flags], env=sandbox.env):
+        eventually(lambda: curl("-/ready", "--fail"))  # Its port opens first, and answers 503.
+        eventually(lambda: query("up"))
+        yield query

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from support.faults import saved_ticks
 from support.load import under_load
-from support.sandbox import eventually
+from support.waiting import eventually
 
 SLOW = {
     "STANDIN_TICK": "500ms",
@@ -38,13 +38,17 @@ def roll_out(stack, **more):
 
 def settle(stack):
     stack.kubectl("rollout", "status", stack.shard, "--timeout=180s")
-    return eventually(lambda: len(names := _pods(stack)) == 1 and names[0])
+    eventually(lambda: len(_pods(stack)) == 1)
+    return _pods(stack)[0]
 
 
 def disturb(stack, step, fault):
     old = settle(stack)
     is_bad = step == "taking back"
-    roll_out(stack, **({"STANDIN_UNKNOWN_COMPONENT": "player"} if is_bad else {}))
+    if is_bad:
+        roll_out(stack, STANDIN_UNKNOWN_COMPONENT="player")
+    else:
+        roll_out(stack)
     pods = {"old": old, "new": eventually(lambda: next((name for name in _pods(stack) if name != old), None))}
     whose, container, text, times = STEPS[step]
     logs = f"varlog/pods/{stack.namespace}_{pods[whose]}_*/{container}/*.log"
@@ -59,7 +63,7 @@ def disturb(stack, step, fault):
 def racing(stack, player, players):
     """Gives the outcome, and the tick of each save that the store took. With one writer, those never fall."""
     roll_out(stack)
-    with under_load(player, players) as outcome, saved_ticks(stack, player.address["project"]) as ticks:
+    with under_load(player, players) as outcome, saved_ticks(stack) as ticks:
         yield outcome, ticks
 
 

@@ -13,7 +13,7 @@ _TIERS = """
 context = "sandbox"
 image = "REGISTRY/{project}/{shard}:{tag}"
 debug = true
-gate = false
+gate.resources.requests = { cpu = "10m", memory = "32Mi" }
 routing = { host = "{project}.{stack}.test", port = PORT }
 references = { nats = "provision", otel = "none", auth = "dev" }
 pods.pull_secrets = ["registry"]
@@ -36,17 +36,20 @@ load = ["sandbox-load", "{archive}"]
 
 [production]
 extends = "staging"
-gate = { enabled = true, resources.requests = { cpu = "10m", memory = "32Mi" } }
 """
 
 
 class Repository:
     def __init__(self, sandbox, folder, game, registry):
-        self.sandbox, self.game, self.registry, self.root = sandbox, game, registry, folder / "work"
+        self.sandbox = sandbox
+        self.game = game
+        self.registry = registry
+        self.root = folder / "work"
         shutil.copytree(ARENA, self.root)
         shards = '[[shards]]\nid = "game"\n[[shards]]\nid = "lobby"\n'
         (self.root / "world.toml").write_text(f'organization = "studio"\nproject = "{game}"\n{shards}')
-        (state := folder / "state").mkdir()
+        state = folder / "state"
+        state.mkdir()
         self.login = folder / "registry/config.json"
         self.variables = {"PULUMI_BACKEND_URL": f"file://{state}", "DOCKER_CONFIG": str(self.login.parent)}
         for stack in ("staging", "production"):
@@ -74,7 +77,8 @@ def studio_repository(sandbox, folder, game):
         registry_server(folder / "registry") as host,
         reachable_from_pods(sandbox, int(host.partition(":")[2]), "127.0.0.1"),
     ):
-        (repository := Repository(sandbox, folder, game, host)).fit_to_sandbox()
+        repository = Repository(sandbox, folder, game, host)
+        repository.fit_to_sandbox()
         try:
             yield repository
         finally:

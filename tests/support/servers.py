@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import subprocess
-import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,38 +16,30 @@ import boto3
 import yaml
 from botocore.exceptions import BotoCoreError, ClientError
 
-from support import ROOT
-from support.sandbox import eventually, free_ports
+from support.processes import in_background
+from support.sandbox import free_ports
+from support.waiting import eventually
 from worldstack.keeper.store import nkeys
 
 REGISTRY_LOGIN = "ci:sesame"
 _HTPASSWD = "ci:$2b$04$VRKZENPGnjC33B/ULqwFBOjpK6.z8cpt0p3G0KjSeEjt1H67xieyS\n"
 
 
-@contextmanager
-def _running(command, folder, env):
+def _running(command, folder, env=None):
     folder.mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, env=os.environ | env, cwd=folder, stdout=log, stderr=log) as server,
-    ):
-        try:
-            yield server
-        except Exception as failure:
-            log.seek(0)
-            ending = log.read()[-3000:].decode(errors="replace")
-            failure.add_note(f"{command[0]} in {folder} has the exit status {server.poll()}. Its log ends:\n{ending}")
-            raise
-        finally:
-            server.kill()
+    return in_background(command, cwd=folder, env=os.environ | (env or {}))
+
+
+def _await_port(port):
+    eventually(lambda: create_connection(("127.0.0.1", port))).close()
 
 
 @contextmanager
 def backup_server(folder, port, largest_file="unlimited"):
     """restic's REST API. With a limit in bytes it plays a store that is full."""
     command = ["prlimit", f"--fsize={largest_file}", "rclone", "serve", "restic", ".", f"--addr=127.0.0.1:{port}"]
-    with _running([*command, "--cache-objects=false", "--config="], folder, {}) as server:
-        eventually(lambda: create_connection(("127.0.0.1", port))).close()
+    with _running([*command, "--cache-objects=false", "--config="], folder) as server:
+        _await_port(port)
         yield server
 
 
@@ -69,7 +60,8 @@ def s3_server(folder):
 
     def takes_writes():
         try:
-            client.list_buckets()["Buckets"] or client.create_bucket(Bucket="studio")
+            if not client.list_buckets()["Buckets"]:
+                client.create_bucket(Bucket="studio")
             client.put_object(Bucket="studio", Key="probe", Body=bytes(10_000))
             return client.delete_object(Bucket="studio", Key="probe")
         except (BotoCoreError, ClientError):
@@ -81,36 +73,38 @@ def s3_server(folder):
 
 
 @contextmanager
-def nats_server(folder, **config):
-    """With JetStream, and any more of its configuration. Gives its port."""
+def _nats_process(folder, config):
     (port,) = free_ports(1)
     folder.mkdir(exist_ok=True)
-    (folder / "nats.conf").write_text(
-        json.dumps({"listen": f"127.0.0.1:{port}", "jetstream": {"store_dir": "."}} | config)
-    )
-    with _running(["nats-server", "--config=nats.conf"], folder, {}):
-        eventually(lambda: create_connection(("127.0.0.1", port))).close()
+    usual = {"listen": f"127.0.0.1:{port}", "jetstream": {"store_dir": "."}}
+    (folder / "nats.conf").write_text(json.dumps(usual | config))
+    with _running(["nats-server", "--config=nats.conf"], folder) as process:
+        _await_port(port)
+        yield port, process
+
+
+@contextmanager
+def nats_server(folder, **config):
+    """With JetStream, and any more of its configuration. Gives its port."""
+    with _nats_process(folder, config) as (port, _):
         yield port
 
 
 @contextmanager
-def nats_cluster(folder, size=3):
+def nats_cluster(folder, size=3, **config):
     """Gives each server's URL and process, by its name. They may not have a leader yet."""
-    ports = free_ports(2 * size)
-    routes = [f"nats://127.0.0.1:{port}" for port in ports[size:]]
+    route_ports = free_ports(size)
+    routes = [f"nats://127.0.0.1:{port}" for port in route_ports]
     with ExitStack() as running:
         servers = {}
-        for port, route in zip(ports[:size], ports[size:], strict=True):
-            name = f"n{port}"
-            config = {
+        for route_port in route_ports:
+            name = f"n{route_port}"
+            member = {
                 "server_name": name,
-                "listen": f"127.0.0.1:{port}",
                 "jetstream": {"store_dir": ".", "max_file_store": 100_000_000},
-                "cluster": {"name": "tests", "listen": f"127.0.0.1:{route}", "routes": routes},
+                "cluster": {"name": "tests", "listen": f"127.0.0.1:{route_port}", "routes": routes},
             }
-            (folder / name).mkdir()
-            (folder / name / "nats.conf").write_text(json.dumps(config))
-            process = running.enter_context(_running(["nats-server", "--config=nats.conf"], folder / name, {}))
+            port, process = running.enter_context(_nats_process(folder / name, member | config))
             servers[name] = (f"nats://127.0.0.1:{port}", process)
         yield servers
 
@@ -125,10 +119,12 @@ def nats_operator(folder, only_one_replica=False):
     nats("operator", "add", "studio")
     nats("account", "add", "games", "--jetstream", "--js-disk=1GB", "--js-memory=1MB", "--defaults")
     nats("user", "add", "shard", "games", "--defaults", "--credential=user.creds")
-    patterns = ("studio", "accounts/*/*")
-    operator, *accounts = (path.read_text().strip() for each in patterns for path in folder.glob(f"**/{each}.jwt"))
-    accounts = [_with_one_replica(token, folder) for token in accounts] if only_one_replica else accounts
-    return {"operator": operator, "resolver": "MEMORY", "resolver_preload": {_claims(it)["sub"]: it for it in accounts}}
+    (operator,) = (path.read_text().strip() for path in folder.glob("**/studio.jwt"))
+    accounts = [path.read_text().strip() for path in folder.glob("**/accounts/*/*.jwt")]
+    if only_one_replica:
+        accounts = [_with_one_replica(token, folder) for token in accounts]
+    preloaded = {_claims(token)["sub"]: token for token in accounts}
+    return {"operator": operator, "resolver": "MEMORY", "resolver_preload": preloaded}
 
 
 def _claims(token):
@@ -137,7 +133,8 @@ def _claims(token):
 
 def _with_one_replica(token, folder):
     """The NATS CLI has no flag for this, so the account is edited and signed again."""
-    if (claims := _claims(token))["name"] != "games":
+    claims = _claims(token)
+    if claims["name"] != "games":
         return token
     limits = claims["nats"]["limits"]
     names = (
@@ -174,18 +171,10 @@ def reachable_from_pods(sandbox, port, address="10.200.0.1"):
     With the address 127.0.0.1 it is the first node that reaches it, as it would a registry.
     """
     path = f"{sandbox.folder}/port-{port}.sock"
-    inside = [ROOT / "sandbox/cluster.sh", "run", sandbox.folder]
-    with (
-        _running(
-            ["socat", f"UNIX-LISTEN:{path},fork,unlink-early", f"TCP:127.0.0.1:{port},nodelay"], sandbox.folder, {}
-        ),
-        _running(
-            [*inside, "socat", f"TCP-LISTEN:{port},bind={address},fork,reuseaddr,nodelay", f"UNIX:{path}"],
-            sandbox.folder,
-            {},
-        ),
-    ):
-        eventually(lambda: sandbox.run(*inside, "ss", "-Hltn", f"sport = {port}"))
+    outer = ["socat", f"UNIX-LISTEN:{path},fork,unlink-early", f"TCP:127.0.0.1:{port},nodelay"]
+    inner = ["socat", f"TCP-LISTEN:{port},bind={address},fork,reuseaddr,nodelay", f"UNIX:{path}"]
+    with in_background(outer), in_background([*sandbox.inside, *inner]):
+        eventually(lambda: sandbox.run(*sandbox.inside, "ss", "-Hltn", f"sport = {port}"))
         yield f"{address}:{port}"
 
 
@@ -205,8 +194,8 @@ def registry_server(folder):
     (folder / "registry.yml").write_text(json.dumps(settings))
     login = {"auths": {host: {"auth": base64.b64encode(REGISTRY_LOGIN.encode()).decode()}}}
     (folder / "config.json").write_text(json.dumps(login))
-    with _running(["docker-registry", "serve", "registry.yml"], folder, {}):
-        eventually(lambda: create_connection(("127.0.0.1", port))).close()
+    with _running(["docker-registry", "serve", "registry.yml"], folder):
+        _await_port(port)
         yield host
 
 
@@ -232,7 +221,8 @@ def slow_link(sandbox, folder, bytes_per_second=2_000_000):
 
     with serving(Link) as port:
         cluster["server"] = f"https://127.0.0.1:{port}"
-        (path := folder / "slow-kubeconfig").write_text(json.dumps(config))
+        path = folder / "slow-kubeconfig"
+        path.write_text(json.dumps(config))
         yield {"KUBECONFIG": str(path)}
 
 

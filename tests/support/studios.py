@@ -2,13 +2,13 @@
 
 import json
 import re
+import subprocess
 import tempfile
 from pathlib import Path
 
-from support.platform import one_shard_project
 from support.players import Player
-from support.projects import ScratchProject
 from support.servers import REGISTRY_LOGIN
+from support.stacks import Game
 
 
 class Studio:
@@ -17,15 +17,17 @@ class Studio:
     def __init__(
         self, sandbox, folder, game, registry, *, world="", tier="", backend=None, secrets="passphrase", **staging
     ):
-        self.sandbox, self.folder, self.game, self.registry = sandbox, folder, game, registry
+        self.sandbox = sandbox
+        self.folder = folder
+        self.game = game
+        self.registry = registry
         (folder / "state").mkdir()
         self.env = {"DOCKER_CONFIG": str(folder / "registry")} | (backend or {})
-        self.project = project = ScratchProject(folder / "origin")
-        one_shard_project(sandbox, project, game, world)
-        with (project.root / "Pulumi.yaml").open("a") as settings:
-            settings.write("backend: {url: 'file://../state'}\n")
+        self.project = project = Game(sandbox, folder / "origin", game).project
+        project.append("world.toml", world)
+        project.append("Pulumi.yaml", "backend: {url: 'file://../state'}")
         tiers = (project.root / "stacks/tiers.toml").read_text()
-        project.write("stacks/tiers.toml", re.sub(r"(?m)^(environments|unset) = .*", "", tiers))
+        project.write("stacks/tiers.toml", re.sub(r"(?m)^(environments|backups|unset) = .*", "", tiers))
         project.add_tiers(
             f'[shared]\nextends = "base"\nimage = "{registry}/{{project}}/{{shard}}:{{tag}}"\n'
             f'[previews]\nextends = "shared"\nreferences.nats = "provision"\nenvironments.base = "staging"\n{tier}'
@@ -47,7 +49,8 @@ class Studio:
     def push(self, shard, tag, program="game"):
         """Push one of arena's images and return it by digest. The node, which reaches no registry, gets it too."""
         repository = f"{self.registry}/{self.game}/{shard}"
-        self.sandbox.ctr("images", "tag", "--force", f"test.local/{program}:v1", image := f"{repository}:{tag}")
+        image = f"{repository}:{tag}"
+        self.sandbox.ctr("images", "tag", "--force", f"test.local/{program}:v1", image)
         self.sandbox.ctr("images", "push", "--plain-http", "--user", REGISTRY_LOGIN, image)
         digest = self.sandbox.ctr("images", "list", f'name=="{image}"').splitlines()[1].split()[2]
         self.sandbox.ctr("images", "tag", "--force", image, f"{repository}@{digest}")
@@ -60,7 +63,8 @@ class Studio:
         return self.run("worldstack", *arguments, cwd=clone, **options)
 
     def estate(self):
-        return {each["stack"]: each for each in json.loads(self.job("env", "list", "--format=json", stderr=-1))}
+        listed = json.loads(self.job("env", "list", "--format=json", stderr=subprocess.PIPE))
+        return {each["stack"]: each for each in listed}
 
     def player(self, stack):
         return Player(f"http://{self.game}.{stack}.test:{self.sandbox.web_port}/{self.game}/game", self.game, "game")
@@ -69,5 +73,6 @@ class Studio:
         return self.sandbox.kubectl("--namespace", f"{self.game}-{stack}", *arguments, **options)
 
     def namespaces(self):
-        names = self.sandbox.kubectl("get", "namespaces", "--output=name").split()
-        return {name.removeprefix(prefix) for name in names if name.startswith(prefix := f"namespace/{self.game}-")}
+        prefix = f"{self.game}-"
+        names = [each["metadata"]["name"] for each in self.sandbox.cluster.find("v1", "Namespace", None)]
+        return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
