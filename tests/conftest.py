@@ -21,6 +21,8 @@ def pytest_configure(config):
     """Choose the place of the one sandbox that all workers share. The first test to need it starts it."""
     if not hasattr(config, "workerinput"):
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background would ignore it.
+    if config.getoption("--all"):
+        os.environ["TEST_ALL"] = "true"
     config.owns_sandbox = "TEST_SANDBOX" not in os.environ  # Otherwise this is a worker, or is given a cluster.
     if config.owns_sandbox:
         os.environ["TEST_SANDBOX"] = json.dumps([tempfile.mkdtemp(prefix="worldstack-"), free_ports(3)])

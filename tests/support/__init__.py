@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import os
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -7,3 +8,8 @@ ARENA = ROOT / "examples/arena"
 RELEASES = sorted(ROOT.glob("tests/releases/*"))
 SHARED = ROOT.parent / "shared"
 """Other people's files, which are not in the repository. The tests that read them skip without it."""
+
+
+def sample_size(usual, before_release):
+    """How many generated cases a test tries. `./dev test --all` tries more."""
+    return before_release if os.environ.get("TEST_ALL") else usual

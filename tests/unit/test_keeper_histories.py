@@ -1,6 +1,7 @@
 """Any order of boots, wipes, resets, restores, kills and full stores keeps the world that it should."""
 
 import math
+import os
 import re
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from support import sample_size
 from support.memory_store import Killed, MemoryStore
 from support.snapshots import snapshot
 from worldstack.keeper.checkpoints import repository as keeper_module
@@ -41,10 +43,17 @@ class History(RuleBasedStateMachine):
         self.store.steps_to_live, self.store.steps_to_stray = fault
         try:
             yield CheckpointRepository(self.store, "game", keep=2)
-        except (Killed, FullError):
+        except Killed:
             pass
+        except FullError:
+            assert self.store.room - self.store.used < self.room_for_any_step(), "it gave up though there was room"
         finally:
             self.store.steps_to_live = self.store.steps_to_stray = math.inf
+
+    def room_for_any_step(self):
+        """A step may store one world, and a journal that has grown, with its mirror."""
+        largest = max((len(content) for _, content in self.store.objects.values()), default=0)
+        return 2 * largest + 1000
 
     def journal(self):
         return CheckpointRepository(self.store, "game", keep=2).load()
@@ -148,6 +157,9 @@ def _without_waiting(monkeypatch):
 
 
 def test_no_history_loses_the_newest_good_world_or_brings_one_back_from_before_a_reset():
-    options = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    options = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    options["derandomize"] = "TEST_ALL" not in os.environ  # Before a release, histories that no run has tried.
     options["phases"] = [Phase.generate]  # Shrinking so long a history takes minutes.
-    run_state_machine_as_test(History, settings=settings(max_examples=15, stateful_step_count=300, **options))
+    run_state_machine_as_test(
+        History, settings=settings(max_examples=sample_size(15, 60), stateful_step_count=300, **options)
+    )
