@@ -8,28 +8,33 @@ from pathlib import Path
 
 import pytest
 
+from support import RELEASES
 from support.disasters import flip_a_byte
 from support.snapshots import snapshot
 from support.stores import engine_on
 from support.waiting import eventually
-from worldstack.keeper.backup.jobs import Writer
-from worldstack.keeper.backup.recovery import Contents, recover_world
+from worldstack.keeper.backup.jobs import BackupJob
+from worldstack.keeper.backup.lock import JobLock
+from worldstack.keeper.backup.reading import BackupReader
+from worldstack.keeper.backup.recovery import recover_world
 from worldstack.keeper.backup.restic import Repository
 from worldstack.keeper.backup.volumes import recover_volume
 from worldstack.keeper.checkpoints.decisions import moved
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
+from worldstack.keeper.formats.backups import Origin
 from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.formats.paths import CUT_OFF, RECOVERING
 from worldstack.keeper.sidecar.bucket import BucketWatch
 from worldstack.keeper.store.nats_connection import Connection
+from worldstack.operations.snapshots.zips import open_backup
 
-NAMES = {"organization": "studio", "project": "arena", "stack": "test"}
+ORIGIN = Origin(stack="test", organization="studio", project="arena")
 
 
 class Game:
     def __init__(self, engine, folder):
-        self.engine, self.writers = engine, 0
+        self.engine, self.jobs = engine, 0
         self.variables = engine.variables | {
             "WORLDSTACK_BACKUPS": str(folder),
             "WORLDSTACK_RESTIC": shutil.which("restic"),
@@ -46,18 +51,17 @@ class Game:
     def repository(self, part="game", history="aaaaaaaa"):
         return Repository(self.variables, part, history)
 
-    def writer(self, *place):
-        self.writers += 1  # A job's end frees its subject. Here each has its own.
-        (
-            writer := Writer(self.repository(*place), Connection(self.variables), f"writer.{self.writers}")
-        ).has_ended.set()
-        return writer
+    def job(self, *place):
+        self.jobs += 1  # A job's end frees its subject. Here each has its own.
+        lock = JobLock(Connection(self.variables), f"writer.{self.jobs}")
+        lock.stop_reconnecting()
+        return BackupJob(self.repository(*place), lock)
 
     def back_up(self, history="aaaaaaaa"):
-        writer = self.writer("game", history)
-        contents = Contents(self.repository(), writer.back_up_game(NAMES, list(self.keepers.values())))
-        with contents.unpacked(list(contents.worlds.values())) as folder:
-            return {name: (folder / each.file).read_bytes() for name, each in contents.worlds.items()}
+        backup = self.job("game", history).back_up_game(ORIGIN, list(self.keepers.values()))
+        reader = BackupReader(self.repository(), backup)
+        with reader.unpacked(reader.index) as folder:
+            return {name: (folder / each.file).read_bytes() for name, each in reader.index.worlds.items()}
 
 
 @pytest.fixture
@@ -80,7 +84,44 @@ def test_a_wiped_world_pushes_no_good_copy_out_but_one_that_was_reset_stays_empt
     game.keepers["game"].prepare_boot("v1")
     assert game.back_up(history="bbbbbbbb") == {"game": b"", "lobby": news}
     assert [each.history for each in game.repository().backups()] == ["aaaaaaaa", "bbbbbbbb"]
-    assert "cluster bbbbbbbb also backs this stack up" in game.writer().troubles[0]
+    assert "cluster bbbbbbbb also backs this stack up" in game.job().troubles[0]
+
+
+def exported(repository, instances, with_database, path):
+    """Each file in a zip of the newest backup."""
+    with path.open("wb") as file:
+        BackupReader(repository, repository.backups()[-1].id).export_zip(instances, with_database, file)
+    with open_backup(str(path)) as backup:
+        return {each.file: backup.archive.read(each.file) for each in backup.index.members}
+
+
+def test_a_stored_backup_is_exported_whole_or_in_part_and_keeps_the_last_dump_when_there_is_none(game, tmp_path):
+    ada, news = snapshot(5, 5, "ada"), snapshot(7, 7, "news")
+    game.save("game", ada)
+    game.save("lobby", news)
+    (tmp_path / "database.dump").write_bytes(b"dump")
+    game.back_up()
+    (tmp_path / "database.error").write_text("connection refused")
+    game.back_up()
+    whole = {"worlds/game": ada, "worlds/lobby": news, "database.dump": b"dump"}
+    assert exported(game.repository(), ["game", "lobby"], True, tmp_path / "b.zip") == whole
+    assert exported(game.repository(), ["lobby"], False, tmp_path / "b.zip") == {"worlds/lobby": news}
+
+
+@pytest.mark.parametrize(
+    "release", [each for each in RELEASES if (each / "store.zip").exists()], ids=lambda it: it.name
+)
+def test_a_releases_store_is_exported_whole(release, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    shutil.unpack_archive(release / "store.zip", tmp_path)
+    variables = {
+        "WORLDSTACK_BACKUPS": str(tmp_path / "studio_stored_kept_stored-kept"),
+        "WORLDSTACK_RESTIC": shutil.which("restic"),
+        "WORLDSTACK_RESTIC_RESTIC_PASSWORD": "sesame",
+    }
+    found = exported(Repository(variables, "game", "aaaaaaaa"), ["game"], True, tmp_path / "b.zip")
+    assert b"ada" in found["worlds/game"]
+    assert found["database.dump"].startswith(b"PGDMP")
 
 
 @pytest.fixture
@@ -89,7 +130,7 @@ def volume(game, tmp_path):
     (lost := tmp_path / "lost/maps").mkdir(parents=True)
     (lost / "north").write_text("hills")
     (lost.parent / "notes").write_text("rivers")
-    game.writer("volume-maps").back_up_volume(lost.parent)
+    game.job("volume-maps").back_up_volume(lost.parent)
     (volume := tmp_path / "volume").mkdir()
     return volume
 
@@ -102,7 +143,7 @@ def files(folder):
 
 
 def recover(game, volume):
-    recover_volume(game.repository("volume-maps"), volume, print)
+    recover_volume(game.repository("volume-maps"), volume)
     return files(volume)
 
 
@@ -135,7 +176,7 @@ def test_a_volume_is_filled_only_if_it_is_empty(game, volume):
 def test_a_volumes_restore_that_is_cut_off_again_and_again_ends_with_one_copy(game, volume, monkeypatch):
     for owner, step in [(Repository, "restore"), (Repository, "restore"), (Path, "rename")]:
         cut_off(game, volume, monkeypatch, owner, step)
-        assert game.writer("volume-maps").back_up_volume(volume) is None
+        assert game.job("volume-maps").back_up_volume(volume) is None
     assert recover(game, volume) == BACKED_UP
     assert len(list(volume.iterdir())) == 2
 
@@ -151,9 +192,9 @@ def test_a_volume_that_was_used_after_its_restore_was_cut_off_stays_as_it_is(gam
 
 def test_a_volume_that_0_2_0_left_half_filled_starts_over_and_is_set_aside(game, volume):
     cut_off_as_0_2_0(volume)
-    writer = game.writer("volume-maps")
-    assert writer.back_up_volume(volume) is None
-    assert "a restore of it has not ended" in writer.troubles[0]
+    job = game.job("volume-maps")
+    assert job.back_up_volume(volume) is None
+    assert "a restore of it has not ended" in job.troubles[0]
     found = recover(game, volume)
     (aside,) = volume.glob(f"{CUT_OFF}*")
     assert found == BACKED_UP | {f"{aside.name}/notes": "riv\0\0\0"}
@@ -171,22 +212,25 @@ def test_a_stale_marker_stops_no_backup_and_is_in_none(game, volume, tmp_path):
     (volume / "notes").write_text("dales")
     (volume / "notes").chmod(0o644)
     (volume / RECOVERING).touch()
-    backup = game.writer("volume-maps").back_up_volume(volume)
+    backup = game.job("volume-maps").back_up_volume(volume)
     game.repository("volume-maps").restore(backup, tmp_path / "copy")
     assert files(tmp_path / "copy") == {"notes": "dales"}
 
 
 def test_a_second_job_waits_until_the_first_has_gone(game):
-    writer = Writer(game.repository(), first := Connection(game.variables), "writer")
+    connection = Connection(game.variables)
+    first = JobLock(connection, "writer")
+    BackupJob(game.repository(), first)
     asked = []
-    (watcher := Connection(game.variables)).subscribe("writer", asked.append)
+    watcher = Connection(game.variables)
+    watcher.subscribe("writer", asked.append)
     watcher.run(lambda client: client.flush())
     with ThreadPoolExecutor() as pool:
-        second = pool.submit(Writer, game.repository(), Connection(game.variables), "writer")
+        second = pool.submit(BackupJob, game.repository(), JobLock(Connection(game.variables), "writer"))
         eventually(lambda: len(asked) > 2)
         assert not second.done()
-        writer.has_ended.set()
-        first.run(lambda client: client.close())
+        first.stop_reconnecting()
+        connection.run(lambda client: client.close())
         assert second.result(60).backups == []
 
 
@@ -196,8 +240,8 @@ def test_a_backup_that_cannot_be_listed_is_not_taken_for_none(game, tmp_path):
     flip_a_byte(tmp_path / "store/game/snapshots")
     shutil.rmtree(tmp_path / "restic-cache")
     with pytest.raises(KeeperError, match="cannot be read, and may be the newest"):
-        recover_world(game.repository(), game.keepers["lobby"], print)
-    assert "a backup that cannot be read" in game.writer().troubles[0]
+        recover_world(game.repository(), game.keepers["lobby"])
+    assert "a backup that cannot be read" in game.job().troubles[0]
 
 
 def test_a_damaged_last_backup_stops_no_later_one_and_its_world_never_starts_empty(game, tmp_path):
@@ -209,7 +253,7 @@ def test_a_damaged_last_backup_stops_no_later_one_and_its_world_never_starts_emp
         game.save("lobby", news := snapshot(tick, tick, "news"))
         assert game.back_up() == {"lobby": news}
     with pytest.raises(KeeperError, match="could get no copy"):
-        recover_world(game.repository(), game.keepers["game"], print)
+        recover_world(game.repository(), game.keepers["game"])
 
 
 def test_a_running_engines_bucket_is_made_again_under_its_own_name_by_a_keeper_that_has_restarted(game, tmp_path):

@@ -40,7 +40,7 @@ class Database:
         return Repository(self.variables | changes, "game", "aaaaaaaa")
 
     def recover(self, **changes):
-        recovery.recover_database(self.repository(**changes), self.data, print)
+        recovery.recover_database(self.repository(**changes), self.data)
 
     def initdb(self):
         command = [*AS_A_USER, PROGRAMS / "initdb", "--no-sync", "--username=postgres", self.data]
@@ -84,7 +84,8 @@ def database(tmp_path, monkeypatch):
     (backup := tmp_path / "backup").mkdir()
     (backup / DATABASE).write_bytes(b"dump")
     member = {"file": DATABASE, "sha256": hashlib.sha256(b"dump").hexdigest(), "size": 4}
-    (backup / INDEX).write_text(json.dumps({"version": 1, "worlds": {}, "database": member, "lacking": []}))
+    index = {"version": 1, "created": "2026-01-01T00:00:00Z", "stack": "s", "organization": "o", "project": "p"}
+    (backup / INDEX).write_text(json.dumps(index | {"worlds": {}, "database": member, "lacking": []}))
     database = Database(tmp_path)
     database.repository().create()
     database.repository().back_up(backup)

@@ -3,16 +3,17 @@ from contextlib import suppress
 
 import pytest
 
+from support import RELEASES
 from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
 from worldstack.field_paths import leaves
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import sources_of
-from worldstack.keeper.formats.backups import StoredBackup, choose
+from worldstack.keeper.formats.backups import JobResult, StoredBackup, choose_for_recovery
 from worldstack.keeper.formats.journal import KeeperError
-from worldstack.operations.snapshots.backups import open_backup
 from worldstack.operations.snapshots.checkpoints import parse_target
 from worldstack.operations.snapshots.places import writing
+from worldstack.operations.snapshots.zips import open_backup
 from worldstack.planning.plan import plan
 
 WORLD = snapshot(7, 1, "ada")
@@ -23,12 +24,32 @@ def test_a_version_1_backup_opens(tmp_path):
         assert backup.archive.read(backup.index.worlds["game"].file) == WORLD
 
 
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_releases_zip_opens_whole(release):
+    with open_backup(str(release / "backup.zip")) as backup:
+        assert backup.index.origin.project == "stored"
+        assert b"ada" in backup.archive.read(backup.index.worlds["game"].file)
+        assert backup.archive.read(backup.index.database.file).startswith(b"PGDMP")
+
+
+def test_only_a_jobs_result_is_taken_from_its_log():
+    result = JobResult("0123abcd", ("lobby could not be backed up",))
+    log = ["worldstack: the webhook failed", '{"level": "warn"}', "7", "[]", result.to_json()]
+    assert list(map(JobResult.from_line, log)) == [None, None, None, None, result]
+    assert JobResult.from_line('{"backup": "0123abcd"}') == JobResult("0123abcd")
+
+
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [
         ({"checksum": "0" * 64}, "does not match its checksum"),
         ({"version": 2, "worlds": 0}, "newer worldstack"),
         ({"worlds": 0}, "index"),
+        ({"worlds": {"game": {"file": 7}}}, "index"),
+        ({"worlds": {"game": "text"}}, "index"),
+        ({"database": []}, "index"),
+        ({"created": 7}, "index"),
+        ({"worlds": {"game": {"file": "worlds/game", "sha256": "", "size": 1}}}, "another size"),
     ],
 )
 def test_a_backup_that_cannot_be_trusted_is_refused(tmp_path, changes, problem):
@@ -110,13 +131,13 @@ def taken(histories):
     ],
 )
 def test_a_stack_comes_back_from_the_history_that_carried_on(histories, own, settings, chosen):
-    assert getattr(choose(taken(histories), own, **settings), "id", None) == chosen
+    assert getattr(choose_for_recovery(taken(histories), own, **settings), "id", None) == chosen
 
 
 @pytest.mark.parametrize(("settings", "problem"), [({}, "more than one cluster"), ({"history": "x"}, "no backup fits")])
 def test_a_choice_of_backup_that_is_not_clear_starts_nothing(settings, problem):
     with pytest.raises(KeeperError, match=problem):
-        choose(taken("abab"), "c", **settings)
+        choose_for_recovery(taken("abab"), "c", **settings)
 
 
 def repositories(plan):

@@ -16,6 +16,7 @@ from worldstack.k8s.objects.common import present
 if TYPE_CHECKING:
     from worldstack.inputs.project import Project
     from worldstack.operations.deployed import Deployed
+    from worldstack.operations.live_stack import LiveStack
     from worldstack.planning.plan import Plan
 
 
@@ -95,6 +96,13 @@ def print_table(rows: Sequence[Sequence[str]], widest: int = 60) -> None:
     widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def live_stack(stack: str, config: Path | None = None, yes: bool = False) -> "LiveStack":
+    plan = plan_of(stack, config, any_tag=True)
+    from worldstack.operations.live_stack import LiveStack
+
+    return LiveStack(plan, report=note, confirm=lambda what: confirm(what, yes))
 
 
 def deployed(stack: str, config: Path | None = None) -> "Deployed":

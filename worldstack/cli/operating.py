@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict
 from datetime import UTC, datetime
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -17,22 +17,23 @@ from worldstack.cli.common import (
     Instance,
     Stack,
     Yes,
-    confirm,
-    deployed,
+    live_stack,
     note,
-    plan_of,
     print_json,
     print_table,
 )
 from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import parse_duration
-from worldstack.k8s.objects.common import present
 
 if TYPE_CHECKING:
-    from worldstack.operations.status.summary import Status
+    from worldstack.operations.live_stack import LiveStack
+    from worldstack.operations.status.summary import Row, Status
     from worldstack.planning.plan import Plan
 
 commands = typer.Typer()
+
+_REFRESH_SECONDS = 2
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 @commands.command()
@@ -43,50 +44,13 @@ def status(
     config: ConfigFile = None,
 ) -> None:
     """Show how the worlds, the helpers and the traffic are doing. Exits 1 on trouble, and says what mends it."""
-    plan = plan_of(stack, config, any_tag=True)
-    from worldstack.operations.deployed import Deployed
-    from worldstack.operations.status.summary import status
-
-    def show() -> bool:
-        found = status(Deployed(plan))
-        if watch and output is Format.TEXT:
-            print("\x1b[H\x1b[2J" * sys.stdout.isatty() + f"{stack} at {datetime.now(UTC):%H:%M:%S} UTC")
-        print_json(asdict(found)) if output is Format.JSON else _print_status(found, plan)
-        return bool(found.troubles)
-
-    while watch:
-        try:
-            show()
-        except WorldstackError as error:  # The cluster may be what is being mended.
-            note(str(error))
-        sys.stdout.flush()
-        time.sleep(2)
-    raise typer.Exit(int(show()))
-
-
-def _print_status(found: "Status", plan: "Plan") -> None:
-    cells = [
-        (
-            row.name,
-            row.state,
-            row.image,
-            str(row.restarts),
-            *(("-", "-") if row.tick is None else (str(row.tick), f"{row.snapshot_age} s ago")),
-        )
-        for row in (*found.workloads, *found.helpers)
-    ]
-    print_table([("NAME", "STATE", "IMAGE", "RESTARTS", "TICK", "SAVED"), *cells], widest=72)
-    if plan.sources.config.is_dormant:
-        print(f"\nThe stack is {'frozen' if plan.sources.config.state == 'frozen' else 'asleep'}, and keeps its data.")
-    if traffic := found.traffic:
-        print(
-            f"\nTraffic: {traffic.requests:,} requests and {traffic.failed:,} failed since the gate started; "
-            f"{traffic.held:,} waiting and {traffic.open_streams:,} streams open now"
-        )
-    if plan.game.has_backups and any(row.tick for row in found.workloads):
-        print("Last backup:", "none yet" if found.backup_age is None else f"{found.backup_age:,} s ago")
-    for trouble in found.troubles:
-        print(f"\n{trouble.subject} {trouble.what}\n{indent(trouble.remedy, '  $ ')}")
+    live = live_stack(stack, config)
+    if watch:
+        _keep_showing_status(live, stack, output)
+    found = live.status()
+    _print_status(found, live.plan, output)
+    if found.troubles:
+        raise typer.Exit(1)
 
 
 @commands.command()
@@ -104,17 +68,16 @@ def logs(
 ) -> None:
     """Print a log, with the pod's secrets hidden. On a terminal, the engine's JSON is made readable."""
     try:
-        seconds = int(parse_duration(since).total_seconds()) if since else None
+        age = parse_duration(since) if since else None
     except ValueError as error:
         raise WorldstackError(f"--since: {error}") from None
-    game = deployed(stack, config)
-    from worldstack.operations.logs import lines_of, pods_called, readable
+    live = live_stack(stack, config)
+    from worldstack.operations.logs import readable
 
-    pods, lines = pods_called(game, instance), 200 if tail is None and not since else tail
-    query = {"tailLines": lines, "sinceSeconds": seconds, "follow": follow, "previous": previous}
-    for name, line in lines_of(game, pods, **query, **present(container=container)):
-        sys.stdout.write(f"{name}: " * (len(pods) > 1) + (readable(line) if sys.stdout.isatty() else line))
-        sys.stdout.flush()
+    for line in live.logs(instance, follow=follow, previous=previous, tail=tail, since=age, container=container):
+        prefix = f"{line.source}: " if line.source else ""
+        text = readable(line.text) if sys.stdout.isatty() else line.text
+        print(prefix + text, end="", flush=True)
 
 
 @commands.command()
@@ -126,28 +89,57 @@ def restart(
     force: Force = False,
 ) -> None:
     """Restart instances, or a service: one of each pool first, then the rest in waves."""
-    game = deployed(stack, config)
-    names = game.select(instance, services=True)
-    if force and instance is None:
-        raise WorldstackError("--force can lose play. Name the instance, or '*' for all.")
-    confirm("\n".join([game.restart_notice(names), *(game.force_notices(names) if force else [])]), yes)
-    game.restart(names, note, force)
+    live_stack(stack, config, yes).restart(instance, force=force)
 
 
 @commands.command()
 def close(stack: Stack, yes: Yes = False, config: ConfigFile = None) -> None:
     """Close the game to players, for maintenance. Its worlds keep running, and deploys leave it closed."""
-    game = deployed(stack, config)
-    from worldstack.operations.maintenance import set_closed
-
-    confirm(f"Until `worldstack open {stack}`, every new request to stack {stack} gets `unavailable`.", yes)
-    set_closed(game, True)
+    live_stack(stack, config, yes).close()
 
 
 @commands.command("open")
 def open_game(stack: Stack, config: ConfigFile = None) -> None:
     """Open a closed game to players."""
-    game = deployed(stack, config)
-    from worldstack.operations.maintenance import set_closed
+    live_stack(stack, config).open()
 
-    set_closed(game, False)
+
+def _keep_showing_status(live: "LiveStack", stack: str, output: Format) -> NoReturn:
+    while True:
+        try:
+            found = live.status()
+        except WorldstackError as error:
+            note(str(error))  # The cluster may be what is being mended, so the watch goes on.
+        else:
+            if output is Format.TEXT:
+                clear = _CLEAR_SCREEN if sys.stdout.isatty() else ""
+                print(f"{clear}{stack} at {datetime.now(UTC):%H:%M:%S} UTC")
+            _print_status(found, live.plan, output)
+        sys.stdout.flush()
+        time.sleep(_REFRESH_SECONDS)
+
+
+def _print_status(found: "Status", plan: "Plan", output: Format) -> None:
+    if output is Format.JSON:
+        print_json(asdict(found))
+        return
+    rows = map(_cells, [*found.workloads, *found.helpers])
+    print_table([("NAME", "STATE", "IMAGE", "RESTARTS", "TICK", "SAVED"), *rows], widest=72)
+    if plan.sources.config.is_dormant:
+        print(f"\nThe stack is {'frozen' if plan.sources.config.state == 'frozen' else 'asleep'}, and keeps its data.")
+    if traffic := found.traffic:
+        print(
+            f"\nTraffic: {traffic.requests:,} requests and {traffic.failed:,} failed since the gate started; "
+            f"{traffic.held:,} waiting and {traffic.open_streams:,} streams open now"
+        )
+    if plan.game.has_backups and any(row.tick for row in found.workloads):
+        print("Last backup:", "none yet" if found.backup_age is None else f"{found.backup_age:,} s ago")
+    for trouble in found.troubles:
+        print(f"\n{trouble.subject} {trouble.what}\n{indent(trouble.remedy, '  $ ')}")
+
+
+def _cells(row: "Row") -> tuple[str, ...]:
+    cells = (row.name, row.state, row.image, str(row.restarts))
+    if row.tick is None:
+        return (*cells, "-", "-")
+    return (*cells, str(row.tick), f"{row.snapshot_age} s ago")

@@ -121,9 +121,10 @@ def rollback(
     """
     game = deployed(stack)
     from worldstack.automation.releases import rollback
-    from worldstack.operations.keepers import open_keepers
-    from worldstack.operations.snapshots import checkpoints
-    from worldstack.operations.snapshots.restoring import replace_worlds
+    from worldstack.operations import notices
+    from worldstack.operations.keeper_client import keeper_client
+    from worldstack.operations.snapshots.checkpoints import list_checkpoints
+    from worldstack.operations.snapshots.replacing import Replacement
 
     steps = rollback.plan_rollback(game, to)
     release, previewed = steps.release, steps.edit.preview()
@@ -134,20 +135,19 @@ def rollback(
     next_images = {name: then for name, (_, then) in worlds.items()}
     if not with_snapshots:
         rollback.warn_of_other_formats(game, steps)
-        lines += game.other_image_notices({name: now for name, (now, _) in worlds.items()}, next_images)
+        lines += notices.other_image_notices(game, {name: now for name, (now, _) in worlds.items()}, next_images)
         confirm("\n".join(lines), yes)
         return rollback.roll_back(game, steps, previewed, note)
-    with open_keepers(game) as keepers:
-        chosen = list(rollback.checkpoints_before(game, checkpoints.listed(keepers.report()), steps))
+    with keeper_client(game) as keeper:
+        chosen = list(rollback.checkpoints_before(game, list_checkpoints(keeper.read_store().worlds), steps))
         lines += (f"{it.instance}: world back to tick {it.tick}, of {it.time:%Y-%m-%d %H:%M:%S} UTC" for it in chosen)
-        lines += game.other_world_notices(worlds) if worlds else ["No shard's image changes, so no world goes back."]
+        lines += (
+            notices.other_world_notices(game, worlds)
+            if worlds
+            else ["No shard's image changes, so no world goes back."]
+        )
         lines += ["The database stays as it is now."] * bool(game.plan.game.db_dsn and worlds)
         confirm("\n".join(lines), yes)
-        numbers = {each.instance: each.number for each in chosen}
-        return replace_worlds(
-            keepers,
-            list(numbers),
-            lambda name: keepers.request(name, number=numbers[name], for_image=next_images[name]),
-            note,
-            lambda: rollback.roll_back(game, steps, previewed, note),
+        return Replacement(keeper, note).with_checkpoints(
+            chosen, for_images=next_images, restart=lambda: rollback.roll_back(game, steps, previewed, note)
         )

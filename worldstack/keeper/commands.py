@@ -112,7 +112,9 @@ class Commands:
 
     def _late_backups(self) -> Iterator[str]:
         for part in self._variables.get("WORLDSTACK_BACKUP_PARTS", "").split():
-            if (age := outcomes.note(self._store, part).age) > int(self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]):
+            if (age := outcomes.expect_runs(self._store, part).age) > int(
+                self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]
+            ):
                 yield f"backups are late: none of {part} has gone well for {age} s"
 
 

@@ -2,66 +2,112 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 
+from worldstack.cluster.api import pods
 from worldstack.cluster.api.logs import log_lines
-from worldstack.cluster.api.pods import PodIndex, current
 from worldstack.errors import WorldstackError
 from worldstack.k8s.game.migrations import MIGRATION_COMPONENT
 from worldstack.k8s.objects.common import COMPONENT_LABEL, Manifest
 from worldstack.operations.deployed import Deployed
 
 
-def pods_called(game: Deployed, name: str) -> dict[str, Manifest]:
-    """By what to call each. A shard or service wins over a helper of the same name."""
-    everything = game.cluster.find("v1", "Pod", game.namespace)
-    index, found = PodIndex(everything), dict[str, list[Manifest]]()
-    if name in game.helpers and name not in game.workloads:
-        found = {name: current(index.of(game.helpers[name]))}
-    elif name == MIGRATION_COMPONENT and name not in game.workloads:
-        ran = [pod for pod in everything if pod["metadata"].get("labels", {}).get(COMPONENT_LABEL) == name]
-        found = {name: sorted(ran, key=lambda pod: pod["metadata"]["creationTimestamp"])[-1:]}
-    else:
-        names = game.select(name, services=True, others=[*game.helpers])
-        found = {each: current(index.of(game.workloads[each])) for each in names}
-    if not any(found.values()):
-        raise WorldstackError(f"{name} has no pod. `worldstack status {game.name}` says why.")
-    return {each if len(own) == 1 else pod["metadata"]["name"]: pod for each, own in found.items() for pod in own}
+class LogLine(NamedTuple):
+    source: str
+    """The instance or the pod that wrote it. It is empty if only one pod is read."""
+    text: str
+    """With its line break."""
 
 
-def lines_of(game: Deployed, pods: dict[str, Manifest], **query: Any) -> Iterator[tuple[str, str]]:
-    """Each with its pod's name. When following they come as they are written, and otherwise pod by pod."""
-    if not query.get("follow"):
-        yield from ((name, line) for name, pod in pods.items() for line in log_lines(game.cluster, pod, **query))
-        return
-    arrivals = SimpleQueue[tuple[str, str] | None]()
-
-    def follow(name: str) -> None:
-        try:
-            for line in log_lines(game.cluster, pods[name], **query):
-                arrivals.put((name, line))
-        except WorldstackError as error:
-            arrivals.put((name, f"{error}\n"))
-        finally:
-            arrivals.put(None)
-
-    for name in pods:
-        Thread(target=follow, args=[name], daemon=True).start()
-    for _ in pods:
-        yield from iter(arrivals.get, None)
+def read_logs(game: Deployed, name: str, *, follow: bool, **query: Any) -> Iterator[LogLine]:
+    """When following, lines come as they are written. Otherwise they come pod by pod."""
+    sources = _pods_called(game, name)
+    if len(sources) == 1:
+        (pod,) = sources.values()
+        sources = {"": pod}
+    if follow:
+        return _follow(game, sources, query)
+    return _read(game, sources, query)
 
 
 def readable(line: str) -> str:
-    """The engine's JSON as `time LEVEL message key=value`. A player's text in it must not steer the terminal."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(fields := json.loads(line), dict) and fields.keys() & {"message", "level"}:
-            head = [fields.pop("time", ""), f"{str(fields.pop('level', '')).upper():<5}", fields.pop("message", "")]
-            rest = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in fields.items())
-            line = " ".join(map(str, [*head, *rest])).strip()
-    return (
-        "".join(each if each.isprintable() or each == "\t" else ascii(each)[1:-1] for each in line.rstrip("\r\n"))
-        + "\n"
-    )
+    """Rewrite the engine's JSON as `time LEVEL message key=value`, and escape whatever could steer a terminal."""
+    text = _from_json(line) or line.rstrip("\r\n")
+    return "".join(map(_escaped, text)) + "\n"
+
+
+def _pods_called(game: Deployed, name: str) -> dict[str, Manifest]:
+    """Find the pods that a name means, by what to call each in the output."""
+    found = {}
+    for owner, own in _pods_by_owner(game, name).items():
+        if len(own) == 1:
+            found[owner] = own[0]
+        else:
+            found |= {pod["metadata"]["name"]: pod for pod in own}
+    if not found:
+        raise WorldstackError(f"{name} has no pod. `worldstack status {game.name}` says why.")
+    return found
+
+
+def _pods_by_owner(game: Deployed, name: str) -> dict[str, list[Manifest]]:
+    """A shard or service wins over a helper of the same name."""
+    if name == MIGRATION_COMPONENT and name not in game.workloads:
+        migrations = pods.find(game.cluster, game.namespace, {COMPONENT_LABEL: MIGRATION_COMPONENT})
+        return {name: pods.oldest_first(migrations)[-1:]}
+    if name in game.helpers and name not in game.workloads:
+        return {name: pods.current(pods.of_workload(game.cluster, game.helpers[name]))}
+    names = game.select(name, services=True, others=list(game.helpers))
+    own = game.pods()
+    return {each: pods.current(own[each]) for each in names}
+
+
+def _read(game: Deployed, sources: dict[str, Manifest], query: dict[str, Any]) -> Iterator[LogLine]:
+    for source, pod in sources.items():
+        for text in log_lines(game.cluster, pod, **query):
+            yield LogLine(source, text)
+
+
+def _follow(game: Deployed, sources: dict[str, Manifest], query: dict[str, Any]) -> Iterator[LogLine]:
+    arrivals = SimpleQueue[LogLine | None]()
+
+    def follow_one(source: str) -> None:
+        try:
+            for text in log_lines(game.cluster, sources[source], follow=True, **query):
+                arrivals.put(LogLine(source, text))
+        except WorldstackError as error:
+            arrivals.put(LogLine(source, f"{error}\n"))
+        finally:
+            arrivals.put(None)
+
+    for source in sources:
+        Thread(target=follow_one, args=[source], daemon=True).start()
+    still_open = len(sources)
+    while still_open:
+        line = arrivals.get()
+        if line is None:
+            still_open -= 1
+        else:
+            yield line
+
+
+def _from_json(line: str) -> str | None:
+    """Returns None if the line is not one of the engine's."""
+    try:
+        fields = json.loads(line)
+        if not isinstance(fields, dict) or not ("message" in fields or "level" in fields):
+            return None
+        time = fields.pop("time", "")
+        level = str(fields.pop("level", "")).upper()
+        message = fields.pop("message", "")
+        rest = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+        return " ".join([f"{time} {level:<5} {message}", *rest]).strip()
+    except (ValueError, RecursionError):
+        return None
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable() or character == "\t":
+        return character
+    return ascii(character)[1:-1]

@@ -1,49 +1,69 @@
-"""Closing a game to its players, at its gate."""
+"""Closing a game to its players, at its gate. It is closed for as long as a certain ConfigMap exists."""
 
+import json
 from datetime import UTC, datetime
 
 from worldstack.cluster.api import pods
-from worldstack.cluster.api.execute import execute
-from worldstack.cluster.api.waiting import polling
+from worldstack.cluster.api.keeper_status import get_in_pod
+from worldstack.cluster.api.waiting import wait_while
 from worldstack.errors import WorldstackError
 from worldstack.k8s.keeper.gate import CONTROL_CONTAINER, closed_name, gate_name
 from worldstack.k8s.keeper.gate_config import HEALTH_PORT
 from worldstack.k8s.objects.common import HELPER_LABEL, Manifest, config_map, metadata
 from worldstack.k8s.objects.declaration import MANAGER
-from worldstack.keeper.formats.paths import SCRATCH
 from worldstack.operations.deployed import Deployed
 
-_KUBELET_SECONDS = 120
+_TRIES = 60
+_SECONDS_PER_TRY = 2
 
 
 def closed_since(game: Deployed) -> str | None:
-    found = game.cluster.get(_mark(game))
+    found = game.cluster.get(_closed_marker(game))
     return found["metadata"]["creationTimestamp"] if found else None
 
 
-def set_closed(game: Deployed, is_closed: bool) -> None:
-    """Returns once every replica of the gate says so."""
-    cluster, name = game.cluster, gate_name(game.plan.world)
-    gate = next((each for each in game.owned("apps/v1", "Deployment") if each["metadata"]["name"] == name), None)
-    if is_closed and not gate:
-        raise WorldstackError(f"Stack {game.name} has no gate, which is what closes it. To stop it, use `stopped`.")
-    cluster.apply(_mark(game) | {"data": {"closed": "true"}}, MANAGER) if is_closed else cluster.delete(_mark(game))
+def close_gate(game: Deployed) -> None:
+    """Returns once every replica of the gate is closed."""
+    if "gate" not in game.helpers:
+        raise WorldstackError(
+            f"Stack {game.name} has no gate, which is what closes it. To stop its instances, list them in `stopped`."
+        )
+    game.cluster.apply(_closed_marker(game) | {"data": {"closed": "true"}}, MANAGER)
+    _bring_replicas_in_line(game, is_closed=True)
 
-    def is_behind(pod: Manifest) -> bool:
-        url = f"http://127.0.0.1:{HEALTH_PORT}/"
-        said = execute(cluster, pod, ["wget", "-Y", "off", "-qO-", url], folder=SCRATCH, container=CONTROL_CONTAINER)
-        if said != str(is_closed).lower():
-            # A kubelet looks at a pod's ConfigMaps once a minute, or when the pod changes.
-            cluster.merge(pod, {"metadata": {"annotations": {"worldstack.dev/told": datetime.now(UTC).isoformat()}}})
-        return said != str(is_closed).lower()
 
-    for _ in polling(_KUBELET_SECONDS):
-        replicas = cluster.find("v1", "Pod", game.namespace, f"{HELPER_LABEL}={name}")
-        serving = [pod for pod in replicas if pods.is_ready(pod) and "deletionTimestamp" not in pod["metadata"]]
-        if not list(filter(is_behind, serving)):
+def open_gate(game: Deployed) -> None:
+    """Returns once every replica of the gate is open."""
+    game.cluster.delete(_closed_marker(game))
+    _bring_replicas_in_line(game, is_closed=False)
+
+
+def _bring_replicas_in_line(game: Deployed, is_closed: bool) -> None:
+    """A kubelet may refresh a pod before it has heard of the ConfigMap's change, so one try is not always enough."""
+    lagging = _lagging_replicas(game, is_closed)
+    for _ in range(_TRIES):
+        if not lagging:
             return
-    raise WorldstackError(f"The gate of stack {game.name} has not followed after {_KUBELET_SECONDS} s. Run this again.")
+        _refresh_config_maps(game, lagging)
+        lagging = wait_while(lambda: _lagging_replicas(game, is_closed), _SECONDS_PER_TRY)
+    if lagging:
+        seconds = _TRIES * _SECONDS_PER_TRY
+        raise WorldstackError(f"The gate of stack {game.name} has not followed after {seconds} s. Run this again.")
 
 
-def _mark(game: Deployed) -> Manifest:
+def _lagging_replicas(game: Deployed, is_closed: bool) -> list[Manifest]:
+    """A replica's health endpoint answers whether it is closed, in JSON."""
+    replicas = pods.find(game.cluster, game.namespace, {HELPER_LABEL: gate_name(game.plan.world)})
+    serving = filter(pods.is_ready, pods.not_terminating(replicas))
+    wanted = json.dumps(is_closed)
+    return [pod for pod in serving if get_in_pod(game.cluster, pod, CONTROL_CONTAINER, HEALTH_PORT, "/") != wanted]
+
+
+def _refresh_config_maps(game: Deployed, replicas: list[Manifest]) -> None:
+    """A kubelet looks at a pod's ConfigMaps only once a minute, or when the pod changes."""
+    for pod in replicas:
+        game.cluster.merge(pod, {"metadata": {"annotations": {"worldstack.dev/told": datetime.now(UTC).isoformat()}}})
+
+
+def _closed_marker(game: Deployed) -> Manifest:
     return config_map(metadata(closed_name(game.plan.world), game.namespace))

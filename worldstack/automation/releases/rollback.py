@@ -16,7 +16,8 @@ from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources, stack_documents
 from worldstack.inputs.stack import StackConfig
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.keepers import cron_jobs, open_keepers
+from worldstack.operations.keeper_client import keeper_client
+from worldstack.operations.restarting import restart
 from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
 from worldstack.planning.plan import Plan, plan
 from worldstack.progress import Report
@@ -80,8 +81,8 @@ def checkpoints_before(
 def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
     """An older engine may take a newer snapshot without an error, and lose or invent entities."""
     try:
-        with open_keepers(game) as keepers:
-            stored = keepers.report() if cron_jobs(game, "checkpoints") else {}
+        with keeper_client(game) as keeper:
+            stored = keeper.read_store().worlds if game.cron_jobs("checkpoints") else {}
     except WorldstackError as error:
         return could_not_check(f"that the old images can read the worlds as they are now. {error}")
     for name in sorted(stored.keys() & rollback.images.keys()):
@@ -97,7 +98,7 @@ def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
 
 def roll_back(game: Deployed, rollback: Rollback, previewed: Preview, report: Report) -> None:
     # A pod that gave its world back does not ask again, and Pulumi sees nothing to change.
-    game.restart([name for name, (_, image) in rollback.images.items() if game.image(name) == image], report)
+    restart(game, [name for name, (_, image) in rollback.images.items() if game.image(name) == image], report)
     rollback.edit.deploy(previewed, report, **{RETURNS_TO: str(rollback.release.number)})
 
 

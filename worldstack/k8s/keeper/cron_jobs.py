@@ -25,7 +25,6 @@ from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import game_labels
 from worldstack.keeper.formats.backups import DATABASE, GAME, volume_part
 from worldstack.keeper.formats.paths import DUMP_ERROR, SCRATCH, VOLUME
-from worldstack.merging import merge
 from worldstack.names import dns_label
 from worldstack.options.backups import BackupSource
 from worldstack.options.game import ManifestOptions
@@ -34,10 +33,15 @@ from worldstack.options.postgres import USER
 from worldstack.options.workloads import ShardOptions
 from worldstack.world import POSTGRES_PORT, Service, World
 
-BACKUP_COMPONENT, DRILL_COMPONENT = "backup", "backup-drill"
+CHECKPOINTS_COMPONENT = "checkpoints"
+BACKUP_COMPONENT = "backup"
+DRILL_COMPONENT = "backup-drill"
 
 _MAX_NAME = 52
-# It never fails, since a database that is away must not cost the worlds their backup. One with no row gives no dump.
+"""Kubernetes adds 11 characters to a CronJob's name for each of its Jobs."""
+_TAKE = "take"
+# This never fails, since a database that is away must not cost the worlds their backup.
+# A database with no row gives no dump.
 _DUMP = f"""cd {SCRATCH}; exec 2>{DUMP_ERROR}
 tables=$(psql --dbname="$DSN" -Atc "select count(*) from pg_tables where schemaname !~ '^(pg_|information_schema)'
   and pg_relation_size(format('%I.%I', schemaname, tablename)) > 0") &&
@@ -49,70 +53,90 @@ def cron_job_name(world: World, name: str) -> str:
     return dns_label(f"{world.project}-{name}", _MAX_NAME)
 
 
+def backed_up_part(cron_job: Manifest) -> str:
+    """Read which repository a backup CronJob writes to: the game's, or a volume's."""
+    command: list[str] = cron_job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["command"]
+    return command[command.index(_TAKE) + 1]
+
+
 def job_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> list[Manifest]:
     """`settings` are each instance's."""
     if not options.has_keeper:
         return []
     running = [name for name in settings if name not in options.stopped]
-    jobs, source = _Jobs(world, next(iter(settings.values())), options, not running), backup_source(world, options)
-    checkpoints = options.snapshots.checkpoints
-    variables: Variables = {"WORLDSTACK_STALE_AFTER": str(checkpoints.stale_after)}
-    volumes = [each for each in world.services if source and backs_up_files(each, source)]
-    if source:
-        expected = [GAME, *(volume_part(each.id) for each in volumes if jobs.runs(each))]
-        variables["WORLDSTACK_BACKUP_PARTS"] = " ".join(expected)
-        variables["WORLDSTACK_BACKUP_LATE_AFTER"] = str(source.backups.late_after)
-    pod = jobs.pod("checkpoints", ["checkpoint", *running], variables, Volumes())
-    checkpoint = jobs.cron_job("checkpoints", "checkpoints", checkpoints.schedule, pod)
+    builder = _CronJobBuilder(world, next(iter(settings.values())), options, is_suspended=not running)
+    source = backup_source(world, options)
     if not source:
-        return [checkpoint]
+        return [builder.checkpoints(running, {})]
+    services = [each for each in world.services if backs_up_files(each, source)]
     return [
-        checkpoint,
-        jobs.game_backup(source, list(settings)),
-        *(jobs.volume_backup(source, each) for each in volumes),
-        jobs.drill(source, [GAME, *(volume_part(each.id) for each in volumes)]),
+        builder.checkpoints(running, builder.expected_backups(source, services)),
+        builder.game_backup(source, list(settings)),
+        *(builder.volume_backup(source, each) for each in services),
+        builder.drill(source, services),
     ]
 
 
 @dataclass(frozen=True)
-class _Jobs:
+class _CronJobBuilder:
     world: World
-    first: ShardOptions
-    """A job reaches the store as the first instance does: by its variables, mounts and, for S3, service account."""
+    first_instance: ShardOptions
+    """A job reaches the store as this instance does: by its variables, its mounts and, for S3, its service account."""
     options: ManifestOptions
     is_suspended: bool
 
-    def runs(self, service: Service) -> bool:
-        return service.id not in self.options.stopped and bool(service_settings(service, self.options).replicas)
+    def checkpoints(self, instances: Sequence[str], expected_backups: Variables) -> Manifest:
+        settings = self.options.snapshots.checkpoints
+        variables = {"WORLDSTACK_STALE_AFTER": str(settings.stale_after), **expected_backups}
+        pod = self._pod(CHECKPOINTS_COMPONENT, ["checkpoint", *instances], variables, Volumes())
+        return self._cron_job(CHECKPOINTS_COMPONENT, CHECKPOINTS_COMPONENT, settings.schedule, pod)
+
+    def expected_backups(self, source: BackupSource, services: Sequence[Service]) -> Variables:
+        """Tell the checkpoints' job which backups to page for if they are late."""
+        volumes = [volume_part(each.id) for each in services if self._runs(each)]
+        return {
+            "WORLDSTACK_BACKUP_PARTS": " ".join([GAME, *volumes]),
+            "WORLDSTACK_BACKUP_LATE_AFTER": str(source.backups.late_after),
+        }
 
     def game_backup(self, source: BackupSource, instances: Sequence[str]) -> Manifest:
-        pod = self._restic_pod(BACKUP_COMPONENT, source, ["take", GAME, *instances], Volumes())
-        pod["spec"]["initContainers"] += self._dump(source)
-        return self.cron_job("backup", BACKUP_COMPONENT, source.backups.schedule, pod)
+        pod = self._restic_pod(BACKUP_COMPONENT, source, [_TAKE, GAME, *instances], Volumes())
+        if dump := self._dump_container(source):
+            pod["spec"]["initContainers"].append(dump)
+        return self._cron_job(BACKUP_COMPONENT, BACKUP_COMPONENT, source.backups.schedule, pod)
 
     def volume_backup(self, source: BackupSource, service: Service) -> Manifest:
-        """On the service's node and as its user, since the volume may allow no other."""
-        settings, claim = service_settings(service, self.options), service_name(self.world, service)
-        volumes = Volumes().add("data", VOLUME, persistentVolumeClaim={"claimName": claim})
+        """It runs on the service's node and as its user, since the volume may allow no other."""
+        settings = service_settings(service, self.options)
+        part = volume_part(service.id)
+        volumes = Volumes().add("data", VOLUME, persistentVolumeClaim={"claimName": service_name(self.world, service)})
         volumes.mounts[0]["readOnly"] = True
-        place = self.options.pods.model_copy(update={"node_selector": {}, "tolerations": settings.tolerations})
-        pod = self._restic_pod(
-            BACKUP_COMPONENT, source, ["take", volume_part(service.id)], volumes, place, settings.user
-        )
+        placement = self.options.pods.model_copy(update={"node_selector": {}, "tolerations": settings.tolerations})
+        pod = self._restic_pod(BACKUP_COMPONENT, source, [_TAKE, part], volumes, placement, settings.user)
         pod["spec"]["affinity"] = on_the_node_of({PROJECT_LABEL: self.world.project, SERVICE_LABEL: service.id})
-        job = self.cron_job(f"backup-{volume_part(service.id)}", BACKUP_COMPONENT, source.backups.schedule, pod)
-        return merge(job, {"spec": {"suspend": self.is_suspended or not self.runs(service)}})
+        cron_job = self._cron_job(f"backup-{part}", BACKUP_COMPONENT, source.backups.schedule, pod)
+        if not self._runs(service):
+            cron_job["spec"]["suspend"] = True
+        return cron_job
 
-    def drill(self, source: BackupSource, parts: Sequence[str]) -> Manifest:
-        pod = self._restic_pod(DRILL_COMPONENT, source, ["drill", *parts], Volumes())
-        return self.cron_job("backup-drill", DRILL_COMPONENT, source.backups.drill_schedule, pod)
+    def drill(self, source: BackupSource, services: Sequence[Service]) -> Manifest:
+        volumes = [volume_part(each.id) for each in services]
+        pod = self._restic_pod(DRILL_COMPONENT, source, ["drill", GAME, *volumes], Volumes())
+        return self._cron_job(DRILL_COMPONENT, DRILL_COMPONENT, source.backups.drill_schedule, pod)
 
-    def cron_job(self, name: str, component: str, schedule: str, pod: Manifest) -> Manifest:
-        name, options = cron_job_name(self.world, name), self.options
+    def _runs(self, service: Service) -> bool:
+        return service.id not in self.options.stopped and bool(service_settings(service, self.options).replicas)
+
+    def _cron_job(self, name: str, component: str, schedule: str, pod: Manifest) -> Manifest:
         return {
             "apiVersion": "batch/v1",
             "kind": "CronJob",
-            "metadata": metadata(name, options.namespace, self._labels(component), options.pods.annotations),
+            "metadata": metadata(
+                cron_job_name(self.world, name),
+                self.options.namespace,
+                self._labels(component),
+                self.options.pods.annotations,
+            ),
             "spec": {
                 "schedule": schedule,
                 "suspend": self.is_suspended,
@@ -125,24 +149,30 @@ class _Jobs:
             },
         }
 
-    def pod(
+    def _pod(
         self,
         component: str,
         arguments: Sequence[str],
-        variables: Variables,
+        own_variables: Variables,
         volumes: Volumes,
-        place: PodOptions | None = None,
+        placement: PodOptions | None = None,
         user: int = NOBODY,
     ) -> Manifest:
         snapshots = self.options.snapshots
-        webhook = present(WORLDSTACK_WEBHOOK=snapshots.checkpoints.webhook)
-        variables = {**store_variables(self.world, self.first, self.options), **variables, **webhook}
-        add_scratch(
-            add_code(volumes.add_nats_files(self.options).add_secrets(self.first.mounts), code_name(self.world))
-        )
-        identity = {"service_account": self.first.service_account} if snapshots.storage == "s3" else {}
+        variables = {
+            **store_variables(self.world, self.first_instance, self.options),
+            **own_variables,
+            **present(WORLDSTACK_WEBHOOK=snapshots.checkpoints.webhook),
+        }
+        volumes.add_nats_files(self.options)
+        volumes.add_secrets(self.first_instance.mounts)
+        add_code(volumes, code_name(self.world))
+        add_scratch(volumes)
+        placement = placement or self.options.pods
+        if snapshots.storage == "s3":
+            placement = placement.model_copy(update={"service_account": self.first_instance.service_account})
         return pod_template(
-            (place or self.options.pods).model_copy(update=identity),
+            placement,
             self._labels(component),
             [keeper_container(component, snapshots.keeper_image, arguments, variables, volumeMounts=volumes.mounts)],
             user=user,
@@ -158,37 +188,44 @@ class _Jobs:
         source: BackupSource,
         arguments: Sequence[str],
         volumes: Volumes,
-        place: PodOptions | None = None,
+        placement: PodOptions | None = None,
         user: int = NOBODY,
     ) -> Manifest:
-        backups, restic = source.backups, add_restic(add_identity(volumes), source)
+        backups = source.backups
+        add_identity(volumes)
+        copy_restic = add_restic(volumes, source)
         variables = restic_variables(source, self.options.namespace) | {
             "WORLDSTACK_STACK": backups.stack,
             "WORLDSTACK_BACKUP_KEEP": " ".join(f"--keep-{name}={count}" for name, count in backups.keep),
         }
-        pod = self.pod(component, ["backups", *arguments], variables, volumes, place, user)
+        pod = self._pod(component, ["backups", *arguments], variables, volumes, placement, user)
         pod["spec"]["containers"][0]["resources"] = backups.resources.over(RESTIC_RESOURCES)
-        return merge(pod, {"spec": {"initContainers": [restic]}})
+        pod["spec"]["initContainers"] = [copy_restic]
+        return pod
 
-    def _dump(self, source: BackupSource) -> list[Manifest]:
-        world, options, image = self.world, self.options, source.backups.database_image
-        login: Variables = present(DSN=options.db_dsn)
-        if world.config_db and not image:
-            image = service_settings(world.config_db, options).image
-            host = f"{service_name(world, world.config_db)}:{POSTGRES_PORT}"
-            login = present(DSN=f"postgres://{USER}@{host}/{world.project}", PGPASSWORD=options.config_db_password)
+    def _dump_container(self, source: BackupSource) -> Manifest | None:
+        """Build the init container that dumps the stack's own database, if it has one."""
+        login: Variables
+        if source.backups.database_image:
+            image: str | None = source.backups.database_image
+            login = present(DSN=self.options.db_dsn)
+        elif service := self.world.config_db:
+            image = service_settings(service, self.options).image
+            host = f"{service_name(self.world, service)}:{POSTGRES_PORT}"
+            dsn = f"postgres://{USER}@{host}/{self.world.project}"
+            login = present(DSN=dsn, PGPASSWORD=self.options.config_db_password)
+        else:
+            return None
         if not (image and login):
-            return []
-        return [
-            container(
-                "dump",
-                image,
-                command=["sh", "-c", literal(_DUMP)],
-                env=environment(login | {"PGCONNECT_TIMEOUT": "10"}),
-                resources=source.backups.resources.over(RESTIC_RESOURCES),
-                volumeMounts=[SCRATCH_MOUNT],
-            )
-        ]
+            return None
+        return container(
+            "dump",
+            image,
+            command=["sh", "-c", literal(_DUMP)],
+            env=environment(login | {"PGCONNECT_TIMEOUT": "10"}),
+            resources=source.backups.resources.over(RESTIC_RESOURCES),
+            volumeMounts=[SCRATCH_MOUNT],
+        )
 
     def _labels(self, component: str) -> dict[str, str]:
         return self.options.pods.labels | game_labels(self.world, component, component)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from worldstack.k8s.keeper.archive import ARCHIVE, SCRIPT, keeper_files
-from worldstack.k8s.objects.common import Manifest, config_map, metadata, present
+from worldstack.k8s.objects.common import Manifest, config_map, metadata
 from worldstack.k8s.objects.pods import container, environment, field_variable
 from worldstack.k8s.objects.variables import Variables
 from worldstack.k8s.objects.volumes import Volumes
@@ -23,8 +23,9 @@ RESTIC_RESOURCES = RESOURCES | {"limits": {"cpu": "1", "memory": "1Gi"}}
 
 
 def code_name(world: World) -> str:
-    """By its content, so that new code reaches a pool in waves, as a new image does."""
-    return dns_label(f"{world.project}-keeper-{keeper_files()[0]}")
+    """Name the code's ConfigMap by its content, so that new code reaches a pool in waves, as a new image does."""
+    digest, _, _ = keeper_files()
+    return dns_label(f"{world.project}-keeper-{digest}")
 
 
 def code_config_map(name: str, namespace: str, labels: Mapping[str, str]) -> Manifest:
@@ -37,6 +38,7 @@ def add_code(volumes: Volumes, name: str) -> Volumes:
 
 
 def add_identity(volumes: Volumes) -> Volumes:
+    """Mount the cluster's certificate authority, by which the keeper tells this cluster from another."""
     return volumes.add("keeper-cluster", CLUSTER, configMap={"name": "kube-root-ca.crt"})
 
 
@@ -45,12 +47,16 @@ def add_scratch(volumes: Volumes) -> Volumes:
 
 
 def keeper_container(name: str, image: str, arguments: Sequence[str], variables: Variables, **fields: Any) -> Manifest:
-    place = {"POD_NAMESPACE": "metadata.namespace", "POD_UID": "metadata.uid", "POD_IP": "status.podIP"}
     return container(
         name,
         image,
         command=[*KEEPER_COMMAND, *arguments],
-        env=[*environment(variables), *(field_variable(*each) for each in place.items())],
+        env=[
+            *environment(variables),
+            field_variable("POD_NAMESPACE", "metadata.namespace"),
+            field_variable("POD_UID", "metadata.uid"),
+            field_variable("POD_IP", "status.podIP"),
+        ],
         resources=RESTIC_RESOURCES if "WORLDSTACK_BACKUPS" in variables else RESOURCES,
         **fields,
     )
@@ -65,15 +71,15 @@ def backup_source(world: World, options: ManifestOptions) -> BackupSource | None
 
 def restic_variables(source: BackupSource, namespace: str) -> Variables:
     backups = source.backups
-    return {
-        "WORLDSTACK_BACKUPS": f"{backups.store}/{source.game}_{backups.stack}_{namespace}",
-        **{RESTIC_VARIABLE + name: value for name, value in {**backups.env, "RESTIC_PASSWORD": backups.key}.items()},
-        **present(
-            WORLDSTACK_BACKUP_HISTORY=backups.history,
-            WORLDSTACK_BACKUP_BEFORE=backups.before and f"{backups.before.timestamp():.0f}",
-        ),
-        "TMPDIR": SCRATCH,
-    }
+    variables: Variables = {"WORLDSTACK_BACKUPS": f"{backups.store}/{source.game}_{backups.stack}_{namespace}"}
+    for name, value in {**backups.env, "RESTIC_PASSWORD": backups.key}.items():
+        variables[RESTIC_VARIABLE + name] = value
+    if backups.history:
+        variables["WORLDSTACK_BACKUP_HISTORY"] = backups.history
+    if backups.before:
+        variables["WORLDSTACK_BACKUP_BEFORE"] = f"{backups.before.timestamp():.0f}"
+    variables["TMPDIR"] = SCRATCH
+    return variables
 
 
 def add_restic(volumes: Volumes, source: BackupSource) -> Manifest:

@@ -22,7 +22,7 @@ from worldstack.keeper.formats.paths import CUT_OFF_DATABASES, INIT_SCRIPT, RECO
 from worldstack.names import dns_label
 from worldstack.options.backups import BackupSource
 
-# Only this file, and last, so that an image's own scripts still run.
+# Only this one file is mounted, under a name that sorts last, so that an image's own scripts still run.
 _SCRIPT = {"mountPath": "/docker-entrypoint-initdb.d/zz-worldstack.sh", "subPath": posixpath.basename(INIT_SCRIPT)}
 DATABASE_MOUNTS = (SCRATCH_MOUNT, SCRATCH_MOUNT | _SCRIPT)
 
@@ -41,7 +41,7 @@ exit 1
 
 
 def recovery_code(identity: Identity) -> Manifest:
-    """Under a name that stays. It is read only when a pod starts, so new code need not restart a database."""
+    """The keeper's code, under a name that never changes, so that new code does not restart a database."""
     return code_config_map(_code_name(identity), identity.namespace, identity.labels)
 
 
@@ -49,20 +49,25 @@ def add_recovery(
     volumes: Volumes, identity: Identity, source: BackupSource, arguments: Sequence[str], data_at: str
 ) -> list[Manifest]:
     """Add to the volumes of a pod that has one called `data`, and return its init containers."""
-    own = add_scratch(add_identity(add_code(Volumes(), _code_name(identity))))
-    restic = add_restic(own, source)
+    own = Volumes()
+    add_code(own, _code_name(identity))
+    add_identity(own)
+    add_scratch(own)
+    copy_restic = add_restic(own, source)
     volumes.volumes += own.volumes
-    variables, mounts = (
+    recovery = keeper_container(
+        "recovery",
+        source.keeper_image,
+        ["backups", *map(literal, arguments)],
         restic_variables(source, identity.namespace),
-        [*own.mounts, {"name": "data", "mountPath": data_at}],
+        volumeMounts=[*own.mounts, {"name": "data", "mountPath": data_at}],
     )
-    words = ["backups", *map(literal, arguments)]
-    recovery = keeper_container("recovery", source.keeper_image, words, variables, volumeMounts=mounts)
-    return [restic, recovery | {"resources": source.backups.resources.over(recovery["resources"])}]
+    recovery["resources"] = source.backups.resources.over(recovery["resources"])
+    return [copy_restic, recovery]
 
 
 def recovered_probe(data: str, ready: Sequence[str]) -> Manifest:
-    """A server whose restore was cut off comes up empty. It is never reached: it is made to start over."""
+    """Build Postgres's startup probe. A server whose restore was cut off comes up empty, so this restarts it."""
     folder = posixpath.dirname(data)
     check = _PROBE.format(
         marker=shlex.quote(f"{folder}/{RECOVERING}"),

@@ -1,17 +1,18 @@
-"""The zipapp's commands that run restic."""
+"""The zipapp's commands that run restic. Each public method is one, and takes its arguments as text."""
 
 import json
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from worldstack.keeper.backup import outcomes, recovery, volumes
-from worldstack.keeper.backup.jobs import Writer, verify
+from worldstack.keeper.backup.jobs import BackupJob
+from worldstack.keeper.backup.lock import JobLock
+from worldstack.keeper.backup.reading import BackupReader, verify
 from worldstack.keeper.backup.restic import Repository
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.formats.backups import GAME
+from worldstack.keeper.formats.backups import GAME, JobResult, Origin
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.formats.paths import VOLUME
 from worldstack.keeper.formats.subjects import Subjects, cluster_name
@@ -22,62 +23,80 @@ from worldstack.keeper.store.nats_connection import Connection
 
 class BackupCommands:
     def __init__(self, variables: Mapping[str, str], open_store: Callable[[], Store]) -> None:
-        self._variables, self._open_store = variables, open_store
+        self._variables = variables
+        self._open_store = open_store
 
     def take(self, part: str, *instances: str) -> None:
-        """The CronJob. With WORLDSTACK_VERIFY it also reads the backup back, and prints its ID."""
-        troubles, store, repository = list[str](), self._open_store(), self._repository(part)
-        try:
-            troubles = (writer := self._writer(repository)).troubles
-            if part == GAME:
-                names = {"organization": "CARDINAL_ORG", "project": "CARDINAL_PROJECT", "stack": "WORLDSTACK_STACK"}
-                keepers = [CheckpointRepository(store, each, keep=1) for each in instances]
-                backup = writer.back_up_game({key: self._variables[name] for key, name in names.items()}, keepers)
-            else:
-                backup = writer.back_up_volume(Path(VOLUME))
-            if backup and "WORLDSTACK_VERIFY" in self._variables:
-                verify(repository, backup)
-            if backup:
-                print(json.dumps({"backup": backup}), flush=True)
-            elif writer.own and part == GAME:
-                troubles.append("no world has been saved, so nothing was backed up")
-        except KeeperError as error:
-            troubles.append(f"no backup of {part} could be made: {error}")
-        self._end(part, troubles)
+        """Take a backup, as the CronJob does. With WORLDSTACK_VERIFY, also read it back."""
+        result = self._take(self._repository(part), instances)
+        print(result.to_json(), flush=True)
+        self._end(part, result.troubles)
 
     def drill(self, *parts: str) -> None:
         troubles = []
         for part in parts:
             try:
-                (writer := self._writer(self._repository(part))).drill(say)
-                troubles += writer.troubles
+                job = self._start_job(self._repository(part))
+                job.drill()
+                troubles += job.troubles
             except KeeperError as error:
                 troubles.append(f"the drill could not restore and check the backups of {part}: {error}")
         self._end(outcomes.DRILL, troubles)
 
     def show(self) -> None:
-        print(json.dumps(list(map(asdict, self._repository(GAME).backups()))))
+        """Print the game's backups as JSON."""
+        print(json.dumps([asdict(each) for each in self._repository(GAME).backups()]))
 
     def unpack(self, backup: str, with_database: str, *instances: str) -> None:
-        recovery.write_zip(self._repository(GAME), backup, instances, bool(with_database), sys.stdout.buffer)
+        """Print a part of a backup as a zip. It has the database unless `with_database` is empty."""
+        BackupReader(self._repository(GAME), backup).export_zip(instances, bool(with_database), sys.stdout.buffer)
 
     def world(self, instance: str) -> None:
-        keeper = CheckpointRepository(self._open_store(), instance, int(self._variables["WORLDSTACK_KEEP"]))
-        recovery.recover_world(self._repository(GAME), keeper, print)
+        """Bring back a world that its store knows nothing of. The sidecar copies what this prints to its own log."""
+        world = CheckpointRepository(self._open_store(), instance, int(self._variables["WORLDSTACK_KEEP"]))
+        backup = recovery.recover_world(self._repository(GAME), world)
+        if backup:
+            print(recovery.announcement(instance, backup))
 
     def database(self, data: str) -> None:
-        recovery.recover_database(self._repository(GAME), Path(data), say)
+        recovery.recover_database(self._repository(GAME), Path(data))
 
     def volume(self, part: str) -> None:
-        volumes.recover_volume(self._repository(part), Path(VOLUME), say)
+        volumes.recover_volume(self._repository(part), Path(VOLUME))
+
+    def _take(self, repository: Repository, instances: Sequence[str]) -> JobResult:
+        job = None
+        try:
+            job = self._start_job(repository)
+            is_game = repository.part == GAME
+            backup = self._back_up_game(job, instances) if is_game else job.back_up_volume(Path(VOLUME))
+            if backup and "WORLDSTACK_VERIFY" in self._variables:
+                verify(repository, backup)
+        except KeeperError as error:
+            earlier_troubles = job.troubles if job else []
+            return JobResult(None, (*earlier_troubles, f"no backup of {repository.part} could be made: {error}"))
+        return JobResult(backup, tuple(job.troubles))
+
+    def _back_up_game(self, job: BackupJob, instances: Sequence[str]) -> str | None:
+        variables = self._variables
+        origin = Origin(variables["WORLDSTACK_STACK"], variables["CARDINAL_ORG"], variables["CARDINAL_PROJECT"])
+        store = self._open_store()
+        backup = job.back_up_game(origin, [CheckpointRepository(store, each, keep=1) for each in instances])
+        if not backup and job.own_backups:
+            job.troubles.append("no world has been saved, so nothing was backed up")
+        return backup
 
     def _repository(self, part: str) -> Repository:
         return Repository(self._variables, part, cluster_name())
 
-    def _writer(self, repository: Repository) -> Writer:
-        return Writer(repository, Connection(self._variables), Subjects(self._variables).backup_writer(repository.part))
+    def _start_job(self, repository: Repository) -> BackupJob:
+        subject = Subjects(self._variables).backup_writer(repository.part)
+        return BackupJob(repository, JobLock(Connection(self._variables), subject))
 
-    def _end(self, part: str, troubles: list[str]) -> None:
-        with suppress(KeeperError):  # The checkpoints' CronJob tells of a store that is away.
-            outcomes.note(self._open_store(), part, troubles)
+    def _end(self, part: str, troubles: Sequence[str]) -> None:
+        try:
+            outcomes.record_run(self._open_store(), part, troubles)
+        except KeeperError as error:
+            # That is no fault of the backup. The checkpoints' CronJob pages for a store that is away.
+            say(f"the outcome could not be recorded: {error}")
         fail_with(self._variables, troubles)

@@ -7,41 +7,65 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from worldstack.keeper.store.base import ChangedError, Store
+from worldstack.keeper.store.base import ChangedError, Key, Store
 
 DRILL = "drill"
+
+_MAX_TROUBLE_LENGTH = 1000
 
 
 @dataclass(frozen=True)
 class Outcome:
     since: int
-    """When one was first expected."""
+    """When a run was first expected."""
     succeeded: int = 0
+    """When a run last went well, or 0."""
     trouble: str = ""
-    """Of the last run."""
+    """What went wrong in the last run."""
 
     @property
     def age(self) -> int:
+        """Seconds for which no run has gone well."""
         return max(0, int(time.time()) - (self.succeeded or self.since))
 
 
 def read(store: Store, part: str) -> Outcome | None:
-    return _read(store, part)[0]
-
-
-def note(store: Store, part: str, troubles: Sequence[str] | None = None) -> Outcome:
-    """The end of a run. Without `troubles`, only that runs are expected from now."""
-    found, revision = _read(store, part)
-    outcome = found or Outcome(int(time.time()))
-    if troubles is not None:
-        now = int(time.time())
-        outcome = replace(outcome, trouble="; ".join(troubles)[:1000], succeeded=outcome.succeeded if troubles else now)
-    if outcome != found:
-        with suppress(ChangedError):  # Another run has just ended.
-            store.put(store.file_key(f"_backups/{part}"), io.BytesIO(json.dumps(asdict(outcome)).encode()), revision)
+    outcome, _ = _read(store, part)
     return outcome
 
 
+def expect_runs(store: Store, part: str) -> Outcome:
+    """Read the outcome. If there is none, record that runs are expected from now."""
+    outcome, revision = _read(store, part)
+    if not outcome:
+        outcome = Outcome(since=int(time.time()))
+        _write(store, part, outcome, revision)
+    return outcome
+
+
+def record_run(store: Store, part: str, troubles: Sequence[str]) -> None:
+    now = int(time.time())
+    before, revision = _read(store, part)
+    outcome = replace(before or Outcome(since=now), trouble="; ".join(troubles)[:_MAX_TROUBLE_LENGTH])
+    if not troubles:
+        outcome = replace(outcome, succeeded=now)
+    if outcome != before:
+        _write(store, part, outcome, revision)
+
+
+def _key(store: Store, part: str) -> Key:
+    return store.file_key(f"_backups/{part}")
+
+
 def _read(store: Store, part: str) -> tuple[Outcome | None, str]:
-    revision = store.get(store.file_key(f"_backups/{part}"), text := io.BytesIO())
-    return Outcome(**json.loads(text.getvalue())) if revision else None, revision
+    text = io.BytesIO()
+    revision = store.get(_key(store, part), text)
+    if not revision:
+        return None, revision
+    return Outcome(**json.loads(text.getvalue())), revision
+
+
+def _write(store: Store, part: str, outcome: Outcome, revision: str) -> None:
+    text = io.BytesIO(json.dumps(asdict(outcome)).encode())
+    with suppress(ChangedError):  # Another run has just ended, and its outcome is as new as ours.
+        store.put(_key(store, part), text, revision)

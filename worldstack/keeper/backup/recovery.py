@@ -1,24 +1,17 @@
-"""Reading backups: to fill what is empty before it starts, and for the commands that people run."""
+"""Bringing a lost world or database back from the last backup, before its pod serves anyone."""
 
-import json
 import shlex
 import sys
-import tempfile
 import time
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
 
+from worldstack.keeper.backup.reading import BackupReader
 from worldstack.keeper.backup.restic import Repository
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.formats.backups import DATABASE, INDEX, VERSION, Member, StoredBackup, shown_time
+from worldstack.keeper.formats.backups import DATABASE, StoredBackup, shown_time
 from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
 from worldstack.keeper.formats.paths import CUT_OFF_DATABASES, INIT_SCRIPT, RECOVERING
-from worldstack.keeper.store.base import sha256_of
-
-Say = Callable[[str], object]
+from worldstack.keeper.reporting.paging import say
 
 # Postgres's image runs this once it has made an empty database, and before it opens its port.
 _RESTORE_DUMP = """
@@ -30,95 +23,87 @@ fi
 """
 
 
-class Contents:
-    """The index of a backup of the game."""
-
-    def __init__(self, repository: Repository, backup: str) -> None:
-        self._repository, self._backup = repository, backup
-        with tempfile.TemporaryFile() as text:
-            repository.read(backup, INDEX, text)
-            text.seek(0)
-            self.index: dict[str, Any] = json.load(text)
-        if self.index["version"] > VERSION:
-            raise KeeperError(f"backup {backup} was written by a newer worldstack. Upgrade.")
-        self.worlds = {name: Member(**each) for name, each in self.index["worlds"].items()}
-        self.database = Member(**self.index["database"]) if self.index["database"] else None
-        self.lacking: list[str] = self.index["lacking"]
-        """What could be read neither from the cluster nor from the backup before."""
-
-    def require(self, name: str) -> None:
-        if name in self.lacking:
-            raise KeeperError(f"backup {self._backup} could get no copy of it. For an older one, set backups.before.")
-
-    def unpack(self, members: Sequence[Member], folder: Path) -> None:
-        if members:
-            self._repository.restore(self._backup, folder, *(each.file for each in members))
-        for member in members:
-            with (folder / member.file).open("rb") as content:
-                if sha256_of(content).hex() != member.sha256:
-                    raise KeeperError(f"{member.file} in backup {self._backup} does not match its checksum.")
-
-    @contextmanager
-    def unpacked(self, members: Sequence[Member]) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory() as folder:
-            self.unpack(members, Path(folder))
-            yield Path(folder)
+def recover_world(repository: Repository, world: CheckpointRepository) -> StoredBackup | None:
+    """Have the instance's next boot start from the last backup. Returns that backup, if it has this world."""
+    backup = repository.recovery_source(repository.backups())
+    if not backup:
+        return None
+    reader = BackupReader(repository, backup.id)
+    reader.require_not_lacking(world.instance)
+    wanted = reader.index.only([world.instance], with_database=False)
+    if not wanted.has_a_world:
+        return None
+    member = wanted.worlds[world.instance]
+    request = Request(Checkpoint("restored", 0, image=member.image, request=backup.id))
+    with reader.unpacked(wanted) as folder, (folder / member.file).open("rb") as content:
+        world.ask(request, content=content)
+    return backup
 
 
-def recover_world(repository: Repository, keeper: CheckpointRepository, say: Say) -> None:
-    if not (backup := repository.to_come_back_from(repository.backups())):
-        return
-    (contents := Contents(repository, backup.id)).require(keeper.instance)
-    if (member := contents.worlds.get(keeper.instance)) and member.size:
-        say(_bringing(keeper.instance, backup))
-        with contents.unpacked([member]) as folder, (folder / member.file).open("rb") as world:
-            keeper.ask(Request(Checkpoint("restored", 0, image=member.image, request=backup.id)), content=world)
+def recover_database(repository: Repository, data: Path) -> None:
+    """Fetch the last dump for a database that has no files, and leave the marker that has Postgres restore it.
 
-
-def recover_database(repository: Repository, data: Path, say: Say) -> None:
-    """Leaves the marker only if the dump is in hand, and no database that has served anyone is in its way."""
-    marker, scratch = data.parent / RECOVERING, Path(INIT_SCRIPT).parent
+    The marker is left only if the dump is in hand, and no database that has served anyone is in its way.
+    """
+    marker = data.parent / RECOVERING
+    scratch = Path(INIT_SCRIPT).parent
     Path(INIT_SCRIPT).write_text(_RESTORE_DUMP.format(dump=scratch / DATABASE, marker=shlex.quote(str(marker))))
+
     is_cut_off = marker.exists() and data.exists() and any(data.iterdir())
-    if is_cut_off and _may_have_served(data, marker):
+    if is_cut_off:
+        _start_over(repository, data, marker, scratch)
+    elif (data / "PG_VERSION").exists():
+        return
+    elif _fetch_dump(repository, scratch):
+        _write_marker(marker)
+    else:
+        marker.unlink(missing_ok=True)
+
+
+def announcement(what: str, backup: StoredBackup) -> str:
+    return f"bringing {what} back from backup {backup.id}, of {shown_time(backup.time)}"
+
+
+def _start_over(repository: Repository, data: Path, marker: Path, scratch: Path) -> None:
+    """Deal with a database whose restore did not end."""
+    if _may_have_served(data, marker):
         say("the database has been used since a restore of it began, so it stays as it is")
         marker.unlink()
         return
-    if (data / "PG_VERSION").exists() and not is_cut_off:
-        return
-    if not _fetch_dump(repository, scratch, say):
-        if is_cut_off:
-            raise KeeperError(
-                "a restore of the database was cut off, and now no backup has a database. "
-                "Check backups.store and backups.before. To start it as it is, set backups = false."
-            )
-        marker.unlink(missing_ok=True)
-        return
-    if is_cut_off:
-        _set_aside(data, say)
-    # An unfinished database that is still in place goes by the marker that it was made under.
-    if not (is_cut_off and data.exists()):
-        data.parent.mkdir(parents=True, exist_ok=True)
-        marker.write_text(str(int(time.time())))
+    if not _fetch_dump(repository, scratch):
+        raise KeeperError(
+            "a restore of the database was cut off, and now no backup has a database. "
+            "Check backups.store and backups.before. To start it as it is, set backups = false."
+        )
+    _set_aside(data)
+    # An unfinished database that is still in place keeps the marker that it was made under.
+    if not data.exists():
+        _write_marker(marker)
 
 
-def _fetch_dump(repository: Repository, folder: Path, say: Say) -> bool:
-    """Returns whether there is one."""
-    backup = repository.to_come_back_from(repository.backups())
+def _write_marker(marker: Path) -> None:
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.write_text(str(int(time.time())))
+
+
+def _fetch_dump(repository: Repository, folder: Path) -> bool:
+    """Put the last backup's dump in the folder. Returns whether there is one."""
+    backup = repository.recovery_source(repository.backups())
     if not backup:
         return False
-    contents = Contents(repository, backup.id)
-    contents.require(DATABASE)
-    if not contents.database:
+    reader = BackupReader(repository, backup.id)
+    reader.require_not_lacking(DATABASE)
+    if not reader.index.database:
         return False
-    say(_bringing("the database", backup))
-    contents.unpack([contents.database], folder)
+    say(announcement("the database", backup))
+    reader.unpack(reader.index.only([], with_database=True), folder)
     return True
 
 
 def _may_have_served(data: Path, marker: Path) -> bool:
     """A marker proves nothing by itself: it stays on the volume while backups are off, and Postgres runs."""
-    control, options = data / "global/pg_control", data / "postmaster.opts"
+    control = data / "global/pg_control"
+    options = data / "postmaster.opts"
     identifier = control.read_bytes()[:8] if control.exists() else b""
     # The upper half of a database's system identifier is the time at which initdb made it.
     made = int.from_bytes(identifier, sys.byteorder) >> 32
@@ -133,32 +118,14 @@ def _may_have_served(data: Path, marker: Path) -> bool:
     return not is_temporary
 
 
-def _set_aside(data: Path, say: Say) -> None:
-    """With no place left it stays. The startup probe then keeps it from players, and asks for a person."""
+def _set_aside(data: Path) -> None:
+    """Rename an unfinished database, unless every name for one is taken.
+
+    The startup probe then keeps it from players, and asks for a person.
+    """
     for name in CUT_OFF_DATABASES:
         aside = data.parent / name
         if not aside.exists():
             data.rename(aside)
             say(f"what an earlier restore left is now in {aside}, which is yours to delete")
             return
-
-
-def write_zip(
-    repository: Repository, backup: str, instances: Sequence[str], with_database: bool, into: IO[bytes]
-) -> None:
-    """As `snapshot backup --to` would have written it, had it been given only these."""
-    contents = Contents(repository, backup)
-    worlds = {name: each for name, each in contents.worlds.items() if name in instances}
-    members = [*worlds.values(), *([contents.database] if with_database and contents.database else [])]
-    index = contents.index | {"worlds": {name: contents.index["worlds"][name] for name in worlds}}
-    with (
-        contents.unpacked(members) as folder,
-        zipfile.ZipFile(into, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
-        for member in members:
-            archive.write(folder / member.file, member.file)
-        archive.writestr(INDEX, json.dumps(index | ({} if with_database else {"database": None})))
-
-
-def _bringing(what: str, backup: StoredBackup) -> str:
-    return f"bringing {what} back from backup {backup.id}, of {shown_time(backup.time)}"

@@ -7,18 +7,21 @@ import tempfile
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from worldstack.keeper.formats.backups import StoredBackup, choose
+from worldstack.keeper.formats.backups import StoredBackup, choose_for_recovery
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.formats.paths import RECOVERING, RESTIC, RESTIC_VARIABLE
 
-_NO_REPOSITORY, _WRONG_KEY = 10, 12
-_RETRIES = 3
-"""Of one request, in about 10 s. restic would go on for 15 minutes."""
+_NO_REPOSITORY = 10
+_WRONG_KEY = 12
+_MAX_RETRIES = 3
+"""Of one request, which takes about 10 s. restic itself would go on for 15 minutes."""
+_KEPT_ERROR_LINES = 20
+_QUOTED_ERROR_LINES = 3
 
 
-class BackupError(KeeperError):
+class ResticError(KeeperError):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
@@ -26,64 +29,50 @@ class BackupError(KeeperError):
 
 class Repository:
     def __init__(self, variables: Mapping[str, str], part: str, history: str) -> None:
-        own = {
-            name.removeprefix(RESTIC_VARIABLE): value
-            for name, value in variables.items()
-            if name.startswith(RESTIC_VARIABLE)
-        }
-        self._settings, self.part, self.history = variables, part, history
-        self._complaints: list[str] = []
+        self.part = part
+        self.history = history
         self.damage = ""
-        """What the last listing had to leave out, which restic does with a word and no failure."""
-        self._variables = {**variables, "GOGC": "20", **{name: value.strip() for name, value in own.items()}}
-        self._variables["RESTIC_REPOSITORY"] = f"{variables['WORLDSTACK_BACKUPS']}/{part}"
-        self._variables["RESTIC_CACHE_DIR"] = f"{tempfile.gettempdir()}/restic-cache"
+        """Describes a backup that the last listing had to leave out."""
+        self._variables = variables
+        self._error_lines: list[str] = []
 
     def backups(self) -> list[StoredBackup]:
-        """Oldest first."""
+        """List them, oldest first."""
         try:
-            found = json.loads(self._run("snapshots", "--json", "--no-lock"))
-        except BackupError as error:
+            snapshots = json.loads(self._run("snapshots", "--json", "--no-lock"))
+        except ResticError as error:
             if error.status == _NO_REPOSITORY:
                 return []
             raise
-        skipped = [name for each in self._complaints for name in re.findall(r'^Ignoring "?(\w+)', each)]
-        self.damage = (
-            f"the store's file {self.part}/snapshots/{skipped[0]} is a backup that cannot be read" if skipped else ""
-        )
-        times = {each["id"]: datetime.fromisoformat(each["time"]).timestamp() for each in found}
-        return [
-            StoredBackup(
-                it["short_id"],
-                int(times[it["id"]]),
-                it["hostname"],
-                it.get("summary", {}).get("total_bytes_processed", 0),
-            )
-            for it in sorted(found, key=lambda each: times[each["id"]])
-        ]
+        self.damage = self._describe_skipped_backup()
+        return [_stored_backup(each) for each in sorted(snapshots, key=_time_of)]
 
-    def to_come_back_from(self, backups: list[StoredBackup]) -> StoredBackup | None:
-        history, before = (self._settings.get(f"WORLDSTACK_BACKUP_{name}", "") for name in ("HISTORY", "BEFORE"))
+    def recovery_source(self, backups: list[StoredBackup]) -> StoredBackup | None:
+        """Choose the backup that a lost world, database or volume comes back from."""
+        history = self._variables.get("WORLDSTACK_BACKUP_HISTORY", "")
+        before = int(self._variables.get("WORLDSTACK_BACKUP_BEFORE") or 0)
         if self.damage and not before:
-            raise BackupError(f"{self.damage}, and may be the newest. To take another, set backups.before.")
-        return choose(backups, self.history, history, int(before or 0))
+            raise ResticError(f"{self.damage}, and may be the newest. To take another, set backups.before.")
+        return choose_for_recovery(backups, self.history, history, before)
 
     def read(self, backup: str, file: str, into: IO[bytes]) -> None:
         self._run("dump", "--no-lock", "--no-cache", backup, f"/{file}", stdout=into)
 
     def restore(self, backup: str, folder: Path, *files: str) -> None:
-        """Some files, or all. Each is read back from the disk."""
+        """Restore these files, or all if none is named. restic reads each back from the disk."""
+        flags = ["--no-lock", "--no-cache", "--verify", f"--target={folder}"]
         with tempfile.NamedTemporaryFile("w") as wanted:
-            wanted.write("".join(f"/{each}\n" for each in files))
-            wanted.flush()
-            only = [f"--include-file={wanted.name}"] if files else []
-            self._run("restore", "--no-lock", "--no-cache", "--verify", backup, f"--target={folder}", *only)
+            if files:
+                wanted.writelines(f"/{each}\n" for each in files)
+                wanted.flush()
+                flags.append(f"--include-file={wanted.name}")
+            self._run("restore", backup, *flags)
 
     def create(self) -> None:
-        """Unless it is there."""
+        """Create the repository, unless it is there."""
         try:
             self._run("cat", "config", "--no-lock")
-        except BackupError as error:
+        except ResticError as error:
             if error.status != _NO_REPOSITORY:
                 raise
             self._run("init")
@@ -93,53 +82,99 @@ class Repository:
 
     def unlock(self, is_only_writer: bool) -> None:
         """A killed run leaves its lock, which restic takes to be stale only after 30 minutes."""
-        self._run("unlock", *["--remove-all"] * is_only_writer)
+        if is_only_writer:
+            self._run("unlock", "--remove-all")
+        else:
+            self._run("unlock")
 
     def back_up(self, folder: Path) -> str:
+        """Returns the backup's ID."""
         flags = [f"--host={self.history}", "--group-by=host", "--pack-size=4"]
         flags += ["--exclude=lost+found", f"--exclude={RECOVERING}*"]
         printed = self._run("backup", "--json", "--quiet", "--retry-lock=2m", *flags, ".", folder=folder)
-        return str(json.loads(printed.splitlines()[-1])["snapshot_id"][:8])
+        summary = json.loads(printed.splitlines()[-1])
+        return str(summary["snapshot_id"][:8])
 
     def forget(self) -> None:
-        keep = self._settings["WORLDSTACK_BACKUP_KEEP"].split()
+        """Drop those of this cluster's backups that `backups.keep` no longer keeps."""
+        keep = self._variables["WORLDSTACK_BACKUP_KEEP"].split()
         self._run("forget", "--quiet", "--retry-lock=2m", f"--host={self.history}", "--group-by=host", *keep)
 
     def prune_and_check(self) -> None:
         for command in ("prune", "check"):
             self._run(command, "--quiet", "--retry-lock=2m")
 
+    def _describe_skipped_backup(self) -> str:
+        """restic leaves out a backup that it cannot read, and succeeds. Only a line on stderr tells of that."""
+        for line in self._error_lines:
+            if skipped := re.match(r'Ignoring "?(\w+)', line):
+                return f"the store's file {self.part}/snapshots/{skipped[1]} is a backup that cannot be read"
+        return ""
+
+    def _environment(self) -> dict[str, str]:
+        environment = {**self._variables, "GOGC": "20"}
+        for name, value in self._variables.items():
+            if name.startswith(RESTIC_VARIABLE):
+                environment[name.removeprefix(RESTIC_VARIABLE)] = value.strip()
+        environment["RESTIC_REPOSITORY"] = f"{self._variables['WORLDSTACK_BACKUPS']}/{self.part}"
+        environment["RESTIC_CACHE_DIR"] = f"{tempfile.gettempdir()}/restic-cache"
+        return environment
+
     def _run(self, *arguments: str, stdout: IO[bytes] | None = None, folder: Path | None = None) -> bytes:
-        command = [self._settings.get("WORLDSTACK_RESTIC", RESTIC), *arguments, "--stuck-request-timeout=30s"]
+        """Returns what restic printed, unless that goes to `stdout`."""
+        command = [self._variables.get("WORLDSTACK_RESTIC", RESTIC), *arguments, "--stuck-request-timeout=30s"]
         with tempfile.TemporaryFile() as printed:
             with subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout or printed,
                 stderr=subprocess.PIPE,
-                env=self._variables,
+                env=self._environment(),
                 cwd=folder,
             ) as restic:
-                assert restic.stderr
-                complaints: list[str] = []
-                for line in restic.stderr:
-                    complaints = [*complaints[-20:], line.decode(errors="replace").strip()]
-                    request, is_retried, _ = complaints[-1].partition("returned error, retrying")
-                    if is_retried and sum(each.startswith(request) for each in complaints) >= _RETRIES:
-                        restic.kill()
-                        break
-            self._complaints = complaints
+                self._error_lines = _follow_errors(restic)
             if restic.returncode:
-                raise BackupError(self._reason(restic.returncode, complaints), restic.returncode)
+                raise ResticError(_describe_failure(restic.returncode, self._error_lines), restic.returncode)
             printed.seek(0)
             return printed.read()
 
-    def _reason(self, status: int, complaints: list[str]) -> str:
-        if status == _WRONG_KEY:
-            return "backups.key is not the key of the backups in its store."
-        lines = [
-            json.loads(each).get("message", each) if each.startswith('{"') else each for each in complaints if each
-        ]
-        said = " ".join(list(dict.fromkeys(re.sub(r", retrying after \S+", ":", each) for each in lines))[-3:])
-        said = re.sub(r"://\S*@", "://***@", said)
-        return f"the backup store cannot be used: {said or f'restic ended with status {status}'}"
+
+def _time_of(snapshot: dict[str, Any]) -> datetime:
+    return datetime.fromisoformat(snapshot["time"])
+
+
+def _stored_backup(snapshot: dict[str, Any]) -> StoredBackup:
+    size = snapshot.get("summary", {}).get("total_bytes_processed", 0)
+    return StoredBackup(snapshot["short_id"], int(_time_of(snapshot).timestamp()), snapshot["hostname"], size)
+
+
+def _follow_errors(restic: "subprocess.Popen[bytes]") -> list[str]:
+    """Read its stderr to the end, and return the last lines. Kill it if one request keeps failing.
+
+    restic has no setting that limits its retries.
+    """
+    assert restic.stderr
+    lines: list[str] = []
+    for raw in restic.stderr:
+        line = raw.decode(errors="replace").strip()
+        lines = [*lines[-_KEPT_ERROR_LINES:], line]
+        request, is_retry, _ = line.partition("returned error, retrying")
+        failures = [each for each in lines if each.startswith(request)]
+        if is_retry and len(failures) >= _MAX_RETRIES:
+            restic.kill()
+            break
+    return lines
+
+
+def _describe_failure(status: int, error_lines: list[str]) -> str:
+    if status == _WRONG_KEY:
+        return "backups.key is not the key of the backups in its store."
+    messages: list[str] = []
+    for line in filter(None, error_lines):
+        message = json.loads(line).get("message", line) if line.startswith('{"') else line
+        message = re.sub(r", retrying after \S+", ":", message)
+        if message not in messages:
+            messages.append(message)
+    quoted = " ".join(messages[-_QUOTED_ERROR_LINES:])
+    without_logins = re.sub(r"://\S*@", "://***@", quoted)
+    return f"the backup store cannot be used: {without_logins or f'restic ended with status {status}'}"

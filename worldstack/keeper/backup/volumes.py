@@ -8,18 +8,20 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from worldstack.keeper.backup.recovery import announcement
 from worldstack.keeper.backup.restic import Repository
-from worldstack.keeper.formats.backups import shown_time
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.formats.paths import CUT_OFF, RECOVERING
+from worldstack.keeper.reporting.paging import say
 
 _BLOCK = 1 << 20
 
 
-def recover_volume(repository: Repository, volume: Path, say: Callable[[str], object]) -> None:
+def recover_volume(repository: Repository, volume: Path) -> None:
+    """Fill the volume if it is empty, or finish a restore that was cut off. A volume in use stays as it is."""
     marker = volume / RECOVERING
     if staged := _unfinished_move(volume):
         _move_into_place(staged, volume)
@@ -29,23 +31,18 @@ def recover_volume(repository: Repository, volume: Path, say: Callable[[str], ob
             say("the volume has been used since a restore of it began, so it stays as it is")
             marker.unlink()
         return
-    backup = repository.to_come_back_from(repository.backups())
+    backup = repository.recovery_source(repository.backups())
     if not backup:
         marker.unlink(missing_ok=True)
         return
-    say(f"bringing the volume back from backup {backup.id}, of {shown_time(backup.time)}")
+    say(announcement("the volume", backup))
     staged = volume / f"{RECOVERING}.{backup.id}"
     repository.restore(backup.id, staged)
     if not is_empty(volume):
         aside = Path(tempfile.mkdtemp(prefix=CUT_OFF, dir=volume))
         _move_contents(volume, aside)
         say(f"what an earlier restore left is now in {aside.name}, which is yours to delete")
-    draft = volume / f"{RECOVERING}.draft"
-    with draft.open("w") as text:
-        text.write(f"{staged.name} {_fingerprint(staged)}")
-        text.flush()
-        os.fsync(text.fileno())
-    draft.replace(marker)
+    _write_marker(volume, staged)
     _move_into_place(staged, volume)
 
 
@@ -57,8 +54,18 @@ def may_be_half_restored(volume: Path) -> bool:
     return bool(_unfinished_move(volume)) or _looks_cut_off_in_place(volume)
 
 
+def _write_marker(volume: Path, staged: Path) -> None:
+    """Record, in one atomic step, which folder is about to be moved into place and what is in it."""
+    draft = volume / f"{RECOVERING}.draft"
+    with draft.open("w") as text:
+        text.write(f"{staged.name} {_fingerprint(staged)}")
+        text.flush()
+        os.fsync(text.fileno())
+    draft.replace(volume / RECOVERING)
+
+
 def _unfinished_move(volume: Path) -> Path | None:
-    """The folder that was being moved into place, if nobody has changed a file since."""
+    """Find the folder that was being moved into place, if nobody has changed a file since."""
     marker = volume / RECOVERING
     if not marker.exists():
         return None
@@ -103,10 +110,10 @@ def _looks_cut_off_in_place(volume: Path) -> bool:
 
 
 def _is_cut_off_in_place(repository: Repository, volume: Path) -> bool:
-    """Only if the volume holds nothing but pieces of the backup."""
+    """Whether the volume looks cut off, and holds nothing but pieces of the backup."""
     if not _looks_cut_off_in_place(volume):
         return False
-    backup = repository.to_come_back_from(repository.backups())
+    backup = repository.recovery_source(repository.backups())
     if not backup:
         raise KeeperError(
             "the volume may be half restored, and there is no backup to compare it with. "
@@ -134,7 +141,7 @@ def _is_part_of(part: Path, whole: Path) -> bool:
 
 
 def _fingerprint(*folders: Path) -> str:
-    """Of the folders' files taken together, so that moving one from folder to folder does not change it."""
+    """Hash the folders' files taken together, so that moving one from folder to folder does not change the result."""
     entries = []
     for folder in folders:
         for path in _walk(folder):
@@ -152,5 +159,5 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _contents(folder: Path) -> list[Path]:
-    """Without what the file system and restores keep there."""
+    """List a folder, without what the file system and restores keep there."""
     return [each for each in folder.iterdir() if each.name != "lost+found" and not each.name.startswith(RECOVERING)]

@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from worldstack.errors import WorldstackError
 from worldstack.keeper.formats.journal import COPIES, Checkpoint
-
-if TYPE_CHECKING:
-    from worldstack.operations.keepers import Stored
+from worldstack.operations.keeper_client import StoredWorld
 
 
 @dataclass(frozen=True)
@@ -28,35 +25,39 @@ class ListedCheckpoint:
     lost_seconds: int = 0
     """For a `rewound` mark: the most play that was lost, if known."""
 
-
-def listed(stored: Mapping[str, "Stored"]) -> list[ListedCheckpoint]:
-    """Each instance's from oldest to newest."""
-    return [_listed(name, it) for name, each in stored.items() for it in each.journal.checkpoints]
-
-
-def _listed(instance: str, it: Checkpoint) -> ListedCheckpoint:
-    time, tick = datetime.fromtimestamp(it.time, UTC), it.tick if it.size else 0
-    return ListedCheckpoint(instance, it.number, tick, time, it.size, it.kind, it.image, it.format, it.lost_seconds)
+    def is_good_copy_by(self, time: datetime) -> bool:
+        """Whether it was taken at or before that time, of a world that really ran."""
+        return self.kind in COPIES and self.time <= time
 
 
-def choose(checkpoints: Sequence[ListedCheckpoint], instance: str, to: int | datetime) -> ListedCheckpoint:
-    """An instance's checkpoint by its number, or its last good one at or before a time."""
+def list_checkpoints(worlds: Mapping[str, StoredWorld]) -> list[ListedCheckpoint]:
+    """List each instance's from oldest to newest."""
+    return [_listed(name, each) for name, world in worlds.items() for each in world.journal.checkpoints]
+
+
+def choose_checkpoint(checkpoints: Sequence[ListedCheckpoint], instance: str, to: int | datetime) -> ListedCheckpoint:
+    """Find an instance's checkpoint by its number, or its last good one at or before a time."""
     own = [each for each in checkpoints if each.instance == instance and each.size]
-    fitting = [
-        each for each in own if (each.number == to if isinstance(to, int) else each.time <= to and each.kind in COPIES)
-    ]
+    if isinstance(to, int):
+        fitting = [each for each in own if each.number == to]
+        wanted = f"number {to}"
+    else:
+        fitting = [each for each in own if each.is_good_copy_by(to)]
+        wanted = f"from {to:%Y-%m-%d %H:%M:%S %Z} or before"
     if not fitting:
-        wanted = f"number {to}" if isinstance(to, int) else f"from {to:%Y-%m-%d %H:%M:%S %Z} or before"
         raise WorldstackError(
-            f"{instance} has no checkpoint {wanted} that holds a world. In `worldstack snapshot list`, "
-            "those that do have a size. `worldstack restart` takes one now."
+            f"{instance} has no checkpoint {wanted} that holds a world. In `worldstack snapshot list STACK`, "
+            f"those that do have a size. `worldstack restart STACK {instance}` takes one now."
         )
     return fitting[-1]
 
 
 def parse_target(text: str) -> int | datetime:
-    if text.isdecimal():
-        return int(text)
+    """Read a checkpoint's number, or a time with its zone."""
+    return int(text) if text.isdecimal() else parse_time(text)
+
+
+def parse_time(text: str) -> datetime:
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
@@ -66,3 +67,17 @@ def parse_target(text: str) -> int | datetime:
     if not time.tzinfo:
         raise WorldstackError(f'"{text}" has no time zone. Add Z for UTC, or an offset such as +02:00.')
     return time
+
+
+def _listed(instance: str, checkpoint: Checkpoint) -> ListedCheckpoint:
+    return ListedCheckpoint(
+        instance=instance,
+        number=checkpoint.number,
+        tick=checkpoint.tick if checkpoint.size else 0,
+        time=datetime.fromtimestamp(checkpoint.time, UTC),
+        size=checkpoint.size,
+        kind=checkpoint.kind,
+        image=checkpoint.image,
+        format=checkpoint.format,
+        lost_seconds=checkpoint.lost_seconds,
+    )

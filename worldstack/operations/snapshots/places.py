@@ -14,17 +14,21 @@ _S3 = "s3://"
 
 @contextmanager
 def writing(place: str, name: str) -> Iterator[Path]:
-    """A file to write, which appears in `place` under `name` only once it is whole."""
+    """Give a file to write, which appears in `place` under `name` only once the block has ended well."""
     if place.startswith(_S3):
         bucket, _, prefix = place.removeprefix(_S3).partition("/")
+        key = f"{prefix.strip('/')}/{name}".lstrip("/")
         with tempfile.TemporaryDirectory() as scratch:
-            yield (path := Path(scratch, name))
+            path = Path(scratch, name)
+            yield path
             with _s3(place) as client:
-                client.upload_file(str(path), bucket, f"{prefix.strip('/')}/{name}".lstrip("/"))
+                client.upload_file(str(path), bucket, key)
         return
+
     _require_local(place)
-    (folder := Path(place)).mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=f".{name}.") as draft:  # Readable by its owner alone.
+    folder = Path(place)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=f".{name}.") as draft:  # Only its owner may read it.
         yield Path(draft.name)
         os.fsync(draft.fileno())
         (folder / name).hardlink_to(draft.name)  # Unlike a rename, this never replaces another backup.
@@ -32,19 +36,23 @@ def writing(place: str, name: str) -> Iterator[Path]:
 
 @contextmanager
 def reading(place: str) -> Iterator[Path]:
+    """Give the file's own path, or that of a download."""
     if not place.startswith(_S3):
         _require_local(place)
         yield Path(place)
         return
+
     bucket, _, key = place.removeprefix(_S3).partition("/")
     with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "backup.zip")
         with _s3(place) as client:
-            client.download_file(bucket, key, str(path := Path(scratch, "backup.zip")))
+            client.download_file(bucket, key, str(path))
         yield path
 
 
 @contextmanager
 def _s3(place: str) -> Iterator[Any]:
+    # Imported only here, since it is slow to import and most commands never use it.
     import boto3
     from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError

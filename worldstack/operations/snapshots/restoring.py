@@ -1,119 +1,182 @@
-"""Replacing worlds. We only leave a request and restart the instance; its keeper does the rest, at boot.
+"""Restores, resets and forks. Each chooses the new worlds, describes the change, and makes it once confirmed."""
 
-So no writer can be running, nothing is scaled that Pulumi or Argo CD would scale back, and a run that is killed
-has either asked or not.
-"""
-
-import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
-from functools import partial
-from typing import IO
+from pathlib import Path
 
-from worldstack.errors import WorldstackError
-from worldstack.keeper.formats.journal import COPIES
-from worldstack.operations.keepers import NEVER_RUN, Keepers
-from worldstack.operations.snapshots.checkpoints import ListedCheckpoint, choose, listed
-from worldstack.progress import Report
+from worldstack.errors import WorldstackError, warn
+from worldstack.keeper.formats.backups import StoredBackup, shown_time
+from worldstack.operations.deployed import Deployed, means_all
+from worldstack.operations.keeper_client import KeeperClient
+from worldstack.operations.notices import DATABASE_STAYS, Confirm, kept_notices, replacement_notices
+from worldstack.operations.snapshots.checkpoints import ListedCheckpoint, choose_checkpoint, list_checkpoints
+from worldstack.operations.snapshots.replacing import Replacement
+from worldstack.operations.snapshots.stored_backups import find_backup, names_a_stored_backup, open_stored, taken_by
+from worldstack.operations.snapshots.zips import Backup, open_backup
 
 
-def checkpoints_to_restore(keepers: Keepers, instances: Sequence[str], to: int | datetime) -> list[ListedCheckpoint]:
-    if isinstance(to, int) and len(instances) > 1:
+def restore(replacement: Replacement, instance: str | None, to: int | datetime, confirm: Confirm) -> None:
+    """Go back to checkpoints. For a time that is older than every checkpoint, go back to a stored backup."""
+    game = replacement.game
+    keeper = replacement.keeper
+    names = game.select_to_replace(instance)
+    if isinstance(to, int) and len(names) > 1:
         raise WorldstackError("Each instance numbers its own checkpoints. Name one instance, or give a time.")
-    found = listed(keepers.report())
-    return [choose(found, instance, to) for instance in instances]
+    checkpoints = list_checkpoints(keeper.read_store().worlds)
+
+    backups: list[StoredBackup] = []
+    if isinstance(to, datetime):
+        backups = taken_by(_backups_if_readable(keeper), to)
+        has_checkpoint = any(each.instance in names and each.is_good_copy_by(to) for each in checkpoints)
+        if backups and not has_checkpoint:
+            replacement.report("No checkpoint is that old, so this goes to a backup.")
+            with open_stored(keeper, find_backup(backups, to), names, means_all(instance)) as backup:
+                _put_backup(replacement, backup, instance, means_all(instance), confirm)
+            return
+
+    chosen = [choose_checkpoint(checkpoints, name, to) for name in names]
+    lines = _describe_checkpoints(game, chosen, backups)
+    confirm("\n".join(lines + kept_notices(game, names, replacement.force)))
+    replacement.with_checkpoints(chosen)
 
 
-def has_checkpoint_by(keepers: Keepers, instances: Sequence[str], time: datetime) -> bool:
-    return any(it.instance in instances and it.kind in COPIES and it.time <= time for it in listed(keepers.report()))
+def restore_backup(replacement: Replacement, instance: str | None, wanted: str, confirm: Confirm) -> None:
+    """`wanted` names a stored backup or a zip. A file of that name comes first."""
+    keeper = replacement.keeper
+    names = replacement.game.select_to_replace(instance)
+    with_database = means_all(instance)
+    opening: AbstractContextManager[Backup]
+    if names_a_stored_backup(wanted) and not Path(wanted).exists():
+        opening = open_stored(keeper, find_backup(keeper.backups(), wanted), names, with_database)
+    else:
+        opening = open_backup(wanted)
+    with opening as backup:
+        _put_backup(replacement, backup, instance, with_database, confirm)
 
 
-def restore(keepers: Keepers, checkpoints: Sequence[ListedCheckpoint], report: Report) -> None:
-    numbers = {each.instance: each.number for each in checkpoints}
-    replace_worlds(keepers, list(numbers), lambda instance: keepers.request(instance, number=numbers[instance]), report)
+def reset(replacement: Replacement, instance: str | None, confirm: Confirm) -> None:
+    game = replacement.game
+    names = game.select_to_replace(instance)
+    lines = [f"This starts {', '.join(names)} in stack {game.name} empty."]
+    confirm("\n".join(lines + kept_notices(game, names, replacement.force)))
+    replacement.with_empty_worlds(names)
 
 
-def reset(keepers: Keepers, instances: Sequence[str], report: Report) -> None:
-    replace_worlds(keepers, instances, keepers.request, report)
+def require_forkable(source: Deployed, target: Deployed, with_database: bool) -> None:
+    if source.plan.owner == target.plan.owner:
+        raise WorldstackError(
+            f"--from names the same stack. To go back in time, use `worldstack snapshot restore {target.name}`."
+        )
+    forbidden = sorted(source.data_scopes - set(target.plan.sources.settings.data_scopes))
+    if forbidden:
+        raise WorldstackError(
+            f"Stack {source.name} holds data of scope {', '.join(forbidden)}, which stack {target.name} may not. "
+            "Nothing was copied. If it may, add that to its data_scopes."
+        )
+    for game in (source, target):
+        if with_database and not game.database:
+            raise WorldstackError(f"--with-database: stack {game.name} runs no database of its own.")
 
 
 def fork(
-    source: Keepers, target: Keepers, instances: Sequence[str], report: Report, with_database: bool = False
+    replacement: Replacement, source: KeeperClient, instance: str | None, with_database: bool, confirm: Confirm
 ) -> None:
-    def ask(instance: str) -> None:
-        with tempfile.TemporaryFile() as world:
-            source.export(instance, world)
-            target.request(instance, world=world if world.tell() else None, image=source.game.image(instance))
-
-    with tempfile.TemporaryFile() if with_database else nullcontext() as dump:
-        if dump and source.game.database:
-            source.game.database.dump(dump)
-        replace_worlds(target, instances, ask, report, partial(restart_with_database, target, instances, dump, report))
-
-
-def restart_with_database(keepers: Keepers, instances: Sequence[str], dump: IO[bytes] | None, report: Report) -> None:
-    game = keepers.game
-    if dump and game.database:
-        report("Restoring the database. Once all of it has been sent, that goes on even if this is stopped.")
-        report(f"Restored the database. What it replaced is in {game.database.restore(dump)}")
-    game.restart(instances, report, keepers.is_forced)
+    """Copy the worlds that another stack has now."""
+    game = replacement.game
+    origin = source.game
+    names = _select_shared(game, instance, origin.instances, f"stack {origin.name}")
+    lines = [
+        f"This replaces {_parts(names, with_database)} in stack {game.name} with the worlds of stack {origin.name}."
+    ]
+    lines += replacement_notices(game, {name: origin.image(name) for name in names})
+    if game.plan.game.db_dsn and not with_database:
+        can_be_copied = origin.database and game.database
+        lines.append(f"{DATABASE_STAYS} --with-database copies it too." if can_be_copied else DATABASE_STAYS)
+    confirm("\n".join(lines + kept_notices(game, names, replacement.force)))
+    replacement.with_worlds_of(source, names, with_database)
 
 
-def replace_worlds(
-    keepers: Keepers,
-    instances: Sequence[str],
-    ask: Callable[[str], object],
-    report: Report,
-    restart: Callable[[], object] | None = None,
+def fork_backup(
+    replacement: Replacement,
+    source: KeeperClient,
+    instance: str | None,
+    wanted: str,
+    with_database: bool,
+    confirm: Confirm,
 ) -> None:
-    """`ask` makes an instance's request. Nothing restarts until all are made, and success is read from the store."""
-    game, has_begun = keepers.game, False
-    try:
-        for instance in instances:
-            ask(instance)
-        has_begun = True
-        if restart:
-            restart()
-        else:
-            game.restart(instances, report, keepers.is_forced)
-    except BaseException as error:
-        # A request left behind replaces a world at its next start, however much later that is. But a run that a person
-        # stops halfway keeps its requests, so that `status` goes on saying that it is half done.
-        is_half_done = has_begun and isinstance(error, KeyboardInterrupt)
-        with suppress(WorldstackError):  # Then the store is away, and `status` tells of the requests once it is back.
-            if not is_half_done:
-                keepers.withdraw(instances)
-            done = _outcomes(keepers, instances)[0]
-            rest = ", ".join(name for name in instances if name not in done)
-            report(f"Replaced: {', '.join(done) or 'no world'}.")
-            if rest and is_half_done:
-                report(
-                    f"Not yet: {rest}, each of which will be at its next start. Run this again to finish, "
-                    f"or leave them as they are with `worldstack snapshot cancel {game.name}`."
-                )
-            elif rest:
-                report(f"Left as they were: {rest}.")
-        raise
-    done, waiting = _outcomes(keepers, instances)
-    for instance in filter(game.is_stopped, waiting):
-        report(f"{instance} is stopped. Its world will be replaced when it starts.")
-    if failed := [name for name in instances if name not in done and not (name in waiting and game.is_stopped(name))]:
-        keepers.withdraw(failed)
+    """Copy the worlds in one of another stack's stored backups."""
+    names = replacement.game.select_to_replace(instance)
+    with open_stored(source, find_backup(source.backups(), wanted), names, with_database) as backup:
+        _put_backup(replacement, backup, instance, with_database, confirm)
+
+
+def _put_backup(
+    replacement: Replacement, backup: Backup, instance: str | None, wants_database: bool, confirm: Confirm
+) -> None:
+    game = replacement.game
+    index = backup.index
+    names = _select_shared(game, instance, list(index.worlds), "the backup")
+    with_database = wants_database and index.database is not None
+    if with_database and not game.database:
+        warn(f"The backup's database is not restored, as stack {game.name} provisions none.")
+        with_database = False
+    empty = [name for name in names if not index.worlds[name].size]
+    if empty:
+        warn(f"The backup has no saved world for {', '.join(empty)}, which would start empty.")
+
+    origin = index.origin
+    lines = [
+        f"This replaces {_parts(names, with_database)} in stack {game.name} with the backup of "
+        f"{origin.organization}/{origin.project}, stack {origin.stack}, at {index.created:%Y-%m-%d %H:%M:%S} UTC."
+    ]
+    lines += replacement_notices(game, {name: index.worlds[name].image for name in names})
+    if game.plan.game.db_dsn and not with_database:
+        lines.append(DATABASE_STAYS)
+    confirm("\n".join(lines + kept_notices(game, names, replacement.force)))
+    replacement.with_backup(backup, names, with_database)
+
+
+def _describe_checkpoints(
+    game: Deployed, chosen: Sequence[ListedCheckpoint], backups: Sequence[StoredBackup]
+) -> list[str]:
+    """`backups` are those from before the time that was asked for."""
+    lines = [f"{each.instance} goes back to tick {each.tick}, of {each.time:%Y-%m-%d %H:%M:%S} UTC." for each in chosen]
+    lines += replacement_notices(game, {each.instance: each.image for each in chosen})
+    if game.plan.game.db_dsn:
+        lines.append(DATABASE_STAYS)
+    if game.database and backups:
+        last = backups[-1]
+        lines.append(f"To take both back, to {shown_time(last.time)}, use --from {last.id} instead.")
+    return lines
+
+
+def _select_shared(game: Deployed, instance: str | None, available: Sequence[str], source: str) -> list[str]:
+    """Select the instances to replace for which `source` has a world, and warn of the others."""
+    wanted = game.select_to_replace(instance)
+    shared = [name for name in wanted if name in available]
+    if not shared:
         raise WorldstackError(
-            f"This did not replace {', '.join(failed)}: another command's request took the place of ours, or no keeper "
-            f"ran. `worldstack snapshot list {game.name}` shows what happened."
+            f"There is no world for {', '.join(wanted)} in {source}, which has {', '.join(available) or 'none'}."
         )
+    untouched = [name for name in wanted if name not in available]
+    if untouched:
+        warn(f"There is no world for {', '.join(untouched)} in {source}, so they are left as they are.")
+    unused = [name for name in available if name not in wanted]
+    if unused and means_all(instance):
+        warn(f"This stack does not run {', '.join(unused)}, so those worlds are left out.")
+    return shared
 
 
-def _outcomes(keepers: Keepers, instances: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The instances whose last restore or reset is ours, and those for which ours still waits."""
-    stored, done, waiting = keepers.report(), [], []
-    for name in instances:
-        journal = stored.get(name, NEVER_RUN).journal
-        carried_out = [each.request for each in journal.checkpoints if each.kind in ("restored", "reset")]
-        if journal.request and journal.request.outcome.request == keepers.request_id:
-            waiting.append(name)
-        elif carried_out[-1:] == [keepers.request_id]:
-            done.append(name)
-    return done, waiting
+def _parts(names: Sequence[str], with_database: bool) -> str:
+    worlds = ", ".join(names)
+    return f"{worlds} and the database" if with_database else worlds
+
+
+def _backups_if_readable(keeper: KeeperClient) -> list[StoredBackup]:
+    """A backup store that is away must not keep anyone from the checkpoints."""
+    try:
+        return keeper.backups()
+    except WorldstackError as error:
+        warn(f"The backups cannot be listed. {error}")
+        return []

@@ -1,40 +1,43 @@
-"""How each world is doing, and what mends it if it is not well."""
+"""How a stack is doing: a row for each workload, and everything that needs a person."""
 
 import time
-from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import StrEnum
 
 from worldstack.cluster.api import pods
-from worldstack.cluster.api.nodes import pods_on_lost_nodes
-from worldstack.cluster.rollout.faults import describe_fault, unready_reason
-from worldstack.cluster.rollout.handovers import Cause, find_holdup
 from worldstack.cluster.rollout.readiness import is_ready
 from worldstack.errors import WorldstackError
-from worldstack.k8s.keeper.cron_jobs import cron_job_name
-from worldstack.k8s.objects.common import Manifest, key_of
-from worldstack.keeper.backup.outcomes import DRILL, Outcome
-from worldstack.keeper.formats.backups import GAME, volume_part
-from worldstack.operations.deployed import Deployed
-from worldstack.operations.keepers import NEVER_RUN, Stored, cron_jobs, open_keepers
-from worldstack.operations.maintenance import closed_since
+from worldstack.k8s.keeper.cron_jobs import CHECKPOINTS_COMPONENT
+from worldstack.k8s.objects.common import Manifest
+from worldstack.keeper.formats.backups import GAME
+from worldstack.operations.deployed import Deployed, main_image
+from worldstack.operations.keeper_client import NEVER_RUN, StoreContents, StoredWorld, keeper_client
+from worldstack.operations.status import stack_troubles
 from worldstack.operations.status.stale_secrets import stale_secrets
 from worldstack.operations.status.traffic import Traffic, traffic_of
-from worldstack.operations.status.troubles import Trouble, needs_restore, world_troubles
+from worldstack.operations.status.trouble import Trouble
+from worldstack.operations.status.world_troubles import needs_restore, world_troubles
 
-_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=:NoExecute"
+_NOT_READ = StoreContents(worlds={}, backup_outcomes={})
+
+
+class State(StrEnum):
+    READY = "ready"
+    NOT_READY = "not ready"
+    STOPPED = "stopped"
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
-    state: str
+    state: State
     image: str
     restarts: int
     tick: int | None
-    """Of the last save."""
+    """The tick of the last save."""
     snapshot_age: int | None
-    """In seconds."""
+    """Seconds since the last save."""
 
 
 @dataclass(frozen=True)
@@ -47,132 +50,78 @@ class Status:
     """Seconds since the last backup that went well."""
 
 
-def status(game: Deployed) -> Status:
-    troubles = [
-        Trouble(instance.id, "is in world.toml, but not in the cluster.", f"worldstack up {game.name}")
-        for instance in game.plan.world.instances
-        if instance.id not in game.workloads
-    ]
-    if since := closed_since(game):
-        troubles.append(
-            Trouble("the game", f"has been closed to players since {since}.", f"worldstack open {game.name}")
-        )
-    everything = game.cluster.find("v1", "Pod", game.namespace)
-    index = pods.PodIndex(everything)
-    troubles += _lost_nodes(game, everything)
-    helpers = [_row(game, name, each, index.of(each), None, troubles) for name, each in game.helpers.items()]
-    troubles += _stopped_helpers(game)
-    is_store_away = any(row.name == "nats" and row.state != "ready" for row in helpers)
-    with ThreadPoolExecutor(1) as beside:
-        traffic = beside.submit(traffic_of, game, index)
-        saved, backup = (
-            ({}, None) if is_store_away and game.plan.game.snapshots.storage != "s3" else _saved_worlds(game, troubles)
-        )
-    rows = [_row(game, name, each, index.of(each), saved.get(name), troubles) for name, each in game.workloads.items()]
-    troubles += (
-        Trouble(name, f"read Secret {secret} before it changed.", f"worldstack restart {game.name} {name}")
-        for name, secret in stale_secrets(game, index)
-    )
-    return Status(rows, troubles, helpers, traffic.result(), backup.age if backup and backup.succeeded else None)
+def read_status(game: Deployed) -> Status:
+    troubles = [*stack_troubles.missing_instances(game), *stack_troubles.closed_game(game)]
+    all_pods = pods.find(game.cluster, game.namespace)
+    index = pods.PodIndex(all_pods)
+    troubles += stack_troubles.lost_nodes(game, all_pods)
+
+    helpers = []
+    for name, workload in game.helpers.items():
+        row, its_troubles = _examine(game, name, workload, index.of(workload), world=None)
+        helpers.append(row)
+        troubles += its_troubles
+    troubles += stack_troubles.stopped_helpers(game)
+
+    with ThreadPoolExecutor(1) as background:
+        traffic = background.submit(traffic_of, game, index)
+        store, store_troubles = _read_store(game, helpers)
+    troubles += store_troubles
+
+    workloads = []
+    for name, workload in game.workloads.items():
+        row, its_troubles = _examine(game, name, workload, index.of(workload), store.worlds.get(name))
+        workloads.append(row)
+        troubles += its_troubles
+    troubles += stale_secrets(game, index)
+
+    backup = store.backup_outcomes.get(GAME)
+    backup_age = backup.age if backup and backup.succeeded else None
+    return Status(workloads, troubles, helpers, traffic.result(), backup_age)
 
 
-def _row(
-    game: Deployed, name: str, workload: Manifest, own: list[Manifest], stored: Stored | None, troubles: list[Trouble]
-) -> Row:
-    containers = [(pod, container) for pod in pods.current(own) for container in pods.containers(pod)]
-    state = "stopped" if not workload["spec"]["replicas"] else "ready" if is_ready(workload, own) else "not ready"
-    if state == "ready" and stored and stored.keeper and not stored.keeper.is_playing:
-        state = "not ready"
-    troubles += world_troubles(game, name, stored, is_up=state != "not ready") if stored else []
-    # What mends its snapshot also mends a pod that will not start on it, and a restart or a rollback would not.
-    if state == "not ready" and not (stored and needs_restore(stored)):
-        troubles.append(_unready(game, name, workload, own, containers))
-    image = game.running_image(own) or workload["spec"]["template"]["spec"]["containers"][0]["image"]
-    restarts = sum(container["restartCount"] for _, container in containers)
-    saved = stored.snapshot if stored else None
-    return Row(
-        name, state, image, restarts, *((saved.tick, _age(saved.time)) if saved and saved.time else (None, None))
-    )
-
-
-def _stopped_helpers(game: Deployed) -> Iterator[Trouble]:
-    if all(map(game.is_stopped, game.workloads)):
-        return
-    planned = {key_of(each): each for each in game.plan.objects}
-    for name, helper in game.helpers.items():
-        if helper["spec"]["replicas"] or (key := key_of(helper)) not in planned:
-            continue
-        if replicas := planned[key]["spec"].get("replicas", 1):
-            remedy = game.cluster.kubectl("scale", key, f"--replicas={replicas}", namespace=game.namespace)
-            yield Trouble(name, "has been scaled to nothing, though the game runs.", remedy)
-
-
-def _lost_nodes(game: Deployed, everything: list[Manifest]) -> Iterator[Trouble]:
-    for node, own in pods_on_lost_nodes(game.cluster, everything).items():
-        # Kubernetes starts no second pod on a volume until someone says that the first has stopped.
-        stuck = [pod for pod in own if any("persistentVolumeClaim" in each for each in pod["spec"].get("volumes", []))]
-        if stuck:
-            names = ", ".join(pod["metadata"]["name"] for pod in stuck)
-            what = f"is lost. Worlds move by themselves, but {names} waits for it. Only once it is surely off:"
-            yield Trouble(f"node {node}", what, game.cluster.kubectl("taint", "node", node, _OUT_OF_SERVICE))
-        else:
-            what = "is lost. What ran there moves by itself, so there is nothing to do. If it will not be back:"
-            yield Trouble(f"node {node}", what, game.cluster.kubectl("delete", "node", node))
-
-
-def _backup_troubles(game: Deployed, outcomes: Mapping[str, Outcome]) -> Iterator[Trouble]:
-    if not (backups := game.plan.game.backups):
-        return
-    volumes = [
-        each.id for each in game.plan.world.services if each.id in game.workloads and not game.is_stopped(each.id)
-    ]
-    for part in (GAME, *map(volume_part, volumes), DRILL):
-        outcome, subject = outcomes.get(part), "the drill" if part == DRILL else f"the backup of {part}"
-        if outcome and outcome.trouble:
-            source = f"--from=cronjob/{cron_job_name(game.plan.world, 'backup-drill')}"
-            again = game.cluster.kubectl("create", "job", f"drill-{time.time():.0f}", source, namespace=game.namespace)
-            yield Trouble(
-                subject,
-                f"failed: {outcome.trouble}",
-                again if part == DRILL else f"worldstack snapshot backup {game.name}",
-            )
-        elif outcome and part != DRILL and outcome.age > backups.late_after:
-            yield Trouble(subject, f"is late: none for {outcome.age} s.", f"worldstack snapshot backup {game.name}")
-
-
-def _unready(
-    game: Deployed, name: str, workload: Manifest, own: list[Manifest], containers: list[tuple[Manifest, Manifest]]
-) -> Trouble:
-    remedy = f"worldstack rollback {game.name}    # if a deploy caused it"
-    holdup = find_holdup(game.cluster, workload, own)
-    if holdup and holdup.cause is Cause.GIVEN_BACK:
-        return Trouble(name, holdup.description, remedy)
-    if holdup and holdup.cause is Cause.NOT_HANDED_OVER:
-        force = f"worldstack restart {game.name} {name} --force    # only if that cannot be mended"
-        return Trouble(name, holdup.description, force)
-    for pod, container in containers:
-        if pods.start_failure(container) or pods.last_exit(container):
-            return Trouble(name, describe_fault(game.cluster, pod, container), remedy)
-    what = holdup.description if holdup else f"is not ready: {unready_reason(own)}"
-    return Trouble(name, what, f"worldstack logs {game.name} {name}")
-
-
-def _saved_worlds(game: Deployed, troubles: list[Trouble]) -> tuple[dict[str, Stored], Outcome | None]:
-    if not cron_jobs(game, "checkpoints") or game.plan.sources.config.is_dormant:
-        return {}, None
+def _read_store(game: Deployed, helpers: list[Row]) -> tuple[StoreContents, list[Trouble]]:
+    """Read a world for each of the stack's instances, unless there is no store to read now."""
+    is_nats_away = any(row.name == "nats" and row.state is not State.READY for row in helpers)
+    is_store_away = is_nats_away and game.plan.game.snapshots.storage != "s3"
+    if is_store_away or game.plan.sources.config.is_dormant or not game.cron_jobs(CHECKPOINTS_COMPONENT):
+        return _NOT_READ, []
     try:
-        with open_keepers(game) as keepers:
-            stored = keepers.report()
-            troubles += _backup_troubles(game, keepers.backup_outcomes)
+        with keeper_client(game) as keeper:
+            store = keeper.read_store()
     except WorldstackError as error:
-        troubles.append(
-            Trouble(
-                "snapshots", f"cannot be read. {error}", game.cluster.kubectl("get", "pods", namespace=game.namespace)
-            )
-        )
-        return {}, None
-    return {name: stored.get(name, NEVER_RUN) for name in game.instances}, keepers.backup_outcomes.get(GAME)
+        remedy = game.cluster.kubectl("get", "pods", namespace=game.namespace)
+        return _NOT_READ, [Trouble("snapshots", f"cannot be read. {error}", remedy)]
+    worlds = {name: store.worlds.get(name, NEVER_RUN) for name in game.instances}
+    troubles = list(stack_troubles.backup_troubles(game, store.backup_outcomes))
+    return StoreContents(worlds, store.backup_outcomes), troubles
 
 
-def _age(since: int) -> int:
-    return max(0, int(time.time()) - since)
+def _examine(
+    game: Deployed, name: str, workload: Manifest, own: list[Manifest], world: StoredWorld | None
+) -> tuple[Row, list[Trouble]]:
+    state = _state_of(workload, own, world)
+    troubles = []
+    if world:
+        troubles += world_troubles(game, name, world, is_up=state is not State.NOT_READY)
+    # A restore also mends a pod that will not start on its snapshot. A restart or a rollback would not.
+    if state is State.NOT_READY and not (world and needs_restore(world)):
+        troubles.append(stack_troubles.unready_workload(game, name, workload, own))
+
+    image = game.running_image(own) or main_image(workload["spec"]["template"])
+    restarts = sum(container["restartCount"] for pod in pods.current(own) for container in pods.containers(pod))
+    tick = age = None
+    if world and world.snapshot.time:
+        tick = world.snapshot.tick
+        age = max(0, int(time.time()) - world.snapshot.time)
+    return Row(name, state, image, restarts, tick, age), troubles
+
+
+def _state_of(workload: Manifest, own: list[Manifest], world: StoredWorld | None) -> State:
+    if not workload["spec"]["replicas"]:
+        return State.STOPPED
+    if not is_ready(workload, own):
+        return State.NOT_READY
+    if world and world.keeper and not world.keeper.is_playing:
+        return State.NOT_READY
+    return State.READY

@@ -2,33 +2,45 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 
 from worldstack.cluster.api import pods
-from worldstack.cluster.api.execute import execute
+from worldstack.cluster.api.keeper_status import get_in_pod
 from worldstack.errors import WorldstackError
 from worldstack.k8s.keeper.gate import CONTROL_CONTAINER
-from worldstack.keeper.formats.paths import METRICS_PORT, SCRATCH
+from worldstack.keeper.formats.paths import METRICS_PORT
 from worldstack.operations.deployed import Deployed
+
+_SAMPLE = re.compile(r"^worldstack_gate_(?P<name>\w+)\S* (?P<value>\d+)", re.MULTILINE)
+"""A line of Prometheus's text format."""
 
 
 @dataclass(frozen=True)
 class Traffic:
     requests: int
-    """Since each replica started, as is `failed`."""
+    """Counted since each replica started, as is `failed`."""
     failed: int
     held: int
     open_streams: int
 
 
 def traffic_of(game: Deployed, index: pods.PodIndex) -> Traffic | None:
-    counts, command = Counter[str](), ["wget", "-Y", "off", "-qO-", f"http://127.0.0.1:{METRICS_PORT}/metrics"]
-    for pod in filter(pods.is_ready, index.of(game.helpers["gate"]) if "gate" in game.helpers else []):
-        with suppress(WorldstackError):  # It has just gone.
-            text = execute(game.cluster, pod, command, folder=SCRATCH, container=CONTROL_CONTAINER)
-            counts.update(
-                {name: int(value) for name, value in re.findall(r"(?m)^worldstack_gate_(\w+)\S* (\d+)", text)}
-            )
-    names = ("requests_total", "failed_requests_total", "held_requests", "open_streams")
-    return Traffic(*(counts[name] for name in names)) if counts else None
+    """Add up the replicas' metrics. Returns None if no replica gives any."""
+    if "gate" not in game.helpers:
+        return None
+    totals = Counter[str]()
+    for pod in filter(pods.is_ready, index.of(game.helpers["gate"])):
+        try:
+            metrics = get_in_pod(game.cluster, pod, CONTROL_CONTAINER, METRICS_PORT, "/metrics")
+        except WorldstackError:
+            continue  # The replica has just gone.
+        for sample in _SAMPLE.finditer(metrics):
+            totals[sample["name"]] += int(sample["value"])
+    if not totals:
+        return None
+    return Traffic(
+        requests=totals["requests_total"],
+        failed=totals["failed_requests_total"],
+        held=totals["held_requests"],
+        open_streams=totals["open_streams"],
+    )

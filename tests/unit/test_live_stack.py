@@ -1,0 +1,260 @@
+"""Restores, forks and zips through the Python API. The keepers' store is in memory, and a restart is a boot on it."""
+
+import json
+import shutil
+import zipfile
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from support import RELEASES
+from support.memory_store import MemoryStore
+from support.projects import ONE_SHARD
+from support.snapshots import snapshot, write_backup
+from worldstack import WorldstackError, WorldstackWarning
+from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.backups import JobResult, StoredBackup
+from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
+from worldstack.operations import deployed, live_stack, restarting
+from worldstack.operations.keeper_client import StoreContents, StoredWorld
+from worldstack.operations.live_stack import LiveStack
+from worldstack.operations.snapshots import stored_backups
+from worldstack.operations.snapshots.zips import open_backup
+
+ADA = snapshot(5, 5, "ada")
+GRACE = snapshot(9, 9, "ada", "grace")
+POOL = {"game": {"pool_size": 2}}
+
+
+class Stack:
+    """Stands in for a deployed stack's cluster and keepers."""
+
+    def __init__(self, plan):
+        self.plan = plan
+        self.store = MemoryStore()
+        self.stored = {}
+        """The zip that each stored backup exports as."""
+        self.said = []
+        self.live = LiveStack(plan, report=self.said.append)
+
+    def repository(self, instance):
+        return CheckpointRepository(self.store, instance, keep=12)
+
+    def play(self, instance, world):
+        self.store.save(self.repository(instance).snapshot_key(), world)
+        self.repository(instance).prepare_boot("v1")
+
+    def world(self, instance):
+        return self.store.objects.get(self.repository(instance).snapshot_key(), ("", b""))[1]
+
+    def read_store(self):
+        worlds = {}
+        for instance in self.game.instances:
+            repository = self.repository(instance)
+            worlds[instance] = StoredWorld(repository.load(), self.store.stat(repository.snapshot_key()))
+        return StoreContents(worlds, {})
+
+    def export_world(self, instance, into):
+        try:
+            with self.repository(instance).exporting() as world:
+                world.seek(0)
+                shutil.copyfileobj(world, into)
+        except KeeperError as error:
+            raise WorldstackError(str(error)) from None
+
+    def ask(self, instance, request, world=None):
+        outcome = Checkpoint(request.kind, 0, image=request.image, request=request.id)
+        try:
+            self.repository(instance).ask(Request(outcome), number=request.number, content=world)
+        except KeeperError as error:
+            raise WorldstackError(str(error)) from None
+
+    def withdraw(self, instances, request_id=""):
+        for instance in instances:
+            self.repository(instance).change(lambda journal: replace(journal, request=None))
+
+    def backups(self):
+        return list(self.stored)
+
+    def export_backup(self, backup, instances, with_database, into):
+        (path,) = [path for each, path in self.stored.items() if each.id == backup]
+        into.write(Path(path).read_bytes())
+
+
+@pytest.fixture
+def new_stack(project, monkeypatch):
+    project.write("world.toml", ONE_SHARD.format(project="arena"))
+    stacks = {}
+
+    def find(api_version, kind, namespace, selector=None):
+        (stack,) = [each for each in stacks.values() if each.plan.namespace == namespace]
+        return [each for each in stack.plan.objects if each["kind"] == kind]
+
+    def keeper_client(game):
+        stacks[game.name].game = game
+        return nullcontext(stacks[game.name])
+
+    def restart(game, names, report, force):
+        for name in names:
+            stacks[game.name].repository(name).prepare_boot("v1")
+
+    def new_stack(name="test", **config):
+        defaults = {"tier": "local", "backups": False, "pins": {"db": "none"}, "shards": POOL}
+        config = {key: value for key, value in (defaults | config).items() if value is not None}
+        stacks[name] = Stack(project.plan(name, **config))
+        return stacks[name]
+
+    monkeypatch.setattr(deployed, "Cluster", lambda _: SimpleNamespace(find=find, read=lambda _: None))
+    monkeypatch.setattr(live_stack, "keeper_client", keeper_client)
+    monkeypatch.setattr(restarting, "restart", restart)
+    return new_stack
+
+
+def test_a_world_goes_back_to_a_checkpoint_and_is_reset_and_the_others_stay(new_stack):
+    stack = new_stack()
+    stack.play("game", ADA)
+    stack.play("game", GRACE)
+    stack.play("game-2", GRACE)
+
+    stack.live.restore("game", to=stack.live.checkpoints("game")[0].number)
+    assert (stack.world("game"), stack.world("game-2")) == (ADA, GRACE)
+    assert "game goes back to tick 5" in stack.said[0]
+    assert "stay at the present, and may no longer match: game-2" in stack.said[0]
+
+    stack.live.reset("game")
+    assert (stack.world("game"), stack.world("game-2")) == (b"", GRACE)
+
+
+def test_nothing_changes_if_the_confirmation_raises(new_stack, tmp_path):
+    def decline(description):
+        raise PermissionError(description)
+
+    stack = new_stack()
+    source = new_stack("source")
+    stack.play("game", GRACE)
+    source.play("game", ADA)
+    before = dict(stack.store.objects)
+    live = LiveStack(stack.plan, confirm=decline)
+    for change in (
+        lambda: live.reset(),
+        lambda: live.restore("game", to=1),
+        lambda: live.restore_backup("game", backup=write_backup(tmp_path / "b.zip", ADA)),
+        lambda: live.fork(source=source.live),
+    ):
+        with pytest.raises(PermissionError, match="kept as a checkpoint"):
+            change()
+    assert stack.store.objects == before
+
+
+def test_a_time_that_is_older_than_every_checkpoint_goes_to_a_stored_backup(new_stack, tmp_path):
+    stack = new_stack()
+    stack.play("game", snapshot(9, 3000, "grace"))
+    stack.stored[StoredBackup("aaaaaaaa", 1000, "here", 0)] = write_backup(tmp_path / "b.zip", ADA)
+    with pytest.raises(WorldstackError, match="no checkpoint from 1970-01-01 00:00:01"):
+        stack.live.restore("game", to=datetime.fromtimestamp(1, UTC))
+    stack.live.restore("game", to=datetime.fromtimestamp(2000, UTC))
+    assert stack.world("game") == ADA
+
+
+@pytest.mark.parametrize("wanted", ["aaaaaaaa", "1970-01-01T00:20Z", datetime.fromtimestamp(1200, UTC)])
+def test_a_stored_backup_is_named_by_its_id_or_by_a_time(new_stack, tmp_path, wanted):
+    stack = new_stack()
+    stack.stored[StoredBackup("aaaaaaaa", 1000, "here", 0)] = write_backup(tmp_path / "a.zip", ADA)
+    stack.stored[StoredBackup("bbbbbbbb", 2000, "here", 0)] = write_backup(tmp_path / "b.zip", GRACE)
+    stack.live.restore_backup("game", backup=wanted)
+    assert stack.world("game") == ADA
+    stack.live.restore_backup("game", backup="latest")
+    assert stack.world("game") == GRACE
+
+
+def test_a_time_without_a_zone_is_refused(new_stack):
+    with pytest.raises(WorldstackError, match="has no time zone"):
+        new_stack().live.restore("game", to=datetime(2026, 3, 1))
+
+
+def test_a_request_that_fails_withdraws_those_before_it(new_stack):
+    stack = new_stack()
+    source = new_stack("source")
+    stack.play("game", GRACE)
+    source.play("game", ADA)
+    source.store.save(source.repository("game-2").snapshot_key(), ADA[:-3])
+    with pytest.raises(WorldstackError, match="is cut short"):
+        stack.live.fork(source=source.live)
+    stack.repository("game").prepare_boot("v1")
+    assert stack.world("game") == GRACE
+    assert stack.said[-1] == "Left as they were: game, game-2."
+
+
+def test_a_fork_copies_the_worlds_but_not_into_their_own_stack_or_past_a_data_scope(new_stack):
+    source = new_stack("source", data_scopes=["players"])
+    source.play("game", ADA)
+    with pytest.raises(WorldstackError, match="the same stack"):
+        source.live.fork(source=source.live)
+    with pytest.raises(WorldstackError, match="holds data of scope players"):
+        new_stack("open").live.fork(source=source.live)
+    copy = new_stack("copy", data_scopes=["players"])
+    copy.play("game-2", GRACE)
+    copy.live.fork(source=source.live)
+    assert (copy.world("game"), copy.world("game-2")) == (ADA, b"")
+
+
+def test_a_tier_with_no_store_writes_a_zip_in_the_format_of_the_releases(new_stack, tmp_path):
+    stack = new_stack()
+    stack.play("game", ADA)
+    stack.play("game-2", GRACE)
+
+    written = stack.live.export(tmp_path / "zips")
+
+    assert [str(each) for each in (tmp_path / "zips").iterdir()] == [written]
+    ours = json.loads(zipfile.ZipFile(written).read("index.json"))
+    for release in RELEASES:
+        theirs = json.loads(zipfile.ZipFile(release / "backup.zip").read("index.json"))
+        assert (list(ours), list(ours["worlds"]["game"])) == (list(theirs), list(theirs["worlds"]["game"]))
+    stack.live.reset()
+    stack.live.restore_backup(backup=written)
+    assert (stack.world("game"), stack.world("game-2")) == (ADA, GRACE)
+
+
+def test_a_world_that_cannot_be_read_is_left_out_of_the_zip_and_fails_the_command(new_stack, tmp_path):
+    stack = new_stack()
+    stack.store.save(stack.repository("game").snapshot_key(), ADA[:-3])
+    with pytest.raises(WorldstackError, match="No backup was written"):
+        stack.live.export(tmp_path / "zips")
+    assert not list((tmp_path / "zips").iterdir())
+
+    stack.play("game-2", GRACE)
+    with pytest.raises(WorldstackError, match="game is not in it"):
+        stack.live.export(tmp_path / "zips")
+    (written,) = (tmp_path / "zips").iterdir()
+    assert zipfile.ZipFile(written).namelist() == ["worlds/game-2", "index.json"]
+
+
+def exported_world(stack, folder):
+    with open_backup(stack.live.export(folder)) as backup:
+        return backup.archive.read("worlds/game")
+
+
+def test_a_zip_is_an_export_of_a_stored_backup_unless_the_store_fails(new_stack, tmp_path, monkeypatch):
+    stack = new_stack(backups=None)
+    stack.play("game", GRACE)
+    stack.stored[StoredBackup("aaaaaaaa", 1000, "here", 0)] = write_backup(tmp_path / "stored.zip", ADA)
+
+    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult("aaaaaaaa"))
+    assert exported_world(stack, tmp_path / "first") == ADA
+
+    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult(None, ("the store is away",)))
+    with pytest.warns(WorldstackWarning, match="(?s)straight from the stack.*the store is away"):
+        assert exported_world(stack, tmp_path / "second") == GRACE
+
+
+def test_an_export_that_arrives_damaged_is_not_written(new_stack, tmp_path, monkeypatch):
+    stack = new_stack(backups=None)
+    stack.stored[StoredBackup("aaaaaaaa", 1000, "here", 0)] = write_backup(tmp_path / "b.zip", ADA, checksum="0" * 64)
+    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult("aaaaaaaa"))
+    with pytest.raises(WorldstackError, match="does not match its checksum"):
+        stack.live.export(tmp_path / "zips")
+    assert not list((tmp_path / "zips").iterdir())

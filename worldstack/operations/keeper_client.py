@@ -1,0 +1,170 @@
+"""Reaching a game's store as its shards do: by running the keeper's commands in a pod that has their credentials."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from typing import IO, Any, Literal
+
+from worldstack.cluster.api import pods
+from worldstack.cluster.api.execute import execute
+from worldstack.cluster.api.keeper_status import ask_keeper, is_keeper_running
+from worldstack.cluster.rollout.scratch_pods import scratch_pod
+from worldstack.errors import WorldstackError
+from worldstack.k8s.keeper.cron_jobs import CHECKPOINTS_COMPONENT, DRILL_COMPONENT
+from worldstack.k8s.keeper.pods import KEEPER_COMMAND
+from worldstack.k8s.objects.common import INSTANCE_LABEL, PROJECT_LABEL, Manifest
+from worldstack.k8s.objects.workloads import KEEPER_CONTAINER
+from worldstack.keeper.backup.outcomes import Outcome
+from worldstack.keeper.formats.backups import StoredBackup
+from worldstack.keeper.formats.journal import Journal
+from worldstack.keeper.formats.paths import SCRATCH
+from worldstack.keeper.formats.snapshot import Snapshot
+from worldstack.keeper.formats.status import KeeperStatus
+from worldstack.operations.deployed import Deployed
+
+_OWN_POD_SECONDS = 24 * 3600
+"""The longest that a pod of our own may live. It ends by itself within a minute of our last command."""
+
+
+@dataclass(frozen=True)
+class StoredWorld:
+    """All that the store has of an instance."""
+
+    journal: Journal
+    snapshot: Snapshot
+    is_journal_damaged: bool = False
+    """`journal` is then empty."""
+    keeper: KeeperStatus | None = None
+    """The status of the pod with the lease, if it answers."""
+
+
+NEVER_RUN = StoredWorld(Journal(), Snapshot("absent"))
+
+
+@dataclass(frozen=True)
+class StoreContents:
+    worlds: dict[str, StoredWorld]
+    """By instance, those that have been removed from the stack included."""
+    backup_outcomes: dict[str, Outcome]
+
+
+@dataclass(frozen=True)
+class BootRequest:
+    """What an instance's next boot is asked to do. The fields are those of the keeper's `ask` command."""
+
+    id: str
+    kind: Literal["restored", "reset"]
+    number: int = 0
+    """The checkpoint to go back to. Without one, the world to restore is sent with the request."""
+    image: str = ""
+    """The image that saved the world which is sent, if known."""
+    for_image: str = ""
+    """If given, the request waits for a boot of this image."""
+    may_discard: bool = False
+
+
+class KeeperClient:
+    def __init__(self, game: Deployed, cleanup: ExitStack) -> None:
+        self.game = game
+        self._cleanup = cleanup
+        self._started_pod: Manifest | None = None
+
+    def read_store(self) -> StoreContents:
+        # Asking a keeper that already runs saves the start of another Python.
+        sidecar = self._sidecar_pod()
+        text = ask_keeper(self.game.cluster, sidecar, "/report") if sidecar else self._run("report")
+        lines = [json.loads(line) for line in text.splitlines()]
+        if not lines or "error" not in lines[-1]:
+            raise WorldstackError("the keeper stopped before it had answered")
+        *instances, summary = lines
+        if summary["error"]:
+            raise WorldstackError(summary["error"])
+        return StoreContents(
+            worlds={each["instance"]: _stored_world(each) for each in instances},
+            backup_outcomes={part: Outcome(**fields) for part, fields in summary.get("backups", {}).items()},
+        )
+
+    def export_world(self, instance: str, into: IO[bytes]) -> None:
+        """Write the world that the instance would start from. Nothing is written if that is an empty one."""
+        self._run("export", instance, near=instance, stdout=into)
+
+    def ask(self, instance: str, request: BootRequest, world: IO[bytes] | None = None) -> None:
+        self._run("ask", instance, json.dumps(asdict(request)), near=instance, stdin=world)
+
+    def withdraw(self, instances: Sequence[str], request_id: str = "") -> None:
+        """Withdraw the request with that ID, or without an ID whichever one waits."""
+        self._run("withdraw", request_id, *instances)
+
+    def repair(self, instance: str) -> bool:
+        """Returns whether its journal was damaged."""
+        return bool(json.loads(self._run("repair", instance, near=instance)))
+
+    def backups(self) -> list[StoredBackup]:
+        """List those in the tier's store, oldest first."""
+        if not self.game.cron_jobs(DRILL_COMPONENT):
+            return []
+        return [StoredBackup(**fields) for fields in json.loads(self._run("backups", "show"))]
+
+    def export_backup(self, backup: str, instances: Sequence[str], with_database: bool, into: IO[bytes]) -> None:
+        """Write a part of a stored backup as a zip.
+
+        This unpacks whole worlds, so it never runs in a shard's pod, whose disk and memory a live world needs.
+        """
+        command = [*KEEPER_COMMAND, "backups", "unpack", backup, "true" if with_database else "", *instances]
+        execute(self.game.cluster, self._own_pod(), command, stdout=into, folder=SCRATCH)
+
+    def _run(
+        self, *arguments: str, near: str | None = None, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
+    ) -> str:
+        """Run a command in the keeper of instance `near`, or else in any keeper, or else in a pod of our own."""
+        command = [*KEEPER_COMMAND, *arguments]
+        sidecar = self._sidecar_pod(near)
+        if near and not sidecar:
+            sidecar = self._sidecar_pod()
+        if sidecar:
+            return execute(self.game.cluster, sidecar, command, stdin, stdout, SCRATCH, KEEPER_CONTAINER)
+        return execute(self.game.cluster, self._own_pod(), command, stdin, stdout, SCRATCH)
+
+    def _sidecar_pod(self, instance: str | None = None) -> Manifest | None:
+        """Find a pod whose keeper answers, which it does by the time that the engine's container has started."""
+        of_instance = f"{INSTANCE_LABEL}={instance}" if instance else INSTANCE_LABEL
+        selector = f"{PROJECT_LABEL}={self.game.plan.world.project},{of_instance}"
+        for pod in pods.not_terminating(self.game.cluster.find("v1", "Pod", self.game.namespace, selector)):
+            if is_keeper_running(pod) and pods.has_started_main_container(pod):
+                return pod
+        return None
+
+    def _own_pod(self) -> Manifest:
+        """Start a pod from a deployed CronJob's template, which reaches the right store whatever the checkout says."""
+        if self._started_pod:
+            live = self.game.cluster.get(self._started_pod)
+            if live and live["status"]["phase"] == "Running":
+                return live
+        cron_jobs = self.game.cron_jobs(DRILL_COMPONENT) or self.game.cron_jobs(CHECKPOINTS_COMPONENT)
+        if not cron_jobs:
+            raise WorldstackError(
+                f"Stack {self.game.name} keeps no checkpoints: its tier saves nothing, or sets snapshots.guard = false."
+            )
+        template = cron_jobs[0]["spec"]["jobTemplate"]["spec"]["template"]
+        template["spec"]["containers"][0]["command"] = [*KEEPER_COMMAND, "idle"]
+        pod = scratch_pod(self.game.cluster, self.game.namespace, "keeper", template, _OWN_POD_SECONDS)
+        self._started_pod = self._cleanup.enter_context(pod)
+        return self._started_pod
+
+
+@contextmanager
+def keeper_client(game: Deployed) -> Iterator[KeeperClient]:
+    """Give a client, and afterwards delete any pod that it has started."""
+    game.require_deployed()
+    with ExitStack() as cleanup:
+        yield KeeperClient(game, cleanup)
+
+
+def _stored_world(fields: dict[str, Any]) -> StoredWorld:
+    return StoredWorld(
+        journal=Journal.from_json(fields["journal"]),
+        snapshot=Snapshot(**fields["snapshot"]),
+        is_journal_damaged=fields.get("is_journal_damaged", False),
+        keeper=KeeperStatus.from_fields(fields["keeper"]) if fields.get("keeper") else None,
+    )

@@ -1,0 +1,168 @@
+"""Replacing worlds. We only leave a request and restart the instance. Its keeper does the rest, at boot.
+
+So no writer can be running, nothing is scaled that Pulumi or Argo CD would scale back, and a run that is killed
+has either asked or not.
+"""
+
+import secrets
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import IO, NamedTuple
+
+from worldstack.errors import WorldstackError
+from worldstack.operations import restarting
+from worldstack.operations.keeper_client import NEVER_RUN, BootRequest, KeeperClient
+from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
+from worldstack.operations.snapshots.zips import Backup
+from worldstack.progress import Report
+
+
+class _Outcomes(NamedTuple):
+    done: list[str]
+    """The instances whose last restore or reset is ours."""
+    waiting: list[str]
+    """Those for which our request still waits."""
+
+
+class Replacement:
+    """One restore, reset or fork. Its requests share an ID, by which their outcomes are found in the store."""
+
+    def __init__(
+        self, keeper: KeeperClient, report: Report, force: bool = False, discard_unreadable: bool = False
+    ) -> None:
+        self.keeper = keeper
+        self.game = keeper.game
+        self.report = report
+        self.force = force
+        self._may_discard = discard_unreadable
+        self._id = secrets.token_hex(8)
+
+    def with_checkpoints(
+        self,
+        checkpoints: Sequence[ListedCheckpoint],
+        for_images: Mapping[str, str] | None = None,
+        restart: Callable[[], object] | None = None,
+    ) -> None:
+        """A rollback gives the image that each request waits for, and its deploy as the way to restart."""
+        numbers = {each.instance: each.number for each in checkpoints}
+
+        def ask(instance: str) -> None:
+            for_image = (for_images or {}).get(instance, "")
+            request = BootRequest(
+                self._id, "restored", numbers[instance], for_image=for_image, may_discard=self._may_discard
+            )
+            self.keeper.ask(instance, request)
+
+        instances = list(numbers)
+        self._replace(instances, ask, restart or (lambda: self._restart(instances)))
+
+    def with_empty_worlds(self, instances: Sequence[str]) -> None:
+        self._replace(instances, self._ask_for_reset, lambda: self._restart(instances))
+
+    def with_backup(self, backup: Backup, instances: Sequence[str], with_database: bool) -> None:
+        def ask(instance: str) -> None:
+            member = backup.index.worlds[instance]
+            with backup.archive.open(member.file) as world:
+                self._ask_for_world(instance, world, member.size, member.image)
+
+        with ExitStack() as files:
+            dump = None
+            if with_database and backup.index.database:
+                dump = files.enter_context(backup.archive.open(backup.index.database.file))
+            self._replace(instances, ask, lambda: self._restart(instances, dump))
+
+    def with_worlds_of(self, source: KeeperClient, instances: Sequence[str], with_database: bool) -> None:
+        def ask(instance: str) -> None:
+            with tempfile.TemporaryFile() as world:
+                source.export_world(instance, world)
+                self._ask_for_world(instance, world, world.tell(), source.game.image(instance))
+
+        with ExitStack() as files:
+            dump = None
+            if with_database and source.game.database:
+                dump = files.enter_context(tempfile.TemporaryFile())
+                source.game.database.dump(dump)
+            self._replace(instances, ask, lambda: self._restart(instances, dump))
+
+    def _ask_for_reset(self, instance: str, image: str = "") -> None:
+        self.keeper.ask(instance, BootRequest(self._id, "reset", image=image, may_discard=self._may_discard))
+
+    def _ask_for_world(self, instance: str, world: IO[bytes], size: int, image: str) -> None:
+        if size == 0:
+            self._ask_for_reset(instance, image)
+        else:
+            self.keeper.ask(
+                instance, BootRequest(self._id, "restored", image=image, may_discard=self._may_discard), world
+            )
+
+    def _restart(self, instances: Sequence[str], dump: IO[bytes] | None = None) -> None:
+        """Restore the database first, if there is a dump."""
+        if dump and self.game.database:
+            self.report("Restoring the database. Once all of it has been sent, that goes on even if this is stopped.")
+            replaced = self.game.database.restore(dump)
+            self.report(f"Restored the database. What it replaced is in {replaced}")
+        restarting.restart(self.game, instances, self.report, self.force)
+
+    def _replace(self, instances: Sequence[str], ask: Callable[[str], object], restart: Callable[[], object]) -> None:
+        """Nothing restarts until every request has been made, and success is read from the store."""
+        has_asked_all = False
+        try:
+            for instance in instances:
+                ask(instance)
+            has_asked_all = True
+            restart()
+        except BaseException as error:
+            # A request that is left behind replaces a world at its next start, however much later that is. But a run
+            # that a person stops halfway keeps its requests, so that `status` goes on saying that it is half done.
+            self._clean_up(instances, keeps_requests=has_asked_all and isinstance(error, KeyboardInterrupt))
+            raise
+        self._require_replaced(instances)
+
+    def _clean_up(self, instances: Sequence[str], keeps_requests: bool) -> None:
+        """After a failure, withdraw what has not been done, and say how far it got."""
+        stack = self.game.name
+        try:
+            if not keeps_requests:
+                self.keeper.withdraw(instances, self._id)
+            done = self._outcomes(instances).done
+        except WorldstackError:
+            # The first error is the one to raise.
+            self.report(
+                f"A request may still be waiting. Once the store is back, `worldstack status {stack}` shows it."
+            )
+            return
+        self.report(f"Replaced: {', '.join(done) or 'no world'}.")
+        rest = ", ".join(name for name in instances if name not in done)
+        if rest and keeps_requests:
+            self.report(
+                f"Not yet: {rest}, each of which will be at its next start. Run this again to finish, "
+                f"or leave them as they are with `worldstack snapshot cancel {stack}`."
+            )
+        elif rest:
+            self.report(f"Left as they were: {rest}.")
+
+    def _require_replaced(self, instances: Sequence[str]) -> None:
+        done, waiting = self._outcomes(instances)
+        stopped = [name for name in waiting if self.game.is_stopped(name)]
+        for name in stopped:
+            self.report(f"{name} is stopped. Its world will be replaced when it starts.")
+        failed = [name for name in instances if name not in done and name not in stopped]
+        if failed:
+            self.keeper.withdraw(failed, self._id)
+            raise WorldstackError(
+                f"This did not replace {', '.join(failed)}: another command's request took the place of ours, or no "
+                f"keeper ran. `worldstack snapshot list {self.game.name}` shows what happened."
+            )
+
+    def _outcomes(self, instances: Sequence[str]) -> _Outcomes:
+        worlds = self.keeper.read_store().worlds
+        outcomes = _Outcomes([], [])
+        for name in instances:
+            journal = worlds.get(name, NEVER_RUN).journal
+            replacements = [each for each in journal.checkpoints if each.kind in ("restored", "reset")]
+            if journal.request and journal.request.outcome.request == self._id:
+                outcomes.waiting.append(name)
+            elif replacements and replacements[-1].request == self._id:
+                outcomes.done.append(name)
+        return outcomes

@@ -1,0 +1,78 @@
+"""What is wrong with a stored world, and the command that mends it."""
+
+import time
+
+from worldstack.keeper.checkpoints.health import Condition, assess, describe_loss, unsaved_seconds
+from worldstack.operations.deployed import Deployed
+from worldstack.operations.keeper_client import StoredWorld
+from worldstack.operations.status.trouble import Trouble
+
+_OVERDUE_SECONDS = 30
+"""An engine may take 20 s to find a NATS that has restarted."""
+_LOSS_SECONDS = 1800
+"""A loss is shown for as long as its alert fires."""
+
+
+def needs_restore(world: StoredWorld) -> bool:
+    """Whether no pod will start on it."""
+    condition = assess(world.journal, world.snapshot).condition
+    return condition in (Condition.FOREIGN, Condition.UNREADABLE, Condition.RUINED)
+
+
+def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -> list[Trouble]:
+    if world.is_journal_damaged:
+        what = "has a damaged journal, so it takes no checkpoints and is not handed over."
+        return [Trouble(name, what, f"worldstack snapshot repair {game.name} {name}")]
+
+    troubles = []
+    now = int(time.time())
+    if world.journal.request:
+        what = "has a restore or reset that is not done yet, and waits for its next start. Run it again, or:"
+        troubles.append(Trouble(name, what, f"worldstack snapshot cancel {game.name} {name}"))
+    elif not game.is_stopped(name):
+        troubles += _snapshot_troubles(game, name, world, is_up, now)
+
+    loss = world.journal.last_loss
+    if loss and now - loss.time < _LOSS_SECONDS:
+        what = f"{describe_loss(loss.lost_seconds)}, {max(0, now - loss.time):,} s ago. Nothing brings that back."
+        troubles.append(Trouble(name, what, f"worldstack snapshot list {game.name} {name}"))
+    return troubles
+
+
+def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool, now: int) -> list[Trouble]:
+    condition, best = assess(world.journal, world.snapshot)
+    if best:
+        source = f"--to {best.number}"
+    elif game.plan.game.has_backups:
+        source = "--from latest"
+    else:
+        source = "--from BACKUP.zip"
+    restore = f"worldstack snapshot restore {game.name} {name} {source}"
+
+    if condition is Condition.FOREIGN:
+        return [Trouble(name, "has a stored object that is not a World Engine snapshot.", restore)]
+    if condition is Condition.UNREADABLE:
+        return [Trouble(name, "has a snapshot that cannot be read.", f"{restore} --discard-unreadable")]
+    if condition is Condition.RUINED:
+        what = "has neither a whole snapshot nor a whole checkpoint. With no backup, only `snapshot reset` starts it."
+        return [Trouble(name, what, restore)]
+    if condition in (Condition.LOST, Condition.REJECTED):
+        if not (best and is_up):
+            return []
+        what = "has a snapshot that is not its world, which its keeper will put back."
+        return [Trouble(name, what, f"worldstack restart {game.name} {name}")]
+    if condition is Condition.SHRUNK:
+        return [Trouble(name, "came up much smaller than it was. If that is meant, restart it. If not:", restore)]
+    if condition is Condition.WENT_BACK and best:
+        return [Trouble(name, f"is at tick {world.snapshot.tick}, though it was at {best.tick} before.", restore)]
+    return _saving_troubles(game, name, world, now)
+
+
+def _saving_troubles(game: Deployed, name: str, world: StoredWorld, now: int) -> list[Trouble]:
+    has_run = world.snapshot.time or world.journal.checkpoints
+    unsaved = unsaved_seconds(world.journal, world.snapshot, now) if has_run else 0
+    is_stale = unsaved > game.plan.game.snapshots.checkpoints.stale_after
+    is_overdue = world.keeper and world.keeper.overdue_seconds > _OVERDUE_SECONDS
+    if is_stale or is_overdue:
+        return [Trouble(name, f"has not saved for {unsaved} s.", f"worldstack logs {game.name} {name}")]
+    return []
