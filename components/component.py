@@ -52,8 +52,12 @@ class Component(pulumi.ComponentResource):
 
     def __init__(self, name: str, delivery: Delivery | None, opts: pulumi.ResourceOptions | None, kind: str) -> None:
         super().__init__(f"worldstack:index:{kind}", name, None, opts)
-        self._component_name, self._kind, self._delivery = name, kind, delivery or Delivery()
-        self._inputs, self._trials, self._has_new_login = Inputs(), PullTrials(), False
+        self._component_name = name
+        self._kind = kind
+        self._delivery = delivery or Delivery()
+        self._inputs = Inputs()
+        self._trials = PullTrials()
+        self._has_new_login = False
         self._cluster = cluster_of(self.get_provider("kubernetes:core/v1:Service"))
         self._hooks = Hooks(self._cluster, self._inputs, self._before_update)
 
@@ -70,26 +74,34 @@ class Component(pulumi.ComponentResource):
         with plain_errors():
             refuse_force()
             require_supported_provider()
-            objects = [each for each in declared if not is_migration(each)]
-            first = [self._register(each, []) for each in objects if each["kind"] in _BEFORE_WORKLOADS]
-            rest = [
-                self._register(each, [])
-                for each in objects
-                if each["kind"] not in (*_BEFORE_WORKLOADS, *WORKLOAD_KINDS)
-            ]
-            passed, resources = pulumi.Output.from_input(first), [*first, *rest]
-            workloads = [each for each in objects if each["kind"] in WORKLOAD_KINDS]
-            database = [each for each in workloads if DATABASE_LABEL in each["metadata"]["labels"]]
-            if len(objects) < len(declared):
-                resources += [self._register(each, first) for each in database]
-                passed = self._once_migrated(declared, self._once_running(database, list(resources), first))
-                workloads = [each for each in workloads if each not in database]
-            for number, wave in enumerate(all_waves := waves(workloads), start=1):
-                resources += (registered := [self._register(each, passed) for each in wave])
-                title = f"Wave {number} of {len(all_waves)}" if self._kind == "Game" else ""
-                passed = self._once_running(wave, registered, first, title)
-        delivered = self._once_running([], resources, passed)
+            resources, last_wave = self._register_all(declared)
+        delivered = self._once_running([], resources, last_wave)
         self.ready = then([delivered, *(each.urn for each in resources)], lambda _: self)
+
+    def _register_all(self, declared: Sequence[Manifest]) -> tuple[list[pulumi.CustomResource], pulumi.Output[Any]]:
+        """Returns the resources, and an Output that resolves once the last wave runs."""
+        objects = [each for each in declared if not is_migration(each)]
+        prerequisites = [self._register(each, []) for each in objects if each["kind"] in _BEFORE_WORKLOADS]
+        others = [each for each in objects if each["kind"] not in (*_BEFORE_WORKLOADS, *WORKLOAD_KINDS)]
+        resources = prerequisites + [self._register(each, []) for each in others]
+        workloads = [each for each in objects if each["kind"] in WORKLOAD_KINDS]
+
+        # A workload depends on `next_may_start`. It always holds the prerequisites, but resolves later for each wave.
+        next_may_start = pulumi.Output.from_input(prerequisites)
+        if any(map(is_migration, declared)):
+            database = [each for each in workloads if DATABASE_LABEL in each["metadata"]["labels"]]
+            workloads = [each for each in workloads if each not in database]
+            resources += [self._register(each, prerequisites) for each in database]
+            database_runs = self._once_running(database, list(resources), prerequisites)
+            next_may_start = self._once_migrated(declared, database_runs)
+
+        all_waves = waves(workloads)
+        for number, wave in enumerate(all_waves, start=1):
+            registered = [self._register(each, next_may_start) for each in wave]
+            resources += registered
+            title = f"Wave {number} of {len(all_waves)}" if self._kind == "Game" else ""
+            next_may_start = self._once_running(wave, registered, prerequisites, title)
+        return resources, next_may_start
 
     def _once_running(
         self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any, title: str = ""
@@ -105,19 +117,23 @@ class Component(pulumi.ComponentResource):
         mark, job = (each for each in declared if _is_of_migrations(each))
 
         async def run(known: Sequence[Any]) -> None:
-            await in_thread(migrate, known[0], known[1], known[2], progress())
+            cluster, filled_job, filled_mark, _ = known
+            await in_thread(migrate, cluster, filled_job, filled_mark, progress())
 
         if pulumi.runtime.is_dry_run():
             return value
         inputs = [self._cluster, self._inputs.filled(job), self._inputs.filled(mark), value]
         return then(inputs, run).apply(lambda _: value)
 
-    def _tend(self, helper: HelperPlace, work: Callable[..., object], after: pulumi.Output[Any]) -> None:
-        """Hold `ready` back until `work` has been done on a helper. Not in a preview, or if we do not wait."""
+    def run_after(self, after: pulumi.Output[Any], work: Callable[..., object], helper: HelperPlace) -> None:
+        """Call `work(cluster, helper)` once `after` resolves, and hold `ready` back until it is done.
+
+        It is not called in a preview, or by a component that does not wait.
+        """
 
         async def run(known: Sequence[Any]) -> Component:
-            with plain_errors():
-                await in_thread(work, known[0], helper.model_copy(update={"namespace": known[1]}))
+            cluster, namespace, _ = known
+            await in_thread(work, cluster, helper.model_copy(update={"namespace": namespace}))
             return self
 
         if not pulumi.runtime.is_dry_run() and self._delivery.timeout is not None:
@@ -156,7 +172,9 @@ class Component(pulumi.ComponentResource):
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
         if self._kind in ("Postgres", "Nats") and manifest["kind"] == "Secret":
             self._has_new_login = admit_coming_login(cluster, manifest)
-        if manifest["kind"] in WORKLOAD_KINDS and (live := cluster.get(manifest)):
+        if manifest["kind"] not in WORKLOAD_KINDS:
+            return
+        if live := cluster.get(manifest):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
             require_safe_update(cluster, manifest, live)
 
@@ -164,20 +182,23 @@ class Component(pulumi.ComponentResource):
         metadata = await asyncio.gather(*(resource.metadata.future() for resource in resources))
         if None in metadata:  # Pulumi skipped one, as it does with --target.
             return pulumi.UNKNOWN
-        # Under Pulumi's mocks nothing has a UID, and there is no cluster to ask.
-        if workloads and self._delivery.timeout is not None and all("uid" in each for each in metadata):
-            cluster = await self._cluster.future()
-            identities = await self._inputs.resolved(list(map(_identity, workloads)))
-            assert cluster
-            # A look at a time, so that no thread outlasts a program that has failed.
-            looks = await_workloads(cluster, identities or [], self._delivery.timeout)
-            is_first_look = True
-            while (look := await in_thread(lambda: next(looks, None))) is not None:
-                if title and is_first_look and look.waiting:
-                    pulumi.log.info(f"{title}: waiting for {listed(look.waiting)}")
-                for key in look.started:
-                    pulumi.log.info(f"{key} is ready")
-                is_first_look = False
+        is_mocked = not all("uid" in each for each in metadata)  # There is then no cluster to ask.
+        if not workloads or self._delivery.timeout is None or is_mocked:
+            return None
+
+        cluster = await self._cluster.future()
+        identities = await self._inputs.resolved([_identity(each) for each in workloads])
+        assert cluster
+        report = progress()
+        looks = await_workloads(cluster, identities or [], self._delivery.timeout)
+        is_first_look = True
+        # Each look has a thread of its own, so that no thread outlasts a program that has failed.
+        while (look := await in_thread(lambda: next(looks, None))) is not None:
+            if title and is_first_look and look.waiting:
+                report(f"{title}: waiting for {listed(look.waiting)}")
+            for key in look.started:
+                report(f"{key} is ready")
+            is_first_look = False
         return None
 
 

@@ -1,14 +1,14 @@
 """A plan, as components."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pulumi
 
 from worldstack.cluster.api.client import Cluster
-from worldstack.cluster.checks.preflight import wait_for_secrets
-from worldstack.cluster.rollout.password_rotation import Helper, admit_login, end_old_logins
+from worldstack.cluster.checks.secrets import wait_for_secrets
+from worldstack.cluster.rollout.password_rotation import admit_login, end_old_logins
 from worldstack.components.component import Component, Delivery
 from worldstack.components.credentials import config_db_credentials, helper_credentials, revision_of
 from worldstack.components.inputs import then
@@ -19,7 +19,10 @@ from worldstack.inputs.references import Kind
 from worldstack.k8s.game.services import config_db_secret_name
 from worldstack.k8s.objects.common import INSTANCE_LABEL, Manifest
 from worldstack.planning.backups import backup_secret_name
-from worldstack.planning.plan import Plan, references_secret_name, revision_name
+from worldstack.planning.plan import Plan
+from worldstack.planning.references import references_secret_name, revision_name
+
+_Dependencies = Sequence[pulumi.Input[pulumi.Resource]]
 
 _HELPER_COMPONENTS: dict[Kind, str] = {"nats": "Nats", "db": "Postgres", "otel": "OtelCollector"}
 _SECRET_SECONDS = 30
@@ -50,82 +53,105 @@ class _Part(Component):
         self.register_outputs({})
         return self
 
-    def then_do(self, work: Callable[[Cluster, Helper], object], helper: Helper, after: pulumi.Output[Any]) -> None:
-        self._tend(helper, work, after)
-
 
 def compose(
     plan: Plan, cluster: Cluster, pending: Mapping[Kind, str], secrets: Mapping[str, Any], without_instances: bool
 ) -> Composed:
-    """`pending` are the addresses that only Pulumi knows, and `secrets` the stack's Pulumi secrets."""
-    context, rules, world = plan.sources.tier.context, plan.sources.settings, plan.world
-    provider = stack_provider(context)
-    delivery = Delivery(rules, plan.owner, stack_provider(context, server_side=False) if rules.client_side else None)
-    addresses: dict[Kind, pulumi.Input[str]] = {
-        kind: address
-        for kind, reference in plan.references.items()
-        if (address := pending.get(kind, reference.address))
-    }
-
-    def part(kind: str, name: str, *after: pulumi.Input[pulumi.Resource], wait: bool = True) -> _Part:
-        options = pulumi.ResourceOptions(providers=[provider], depends_on=list(after))
-        return _Part(name, delivery if wait else replace(delivery, timeout=None), options, kind)
-
-    namespace = part("Objects", "namespace").deliver(plan.parts["namespace"])
-    extras = part("Objects", "extras", namespace, wait=False)
-    extras.add_secret(references_secret_name(world), {str(kind): address for kind, address in pending.items()})
-    for_restic = rules.backups.pulumi_secrets if plan.game.backups else {}
-    extras.add_secret(backup_secret_name(world), {name: str(secrets[key]) for name, key in for_restic.items()})
-    prepared = then(extras.deliver(plan.parts["extras"]).ready, lambda _: _once_secrets_exist(cluster, plan, extras))
-
-    def run_game(*after: pulumi.Input[pulumi.Resource]) -> _Part:
-        game = part("Game", "game", namespace, prepared, *after)
-        if world.config_db:
-            values = config_db_credentials("game", game, world, plan.namespace)
-            game.add_secret(config_db_secret_name(world), values)
-            if "db" not in plan.references:
-                addresses["db"] = values["uri"]
-        objects = [
-            each
-            for each in plan.parts["game"]
-            if not (without_instances and INSTANCE_LABEL in each["metadata"]["labels"])
-        ]
-        return game.deliver(objects, {revision_name(kind): revision_of(value) for kind, value in pending.items()})
+    """`pending` are the addresses that only Pulumi knows, and `secrets` are the stack's Pulumi secrets."""
+    stack = _Stack(plan, pending, without_instances)
+    namespace = stack.part("Objects", "namespace", after=[]).deliver(plan.parts["namespace"])
+    extras = stack.extras(secrets, after=[namespace])
+    prepared = then(extras.ready, lambda _: _once_secrets_exist(cluster, plan, extras))
 
     # Shards start after their NATS, and stop before it.
-    stopping = run_game() if plan.sources.config.is_dormant else None
-    helpers: dict[Kind, _Part] = {}
-    for kind, component in _HELPER_COMPONENTS.items():
-        if options := getattr(plan.helpers, kind):
-            helper = helpers[kind] = part(
-                component, options.name, namespace, prepared, *([stopping.ready] if stopping else [])
-            )
-            if kind == "otel":
-                addresses[kind] = options.endpoint
-            else:
-                helper.add_secret(
-                    options.name, values := helper_credentials(options.name, helper, options, plan.namespace)
-                )
-                addresses[kind] = values["url" if kind == "nats" else "uri"]
-            helper.deliver(plan.parts[kind])
-    for kind, rotated in plan.helpers.rotated.items():
-        helpers[kind].then_do(admit_login, rotated, after=helpers[kind].ready)
-    game = stopping or run_game(*(helper.ready for kind, helper in helpers.items() if kind != "otel"))
-    for kind, rotated in plan.helpers.rotated.items():
-        helpers[kind].then_do(end_old_logins, rotated, after=game.ready)
+    if plan.sources.is_dormant:
+        game = stack.game(after=[namespace, prepared])
+        helpers = stack.helpers(after=[namespace, prepared, game.ready])
+    else:
+        helpers = stack.helpers(after=[namespace, prepared])
+        for kind, options in plan.helpers.rotated.items():
+            helpers[kind].run_after(helpers[kind].ready, admit_login, options)
+        needed = [helper.ready for kind, helper in helpers.items() if kind != "otel"]
+        game = stack.game(after=[namespace, prepared, *needed])
+        for kind, options in plan.helpers.rotated.items():
+            helpers[kind].run_after(game.ready, end_old_logins, options)
 
     parts = [namespace, extras, game, *helpers.values()]
     guard = pulumi.ResourceOptions(protect=plan.sources.tier.protected, depends_on=parts)
     pulumi.Stash(_DESTROY_GUARD_NAME, input="guard", opts=guard)
-    return Composed(addresses, pulumi.Output.all(*(each.ready for each in parts)))
+    return Composed(stack.addresses, pulumi.Output.all(*(each.ready for each in parts)))
+
+
+class _Stack:
+    """Makes a component of each of the plan's parts, and gathers the addresses that they give."""
+
+    def __init__(self, plan: Plan, pending: Mapping[Kind, str], without_instances: bool) -> None:
+        context, rules = plan.sources.tier.context, plan.sources.settings
+        self._plan = plan
+        self._pending = pending
+        self._without_instances = without_instances
+        self._provider = stack_provider(context)
+        client_side_provider = stack_provider(context, server_side=False) if rules.client_side else None
+        self._delivery = Delivery(rules, plan.owner, client_side_provider)
+        self.addresses: dict[Kind, pulumi.Input[str]] = {}
+        for kind, reference in plan.references.items():
+            if address := pending.get(kind, reference.address):
+                self.addresses[kind] = address
+
+    def part(self, kind: str, name: str, after: _Dependencies, wait: bool = True) -> _Part:
+        options = pulumi.ResourceOptions(providers=[self._provider], depends_on=after)
+        delivery = self._delivery if wait else replace(self._delivery, timeout=None)
+        return _Part(name, delivery, options, kind)
+
+    def extras(self, secrets: Mapping[str, Any], after: _Dependencies) -> _Part:
+        plan = self._plan
+        extras = self.part("Objects", "extras", after, wait=False)
+        addresses = {str(kind): address for kind, address in self._pending.items()}
+        extras.add_secret(references_secret_name(plan.world), addresses)
+        if plan.game.backups:
+            variables = {name: str(secrets[key]) for name, key in plan.sources.settings.backups.pulumi_secrets.items()}
+            extras.add_secret(backup_secret_name(plan.world), variables)
+        return extras.deliver(plan.parts["extras"])
+
+    def helpers(self, after: _Dependencies) -> dict[Kind, _Part]:
+        plan = self._plan
+        helpers = {}
+        for kind, component in _HELPER_COMPONENTS.items():
+            options = getattr(plan.helpers, kind)
+            if not options:
+                continue
+            helper = self.part(component, options.name, after)
+            if kind == "otel":
+                self.addresses[kind] = options.endpoint
+            else:
+                values = helper_credentials(options.name, helper, options, plan.namespace)
+                helper.add_secret(options.name, values)
+                self.addresses[kind] = values["url" if kind == "nats" else "uri"]
+            helpers[kind] = helper.deliver(plan.parts[kind])
+        return helpers
+
+    def game(self, after: _Dependencies) -> _Part:
+        plan = self._plan
+        game = self.part("Game", "game", after)
+        if plan.world.config_db:
+            values = config_db_credentials("game", game, plan.world, plan.namespace)
+            game.add_secret(config_db_secret_name(plan.world), values)
+            if "db" not in plan.references:
+                self.addresses["db"] = values["uri"]
+        objects = plan.parts["game"]
+        if self._without_instances:
+            objects = [each for each in objects if INSTANCE_LABEL not in each["metadata"]["labels"]]
+        revisions = {revision_name(kind): revision_of(address) for kind, address in self._pending.items()}
+        return game.deliver(objects, revisions)
 
 
 async def _once_secrets_exist(cluster: Cluster, plan: Plan, extras: Component) -> Component:
     """Holds the workloads back until the Secrets that a controller makes for them are there."""
-    if pulumi.runtime.is_dry_run():
-        for problem in [] if cluster.was_unreachable else await in_thread(wait_for_secrets, cluster, plan, 0):
-            warn(f"{problem} The update will wait {_SECRET_SECONDS} s for it.")
-    else:
+    if not pulumi.runtime.is_dry_run():
+        problems = await in_thread(wait_for_secrets, cluster, plan, _SECRET_SECONDS)
         with plain_errors():
-            refuse(f"Stack {plan.sources.name}", await in_thread(wait_for_secrets, cluster, plan, _SECRET_SECONDS))
+            refuse(f"Stack {plan.sources.name}", problems)
+    elif not cluster.was_unreachable:
+        for problem in await in_thread(wait_for_secrets, cluster, plan, 0):
+            warn(f"{problem} The update will wait {_SECRET_SECONDS} s for it.")
     return extras

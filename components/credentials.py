@@ -16,10 +16,13 @@ SecretValues = dict[str, pulumi.Output[str]]
 def helper_credentials(
     name: str, parent: pulumi.Resource, options: NatsOptions | PostgresOptions, namespace: pulumi.Input[str]
 ) -> SecretValues:
-    is_nats, generation = isinstance(options, NatsOptions), options.password_generation
-    # NATS's servers know each other by the first password. Changing that would split them while they restart.
-    kept = _password(f"{name}/password", parent, 1 if is_nats else generation)
-    newest = _password(f"{name}/login-password", parent, generation) if is_nats and generation > 1 else kept
+    generation = options.password_generation
+    if isinstance(options, NatsOptions):
+        # NATS's servers know each other by the first password. Changing that would split them while they restart.
+        kept = _password(f"{name}/password", parent)
+        newest = _password(f"{name}/login-password", parent, generation) if generation > 1 else kept
+    else:
+        kept = newest = _password(f"{name}/password", parent, generation)
     values = pulumi.Output.all(namespace, newest).apply(
         lambda known: options.model_copy(update={"namespace": known[0]}).secret_values(known[1], options.login)
     )

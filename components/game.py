@@ -52,14 +52,16 @@ class Game(Component):
         place: str = self._inputs.marked(namespace)
         addresses: dict[str, Any] = {"nats_url": nats_url, "db_dsn": db_dsn}
         secrets = []
-        if hidden := {key: pulumi.Output.from_input(value) for key, value in addresses.items() if _is_sensitive(value)}:
-            secrets.append(self._inputs.add_secret(secret := dns_label(f"{world.project}-addresses"), place, hidden))
-            addresses |= {
-                key: {"name": secret, "key": key, "revision": revision_of(value)} for key, value in hidden.items()
-            }
+        hidden = {key: pulumi.Output.from_input(value) for key, value in addresses.items() if _is_sensitive(value)}
+        if hidden:
+            secret = dns_label(f"{world.project}-addresses")
+            secrets.append(self._inputs.add_secret(secret, place, hidden))
+            for key, value in hidden.items():
+                addresses[key] = {"name": secret, "key": key, "revision": revision_of(value)}
         if world.config_db and not options.get("config_db_password"):
             values = config_db_credentials(name, self, world, namespace)
-            self.config_db_dsn, secret = values["uri"], config_db_secret_name(world)
+            self.config_db_dsn = values["uri"]
+            secret = config_db_secret_name(world)
             secrets.append(self._inputs.add_secret(secret, place, values))
             options["config_db_password"] = SecretRef(name=secret, key="password")
             addresses["db_dsn"] = addresses["db_dsn"] or SecretRef(name=secret, key="uri")

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import pulumi
 
+from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.rollout.password_rotation import admit_login, end_old_logins
 from worldstack.components.component import Component, Delivery
 from worldstack.components.credentials import SecretValues, helper_credentials
@@ -32,10 +33,15 @@ class _Helper(Component):
     def _deliver_with_password(self, options: NatsOptions | PostgresOptions, objects: list[Manifest]) -> SecretValues:
         values = helper_credentials(self._component_name, self, options, self._inputs.filled(options.namespace))
         self._deliver(self._declare([self._inputs.add_secret(options.name, options.namespace, values), *objects]))
-        if options.password_generation > 1:  # We cannot know when its users have restarted, so that is the next run's.
-            self._tend(options, admit_login, self.ready)
-            self._tend(options, lambda *place: None if self._has_new_login else end_old_logins(*place), self.ready)
+        if options.password_generation > 1:
+            self.run_after(self.ready, admit_login, options)
+            self.run_after(self.ready, self._end_old_logins_if_settled, options)
         return values
+
+    def _end_old_logins_if_settled(self, cluster: Cluster, options: NatsOptions | PostgresOptions) -> None:
+        """We cannot know when the users of a new password have restarted. So the old one ends in the next run."""
+        if not self._has_new_login:
+            end_old_logins(cluster, options)
 
 
 class Nats(_Helper):

@@ -20,7 +20,9 @@ class Hooks:
     def __init__(
         self, cluster: pulumi.Output[Cluster], inputs: Inputs, before_update: Callable[[Cluster, Manifest], None]
     ) -> None:
-        self._cluster, self._inputs, self._before_update = cluster, inputs, before_update
+        self._cluster = cluster
+        self._inputs = inputs
+        self._before_update = before_update
         self._objects: dict[tuple[str, str], tuple[Manifest, bool]] = {}
         name = f"worldstack-{next(_numbers)}"
         before = pulumi.ResourceHook(f"{name}-check", self._before, pulumi.ResourceHookOptions(on_dry_run=True))
@@ -38,7 +40,8 @@ class Hooks:
 
     async def _before(self, args: pulumi.ResourceHookArgs) -> None:
         manifest, client_side = self._objects[args.type, args.name]
-        if not (known := await self._known(manifest)):
+        known = await self._known(manifest)
+        if not known:
             return
         is_preview = pulumi.runtime.is_dry_run()
         if args.old_inputs and not is_preview:
@@ -47,5 +50,6 @@ class Hooks:
         await in_thread(prepare, *known, is_new=not args.old_inputs, client_side=client_side)
 
     async def _after(self, args: pulumi.ResourceHookArgs) -> None:
-        if known := await self._known(self._objects[args.type, args.name][0]):
+        manifest, _ = self._objects[args.type, args.name]
+        if known := await self._known(manifest):
             await in_thread(ownership.after_apply, *known)

@@ -31,7 +31,8 @@ class Inputs:
         self._values: dict[str, pulumi.Output[str]] = {}
 
     def add(self, name: str, value: pulumi.Input[str]) -> str:
-        self._values[mark := placeholder(name)] = pulumi.Output.from_input(value)
+        mark = placeholder(name)
+        self._values[mark] = pulumi.Output.from_input(value)
         return mark
 
     def add_secret(self, name: str, namespace: str, values: Mapping[str, pulumi.Input[str]]) -> Manifest:

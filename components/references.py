@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from worldstack.cluster.checks.preflight import Fingerprint, is_same_cluster
+from worldstack.cluster.checks.identity import Fingerprint, is_another_cluster
 from worldstack.components.outputs import read_outputs
 from worldstack.errors import refuse
-from worldstack.history.sharing import stack_pin_error
+from worldstack.history.checks.pins import stack_pin_error
 from worldstack.inputs.references import Kind
 from worldstack.inputs.stack import SECRETS_KEY
 from worldstack.planning.plan import Plan
@@ -21,8 +21,9 @@ async def resolve_pending(plan: Plan, secrets: Mapping[str, Any], here: Fingerpr
     for kind, reference in pending.items():
         if reference.stack:
             lender = lenders[reference.stack]
-            address, same_cluster = lender.addresses.get(kind), is_same_cluster(here, lender.cluster) is not False
-            if reason := stack_pin_error(plan, kind, lender.record, address, same_cluster):
+            address = lender.addresses.get(kind)
+            same_cluster = not is_another_cluster(here, lender.cluster)
+            if reason := stack_pin_error(plan, kind, lender.history.record, address, same_cluster):
                 problems.append(f"pins.{kind}: cannot use the {kind} of stack {reference.stack}: {reason}.")
             addresses[kind] = str(address)
             continue

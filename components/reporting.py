@@ -1,6 +1,7 @@
-"""Our refusals and warnings, as Pulumi shows them."""
+"""Our refusals, warnings and progress, as Pulumi shows them."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,13 +11,16 @@ from typing import ParamSpec, TypeVar
 import pulumi
 from pydantic import ValidationError
 
-from worldstack.automation.pulumi.runtime import Findings, findings_requested
-from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, warnings_to
+from worldstack.automation.pulumi.exchange import Label, is_driven_by_command, labelled
+from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, could_not_check, warn, warnings_to
+from worldstack.history.checks.verdict import Verdict
+from worldstack.progress import Report
+from worldstack.redaction import redact
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Not the loop's own: Pulumi fills those with registrations, which wait for our hooks.
+# Not the event loop's own threads: Pulumi fills those with registrations, which wait for our hooks.
 _threads = ThreadPoolExecutor(32)
 
 
@@ -26,7 +30,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (WorldstackError, ValidationError) as error:
-        raise pulumi.RunError(str(WorldstackError(str(error)))) from None
+        raise pulumi.RunError(redact(str(error))) from None
 
 
 async def in_thread(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
@@ -36,21 +40,51 @@ async def in_thread(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> 
 
 
 @contextmanager
-def reporting() -> Iterator[Findings | None]:
-    """Send warnings to Pulumi's log, or as data to a preview that asks. Gives that data, for more to be added."""
-    loop = asyncio.get_running_loop()
-
-    def on_warning(warning: WorldstackWarning) -> None:
-        if findings:
-            (findings.unchecked if isinstance(warning, UncheckedWarning) else findings.warnings).append(str(warning))
+def warnings_to_pulumi() -> Iterator[None]:
+    def log(warning: WorldstackWarning) -> None:
+        if isinstance(warning, UncheckedWarning) and is_driven_by_command():
+            tell_command("unchecked", str(warning))
         else:
-            loop.call_soon_threadsafe(pulumi.log.warn, str(warning))
+            pulumi.log.warn(str(warning))
 
-    with findings_requested() as findings, warnings_to(on_warning):
-        yield findings
+    with warnings_to(_for_any_thread(log)):
+        yield
 
 
-def progress() -> Callable[[str], object]:
-    """Pulumi's log, for work in another thread."""
-    loop = asyncio.get_running_loop()
-    return lambda message: loop.call_soon_threadsafe(partial(pulumi.log.info, message))
+def progress() -> Report:
+    """Call this in the program's own thread. The result works in any thread."""
+
+    def log(message: str) -> None:
+        if is_driven_by_command():
+            tell_command("progress", message)
+        else:
+            pulumi.log.info(message)
+
+    return _for_any_thread(log)
+
+
+def tell_command(label: Label, text: str) -> None:
+    pulumi.log.info(labelled(label, redact(text)))
+
+
+def show(verdict: Verdict) -> None:
+    """All that the checks found, apart from the problems."""
+    for what in verdict.unchecked:
+        could_not_check(what)
+    for warning in verdict.warnings:
+        warn(warning)
+    for loss in verdict.losses:
+        if is_driven_by_command():
+            tell_command("loss", loss)
+        else:
+            warn(f"With consent: {loss}")
+    if verdict.migration and is_driven_by_command():
+        tell_command("migration", verdict.migration)
+    elif verdict.migration:
+        warn(f"Migration {verdict.migration} will run, before any shard or service rolls.")
+
+
+def _for_any_thread(log: Callable[[R], None]) -> Callable[[R], None]:
+    """Pulumi keeps its connection to the engine in context variables, which other threads do not have."""
+    context = contextvars.copy_context()
+    return lambda message: context.copy().run(log, message)

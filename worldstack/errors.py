@@ -1,7 +1,7 @@
 """How worldstack refuses and warns. Every message passes through `redact`."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from worldstack.redaction import redact
@@ -27,7 +27,10 @@ _listeners: list[Callable[[WorldstackWarning], object]] = []
 
 def warn(message: str, kind: type[WorldstackWarning] = WorldstackWarning) -> None:
     warning = kind(redact(message))
-    _listeners[-1](warning) if _listeners else warnings.warn(warning, stacklevel=2)
+    if _listeners:
+        _listeners[-1](warning)
+    else:
+        warnings.warn(warning, stacklevel=2)
 
 
 def could_not_check(what: str) -> None:
@@ -36,7 +39,7 @@ def could_not_check(what: str) -> None:
 
 @contextmanager
 def warnings_to(listener: Callable[[WorldstackWarning], object]) -> Iterator[None]:
-    """In place of Python's warnings, which a filter or PYTHONWARNINGS could drop."""
+    """Send warnings to `listener`, not to Python's `warnings`, where a filter could drop them."""
     _listeners.append(listener)
     try:
         yield
@@ -44,16 +47,29 @@ def warnings_to(listener: Callable[[WorldstackWarning], object]) -> Iterator[Non
         _listeners.pop()
 
 
-def refuse(subject: object, problems: Sequence[str]) -> None:
-    """Raise one error that lists all of `problems`, if there are any."""
-    if problems:
-        lines = ("  " + problem.replace("\n", "\n    ") for problem in problems)
-        raise WorldstackError("\n".join([f"{subject}: {counted(len(problems), 'problem')}", *lines]))
+@contextmanager
+def collected_warnings() -> Iterator[list[WorldstackWarning]]:
+    """Keep warnings in a list, and show none of them."""
+    collected: list[WorldstackWarning] = []
+    with warnings_to(collected.append):
+        yield collected
+
+
+def refuse(subject: object, problems: Iterable[str]) -> None:
+    """Raise one error that lists each of `problems` once, if there are any."""
+    lines = ["  " + problem.replace("\n", "\n    ") for problem in dict.fromkeys(problems)]
+    if lines:
+        raise WorldstackError("\n".join([f"{subject}: {counted(len(lines), 'problem')}", *lines]))
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}s"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    shown = ", ".join(names[:most])
+    if len(names) <= most:
+        return shown
+    return f"{shown} and {len(names) - most} more"

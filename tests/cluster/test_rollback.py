@@ -42,7 +42,7 @@ def test_a_rollback_takes_the_config_back_too_and_never_returns_to_what_it_left(
     assert "give --to" in stack.worldstack("rollback", "--yes", status=2)
     assert "would be opened by test.local/game:v2" in stack.worldstack("rollback", "--to=2", status=2, input="")
     releases = history(stack)
-    assert [(each["returns_to"], each["is_fled"]) for each in releases] == [
+    assert [(each["returns_to"], each["was_rolled_back"]) for each in releases] == [
         (None, False),
         (None, True),
         (1, False),

@@ -8,7 +8,8 @@ from support.snapshots import snapshot, write_backup
 from worldstack import WorldstackError
 from worldstack.field_paths import leaves
 from worldstack.inputs.project import Project
-from worldstack.inputs.sources import sources_of
+from worldstack.inputs.request import Environment, Request
+from worldstack.inputs.sources import load_sources
 from worldstack.keeper.formats.backups import JobResult, StoredBackup, choose_for_recovery
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.operations.snapshots.checkpoints import parse_target
@@ -177,7 +178,8 @@ def test_a_standing_stack_keeps_its_backups_while_frozen_and_an_environment_gain
     assert repositories(project.plan(tier="production", tag="1", state="frozen")) == standing
     with pytest.raises(WorldstackError, match='has no "k"'):
         project.plan(tier="production", tag="1", state="frozen", backups={"key": {"pulumi_secret": "k"}})
-    environment = sources_of(Project.find(project.root), "pr-1", {"tier": "local", "state": "frozen"}, [])
+    found = Project.find(project.root).with_config("pr-1", {"tier": "local"})
+    environment = load_sources(found, "pr-1", Request(environment=Environment(state="frozen")))
     assert repositories(plan(environment)) == set()
 
 

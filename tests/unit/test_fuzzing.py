@@ -20,6 +20,7 @@ from worldstack.history.record import Record
 from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import sources_of
+from worldstack.inputs.stack_file import StackFile
 from worldstack.inputs.tiers import parse_tiers
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, Request
@@ -77,7 +78,6 @@ CONFIG = {
     "foreign_keys": ["tags"],
     "migrations": {"image_of": "scores", "args": ["up"], "env": {"A": "1"}, "timeout": 5},
     "monitoring": {"rules": True, "alerts": {"*": {"labels": {"a": "b"}, "wait": "1m"}}},
-    "given_tag": {"tag": "2", "instead_of": "1", "digests": {"a": "b"}},
     "data_scopes": ["players"],
     "purpose": "a",
     "image_mirror": "m.example",
@@ -117,7 +117,7 @@ def test_a_stack_config_with_any_one_value_wrong(project):
     found = Project.find(project.root)
 
     def use(document):
-        made = plan(sources_of(found, "test", document, []))
+        made = plan(sources_of(found, "test", StackFile(document, [])))
         return (
             Record.of(made, nats=NatsIdentity.of(str(made.game.nats_url), "n")).to_output(),
             explain(made),

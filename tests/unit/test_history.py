@@ -3,8 +3,9 @@
 import pytest
 
 from worldstack import WorldstackError
-from worldstack.history.record import Record, history_of
-from worldstack.history.releases import KEPT, Release, rollback_target, succeeded, with_release, with_remembered_tag
+from worldstack.history.record import Record
+from worldstack.history.releases import KEPT, Release, rollback_target, succeeded, with_release
+from worldstack.history.stored import load_history
 
 
 def release(name, **more):
@@ -39,7 +40,7 @@ def after(*steps):
         (" ".join(["a", *(f"{number}!" for number in range(2 * KEPT))]), "a"),
     ],
 )
-def test_a_rollback_goes_to_the_last_good_release_that_was_not_fled(steps, expected):
+def test_a_rollback_goes_to_the_last_good_release_that_was_not_rolled_back(steps, expected):
     history = after(*steps.split())
     assert rollback_target(history).content == expected
     assert len(history) <= KEPT + 2
@@ -55,19 +56,11 @@ def test_a_rollback_never_goes_forward_unasked(steps):
 
 def test_a_record_without_a_history_gives_the_two_releases_that_it_has(project):
     old, new = (Record.of(project.plan(tier="staging", tag=tag)) for tag in "12")
-    record = new.model_copy(update={"previous": Release(images=old.images, config=old.config)})
-    history = history_of(record, record)
+    stored = new.to_output() | {"previous": {"images": old.images, "config": old.config}}
+    history = load_history({"record": stored}, "test").releases
     assert [each.tag for each in history] == ["1", "2"]
     assert history[-1].content == new.release(project.plan()).content
     assert rollback_target(history).images_for(new.deployed_world) == old.images
-
-
-@pytest.mark.parametrize(
-    ("written", "expected"), [({"tag": "1"}, "given"), ({"tag": "2"}, "2"), ({"tag": "1", "given_tag": None}, "1")]
-)
-def test_a_given_tag_holds_until_the_stacks_own_changes(project, written, expected):
-    document = with_remembered_tag({"tier": "staging", **written}, {"given_tag": {"tag": "given", "instead_of": "1"}})
-    assert project.plan(**document).game.images["game"].endswith(f":{expected}")
 
 
 def test_a_second_rollback_goes_past_a_change_of_the_tier():
@@ -76,11 +69,8 @@ def test_a_second_rollback_goes_past_a_change_of_the_tier():
     assert rollback_target(history).content == "a"
 
 
-def test_the_order_in_which_pulumi_gives_back_a_tags_digests_changes_no_object(project):
-    digests = [("a:2", "a@sha256:" + "a" * 64), ("b:2", "b@sha256:" + "b" * 64)]
-    one, other = (
-        project.plan("staging", tier="staging", given_tag={"tag": "2", "digests": dict(order)}).objects
-        for order in (digests, digests[::-1])
-    )
-    assert any(each["metadata"]["name"].endswith("-given-tag") for each in one)
-    assert one == other
+def test_a_release_that_was_rolled_back_is_stored_under_the_key_that_the_format_has(project):
+    record = Record.of(project.plan(tier="staging", tag="1")).with_releases(after("a", "b", "back"))
+    output = record.to_output()
+    assert [each["is_fled"] for each in output["releases"]] == [False, True, False]
+    assert load_history({"record": output}, "test").releases == record.releases

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from worldstack import WorldstackError
+from worldstack.history.checks.pins import stack_pin_error
 from worldstack.history.record import Record
-from worldstack.history.sharing import stack_pin_error
 from worldstack.inputs.lifecycle import is_environment, parse_duration, slug
 from worldstack.names import check_label
 

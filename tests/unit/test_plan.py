@@ -6,8 +6,9 @@ from support import ROOT
 from support.objects import by_key, container, env
 from support.projects import ONE_SHARD
 from worldstack import WorldstackError, WorldstackWarning
+from worldstack.history.checks.pins import stack_pin_error
 from worldstack.history.record import Record
-from worldstack.history.sharing import stack_pin_error
+from worldstack.history.stored import load_history
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import load_sources
 from worldstack.planning.plan import plan
@@ -279,6 +280,6 @@ def test_a_record_survives_pulumis_floats_and_refuses_a_newer_version(project):
     stack = project.plan(**STAGING)
     output = Record.of(stack).to_output()
     output["world"]["shards"][0]["pool_size"] = 2.0
-    assert Record.from_output(output | {"version": 1.0}, "test").deployed_world == stack.world
+    assert load_history({"record": output | {"version": 1.0}}, "test").record.deployed_world == stack.world
     with pytest.raises(WorldstackError, match="newer worldstack"):
-        Record.from_output(output | {"version": 2.0}, "test")
+        load_history({"record": output | {"version": 2.0}}, "test")

@@ -2,7 +2,8 @@ import pytest
 
 from support.objects import by_key
 from worldstack.cli.previews import COMMENT_LIMIT, as_markdown
-from worldstack.history.changes import Change, Preview, Step, changes_of
+from worldstack.history.changes import Change, Step, changes_of
+from worldstack.history.previews import Preview
 
 STAGING = {"tier": "staging", "tag": "1", "pins": {"db": "provision"}}
 SHARDS = ("arena-game-shard", "arena-lobby-shard", "arena-game-2-shard")

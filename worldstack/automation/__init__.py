@@ -1,11 +1,15 @@
 """Workflows around a stack, for CI and for the command line. A failure is a WorldstackError."""
 
+from worldstack.automation.deploying import start, up
+from worldstack.automation.destroying import destroy
 from worldstack.automation.environments.listing import Entry, list_estate
 from worldstack.automation.environments.management import Environments, Reaped
 from worldstack.automation.images.build import push_images
+from worldstack.automation.previewing import preview
+from worldstack.automation.releases.listing import ListedRelease, list_releases
 from worldstack.automation.releases.promotion import promote
-from worldstack.automation.stacks import destroy, preview, start, up
-from worldstack.history.changes import Change, Preview
+from worldstack.history.changes import Change
+from worldstack.history.previews import Preview
 from worldstack.inputs.lifecycle import slug
 from worldstack.inputs.project import Project
 
@@ -13,11 +17,13 @@ __all__ = [
     "Change",
     "Entry",
     "Environments",
+    "ListedRelease",
     "Preview",
     "Project",
     "Reaped",
     "destroy",
     "list_estate",
+    "list_releases",
     "preview",
     "promote",
     "push_images",

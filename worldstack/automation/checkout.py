@@ -4,7 +4,6 @@ import getpass
 import os
 import re
 import subprocess
-from contextlib import suppress
 
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
@@ -15,7 +14,8 @@ def commit(project: Project) -> str | None:
 
 
 def commit_as_tag(project: Project) -> str:
-    if not (head := commit(project)):
+    head = commit(project)
+    if not head:
         raise WorldstackError("This is no Git checkout, so give the images' tag with --tag.")
     return head
 
@@ -35,7 +35,10 @@ def who(project: Project) -> str:
 
 
 def _git(project: Project, *arguments: str) -> str | None:
-    with suppress(OSError):
+    try:
         done = subprocess.run(["git", *arguments], cwd=project.root, capture_output=True, text=True, errors="replace")
-        return None if done.returncode else done.stdout.strip() or None
-    return None
+    except OSError:  # Git is not installed.
+        return None
+    if done.returncode:
+        return None
+    return done.stdout.strip() or None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import watchfiles
 
-from worldstack.automation import stacks
+from worldstack.automation.deploying import deploy_built, start
 from worldstack.automation.images.build import build_images, buildable
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.cluster.api.client import Cluster
@@ -26,20 +26,23 @@ def keep_started(project: Project, stack: str, report: Report, on_urls: Callable
     folders = {project.root, sources.world_file.parent.resolve()}
     saves = watchfiles.watch(*folders, watch_filter=_is_source, rust_timeout=100, yield_on_timeout=True)
     next(saves)  # It watches from here, so a save during the first deploy is not missed.
-    first = plan(buildable(project, stack))
-    on_urls(stacks.start(project, stack, report))
-    built = plan(buildable(project, stack))
-    deployed = (
-        built if _without_builds(built) == _without_builds(first) else None
-    )  # Such a save may have come too late.
+    before_start = plan(buildable(project, stack))
+    on_urls(start(project, stack, report))
+    deployed: Plan | None = plan(buildable(project, stack))
+    if deployed and _apart_from_code(deployed) != _apart_from_code(before_start):
+        deployed = None  # A file was saved during the first deploy, which may or may not have read it.
+
     report("Watching for changes")
-    for _ in filter(None, saves):
+    for saved in saves:
+        if not saved:
+            continue
         began = time.monotonic()
         try:
             build_images(buildable(project, stack), report)
-            before, deployed, wanted = deployed, None, plan(buildable(project, stack))
-            if not (before and _hand_over(before, wanted)):
-                on_urls(stacks.deploy_built(project, stack, report))
+            wanted = plan(buildable(project, stack))
+            last, deployed = deployed, None  # If this fails half way, what runs is unknown.
+            if not (last and _hand_over(last, wanted)):
+                on_urls(deploy_built(project, stack, report))
             deployed = wanted
             report(f"Up to date, in {time.monotonic() - began:.1f} s")
         except WorldstackError as error:
@@ -55,7 +58,7 @@ def _hand_over(before: Plan, after: Plan) -> bool:
     """If only images are new, apply those Deployments as Pulumi would, which saves a whole run of it."""
     known = {key_of(each): each for each in before.objects}
     changed = [each for each in after.objects if known.get(key_of(each)) != each]
-    is_only_code = _without_builds(before) == _without_builds(after)
+    is_only_code = _apart_from_code(before) == _apart_from_code(after)
     if not is_only_code or not all(map(_is_plain_deployment, changed)):
         return False
     if changed:
@@ -67,7 +70,7 @@ def _hand_over(before: Plan, after: Plan) -> bool:
     return True
 
 
-def _without_builds(stack: Plan) -> object:
+def _apart_from_code(stack: Plan) -> object:
     sources = stack.sources
     return (
         sources.config,

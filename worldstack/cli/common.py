@@ -11,10 +11,10 @@ import typer
 
 from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import is_environment
-from worldstack.k8s.objects.common import present
 
 if TYPE_CHECKING:
     from worldstack.inputs.project import Project
+    from worldstack.inputs.sources import Sources
     from worldstack.operations.deployed import Deployed
     from worldstack.operations.live_stack import LiveStack
     from worldstack.planning.plan import Plan
@@ -27,7 +27,7 @@ class Format(StrEnum):
 
 def project(stack: str = "", config: Path | None = None) -> "Project":
     from worldstack.inputs.project import Project
-    from worldstack.inputs.sources import read_stack_config
+    from worldstack.inputs.stack_file import read_stack_config
 
     found = Project.find(Path.cwd())
     return found.with_config(stack, read_stack_config(config)) if config else found
@@ -62,19 +62,23 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 FormatOption = Annotated[Format, typer.Option("--format")]
 
 
-def plan_of(stack: str, config: Path | None = None, *, tag: str | None = None, any_tag: bool = False) -> "Plan":
+def sources_of(stack: str, config: Path | None = None, tag: str | None = None) -> "Sources":
+    from worldstack.inputs.request import request_for_tag
     from worldstack.inputs.sources import load_sources
-    from worldstack.inputs.tiers import read_tiers
-    from worldstack.planning.plan import plan, plan_for_any_tag
 
     found = project(stack, config)
     if is_environment(stack) and stack not in [*found.stack_names, *found.configs]:  # Its config is in its record.
-        from worldstack.automation import Environments
+        from worldstack.automation.environments.management import environment_sources
 
-        # Any tier that has environments can read it, and the record names its own.
-        tiers = read_tiers(found)
-        return Environments(found, next((name for name, each in tiers.items() if each.environments), None)).plan(stack)
-    return plan_for_any_tag(found, stack) if any_tag else plan(load_sources(found, stack, present(tag=tag)))
+        return environment_sources(found, stack)
+    return load_sources(found, stack, request_for_tag(tag))
+
+
+def plan_of(stack: str, config: Path | None = None, *, tag: str | None = None, any_tag: bool = False) -> "Plan":
+    from worldstack.planning.plan import plan, plan_for_any_tag
+
+    sources = sources_of(stack, config, tag)
+    return plan_for_any_tag(sources) if any_tag else plan(sources)
 
 
 def note(message: str) -> None:
@@ -87,7 +91,10 @@ def print_json(value: Any) -> None:
 
 
 def print_urls(urls: dict[str, str], output: Format) -> None:
-    print_json(urls) if output is Format.JSON else print_table(list(urls.items()))
+    if output is Format.JSON:
+        print_json(urls)
+    else:
+        print_table(list(urls.items()))
 
 
 def print_table(rows: Sequence[Sequence[str]], widest: int = 60) -> None:
@@ -114,7 +121,9 @@ def deployed(stack: str, config: Path | None = None) -> "Deployed":
 
 def confirm(what: str, yes: bool) -> None:
     note(what)
-    if not yes and not sys.stdin.isatty():
+    if yes:
+        return
+    if not sys.stdin.isatty():
         raise WorldstackError("Nothing was changed. Pass --yes to go ahead without being asked.")
-    if not yes and not typer.confirm("Go ahead?", err=True):
+    if not typer.confirm("Go ahead?", err=True):
         raise WorldstackError("Nothing was changed.")

@@ -21,11 +21,11 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.cli.previews import as_markdown, as_text
-from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, warnings_to
-from worldstack.history.changes import Preview
+from worldstack.errors import WorldstackError
+from worldstack.history.previews import Preview
 
 if TYPE_CHECKING:
-    from worldstack.inputs.project import Project
+    from worldstack.planning.target import Target
 
 commands = typer.Typer()
 
@@ -36,7 +36,7 @@ class PreviewFormat(StrEnum):
     MARKDOWN = "markdown"
 
 
-class Gate(StrEnum):
+class FailOn(StrEnum):
     RESTART = "restart"
     DATA_LOSS = "data-loss"
     CHANGE = "change"
@@ -54,20 +54,25 @@ Tag = Annotated[
 def preview(
     stack: Stack,
     tag: Tag = None,
-    fail_on: Annotated[Gate | None, typer.Option(help="Exit 1 if the change would do this, or worse.")] = None,
+    fail_on: Annotated[FailOn | None, typer.Option(help="Exit 1 if the change would do this, or worse.")] = None,
     output: Annotated[PreviewFormat, typer.Option("--format")] = PreviewFormat.TEXT,
     config: ConfigFile = None,
 ) -> None:
     """Say what `up` would do to the players. Exits 2 if it would be refused."""
     try:
-        found = _previewed(stack, config, tag)[1]
+        _, found = _previewed(stack, config, tag)
     except WorldstackError as error:  # So that a pull request's comment says it too.
         found = Preview(stack, refusals=[str(error)])
     if output is PreviewFormat.JSON:
         print_json(asdict(found))
+    elif output is PreviewFormat.MARKDOWN:
+        typer.echo(as_markdown(found), nl=False)
     else:
-        typer.echo(as_markdown(found) if output is PreviewFormat.MARKDOWN else as_text(found), nl=False)
-    raise typer.Exit(2 if found.refusals else 1 if fail_on and found.trips(fail_on.value) else 0)
+        typer.echo(as_text(found), nl=False)
+    if found.refusals:
+        raise typer.Exit(2)
+    if fail_on and found.trips(fail_on.value):
+        raise typer.Exit(1)
 
 
 @commands.command()
@@ -75,11 +80,11 @@ def up(
     stack: Stack, tag: Tag = None, yes: Yes = False, output: FormatOption = Format.TEXT, config: ConfigFile = None
 ) -> None:
     """Show the preview, ask, deploy, and print the URLs."""
-    chosen, found = _previewed(stack, config, tag)
+    target, found = _previewed(stack, config, tag)
     _confirm(found, yes)
-    from worldstack import automation
+    from worldstack.automation.deploying import deploy_previewed
 
-    print_urls(automation.up(chosen, stack, note, previewed=found), output)
+    print_urls(deploy_previewed(target, found, note), output)
 
 
 @commands.command()
@@ -90,31 +95,24 @@ def destroy(
     config: ConfigFile = None,
 ) -> None:
     """Show what would go, ask, and remove it."""
-    from worldstack.inputs.sources import stack_documents
+    from worldstack.inputs.stack_file import read_stack_file
 
-    stack_documents(chosen := project(stack, config), stack)
+    chosen = project(stack, config)
+    read_stack_file(chosen, stack)  # A mistyped name is told before the slow imports.
     from worldstack import automation
 
     _confirm(automation.preview(chosen, stack, destroy=True), yes)
     automation.destroy(chosen, stack, note, ignore_protect=ignore_protect)
 
 
-def _previewed(stack: str, config: Path | None, tag: str | None) -> tuple["Project", Preview]:
-    from worldstack.planning.plan import plan_for_any_tag
+def _previewed(stack: str, config: Path | None, tag: str | None) -> tuple["Target", Preview]:
+    from worldstack.planning.target import Target
 
-    with warnings_to(lambda _: None):  # The preview will have them.
-        plan_for_any_tag(chosen := project(stack, config), stack)  # A mistake is told before the slow imports.
-    from worldstack import automation
-    from worldstack.automation.images.tags import with_tag
+    target = Target(project(stack, config), stack)
+    _ = target.plan  # A mistake is told before the slow imports.
+    from worldstack.automation.previewing import preview_with_tag
 
-    said: list[WorldstackWarning] = []
-    with warnings_to(said.append):
-        chosen = with_tag(chosen, stack, tag) if tag else chosen
-    found = automation.preview(chosen, stack)
-    for each in said:
-        if str(each) not in (notes := found.unchecked if isinstance(each, UncheckedWarning) else found.warnings):
-            notes.append(str(each))
-    return chosen, found
+    return preview_with_tag(target, tag)
 
 
 def _confirm(found: Preview, yes: bool) -> None:

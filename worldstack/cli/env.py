@@ -21,7 +21,7 @@ from worldstack.errors import WorldstackError
 from worldstack.inputs.lifecycle import is_environment, parse_duration, slug
 
 if TYPE_CHECKING:
-    from worldstack.automation import Environments
+    from worldstack.automation import Entry, Environments
 
 commands = typer.Typer(help="An environment for each branch or pull request.", no_args_is_help=True)
 
@@ -36,7 +36,9 @@ def environments(tier: str | None = None, holding: str | None = None) -> "Enviro
     found = project()
     from worldstack.automation import Environments
 
-    return Environments.holding(found, holding, note) if holding and not tier else Environments(found, tier, note)
+    if holding and not tier:
+        return Environments.holding(found, holding, note)
+    return Environments(found, tier, note)
 
 
 def _name(name: str | None, branch: str | None, pr: int | None) -> str:
@@ -71,12 +73,15 @@ def up(
 
     With no name, it is that of the checkout's branch.
     """
-    found, pins = project(), dict(map(_parse_pin, pin or []))
+    found = project()
+    pins = dict(map(_parse_pin, pin or []))
     from worldstack.automation import checkout
     from worldstack.automation.environments.own_settings import parse_setting
 
-    branch = branch or (checkout.branch(found) if not name and pr is None else None)
-    own, chosen = dict(map(parse_setting, settings or [])), _name(name, branch, pr)
+    if not (branch or name) and pr is None:
+        branch = checkout.branch(found)
+    own = dict(map(parse_setting, settings or []))
+    chosen = _name(name, branch, pr)
     note(f"Environment {chosen}")
     urls = environments(tier, name).up(
         chosen, tag=tag, owner=owner, branch=branch, pins=pins, settings=own, unset=unset or []
@@ -95,28 +100,28 @@ def list_estate(
 
     entries = list_estate(found, with_retired=with_retired)
     if output is Format.JSON:
-        return print_json(list(map(asdict, entries)))
-    rows = [
-        (
-            each.stack,
-            each.owner,
-            each.branch,
-            each.state,
-            each.expires and f"{each.expires:%Y-%m-%dT%H:%MZ}",
-            f"{each.cpu:g}",
-            f"{each.memory}Mi",
-            f"{each.retired:%Y-%m-%dT%H:%MZ}: {each.reason}"
-            if each.retired
-            else each.health + ", but expired" * each.is_expired,
-        )
-        for each in entries
+        print_json([asdict(entry) for entry in entries])
+        return
+    header = ["STACK", "OWNER", "BRANCH", "STATE", "EXPIRES", "CPU", "MEMORY", "HEALTH"]
+    print_table([header, *map(_row, entries)])
+
+
+def _row(entry: "Entry") -> list[str]:
+    health = entry.health
+    if entry.retired:
+        health = f"{entry.retired:%Y-%m-%dT%H:%MZ}: {entry.reason}"
+    elif entry.is_expired:
+        health += ", but expired"
+    return [
+        entry.stack,
+        entry.owner or "-",
+        entry.branch or "-",
+        entry.state or "-",
+        f"{entry.expires:%Y-%m-%dT%H:%MZ}" if entry.expires else "-",
+        f"{entry.cpu:g}",
+        f"{entry.memory}Mi",
+        health,
     ]
-    return print_table(
-        [
-            ("STACK", "OWNER", "BRANCH", "STATE", "EXPIRES", "CPU", "MEMORY", "HEALTH"),
-            *([str(cell or "-") for cell in row] for row in rows),
-        ]
-    )
 
 
 @commands.command()
@@ -139,7 +144,8 @@ def extend(
 @commands.command()
 def sleep(name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None) -> None:
     """Stop every pod and keep the data. `env wake` or the next `env up` wakes it."""
-    environments(tier, name := _name(name, branch, pr)).sleep(name)
+    name = _name(name, branch, pr)
+    environments(tier, name).sleep(name)
 
 
 @commands.command()
@@ -147,13 +153,15 @@ def wake(
     name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None, output: FormatOption = Format.TEXT
 ) -> None:
     """Run a sleeping environment again, with the images that it had."""
-    print_urls(environments(tier, name := _name(name, branch, pr)).wake(name), output)
+    name = _name(name, branch, pr)
+    print_urls(environments(tier, name).wake(name), output)
 
 
 @commands.command()
 def freeze(name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None) -> None:
     """Stop every pod, keep the data, and refuse deploys and removal until `env thaw`."""
-    environments(tier, name := _name(name, branch, pr)).freeze(name)
+    name = _name(name, branch, pr)
+    environments(tier, name).freeze(name)
 
 
 @commands.command()
@@ -161,7 +169,8 @@ def thaw(
     name: Name = None, branch: Branch = None, pr: Pr = None, tier: Tier = None, output: FormatOption = Format.TEXT
 ) -> None:
     """Run a frozen environment again, with a new expiry."""
-    print_urls(environments(tier, name := _name(name, branch, pr)).thaw(name), output)
+    name = _name(name, branch, pr)
+    print_urls(environments(tier, name).thaw(name), output)
 
 
 @commands.command()
@@ -188,7 +197,8 @@ def down(
     yes: Yes = False,
 ) -> None:
     """Remove an environment, with its worlds."""
-    confirm(f"This removes environment {(name := _name(name, branch, pr))}, with its worlds.", yes)
+    name = _name(name, branch, pr)
+    confirm(f"This removes environment {name}, with its worlds.", yes)
     environments(tier, name).down(name, timeout, reason)
 
 
@@ -201,9 +211,10 @@ def reap(
 ) -> None:
     """Remove the environments that have expired. Exits 2 if any could not be, after trying them all."""
     results = list(environments(tier).reap(dry_run=dry_run, timeout=timeout))
-    print_json(list(map(asdict, results))) if output is Format.JSON else print_table(
-        [(each.stack, each.outcome) for each in results]
-    )
+    if output is Format.JSON:
+        print_json([asdict(result) for result in results])
+    else:
+        print_table([(result.stack, result.outcome) for result in results])
     if failed := [each.stack for each in results if each.has_failed]:
         raise WorldstackError(f"Could not remove {', '.join(failed)}.")
 

@@ -19,6 +19,7 @@ from worldstack.cli.common import (
     plan_of,
     print_json,
     print_table,
+    sources_of,
 )
 from worldstack.errors import WorldstackError, counted, refuse, warn
 from worldstack.k8s.objects.common import key_of
@@ -47,7 +48,8 @@ def render(
         raise WorldstackError("--out keeps a folder of all objects, and takes no KIND/NAME.")
     plan = plan_of(stack, config, tag=tag)
     if out is None:
-        if not (objects := [each for each in plan.objects if not only or is_selected(each, [only])]):
+        objects = [each for each in plan.objects if not only or is_selected(each, [only])]
+        if not objects:
             choices = choose_from(str(only), map(key_of, plan.objects))
             raise WorldstackError(f'Stack {stack} has no object "{only}". {choices}')
         sys.stdout.write(to_yaml(objects))
@@ -89,16 +91,18 @@ def diff(
 
     Exits 0 in silence if they are the same, 1 if they differ, and 2 if they could not be compared.
     """
-    plan = plan_of(stack, config, tag=tag, any_tag=not tag)
+    sources = sources_of(stack, config, tag)
     from worldstack.cluster.api.client import Cluster
-    from worldstack.cluster.checks.diff import compare, with_given_tag
+    from worldstack.cluster.checks.diff import compare, deployed_given_tag
     from worldstack.history.record import seeded_images
+    from worldstack.planning.plan import plan
 
-    cluster = Cluster(plan.sources.tier.context)
-    plan = with_given_tag(cluster, plan)
-    if tag and (seeded := seeded_images(plan)):
+    cluster = Cluster(sources.tier.context)
+    planned = plan(sources.remembering(deployed_given_tag(cluster, sources)))
+    seeded = seeded_images(planned)
+    if tag and seeded:
         warn(f"The tag has no effect on {', '.join(seeded)} once deployed: a seeded image is another writer's.")
-    found = compare(cluster, plan, only, drift=drift, primary=primary)
+    found = compare(cluster, planned, only, drift=drift, primary=primary)
     if output is Format.JSON:
         print_json([{"object": each.key, "action": each.action, "diff": each.text} for each in found.differences])
     else:

@@ -1,29 +1,29 @@
 """A preview, for a terminal or for a pull request's comment."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from textwrap import indent
 
 import typer
 
 from worldstack.errors import counted
-from worldstack.history.changes import URLS_GO, Change, Preview
+from worldstack.history.changes import Change
+from worldstack.history.previews import Preview
 
 COMMENT_LIMIT = 65536
 
-_SIGNS = {
-    "start": "+",
-    "create": "+",
-    "stop": "-",
-    "remove": "-",
-    "delete": "-",
-    "restart": "!",
-    "replace": "!",
-    "update": "~",
-    "run": "!",
-}
 _COLOURS = {"+": "green", "-": "red", "!": "yellow", "~": "cyan", "?": "magenta"}
-_VERBS = {"stop": "stop, keeping its data", "remove": "stop for good"}
+_SIGN_AND_VERB = {
+    "start": ("+", "start"),
+    "create": ("+", "be created"),
+    "stop": ("-", "stop, keeping its data"),
+    "remove": ("-", "stop for good"),
+    "delete": ("-", "be deleted"),
+    "restart": ("!", "restart"),
+    "replace": ("!", "be replaced"),
+    "run": ("!", "run"),
+    "update": ("~", "be updated"),
+}
 
 
 def as_text(preview: Preview) -> str:
@@ -47,27 +47,44 @@ def _headline(preview: Preview) -> str:
     if preview.refusals:
         return "this would be refused"
     shards = [each for each in preview.changes if each.what == "shard"]
-    restarts, held, unnoticed = (
-        sum(len(each.names) for each in shards if (each.players or each.effect) in ways)
-        for ways in (("failing", "stop"), ("held",), ("unnoticed",))
-    )
-    removed = sum(len(each.names) for each in shards if each.effect == "remove")
-    parts = {
-        f"{counted(len(preview.gone), 'object')} gone from the cluster would be made again": preview.gone,
-        "data would be lost": preview.loses_data,
-        "a migration would run": any(each.what == "migration" for each in preview.changes),
-        f"the players of {counted(restarts, 'instance')} would be disconnected": restarts,
-        f"the players of {counted(held, 'instance')} would wait some seconds for a new pod": held,
-        f"{counted(unnoticed, 'instance')} would be handed over, with a short pause and streams reopened": unnoticed,
-        f"the URLs of {counted(removed, 'instance')} would go": removed,
-        "URLs would go": not removed and any(URLS_GO in each.reasons for each in preview.changes),
-        "URLs would change": preview.moves_urls and not any(URLS_GO in each.reasons for each in preview.changes),
-        "no player would be disconnected": preview.changes
-        and not (restarts or held or unnoticed or preview.moves_urls or preview.loses_data),
-        "no changes": not preview.trips("change"),
-        "not everything could be checked": preview.unchecked,
-    }
-    return "; ".join(filter(parts.get, parts))
+    disconnected = _count(each for each in shards if each.players == "failing" or each.effect == "stop")
+    held = _count(each for each in shards if each.players == "held")
+    handed_over = _count(each for each in shards if each.players == "unnoticed")
+    removed = _count(each for each in shards if each.effect == "remove")
+    urls_go = any(each.urls == "removed" for each in preview.changes)
+
+    parts = []
+    if preview.gone:
+        parts.append(f"{counted(len(preview.gone), 'object')} gone from the cluster would be made again")
+    if preview.loses_data:
+        parts.append("data would be lost")
+    if any(each.what == "migration" for each in preview.changes):
+        parts.append("a migration would run")
+    if disconnected:
+        parts.append(f"the players of {counted(disconnected, 'instance')} would be disconnected")
+    if held:
+        parts.append(f"the players of {counted(held, 'instance')} would wait some seconds for a new pod")
+    if handed_over:
+        parts.append(
+            f"{counted(handed_over, 'instance')} would be handed over, with a short pause and streams reopened"
+        )
+    if removed:
+        parts.append(f"the URLs of {counted(removed, 'instance')} would go")
+    elif urls_go:
+        parts.append("URLs would go")
+    if preview.moves_urls and not urls_go:
+        parts.append("URLs would change")
+    if preview.changes and not (disconnected or held or handed_over or preview.moves_urls or preview.loses_data):
+        parts.append("no player would be disconnected")
+    if not preview.trips("change"):
+        parts.append("no changes")
+    if preview.unchecked:
+        parts.append("not everything could be checked")
+    return "; ".join(parts)
+
+
+def _count(changes: Iterable[Change]) -> int:
+    return sum(len(change.names) for change in changes)
 
 
 def _lines(preview: Preview) -> Iterator[str]:
@@ -85,6 +102,6 @@ def _lines(preview: Preview) -> Iterator[str]:
 
 def _line(change: Change) -> str:
     names = ", ".join(change.names) if len(change.names) <= 4 else f"{change.names[0]} and {len(change.names) - 1} more"
-    verb = change.effect if change.effect in ("start", "restart", "stop", "remove", "run") else f"be {change.effect}d"
-    line = f"{_SIGNS[change.effect]} {change.what} {names} will {_VERBS.get(verb, verb)}"
+    sign, verb = _SIGN_AND_VERB[change.effect]
+    line = f"{sign} {change.what} {names} will {verb}"
     return f"{line}: {'; '.join(change.reasons)}" if change.reasons else line

@@ -1,6 +1,6 @@
 """Commands that move a release between stacks, or back in time."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,10 +20,9 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.cli.previews import as_text
-from worldstack.errors import listed
 
 if TYPE_CHECKING:
-    from worldstack.history.releases import Release
+    from worldstack.automation import ListedRelease
 
 commands = typer.Typer()
 
@@ -55,55 +54,25 @@ def history(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     """Show the stack's releases, oldest first: who, when, what, and how each ended."""
     found = project()
     found.stack_file(stack)
-    from worldstack.automation.environments.summaries import read_stack
-    from worldstack.automation.releases.edits import describe_changes
-    from worldstack.history.record import history_of
+    from worldstack.automation import list_releases
 
-    known = read_stack(found, stack)
-    rows: list[dict[str, Any]] = []
-    before: Release | None = None
-    for each in history_of(known.record, known.attempt):
-        edits = describe_changes(*(_without_tags(it) for it in (before, each))) if before else []
-        facts = each.model_dump(
-            mode="json", include={"number", "time", "who", "commit", "outcome", "returns_to", "is_fled", "images"}
-        )
-        rows.append(facts | {"tag": each.tag, "changes": _changes(before, each, edits)})
-        before = each if each.outcome == "deployed" else before
+    releases = list_releases(found, stack)
     if output is Format.JSON:
-        return print_json(rows)
-    cells = [
-        (
-            it["number"],
-            it["time"],
-            it["who"],
-            (it["commit"] or "")[:12],
-            it["outcome"] + ", rolled back" * it["is_fled"],
-            "; ".join(it["changes"]),
-        )
-        for it in rows
+        print_json([release.model_dump(mode="json") for release in releases])
+        return
+    header = ["RELEASE", "TIME", "WHO", "COMMIT", "OUTCOME", "WHAT"]
+    print_table([header, *map(_history_row, releases)])
+
+
+def _history_row(release: "ListedRelease") -> list[str]:
+    return [
+        str(release.number),
+        f"{release.time:%Y-%m-%dT%H:%M:%SZ}" if release.time else "-",
+        release.who or "-",
+        release.commit[:12] if release.commit else "-",
+        f"{release.outcome}, rolled back" if release.was_rolled_back else release.outcome,
+        "; ".join(release.changes) or "-",
     ]
-    return print_table(
-        [
-            ("RELEASE", "TIME", "WHO", "COMMIT", "OUTCOME", "WHAT"),
-            *([str(cell or "-") for cell in row] for row in cells),
-        ]
-    )
-
-
-def _without_tags(release: "Release") -> dict[str, object]:
-    return {key: value for key, value in release.config.items() if key not in ("tag", "given_tag", "commit", "world")}
-
-
-def _changes(before: "Release | None", release: "Release", edits: list[str]) -> list[str]:
-    new = [name for name, image in release.images.items() if not before or before.images.get(name) != image]
-    parts = {
-        f"back to {release.returns_to}": release.returns_to,
-        f"tag {release.tag}": release.tag and release.tag != (before and before.tag),
-        f"image of {listed(new)}": new,
-        listed([each for each in edits if ".image" not in each], 3): any(".image" not in each for each in edits),
-        "the tier, world.toml or another file": before and before.files not in ("", release.files),
-    }
-    return list(filter(parts.get, parts))
 
 
 @commands.command()

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
@@ -31,6 +30,7 @@ def write_project(
     context, load = _local_cluster(context or _current_context())
     repository = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     inside = folder.relative_to(repository)
+    region = _region(region, world_file.parent)
     values = {
         "folder": json.dumps(inside.as_posix()),
         "requirements_file": json.dumps((inside / "requirements.txt").as_posix()),
@@ -38,7 +38,7 @@ def write_project(
         # JSON's strings and lists are also TOML's and YAML's.
         "name": json.dumps(world.project),
         "world": json.dumps(Path(os.path.relpath(world_file, folder)).as_posix()),
-        "region": json.dumps(region := _region(region, world_file.parent)),
+        "region": json.dumps(region),
         "context": json.dumps(context),
         "load": json.dumps(load),
         "port": "18080" if context == "sandbox" else "8080",
@@ -55,7 +55,7 @@ def write_project(
                 f"{path} exists and is not worldstack's, so nothing was written. Give the project its own folder:\n"
                 f"  mkdir deploy && cd deploy && worldstack init --world {Path('..', world_file)}"
             )
-    lines = _vendored(folder, files) if github else []
+    lines = _vendor_wheel(folder, files) if github else []
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -82,7 +82,9 @@ def _go_module(game: Path, repository: Path) -> str:
 
 
 def _region(given: str | None, game: Path) -> str:
-    named = [given] if given else regions_in_code(game) or [Tier.model_fields["region"].default]
+    named = [given] if given else regions_in_code(game)
+    if not named:
+        return str(Tier.model_fields["region"].default)
     if len(named) > 1:
         raise WorldstackError(f"The game's code names the regions {' and '.join(named)}. Choose one with --region.")
     if not re.fullmatch("[a-z0-9-]+", named[0]):
@@ -90,34 +92,38 @@ def _region(given: str | None, game: Path) -> str:
     return named[0]
 
 
-def _vendored(folder: Path, files: dict[Path, str]) -> list[str]:
+def _vendor_wheel(folder: Path, files: dict[Path, str]) -> list[str]:
     """A runner has no path of this machine, so a worldstack that came from one goes into the repository as a wheel."""
     path = Path("requirements.txt")
     text = read_text(folder / path) if (folder / path).exists() else files[path]
-    if not (local := re.search(r"(?m)^(worldstack @ |git\+)file:\S+", text)):
+    local = re.search(r"(?m)^(worldstack @ |git\+)file:\S+", text)
+    if not local:
         return []
     command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir=vendor", local[0]]
-    if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
         raise WorldstackError(f"Nothing was written, as no wheel could be made of {local[0]}:\n{done.stderr.strip()}")
     wheel = f"vendor/worldstack-{distribution('worldstack').version}-py3-none-any.whl"
     files[path] = text.replace(local[0], f"./{wheel}")
-    advice = [f"In {path}, put ./{wheel} in place of {local[0]}, which no runner has."] * (folder / path).exists()
-    return [f"Wrote {wheel}", *advice]
+    lines = [f"Wrote {wheel}"]
+    if (folder / path).exists():
+        lines.append(f"In {path}, put ./{wheel} in place of {local[0]}, which no runner has.")
+    return lines
 
 
 def _filled(templates: Path, target: Path, values: dict[str, str]) -> dict[Path, str]:
-    return {
-        target / path.relative_to(templates).with_suffix(""): Template(path.read_text(encoding="utf-8")).substitute(
-            values
-        )
-        for path in sorted(templates.rglob("*.in"))
-    }
+    files = {}
+    for path in sorted(templates.rglob("*.in")):
+        template = Template(path.read_text(encoding="utf-8"))
+        files[target / path.relative_to(templates).with_suffix("")] = template.substitute(values)
+    return files
 
 
 def _current_context() -> str:
-    with suppress(OSError):
+    try:
         return subprocess.run(["kubectl", "config", "current-context"], capture_output=True, text=True).stdout.strip()
-    return ""
+    except OSError:  # kubectl is not installed.
+        return ""
 
 
 def _local_cluster(context: str) -> tuple[str, list[str]]:

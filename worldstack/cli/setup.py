@@ -54,11 +54,13 @@ def start(
     plan_of(stack, config)  # A mistake in the config is told before the slow imports.
     from worldstack.automation import start
 
+    found = project(stack, config)
     if not watch:
-        return print_urls(start(project(stack, config), stack, note), output)
+        print_urls(start(found, stack, note), output)
+        return
     from worldstack.automation.watching import keep_started
 
-    return keep_started(project(stack, config), stack, note, lambda urls: print_urls(urls, output))
+    keep_started(found, stack, note, lambda urls: print_urls(urls, output))
 
 
 @commands.command()
@@ -79,23 +81,26 @@ def build(
 
     found = project(stack, config)
     images = push_images(found, stack, tag, note) if push else build_images(buildable(found, stack), note)
-    print_json(images) if output is Format.JSON else print_table(list(images.items()), widest=200)
+    if output is Format.JSON:
+        print_json(images)
+    else:
+        print_table(list(images.items()), widest=200)
 
 
 @commands.command()
 def doctor(stack: Stack, output: FormatOption = Format.TEXT, config: ConfigFile = None) -> None:
     """Check what a first deploy needs, and say how to mend what fails. It changes nothing. Exits 1 on a failure."""
     plan = plan_of(stack, config, any_tag=True)
-    from worldstack.automation.doctor import examine
+    from worldstack.automation.doctor.examination import examine
 
     results = examine(plan)
     if output is Format.JSON:
         print_json(list(map(asdict, results)))
     else:
         for each in results:
-            print(
-                f"{each.outcome:<9}  {each.subject:<11}  {each.detail}" + f"\n{'':<24}{each.remedy}" * bool(each.remedy)
-            )
+            print(f"{each.outcome:<9}  {each.subject:<11}  {each.detail}")
+            if each.remedy:
+                print(f"{'':<24}{each.remedy}")
     raise typer.Exit(1 if any(each.outcome == "FAILED" for each in results) else 0)
 
 
@@ -105,7 +110,8 @@ def write_schemas() -> None:
     from worldstack.inputs.schemas import schemas
 
     found = project()
-    (folder := found.stacks_folder / "schemas").mkdir(exist_ok=True)
+    folder = found.stacks_folder / "schemas"
+    folder.mkdir(exist_ok=True)
     for name, text in schemas().items():
         (folder / name).write_text(text, encoding="utf-8")
         print(f"Wrote {found.shown(folder / name)}")

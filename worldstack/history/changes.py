@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from worldstack.field_paths import FieldPath, leaves, value_at
+from worldstack.history.routes import ROUTE_KINDS, hosts_and_paths
 from worldstack.k8s.objects.common import (
     HELPER_LABEL,
     INSTANCE_LABEL,
@@ -17,10 +18,9 @@ from worldstack.k8s.objects.common import (
 )
 
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete", "run"]
-Gate = Literal["restart", "data-loss", "change"]
 
-URLS_GO = "its URLs go"
-ROUTE_KINDS = {"Ingress": "networking.k8s.io/v1", "HTTPRoute": "gateway.networking.k8s.io/v1"}
+_ROLE_LABELS = {"shard": INSTANCE_LABEL, "service": SERVICE_LABEL, "helper": HELPER_LABEL}
+_SHOWN_FIRST = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
 _REFERENCES = {
     "NATS_URL": "NATS",
     "DB_DSN": "the database",
@@ -50,6 +50,12 @@ class Step:
     def labels(self) -> dict[str, str]:
         return dict(self.manifest["metadata"].get("labels", {}))
 
+    @property
+    def role(self) -> str | None:
+        """Whether the object belongs to a shard, a service or a helper."""
+        labels = self.labels
+        return next((role for role, label in _ROLE_LABELS.items() if label in labels), None)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -61,128 +67,123 @@ class Change:
     reasons: tuple[str, ...] = ()
     players: str = field(default="", compare=False)
     """For a shard's restart: whether it is `unnoticed`, or their requests are `held` for seconds, or are `failing`."""
-
-
-@dataclass(frozen=True)
-class Preview:
-    stack: str
-    changes: list[Change] = field(default_factory=list)
-    losses: list[str] = field(default_factory=list)
-    """Those that the stack config consents to. Any other is a refusal."""
-    refusals: list[str] = field(default_factory=list)
-    """Why `up` would stop, conflicts included. The changes may then be incomplete."""
-    unchecked: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    is_first: bool = False
-    """Whether the stack has no instance yet."""
-    knows_losses: bool = True
-    """False if the program did not report them. Any change then trips every gate."""
-    gone: list[str] = field(default_factory=list)
-    """Objects that the stack has made, and that the cluster no longer has. `up` makes them again."""
-
-    @property
-    def loses_data(self) -> bool:
-        effects = {(each.what, each.effect) for each in self.changes}
-        return bool(self.losses or effects & {("shard", "remove"), ("volume", "delete"), ("volume", "replace")})
-
-    @property
-    def moves_urls(self) -> bool:
-        """Whether a route of an instance that stays would go, or lead elsewhere."""
-        return any(each.what in ROUTE_KINDS and each.reasons for each in self.changes)
-
-    def trips(self, gate: Gate) -> bool:
-        """Each gate is also tripped by what is worse."""
-        effects = {(each.what, each.effect) for each in self.changes}
-        loses_data = self.loses_data or bool(self.changes and not self.knows_losses)
-        disturbs = self.moves_urls or any(
-            what in ("shard", "service", "helper") and effect in ("restart", "stop", "remove")
-            for what, effect in effects
-        )
-        return {
-            "data-loss": loses_data,
-            "restart": loses_data or disturbs,
-            "change": bool(self.changes or self.losses),
-        }[gate]
+    urls: Literal["", "removed", "changed"] = field(default="", compare=False)
+    """For a route: what becomes of the URLs that it served."""
 
 
 def changes_of(steps: Sequence[Step]) -> list[Change]:
-    """Workloads first, with the instances of a pool that change alike as one change."""
-    groups: dict[tuple[str, str, Effect, tuple[str, ...], str], list[str]] = {}
-    come_or_go = {
-        each.labels.get(INSTANCE_LABEL) for each in steps if each.kind == "Deployment" and not (each.old and each.new)
-    }
-    served = {origin for each in steps if each.kind in ROUTE_KINDS and each.new for origin in _origins(each.new)}
+    """Workloads come first. The instances of a pool that change alike are one change."""
+    added_or_removed = set()
+    served = set()
     for step in steps:
-        kind, name, labels = step.kind, step.manifest["metadata"]["name"], step.labels
-        roles = {"shard": INSTANCE_LABEL, "service": SERVICE_LABEL, "helper": HELPER_LABEL}
-        role = next((role for role, label in roles.items() if label in labels), None)
-        if role and kind in ("Deployment", "StatefulSet"):
-            effect, reasons = _workload_effect(step)
-            players = _players(step) if (role, effect) == ("shard", "restart") else ""
-            key = (role, labels.get(SHARD_LABEL, labels[roles[role]]), effect, reasons, players)
-            groups.setdefault(key, []).append(labels[roles[role]])
-        elif kind == "PersistentVolumeClaim":
-            size = ("spec", "resources", "requests", "storage")
-            sizes = dict.fromkeys(value_at(each, size) for each in (step.old, step.new) if each)
-            groups.setdefault(("volume", "", _effect(step), (" -> ".join(sizes),), ""), []).append(name)
-        elif role != "shard" or labels[INSTANCE_LABEL] not in come_or_go:  # Those go without saying.
-            is_moved = kind in ROUTE_KINDS and step.old and not _origins(step.old) <= served
-            groups.setdefault(
-                (kind, "", _effect(step), (("other URLs",) if served else (URLS_GO,)) if is_moved else (), ""), []
-            ).append(name)
-    order = {"shard": 0, "service": 1, "helper": 2, "volume": 3}
-    changes = [
-        Change(what, tuple(sorted(names, key=lambda name: (len(name), name))), effect, reasons, players)
-        for (what, _, effect, reasons, players), names in groups.items()
-    ]
-    return sorted(changes, key=lambda each: (order.get(each.what, 4), each.what, each.names))
+        if step.kind == "Deployment" and not (step.old and step.new):
+            added_or_removed.add(step.labels.get(INSTANCE_LABEL))
+        if step.kind in ROUTE_KINDS and step.new:
+            served |= _entrances(step.new)
+
+    groups: dict[tuple[Change, str, str], list[str]] = {}
+    for step in steps:
+        pool = ""
+        if step.role and step.kind in ("Deployment", "StatefulSet"):
+            change = _workload_change(step, step.role)
+            pool = step.labels.get(SHARD_LABEL, change.names[0])
+        elif step.kind == "PersistentVolumeClaim":
+            change = _volume_change(step)
+        elif step.role == "shard" and step.labels[INSTANCE_LABEL] in added_or_removed:
+            continue  # It goes without saying that an instance's Service and route come and go with it.
+        else:
+            change = _object_change(step, served)
+        groups.setdefault((replace(change, names=()), pool, change.players), []).extend(change.names)
+
+    changes = [replace(change, names=_in_natural_order(names)) for (change, _, _), names in groups.items()]
+    return sorted(changes, key=lambda each: (_SHOWN_FIRST.get(each.what, len(_SHOWN_FIRST)), each.what, each.names))
 
 
-def _origins(route: Manifest) -> set[str]:
-    """How a route is reached, and for which game. The gate's route and the instances' own give the same URLs."""
-    spec, found = route.get("spec", {}), set[str]()
-    way_in = [spec.get(key) for key in ("ingressClassName", "parentRefs", "hostnames", "tls")]
-    for rule in spec.get("rules", []):
-        paths = [each.get("path", "") for each in rule.get("http", {}).get("paths", [])]
-        for path in paths + [each.get("path", {}).get("value", "") for each in rule.get("matches", [])]:
-            found.add(str([way_in, rule.get("host"), re.sub(r"(/[^/]+)?/worldengine\..*", "", path)]))
-    return found
+def _in_natural_order(names: list[str]) -> tuple[str, ...]:
+    """So that game-10 comes after game-9."""
+    return tuple(sorted(names, key=lambda name: (len(name), name)))
+
+
+def _workload_change(step: Step, role: str) -> Change:
+    effect, reasons = _workload_effect(step)
+    players = _players(step) if role == "shard" and effect == "restart" else ""
+    return Change(role, (step.labels[_ROLE_LABELS[role]],), effect, reasons, players)
+
+
+def _volume_change(step: Step) -> Change:
+    sizes = [value_at(claim, ("spec", "resources", "requests", "storage")) for claim in (step.old, step.new) if claim]
+    size = " -> ".join(dict.fromkeys(sizes))
+    return Change("volume", (step.manifest["metadata"]["name"],), _effect(step), (size,))
+
+
+def _object_change(step: Step, served: set[str]) -> Change:
+    """`served` has the entrances of all routes that the run creates or updates."""
+    change = Change(step.kind, (step.manifest["metadata"]["name"],), _effect(step))
+    if not step.old or _entrances(step.old) <= served:
+        return change
+    if served:
+        return replace(change, reasons=("other URLs",), urls="changed")
+    return replace(change, reasons=("its URLs go",), urls="removed")
+
+
+def _entrances(route: Manifest) -> set[str]:
+    """How a route is reached, and for which game. The gate's route and the instances' own routes give the same."""
+    entrances = set()
+    for host, path in hosts_and_paths(route):
+        router = [route["spec"].get(key) for key in ("ingressClassName", "parentRefs", "hostnames", "tls")]
+        game_prefix = re.sub(r"(/[^/]+)?/worldengine\..*", "", path)
+        entrances.add(str([router, host, game_prefix]))
+    return entrances
 
 
 def _players(step: Step) -> str:
     """A restart is only as smooth as both the old pod and the new can make it."""
-    ways = {
-        value_at(each, ("metadata", "annotations", RESTARTS_ANNOTATION)) or "failing" for each in (step.old, step.new)
-    }
-    ways |= {"held"} if value_at(step.new, ("spec", "strategy", "type")) == "Recreate" else set()  # By a patch.
-    return next(way for way in ("failing", "held", "unnoticed") if way in ways)
+    annotation = ("metadata", "annotations", RESTARTS_ANNOTATION)
+    ways = {value_at(workload, annotation) or "failing" for workload in (step.old, step.new)}
+    if "failing" in ways:
+        return "failing"
+    if "held" in ways or value_at(step.new, ("spec", "strategy", "type")) == "Recreate":  # A patch may set that.
+        return "held"
+    return "unnoticed"
 
 
 def _effect(step: Step) -> Effect:
-    return "create" if not step.old else "delete" if not step.new else "replace" if step.is_replaced else "update"
+    if not step.old:
+        return "create"
+    if not step.new:
+        return "delete"
+    return "replace" if step.is_replaced else "update"
 
 
 def _workload_effect(step: Step) -> tuple[Effect, tuple[str, ...]]:
-    ran, runs = (bool(each and each["spec"].get("replicas", 1)) for each in (step.old, step.new))
     if not step.new:
         return "remove", ()
-    if not step.old or ran != runs:
-        return ("start" if runs else "stop" if ran else "create"), ()
+    runs = _has_pods(step.new)
+    if not step.old:
+        return ("start" if runs else "create"), ()
+    if runs != _has_pods(step.old):
+        return ("start" if runs else "stop"), ()
     reasons = tuple(sorted(set(_reasons(step.old["spec"]["template"], step.new["spec"]["template"]))))
     if runs and (reasons or step.is_replaced):
         return "restart", reasons or ("replaced",)
     return "update", reasons
 
 
+def _has_pods(workload: Manifest) -> bool:
+    return bool(workload["spec"].get("replicas", 1))
+
+
 def _reasons(old: Manifest, new: Manifest) -> Iterator[str]:
-    """Images are shown. Of anything else only the name is, since users' values may be sensitive."""
+    """Images are shown. Of anything else only the name is shown, since users' values may be sensitive."""
     before, after = dict(leaves(old)), dict(leaves(new))
     if before == after and old != new:
         yield "the order of a list"
     for path in before | after:
-        # A seeded image that leaves the declaration stays as it is.
-        if before.get(path) != after.get(path) and (path[-1] != "image" or path in after):
-            yield from filter(None, [_reason(path, before.get(path), after.get(path))])
+        is_newly_seeded = path[-1] == "image" and path not in after  # It leaves the declaration, and stays as it is.
+        if before.get(path) == after.get(path) or is_newly_seeded:
+            continue
+        if reason := _reason(path, before.get(path), after.get(path)):
+            yield reason
 
 
 def _reason(path: FieldPath, old: object, new: object) -> str | None:

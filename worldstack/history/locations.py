@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from worldstack.field_paths import value_at
 from worldstack.options.nats import USER
 from worldstack.planning.plan import Plan
 
@@ -27,10 +26,12 @@ class NatsIdentity:
         if not url:
             return cls()
         servers = frozenset(_server(each, namespace) for each in url.split(","))
-        if credentials != "":
-            return cls(servers, credentials and _account(credentials))
+        if credentials is None:
+            return cls(servers)
+        if credentials:
+            return cls(servers, _account(credentials))
         first = urlsplit(url.strip().split(",")[0])
-        user = re.sub(rf"^{USER}_\d+$", USER, first.username or "")  # A provisioned NATS's, of any generation.
+        user = re.sub(rf"^{USER}_\d+$", USER, first.username or "")  # Each new password has its own user.
         return cls(servers, f"user {user}" if first.password else "no user")
 
 
@@ -55,36 +56,46 @@ class DataLocation(BaseModel):
 
 
 def data_location(plan: Plan, nats: NatsIdentity, before: DataLocation | None) -> DataLocation:
-    """What cannot be told now is taken to be as `before`."""
-    snapshots, world = plan.game.snapshots, plan.world
-    s3 = [snapshots.bucket, snapshots.endpoint] if snapshots.storage == "s3" else []
-    claims = {
-        each["metadata"]["name"]: each["spec"] for each in plan.objects if each["kind"] == "PersistentVolumeClaim"
-    }
-    databases = {
-        plan.helpers.db and plan.helpers.db.name,
-        world.config_db and world.config_db.volume and world.service_host(world.config_db),
-    }
-    majors = {
-        name: _major(value_at(each, ("spec", "template", "spec", "containers"))[0]["image"])
-        for each in plan.objects
-        if each["kind"] in ("Deployment", "StatefulSet") and (name := each["metadata"]["name"]) in databases
-    }
+    """Whatever could not be read about NATS is taken to be the same as `before`."""
+    snapshots = plan.game.snapshots
+    storage: list[str | None] = [snapshots.storage]
+    if snapshots.storage == "s3":
+        storage += [snapshots.bucket, snapshots.endpoint]
     return DataLocation(
         owns_namespace=plan.sources.tier.create_namespace,
-        storage=" ".join(filter(None, [snapshots.storage, *s3])),
+        storage=" ".join(filter(None, storage)),
         max_bytes=snapshots.max_bytes,
         nats=sorted(nats.servers) or (before.nats if before else []),
         nats_login=nats.login or (before.nats_login if before else None),
         nats_replicas=plan.helpers.nats.replicas if plan.helpers.nats else None,
-        volumes={
-            name: Volume(
-                storage_class=spec.get("storageClassName", ""), size=str(spec["resources"]["requests"]["storage"])
-            )
-            for name, spec in claims.items()
-        },
-        postgres=majors,
+        volumes=_volumes(plan),
+        postgres=_postgres_versions(plan),
     )
+
+
+def _volumes(plan: Plan) -> dict[str, Volume]:
+    volumes = {}
+    for manifest in plan.objects:
+        if manifest["kind"] == "PersistentVolumeClaim":
+            spec = manifest["spec"]
+            size = str(spec["resources"]["requests"]["storage"])
+            volumes[manifest["metadata"]["name"]] = Volume(storage_class=spec.get("storageClassName", ""), size=size)
+    return volumes
+
+
+def _postgres_versions(plan: Plan) -> dict[str, int | None]:
+    servers = []
+    if plan.helpers.db:
+        servers.append(plan.helpers.db.name)
+    if plan.world.config_db and plan.world.config_db.volume:
+        servers.append(plan.world.service_host(plan.world.config_db))
+
+    versions = {}
+    for manifest in plan.objects:
+        name = manifest["metadata"]["name"]
+        if manifest["kind"] in ("Deployment", "StatefulSet") and name in servers:
+            versions[name] = _major(manifest["spec"]["template"]["spec"]["containers"][0]["image"])
+    return versions
 
 
 def _major(image: str) -> int | None:

@@ -1,34 +1,22 @@
 """A stack's record: what was last deployed with success, kept as an output in the stack's own Pulumi state."""
 
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from worldstack.errors import WorldstackError
 from worldstack.history.locations import DataLocation, NatsIdentity, data_location
 from worldstack.history.releases import Release, as_written, release_of
+from worldstack.history.sharing import SharingPolicy, sharing_policy
 from worldstack.inputs.lifecycle import State
 from worldstack.inputs.references import KINDS, Kind
+from worldstack.inputs.request import GivenTag, given_tag_in
 from worldstack.k8s.objects.settings import instance_settings, service_settings
-from worldstack.options.network import Callers
 from worldstack.planning.images import MIGRATIONS
 from worldstack.planning.plan import Plan
 from worldstack.world import World
 
 VERSION = 1
-
-NO_SUCH_REFERENCE = "it has none"
-"""Stored in records, and compared with theirs."""
-
-
-class SharingPolicy(BaseModel):
-    """On what terms another stack may use one of this stack's references."""
-
-    refusal: str | None = None
-    in_cluster: bool = False
-    callers: Callers | None = None
 
 
 class Record(BaseModel):
@@ -39,17 +27,17 @@ class Record(BaseModel):
     namespace: str
     owner_label: str
     config: dict[str, Any]
+    """The stack config, without shorthands or other tools' keys, and with the keys of the run's request."""
     world: dict[str, Any]
     """world.toml's content, with the pools at the sizes deployed."""
     images: dict[str, str]
     """By instance or service ID. For a seeded image, the one that it was seeded with."""
-    previous: Release | None = None
-    """Only 0.1.0 wrote this: the last release that had other images."""
     releases: list[Release] = []
     home: DataLocation
     spent: list[str] = []
     """The names in `retire` that have been used."""
     loans: dict[Kind, SharingPolicy]
+    """On what terms other stacks may pin this one."""
     borrows: list[str]
     """The stacks that it pins."""
     owner: str | None = None
@@ -60,49 +48,44 @@ class Record(BaseModel):
     expires: datetime | None = None
     state: State
     has_backups: bool = False
+    has_database: bool = False
     has_seeded_images: bool = False
 
     @classmethod
     def of(cls, plan: Plan, previous: "Record | None" = None, nats: NatsIdentity | None = None) -> Self:
-        config, seeded = plan.sources.config, seeded_images(plan)
-        kept = {name: image for name, image in (previous.images if previous else {}).items() if name in seeded}
+        sources = plan.sources
+        seeded = seeded_images(plan)
+        images = configured_images(plan)
+        spent = []
+        if previous:
+            images |= {name: image for name, image in previous.images.items() if name in seeded}
+            spent = [name for name in previous.spent if name in sources.config.retire]
+        lenders = {reference.stack for reference in plan.references.values() if reference.stack}
         return cls(
-            tier=config.tier,
-            protected=plan.sources.tier.protected,
-            context=plan.sources.tier.context,
+            tier=sources.config.tier,
+            protected=sources.tier.protected,
+            context=sources.tier.context,
             namespace=plan.namespace,
             owner_label=plan.owner,
-            borrows=sorted({each.stack.rpartition("/")[2] for each in plan.references.values() if each.stack}),
-            config=config.model_dump(mode="json", exclude_unset=True),
+            config=sources.config.model_dump(mode="json", exclude_unset=True) | sources.request.as_config_keys(),
             world=plan.world.model_dump(mode="json", exclude_defaults=True),
-            images=configured_images(plan) | kept,
+            images=images,
             home=data_location(plan, nats or NatsIdentity(), previous.home if previous else None),
-            spent=[name for name in (previous.spent if previous else []) if name in config.retire],
-            loans={kind: _sharing_policy(plan, kind) for kind in KINDS},
-            owner=config.owner,
-            purpose=config.purpose,
-            data_scopes=plan.sources.settings.data_scopes,
-            expires=config.expires,
-            state=config.state,
+            spent=spent,
+            loans={kind: sharing_policy(plan, kind) for kind in KINDS},
+            borrows=sorted({lender.rpartition("/")[2] for lender in lenders}),
+            owner=sources.config.owner,
+            purpose=sources.config.purpose,
+            data_scopes=sources.settings.data_scopes,
+            expires=sources.lifecycle.expires,
+            state=sources.lifecycle.state,
             has_backups=plan.game.has_backups,
+            has_database="db" in plan.references or bool(plan.world.config_db),
             has_seeded_images=bool(seeded),
         )
 
-    @classmethod
-    def from_output(cls, output: Any, stack: str) -> Self | None:
-        if output is None:
-            return None
-        if output == {}:  # What Pulumi gives for a secret that it cannot decrypt.
-            raise WorldstackError(
-                f"The record of stack {stack} cannot be decrypted. It needs another passphrase or key."
-            )
-        with suppress(ValidationError):
-            if (record := cls.model_validate(_with_integers(output))).version <= VERSION:
-                return record
-        raise WorldstackError(f"Stack {stack} was last deployed by a newer worldstack, or by another program. Upgrade.")
-
     def to_output(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_none=True)
+        return self.model_dump(mode="json", exclude_none=True, by_alias=True)
 
     @property
     def deployed_world(self) -> World:
@@ -115,31 +98,25 @@ class Record(BaseModel):
         stopped = self.config.get("stopped", [])
         return [each.id for each in self.deployed_world.instances if each.id not in stopped]
 
+    @property
+    def given_tag(self) -> GivenTag | None:
+        return given_tag_in(self.config)
+
     def image_of(self, name: str) -> str | None:
-        """Of an instance, a service or the migrations."""
-        return self.images.get(name) or (
-            self.releases[-1].migration_image if name == MIGRATIONS and self.releases else None
-        )
+        """The image of an instance, a service or the migrations."""
+        if name in self.images:
+            return self.images[name]
+        if name == MIGRATIONS and self.releases:
+            return self.releases[-1].migration_image
+        return None
 
     def with_releases(self, releases: list[Release]) -> Self:
         origin = {"repository": releases[-1].repository, "commit": releases[-1].commit} if releases else {}
         return self.model_copy(update={"releases": releases, **origin})
 
     def release(self, plan: Plan) -> Release:
-        """What deploying the plan that this was made of would be."""
+        """The release that deploying `plan` would be. This record must be the one made of that plan."""
         return as_written(release_of(plan.world, self.config, self.images, plan.migration_image), plan.sources)
-
-
-def history_of(record: Record | None, attempt: Record | None) -> list[Release]:
-    if (latest := attempt or record) and latest.releases:
-        return latest.releases
-    # Release 0.1.0 kept the last success, the one before it, and the last try.
-    kept = [record.previous, record] if record else []
-    found = [release_of(latest.deployed_world, each.config, each.images) for each in kept if each and latest]
-    if attempt and attempt != record:
-        failed = release_of(attempt.deployed_world, attempt.config, attempt.images)
-        found.append(failed.model_copy(update={"outcome": "failed"}))
-    return [each.model_copy(update={"number": number}) for number, each in enumerate(found, start=1)]
 
 
 def configured_images(plan: Plan) -> dict[str, str]:
@@ -154,32 +131,3 @@ def seeded_images(plan: Plan) -> dict[str, str]:
 def _workloads(plan: Plan) -> dict[str, Any]:
     services = {service.id: service_settings(service, plan.game) for service in plan.world.services}
     return {**instance_settings(plan.world, plan.game), **services}
-
-
-def _sharing_policy(plan: Plan, kind: Kind) -> SharingPolicy:
-    reference, policies = plan.references.get(kind), plan.sources.settings.network_policies
-    if reference is None and kind == "db" and plan.world.config_db:
-        return SharingPolicy(in_cluster=True, callers=Callers() if policies else None)
-    if reference is None:
-        return SharingPolicy(refusal=NO_SUCH_REFERENCE)
-    if reference.secret:
-        return SharingPolicy(
-            refusal=f"its address is in Secret {plan.namespace}/{reference.secret.name}, which others cannot use"
-        )
-    if reference.stack:
-        return SharingPolicy(refusal=f"it borrows its own from stack {reference.stack}; pin that one")
-    if kind == "nats" and (plan.game.nats_credentials or plan.game.nats_ca):
-        return SharingPolicy(
-            refusal=f"its credentials are in namespace {plan.namespace}, which other namespaces cannot use"
-        )
-    provisioned = reference.is_provisioned
-    return SharingPolicy(in_cluster=provisioned, callers=policies.borrowers if policies and provisioned else None)
-
-
-def _with_integers(value: Any) -> Any:
-    """Pulumi hands every number back as a float."""
-    if isinstance(value, dict):
-        return {key: _with_integers(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_integers, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value

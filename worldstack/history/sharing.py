@@ -1,35 +1,38 @@
-"""Whether a `{stack: ...}` pin can really connect."""
+"""On what terms a stack lends its NATS, database or collector to another stack that pins it."""
 
-from urllib.parse import urlsplit
+from pydantic import BaseModel
 
-from worldstack.history.record import Record
 from worldstack.inputs.references import Kind
+from worldstack.options.network import Callers
 from worldstack.planning.plan import Plan
 
 
-def stack_pin_error(
-    plan: Plan, kind: Kind, lender: Record | None, address: str | None, same_cluster: bool
-) -> str | None:
-    """The reason that this stack cannot use the lender's address, if there is one."""
-    if lender is None:
-        return "it has never been deployed with success"
-    policy = lender.loans[kind]
-    host = urlsplit(address if "://" in address else f"//{address}").hostname or "" if address else ""
-    reasons = {
-        str(policy.refusal): policy.refusal,
-        "the two run one game, and their snapshots would overwrite each other in a shared NATS account": (
-            kind == "nats" and lender.world["project"] == plan.world.project
-        ),
-        "it is protected and this stack is not, so a test could change its data": (
-            kind != "otel" and lender.protected and not plan.sources.tier.protected
-        ),
-        "it runs in another cluster": (policy.in_cluster or host.endswith((".svc", ".cluster.local")))
-        and not same_cluster,
-        f'its NetworkPolicies shut out "{plan.namespace}". Add that to its network_policies.borrowers.namespaces': (
-            policy.callers and plan.namespace != lender.namespace and not policy.callers.admits(plan.namespace)
-        ),
-        f'its host "{host}" is a short name, which resolves only in namespace {lender.namespace}': (
-            host.replace("-", "").isalnum() and plan.namespace != lender.namespace
-        ),
-    }
-    return next(filter(reasons.get, reasons), None)
+class SharingPolicy(BaseModel):
+    refusal: str | None = None
+    """Why no other stack can use it."""
+    in_cluster: bool = False
+    """Whether only stacks in the same cluster can reach it."""
+    callers: Callers | None = None
+    """Who its NetworkPolicies let in, if it has any."""
+
+
+def sharing_policy(plan: Plan, kind: Kind) -> SharingPolicy:
+    reference = plan.references.get(kind)
+    policies = plan.sources.settings.network_policies
+    if reference is None and kind == "db" and plan.world.config_db:
+        return SharingPolicy(in_cluster=True, callers=Callers() if policies else None)
+    if reference is None:
+        return SharingPolicy(refusal="it has none")
+    if reference.secret:
+        return SharingPolicy(
+            refusal=f"its address is in Secret {plan.namespace}/{reference.secret.name}, which others cannot use"
+        )
+    if reference.stack:
+        return SharingPolicy(refusal=f"it borrows its own from stack {reference.stack}; pin that one")
+    if kind == "nats" and (plan.game.nats_credentials or plan.game.nats_ca):
+        return SharingPolicy(
+            refusal=f"its credentials are in namespace {plan.namespace}, which other namespaces cannot use"
+        )
+    if reference.is_provisioned:
+        return SharingPolicy(in_cluster=True, callers=policies.borrowers if policies else None)
+    return SharingPolicy()

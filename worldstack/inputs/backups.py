@@ -30,7 +30,7 @@ BackupValue = Annotated[
 
 class BackupSettings(BackupPolicy):
     key: BackupValue | None = None
-    """What encrypts them. Without it no backup can be read, so keep it outside the cluster."""
+    """The key that encrypts the backups. No backup can be read without it, so keep a copy outside the cluster."""
     env: dict[EnvName, BackupValue] = Field(default_factory=dict)
     """Variables for restic, such as the store's login."""
 

@@ -1,4 +1,4 @@
-"""An environment's name, and the moves that are allowed in each of its states."""
+"""How an environment is named, and which moves each of its states allows."""
 
 import re
 from datetime import timedelta
@@ -34,16 +34,18 @@ def is_environment(stack: str) -> bool:
 
 
 def require_allowed(move: Move, stack: str, state: State | None) -> None:
-    """One that was never deployed has no state."""
+    """An environment that was never deployed has no state, and allows every move."""
     if state and move not in _ALLOWED[state]:
-        raise WorldstackError(
-            f"Environment {stack} is {state}, which allows {', '.join(_ALLOWED[state]) or 'nothing'}, not {move}."
-        )
+        allowed = ", ".join(_ALLOWED[state]) or "nothing"
+        raise WorldstackError(f"Environment {stack} is {state}, which allows {allowed}, not {move}.")
 
 
 def parse_duration(text: object) -> timedelta:
-    if not (match := re.fullmatch(r"([1-9]\d{0,7}) ?([smhd])", str(text).strip().lower())):
+    match = re.fullmatch(r"([1-9]\d{0,7}) ?([smhd])", str(text).strip().lower())
+    if not match:
         raise ValueError(f'"{text}" is not a length of time, such as "12h" or "3d".')
-    if (length := timedelta(**{_UNITS[match[2]]: int(match[1])})) > timedelta(days=365):
+    number, unit = match.groups()
+    length = timedelta(**{_UNITS[unit]: int(number)})
+    if length > timedelta(days=365):
         raise ValueError(f'"{text}" is more than a year. Make that a standing stack.')
     return length

@@ -30,7 +30,8 @@ class Project:
                 f"No Pulumi.yaml in {start} or above it. Run `worldstack init` beside your world.toml."
             )
         settings = read_yaml(root / "Pulumi.yaml")
-        if not isinstance(name := settings.get("name"), str):
+        name = settings.get("name")
+        if not isinstance(name, str):
             raise WorldstackError(f"{root / 'Pulumi.yaml'}: name: is missing, or is not text.")
         _check_version(root / "requirements.txt")
         return cls(root, name, root / str(settings.get("stackConfigDir") or ""))
@@ -55,7 +56,8 @@ class Project:
         return self.stacks_folder / f"Pulumi.{stack}.yaml"
 
     def existing_stack_file(self, stack: str) -> Path:
-        if not (path := self.stack_file(stack)).is_file():
+        path = self.stack_file(stack)
+        if not path.is_file():
             raise WorldstackError(
                 f'{self.shown(path)}: there is no stack "{stack}". {choose_from(stack, self.stack_names)}'
             )

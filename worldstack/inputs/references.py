@@ -17,7 +17,7 @@ _NATS_SCHEMES = ("nats://", "tls://", "ws://", "wss://")
 
 
 class Reference(Model):
-    """Exactly one of its forms. Text is short for `address`."""
+    """Give exactly one of these keys. Plain text is short for `address`."""
 
     address: str | None = None
     """An address without a password, or the word `provision` or `none`."""
@@ -28,7 +28,7 @@ class Reference(Model):
     stack: (
         Annotated[str, matching(r"[\w.-]+(/[\w.-]+/[\w.-]+)?", "a stack's name, or organization/project/stack")] | None
     ) = None
-    """Another stack, whose address to use."""
+    """Another stack. This stack then uses the same server as that one."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
@@ -43,20 +43,23 @@ class Reference(Model):
     @field_validator("address")
     @classmethod
     def _address_or_word(cls, address: str | None) -> str | None:
-        if not (address := (address or "").strip()):
+        address = (address or "").strip()
+        if not address:
             return None
         if address.lower() in _WORDS:
             return address.lower()
         if redact(address) != address:
             raise ValueError("holds a password. Keep the address in a {secret: ...} or a {pulumi_secret: ...} instead.")
         if address.isalpha():
-            word = near_miss(address, _WORDS) or ("none" if address.lower() in ("off", "no", "false") else None)
-            raise ValueError(f'"{address}" is not an address.' + (f' Did you mean "{word}"?' if word else ""))
+            word = "none" if address.lower() in ("off", "no", "false") else near_miss(address, _WORDS)
+            advice = f' Did you mean "{word}"?' if word else ""
+            raise ValueError(f'"{address}" is not an address.{advice}')
         return cls.clean_address(address)
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
-        if sum(map(bool, (self.address, self.secret, self.pulumi_secret, self.stack))) != 1:
+        forms = [form for form in (self.address, self.secret, self.pulumi_secret, self.stack) if form]
+        if len(forms) != 1:
             raise ValueError("needs exactly one of address, secret, pulumi_secret and stack.")
         return self
 
@@ -119,8 +122,10 @@ class References(Model):
     @field_validator("auth")
     @classmethod
     def _dev_or_url(cls, auth: str | None) -> str | None:
-        if auth is None or auth.strip().lower() == "dev":
-            return auth and "dev"
+        if auth is None:
+            return None
+        if auth.strip().lower() == "dev":
+            return "dev"
         if "://" not in auth:
             raise ValueError(f'"{auth}" must be "dev" or the Argus URL, such as "https://auth.example.com".')
         return clean_auth_url(auth)

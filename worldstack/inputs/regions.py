@@ -12,6 +12,8 @@ def regions_in_code(folder: Path) -> list[str]:
     found = set()
     for place, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name[0] not in "._" and name not in ("vendor", "node_modules")]
-        for path in (Path(place, name) for name in files if name.endswith(".go") and not name.endswith("_test.go")):
-            found.update(_NAMED.findall(path.read_bytes()) if path.is_file() else [])
+        for name in files:
+            path = Path(place, name)
+            if name.endswith(".go") and not name.endswith("_test.go") and path.is_file():
+                found.update(_NAMED.findall(path.read_bytes()))
     return sorted(each.decode() for each in found)

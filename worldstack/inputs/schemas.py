@@ -35,7 +35,9 @@ class _Generator(GenerateJsonSchema):
             return {"anyOf": [table["properties"]["origins"], table]}
         if model is SecretRef:
             return {"anyOf": [table, _table(secret=table) | {"required": ["secret"], "additionalProperties": False}]}
-        return {"anyOf": [{"type": "string"}, table]} if issubclass(model, Reference | Snapshots) else table
+        if issubclass(model, Reference | Snapshots):
+            return {"anyOf": [{"type": "string"}, table]}
+        return table
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False

@@ -50,7 +50,7 @@ class NetworkPolicies(Model):
 
 class Settings(DeliveryRules):
     pods: PodOptions = Field(default_factory=PodOptions)
-    """For every pod, the helpers' included."""
+    """Settings for every pod, including those of the helpers."""
     shards: dict[str, ShardOptions] = Field(default_factory=dict)
     """By shard ID, or `"*"` for all."""
     instances: dict[str, InstanceOptions] = Field(default_factory=dict)
@@ -63,15 +63,15 @@ class Settings(DeliveryRules):
     monitoring: Monitoring = Field(default_factory=Monitoring)
     provisioned: Provisioned = Field(default_factory=Provisioned)
     storage_class: ObjectName | None = None
-    """For every volume that names no other."""
+    """The storage class of every volume that names none of its own."""
     network_policies: NetworkPolicies | None = None
-    """Closes the stack's pods to other namespaces, apart from these."""
+    """Closes the stack's pods to other namespaces, apart from those that you list here."""
     objects: list[Annotated[JsonValue, AfterValidator(_object_or_file)]] = Field(default_factory=list)
     """More objects for the stack's namespace: each written out, or the path of a YAML file."""
     transforms: list[str] = Field(default_factory=list)
     """Python files, each with a function `transform(objects, stack)` that may add and change objects."""
     data_scopes: list[Label] = Field(default_factory=list)
-    """The kinds of data that it may hold, in your own words. Its worlds are forked only to a stack that has all."""
+    """The kinds of data that the stack may hold, in your own words. A fork of its worlds needs all of these too."""
     ignore_drift: list[PathText] = Field(default_factory=list)
     """Paths that `worldstack diff --drift` passes over."""
     foreign_keys: list[str] = Field(default_factory=list)
@@ -82,18 +82,18 @@ def layered(*documents: dict[str, Any]) -> dict[str, Any]:
     """Documents of settings, each laid over those before it."""
     result: dict[str, Any] = {}
     for document in documents:
-        # `gate = true` says nothing against the rest of an inherited table.
-        switches = {
-            key: {"enabled": document[key]} for key in ("gate", "backups") if untraced(document.get(key)) is True
-        }
-        result = merge(
-            without(result, unset_paths(document)), document | switches, added_up=ADDED_UP, whole=["references"]
-        )
+        # `gate = true` turns the gate on, and keeps the rest of an inherited table.
+        switches = {}
+        for key in ("gate", "backups"):
+            if untraced(document.get(key)) is True:
+                switches[key] = {"enabled": document[key]}
+        inherited = without(result, unset_paths(document))
+        result = merge(inherited, document | switches, added_up=ADDED_UP, whole=["references"])
     return result
 
 
 def unset_paths(document: dict[str, Any]) -> list[str]:
-    """None if any is not valid, which is told where the tier is checked."""
+    """Empty if any path is not valid. Validating the tier reports that."""
     try:
         return _PATHS.validate_python(untraced(document["unset"])) if "unset" in document else []
     except ValidationError:

@@ -1,24 +1,25 @@
 """Reading everything that a stack is made from. After this, planning touches no file."""
 
-import json
-import re
-import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from worldstack.errors import WorldstackError, refuse, warn
-from worldstack.files import read_toml, read_yaml, read_yaml_documents
+from worldstack.errors import refuse, warn
+from worldstack.files import read_toml, read_yaml_documents
+from worldstack.inputs.built_images import read_built_images
 from worldstack.inputs.lifecycle import is_environment
 from worldstack.inputs.project import Project
+from worldstack.inputs.request import NO_REQUEST, GivenTag, Request
 from worldstack.inputs.settings import Settings, combined, layered
-from worldstack.inputs.stack import SECRETS_KEY, STACK_KEY, StackConfig, parse_stack_config
+from worldstack.inputs.stack import SECRETS_KEY, Lifecycle, StackConfig, parse_stack_config
+from worldstack.inputs.stack_file import StackFile, read_stack_file
 from worldstack.inputs.tiers import Tier, lineage, parse_tiers
 from worldstack.inputs.transforms import Transform, load_transform
 from worldstack.k8s.game.manifests import sized
 from worldstack.k8s.game.validation import unknown_name_errors
 from worldstack.merging import traced
+from worldstack.names import dns_label
 from worldstack.validation import choose_from
 from worldstack.world import World, load_world, parse_world
 
@@ -28,15 +29,16 @@ class Sources:
     project: Project
     name: str
     config: StackConfig
+    request: Request
     tier: Tier
     settings: Settings
-    """The tier's, with the stack's over them."""
+    """The tier's settings, with the stack's laid over them."""
     world: World
     """As world.toml has it, before any pool is resized."""
     extra_objects: list[Any]
     built_images: Mapping[str, str]
     origins: Mapping[str, Any]
-    """What the tiers and the stack config say, merged, with each value's origin."""
+    """What the tiers and the stack config say, merged, with the origin of each value."""
     document: Mapping[str, Any]
     """The stack config, as it was written."""
     secret_keys: list[str]
@@ -50,127 +52,130 @@ class Sources:
     def world_file(self) -> Path:
         return self.project.root / self.config.world_name
 
+    @property
+    def namespace(self) -> str:
+        return self.config.namespace or dns_label(f"{self.world.project}-{self.name}")
 
-def load_sources(project: Project, name: str, changes: Mapping[str, Any] | None = None) -> Sources:
-    """From the stack's config, with any `changes` to try."""
-    document, secret_keys = stack_documents(project, name)
-    if changes and isinstance(document, dict):
-        document = document | dict(changes)
-    return sources_of(project, name, document, secret_keys)
+    @property
+    def lifecycle(self) -> Lifecycle:
+        return self.request.environment or self.config
 
+    @property
+    def is_dormant(self) -> bool:
+        return self.lifecycle.asleep or self.lifecycle.state == "frozen"
 
-def stack_documents(project: Project, name: str) -> tuple[Any, list[str]]:
-    """What a stack has as `worldstack:stack`, and the keys of its `worldstack:secrets`."""
-    is_only_given = name in project.configs and not project.stack_file(name).is_file()
-    config = None if is_only_given else read_yaml(project.existing_stack_file(name)).get("config")
-    config = config if isinstance(config, dict) else {}
-    refuse(project.shown(project.stack_file(name)), list(_stray_keys(config)))
-    secrets = config.get(SECRETS_KEY)
-    return project.configs.get(name, config.get(STACK_KEY)), list(secrets) if isinstance(secrets, dict) else []
+    @property
+    def is_standing(self) -> bool:
+        return _is_standing(self.project, self.name, self.lifecycle)
 
+    @property
+    def image_tag(self) -> str | None:
+        if self.request.given_tag:
+            return self.request.given_tag.tag
+        return self.request.tag or self.config.tag
 
-def read_stack_config(path: Path) -> dict[str, Any]:
-    """From YAML or JSON: the table itself, or a whole stack's file."""
-    document = read_yaml(path)
-    config = document.get("config")
-    found = config[STACK_KEY] if isinstance(config, dict) and STACK_KEY in config else document.get(STACK_KEY, document)
-    if not isinstance(found, dict) or "tier" not in found:
-        raise WorldstackError(f"{path}: is not a stack config. It needs at least `tier: NAME`.")
-    return found
+    def with_request(self, request: Request) -> Self:
+        return replace(self, request=request)
 
-
-def _stray_keys(config: dict[str, Any]) -> Iterator[str]:
-    """What `pulumi config set` writes without --path, and nothing reads."""
-    for key in config:
-        namespace, _, name = str(key).rpartition(":")
-        if namespace == "worldstack" and (re.match(r"(stack|secrets)[.\[]", name) or name in StackConfig.model_fields):
-            meant = f"{STACK_KEY}.{name}" if name in StackConfig.model_fields else key
-            yield (
-                f"{key}: is a key of its own, which nothing reads. Remove it, "
-                f"and use --path: `pulumi config set --path {shlex.quote(meant)}`."
-            )
+    def remembering(self, last: GivenTag | None) -> Self:
+        """Stay on the tag that an earlier run was given, unless the request or the stack config has moved on."""
+        request = self.request
+        if request.tag or request.given_tag or request.forget_given_tag:
+            return self
+        if not last or last.instead_of != self.config.tag:
+            return self
+        return self.with_request(request.model_copy(update={"given_tag": last}))
 
 
-def sources_of(project: Project, name: str, document: Any, secret_keys: list[str]) -> Sources:
-    """From the value of `worldstack:stack`, and the keys of `worldstack:secrets`."""
-    config_file, tiers_file = _config_file(project, name), project.shown(project.tiers_file)
+def load_sources(project: Project, name: str, request: Request = NO_REQUEST) -> Sources:
+    return sources_of(project, name, read_stack_file(project, name), request)
+
+
+def sources_of(project: Project, name: str, file: StackFile, request: Request = NO_REQUEST) -> Sources:
+    """For a caller that has read the stack's file already. Raises WorldstackError with all of its problems."""
+    config_file = _config_file(project, name)
+    tiers_file = project.shown(project.tiers_file)
     tiers_document = read_toml(project.tiers_file)
     tiers = parse_tiers(tiers_document, tiers_file)
+
     problems: list[str] = []
+    config = _parse_config(file.document, tiers, config_file, problems)
+    tier = tiers[config.tier]
+    settings = combined(tier, config)
+    world = _read_world(project, config, config_file, problems)
+    problems += _config_errors(config, tier, sized(world, settings.shards), file.secret_keys)
+    if _is_standing(project, name, request.environment or config):
+        for key in settings.backups.pulumi_secrets.values():
+            if key not in file.secret_keys:
+                problems.append(_missing_secret("backups", key, file.secret_keys))
+    refuse(config_file, problems)
+
+    layers = [traced(tiers_document[each], f"{tiers_file} [{each}]") for each in lineage(config.tier, tiers_document)]
+    layers.append(traced(file.document | {"references": file.document.get("pins") or {}}, config_file))
+    layers.append(traced(request.as_config_keys(), "worldstack env"))
+    return Sources(
+        project=project,
+        name=name,
+        config=config,
+        request=request,
+        tier=tier,
+        settings=settings,
+        world=world,
+        extra_objects=_read_extra_objects(project, settings),
+        built_images=read_built_images(project, name) if tier.load else {},
+        origins=layered(*layers),
+        document=file.document,
+        secret_keys=file.secret_keys,
+        transforms=[load_transform(project.root, path) for path in settings.transforms],
+    )
+
+
+def _config_file(project: Project, name: str) -> str:
+    if name in project.configs:
+        return f"The config of stack {name}"
+    return project.shown(project.stack_file(name))
+
+
+def _is_standing(project: Project, name: str, lifecycle: Lifecycle) -> bool:
+    """Whether the stack is there to stay. `frozen` does not tell, since an environment can be frozen too."""
+    if lifecycle.state == "frozen":
+        return name in project.stack_names or not is_environment(name)
+    return lifecycle.state == "standing"
+
+
+def _parse_config(document: Any, tiers: Mapping[str, Tier], config_file: str, problems: list[str]) -> StackConfig:
+    """A near miss of one of our keys is a problem on a protected tier, and a warning elsewhere."""
     near_misses: list[str] = []
     config = parse_stack_config(document, tiers, problems, near_misses)
     if not config:
         refuse(config_file, problems + near_misses)
     assert config
-    tier = tiers[config.tier]
-    if tier.protected:
+    if tiers[config.tier].protected:
         problems += near_misses
     else:
         for near_miss in near_misses:
             warn(f"{config_file}: {near_miss} It is ignored.")
-
-    if isinstance(config.world, str) and not (project.root / config.world).is_file():
-        refuse(
-            config_file,
-            [*problems, f'world: there is no file "{config.world}". The path starts at Pulumi.yaml\'s folder.'],
-        )
-    world = (
-        load_world(project.root / config.world)
-        if isinstance(config.world, str)
-        else parse_world(config.world, config_file)
-    )
-    settings = combined(tier, config)
-    problems += _config_errors(config, tier, sized(world, settings.shards), secret_keys)
-    if is_standing(project, name, config):
-        for key in settings.backups.pulumi_secrets.values():
-            if key not in secret_keys:
-                problems.append(_missing_secret("backups", key, secret_keys))
-    refuse(config_file, problems)
-
-    layers = [traced(tiers_document[each], f"{tiers_file} [{each}]") for each in lineage(config.tier, tiers_document)]
-    origins = layered(*layers, traced(document | {"references": document.get("pins") or {}}, config_file))
-    extra_objects = [
-        manifest
-        for entry in settings.objects
-        for manifest in (read_yaml_documents(project.root / entry) if isinstance(entry, str) else [entry])
-    ]
-    built = read_built_images(project, name) if tier.load else {}
-    transforms = [load_transform(project.root, path) for path in settings.transforms]
-    return Sources(
-        project, name, config, tier, settings, world, extra_objects, built, origins, document, secret_keys, transforms
-    )
+    return config
 
 
-def is_standing(project: Project, name: str, config: StackConfig) -> bool:
-    """Whether the stack is there to stay. `frozen` does not say, since an environment can be frozen too."""
-    if config.state == "frozen":
-        return name in project.stack_names or not is_environment(name)
-    return config.state == "standing"
+def _read_world(project: Project, config: StackConfig, config_file: str, problems: list[str]) -> World:
+    if not isinstance(config.world, str):
+        return parse_world(config.world, config_file)
+    path = project.root / config.world
+    if not path.is_file():
+        problems.append(f'world: there is no file "{config.world}". The path starts at Pulumi.yaml\'s folder.')
+        refuse(config_file, problems)
+    return load_world(path)
 
 
-def _config_file(project: Project, name: str) -> str:
-    return f"The config of stack {name}" if name in project.configs else project.shown(project.stack_file(name))
-
-
-def read_built_images(project: Project, stack: str) -> dict[str, str]:
-    path = _built_images_file(project, stack)
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (TypeError, ValueError):
-        raise WorldstackError(f"{path}: is damaged. Delete it, and run `worldstack build {stack}`.") from None
-
-
-def write_built_images(project: Project, stack: str, images: Mapping[str, str]) -> None:
-    """Note what was built, outside Git, so that plain `pulumi up` deploys it and no build changes a committed file."""
-    path = _built_images_file(project, stack)
-    path.parent.mkdir(exist_ok=True)
-    (path.parent / ".gitignore").write_text("*\n")
-    (draft := path.with_suffix(".draft")).write_text(json.dumps(images, indent=2) + "\n")
-    draft.replace(path)
-
-
-def _built_images_file(project: Project, stack: str) -> Path:
-    return project.root / ".worldstack" / f"{stack}.images.json"
+def _read_extra_objects(project: Project, settings: Settings) -> list[Any]:
+    objects: list[Any] = []
+    for entry in settings.objects:
+        if isinstance(entry, str):
+            objects += read_yaml_documents(project.root / entry)
+        else:
+            objects.append(entry)
+    return objects
 
 
 def _config_errors(config: StackConfig, tier: Tier, world: World, secret_keys: list[str]) -> Iterator[str]:
@@ -195,11 +200,12 @@ def _config_errors(config: StackConfig, tier: Tier, world: World, secret_keys: l
             )
     for kind, reference in tier.references.pinned(config.pins):
         key = getattr(reference, "pulumi_secret", None)
-        if key and key not in secret_keys and (kind != "db" or world.needs_database or config.pins.db):
+        is_needed = kind != "db" or world.needs_database or config.pins.db
+        if key and is_needed and key not in secret_keys:
             yield _missing_secret(kind, key, secret_keys)
 
 
 def _missing_secret(place: str, key: str, secret_keys: list[str]) -> str:
-    advice = choose_from(key, secret_keys) + " Or add" if secret_keys else "Add"
+    advice = f"{choose_from(key, secret_keys)} Or add" if secret_keys else "Add"
     command = f"pulumi config set --secret --path '{SECRETS_KEY}.{key}'"
     return f'{place}: {SECRETS_KEY} has no "{key}". {advice} it with `{command}`.'

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Discriminator, Field, JsonValue
+from pydantic import AfterValidator, Discriminator, Field
 from pydantic import Tag as Marker
 
 from worldstack.field_paths import leaves
@@ -13,7 +13,7 @@ from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings
 from worldstack.inputs.tiers import Tier
 from worldstack.options.routing import HostPattern
-from worldstack.options.values import TEXT, Image, Label, matching
+from worldstack.options.values import TEXT, Label, matching
 from worldstack.validation import Model, UnknownKey, choose_from, near_miss, validate
 
 STACK_KEY = "worldstack:stack"
@@ -23,28 +23,39 @@ _IF_FOREIGN = "If it is another tool's, list it in foreign_keys."
 Tag = Annotated[str, matching(r"(?a)\w[\w.-]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag: letters, digits and . _ -")]
 
 
-class GivenTag(Model):
-    tag: Tag
-    instead_of: Tag | None = None
-    """The stack's own `tag` at that time. Once that changes, it counts again."""
-    digests: dict[str, Image] = Field(default_factory=dict)
-    """What the registry had under each image's name."""
+def _utc_by_default(time: datetime) -> datetime:
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-class StackConfig(Settings):
+class Lifecycle(Model):
+    """Where a stack comes from, and where it is in its life. For an environment, `worldstack env` sets these."""
+
+    repository: str | None = None
+    """The repository that the release comes from, for the record. The default is the checkout's `origin`."""
+    commit: str | None = None
+    """The commit that the release comes from, for the record. The default is the checkout's."""
+    branch: str | None = None
+    """The branch that `worldstack env list` shows."""
+    expires: Annotated[datetime, AfterValidator(_utc_by_default)] | None = None
+    """When the stack is no longer needed. `worldstack env list` flags a standing stack that has expired."""
+    state: State = "standing"
+    """A frozen stack runs no pod. An ephemeral stack needs no consent to lose a world."""
+    asleep: bool = False
+    """Run no pod at all, and keep the data."""
+
+
+class StackConfig(Lifecycle, Settings):
     tier: str
-    """A table of tiers.toml."""
+    """The name of a table in tiers.toml."""
     world: Annotated[
         Annotated[str, TEXT] | Annotated[dict[str, Any], Marker("[table]")],
         Discriminator(lambda world: "[table]" if isinstance(world, dict) else "[text]"),
     ] = "world.toml"
-    """The path of world.toml from the folder of Pulumi.yaml, or its content."""
+    """The path of world.toml, starting at the folder of Pulumi.yaml. It may also be the file's content, as a table."""
     namespace: Label | None = None
     """The default is `<project>-<stack>`."""
     tag: Tag | None = None
     """Fills `{tag}` in the images. Put it in quotes."""
-    given_tag: GivenTag | None = None
-    """Set by `--tag`, and remembered in the stack's record."""
     host: HostPattern | None = None
     """Replaces the host of the tier's routing."""
     pins: References = Field(default_factory=References)
@@ -52,41 +63,11 @@ class StackConfig(Settings):
     stopped: list[str] = Field(default_factory=list)
     """Instances and services that keep their objects and data, but run no pod."""
     retire: list[str] = Field(default_factory=list)
-    """Consent, once, to lose the worlds or volumes of these names."""
+    """Your consent to lose the worlds or volumes with these names. It counts for one change."""
     owner: str | None = None
-    """Who to ask about this stack. Kept in its record."""
+    """Who to ask about this stack. It is kept in the record."""
     purpose: str | None = None
-    """What it is for. Kept in its record."""
-    repository: str | None = None
-    """Kept in its record. The default is the checkout's `origin`."""
-    commit: str | None = None
-    """Kept in its record. The default is the checkout's."""
-    expires: (
-        Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))] | None
-    ) = None
-    """When the stack is no longer needed. Kept in its record."""
-    state: State = "standing"
-    """Set by `worldstack env`. A frozen stack runs no pod, and an ephemeral one needs no consent to lose a world."""
-    branch: str | None = None
-    """Set by `worldstack env`."""
-    inherited: list[str] = Field(default_factory=list)
-    """The shards and services of an environment that run the base stack's image, which `env promote` leaves out."""
-    own_settings: dict[str, JsonValue] = Field(default_factory=dict)
-    """What `env up --set` has given an environment, by path, for its later runs."""
-    asleep: bool = False
-    """Run no pod at all, and keep the data."""
-
-    @property
-    def tag_in_force(self) -> GivenTag | None:
-        return self.given_tag if self.given_tag and self.given_tag.instead_of == self.tag else None
-
-    @property
-    def image_tag(self) -> str | None:
-        return self.tag_in_force.tag if self.tag_in_force else self.tag
-
-    @property
-    def is_dormant(self) -> bool:
-        return self.asleep or self.state == "frozen"
+    """What the stack is for. It is kept in the record."""
 
     @property
     def world_name(self) -> str:
@@ -99,19 +80,22 @@ TIER_KEYS = [key for key in Tier.model_fields if key not in StackConfig.model_fi
 def parse_stack_config(
     document: Any, tiers: Mapping[str, Tier], problems: list[str], near_misses: list[str]
 ) -> StackConfig | None:
-    """What is valid of a stack config. Other tools may share its document, so keys unlike ours pass in silence."""
+    """The valid part of a stack config. Other tools may share its document, so keys unlike ours pass in silence."""
     if not isinstance(document, dict):
         problems.append(f"config.{STACK_KEY}: is missing, or is not a table. It needs at least `tier: NAME`.")
         return None
-
-    tier, declared = tiers.get(str(document.get("tier"))), document.get("foreign_keys")
-    foreign = [*(tier.foreign_keys if tier else []), *(declared if isinstance(declared, list) else [])]
+    if secrets := list(_pulumi_secret_errors(document)):
+        problems += secrets
+        return None
+    foreign = _foreign_keys(document, tiers)
 
     def on_unknown(key: UnknownKey) -> None:
         name = str(key.location[0])
         if name in TIER_KEYS:
             advice = "Use pins here" if name == "references" else "Set it there, or add a tier that extends this one"
             problems.append(f"{name}: can only be set in tiers.toml. {advice}.")
+        elif name == "given_tag":
+            problems.append("given_tag: is not a setting. Set `tag`, or deploy with `worldstack up --tag`.")
         elif len(key.location) > 1:  # Inside our own tables, no key is foreign.
             near_misses.append(str(key))
         elif name in foreign:
@@ -123,22 +107,27 @@ def parse_stack_config(
                 f'{name}: is not a setting, and "{tier_key}" can only be set in tiers.toml. {_IF_FOREIGN}'
             )
 
-    if secrets := list(_secure_values(document)):
-        problems += secrets
-        return None
     config = validate(StackConfig, document, problems, on_unknown)
     if config and config.tier not in tiers:
         problems.append(f'tier: tiers.toml has no "{config.tier}". {choose_from(config.tier, tiers)}')
         return None
-    problems += (
-        f'foreign_keys: "{key}" is one of worldstack\'s own.'
-        for key in foreign
-        if key in [*StackConfig.model_fields, *TIER_KEYS]
-    )
+    for key in foreign:
+        if key in [*StackConfig.model_fields, *TIER_KEYS]:
+            problems.append(f'foreign_keys: "{key}" is one of worldstack\'s own.')
     return config
 
 
-def _secure_values(document: dict[str, Any]) -> Iterator[str]:
+def _foreign_keys(document: dict[str, Any], tiers: Mapping[str, Tier]) -> list[Any]:
+    """Read before the document is validated, since validating it needs them."""
+    keys: list[Any] = []
+    if tier := tiers.get(str(document.get("tier"))):
+        keys += tier.foreign_keys
+    if isinstance(document.get("foreign_keys"), list):
+        keys += document["foreign_keys"]
+    return keys
+
+
+def _pulumi_secret_errors(document: dict[str, Any]) -> Iterator[str]:
     for path, _ in leaves(document):
         if path[-1:] == ("secure",) and path[0] in StackConfig.model_fields:
             yield (

@@ -45,28 +45,28 @@ Duration = Annotated[
 
 class EnvironmentPolicy(Model):
     base: str
-    """The standing stack whose world.toml, secrets key and, where a commit has none, images they use."""
+    """A standing stack. Environments use its world.toml and secrets key, and its images where a commit has none."""
     ttl: Duration = Field("3d", validate_default=True)
-    """How long one lives after its last push, as in `12h` or `3d`."""
+    """How long an environment lives after its last push, such as `12h` or `3d`."""
     cap: Annotated[int, Field(ge=1)] = 10
-    """How many may exist."""
+    """How many environments may exist at once."""
     secrets: list[ObjectName] | None = None
-    """Secrets to copy from the base stack's namespace into each. With this set, any other that is needed is refused."""
+    """Secrets to copy from the base stack. If this is set, an environment that needs any other Secret is refused."""
 
 
 class Tier(Settings):
     extends: str | None = None
     """A tier to start from. Tables merge key by key."""
     unset: list[PathText] = Field(default_factory=list)
-    """What not to inherit from it, as in `["load", "routing.port"]`."""
+    """Settings not to inherit from that tier, such as `["load", "routing.port"]`."""
     context: Annotated[str, Field(min_length=1)]
     """The kubeconfig context."""
     image: Annotated[str, AfterValidator(check_image_pattern)] | None = None
-    """Each image, made of `{organization}`, `{project}`, `{shard}`, `{tag}`, `{stack}`, `{region}`."""
+    """A pattern for the images. It may use `{organization}`, `{project}`, `{shard}`, `{tag}`, `{stack}`, `{region}`."""
     load: Annotated[list[str], AfterValidator(_names_the_archive)] | None = None
     """A command that loads `{archive}` into the cluster, or `[]`. With one, `worldstack start` builds the images."""
     architecture: Literal["amd64", "arm64"] = "amd64"
-    """The nodes', for `worldstack build --push`."""
+    """The nodes' architecture, which `worldstack build --push` builds for."""
     protected: bool = False
     """Refuses dev auth, debug, unsaved worlds and near-miss keys. Stopping a world for good needs consent."""
     region: Region = "us-west1"
@@ -83,17 +83,18 @@ class Tier(Settings):
     routing: Routing | None = None
     """Without it, shards are reachable only inside the cluster."""
     references: References = Field(default_factory=References)
-    """What each stack uses unless it pins another."""
+    """The references that each stack uses, unless it pins others."""
 
 
 def lineage(name: str, document: dict[str, Any]) -> list[str]:
-    """The tiers that this one is made of, itself last. A fault in `extends` ends the list."""
+    """The tiers that this one is made of, with itself last. The list stops at an `extends` that is wrong."""
     names = [name]
-    while isinstance(base := document[names[0]].get("extends"), str) and isinstance(document.get(base), dict):
-        if base in names:
-            break
+    while True:
+        base = document[names[0]].get("extends")
+        is_tier = isinstance(base, str) and isinstance(document.get(base), dict)
+        if not is_tier or base in names:
+            return names
         names.insert(0, base)
-    return names
 
 
 def read_tiers(project: Project) -> dict[str, Tier]:
@@ -101,31 +102,44 @@ def read_tiers(project: Project) -> dict[str, Tier]:
 
 
 def parse_tiers(document: dict[str, Any], source: str) -> dict[str, Tier]:
+    """Raises WorldstackError with every problem. One that several tiers inherit is told once, for their base."""
+    lines = []
+    lineages = {}
+    for name, table in document.items():
+        if isinstance(table, dict):
+            lineages[name] = lineage(name, document)
+        else:
+            lines.append(f"{name}: must be a table, such as [staging].")
+
     tiers: dict[str, Tier] = {}
-    problems = {
-        name: ["must be a table, such as [staging]."] for name, table in document.items() if not isinstance(table, dict)
-    }
-    lineages = {name: lineage(name, document) for name in document if name not in problems}
-    lines = [f"{name}: {found[0]}" for name, found in problems.items()]
-    for name, names in sorted(lineages.items(), key=lambda item: len(item[1])):
-        found = problems[name] = []
-        if base := document[names[0]].get("extends"):
-            why = "goes in a circle." if base in names else f"is not a tier. {choose_from(str(base), lineages)}"
-            found.append(f'extends: "{base}" {why}')
-        before = layered(*(document[each] for each in names[:-1]))
-        found += (
-            f'unset: "{path}" is not inherited.'
-            for path in unset_paths(document[name])
-            if without(before, [path]) == before
-        )
-        tier = validate(Tier, layered(*(document[each] for each in names)), found, stand_ins={"context": "x"})
+    problems_by_tier: dict[str, list[str]] = {}
+    bases_first = sorted(lineages, key=lambda name: len(lineages[name]))
+    for name in bases_first:
+        problems = list(_inheritance_errors(name, lineages, document))
+        tables = [document[each] for each in lineages[name]]
+        tier = validate(Tier, layered(*tables), problems, stand_ins={"context": "x"})
         if tier:
             tiers[name] = tier
-            found += _protected_tier_errors(tier)
-        inherited = [problem for base in names[:-1] for problem in problems.get(base, ())]
-        lines += (f"{name}.{problem}" for problem in found if problem not in inherited)
+            problems += _protected_tier_errors(tier)
+        inherited = [problem for base in lineages[name][:-1] for problem in problems_by_tier.get(base, ())]
+        lines += [f"{name}.{problem}" for problem in problems if problem not in inherited]
+        problems_by_tier[name] = problems
     refuse(source, lines)
     return tiers
+
+
+def _inheritance_errors(name: str, lineages: dict[str, list[str]], document: dict[str, Any]) -> Iterator[str]:
+    names = lineages[name]
+    unfollowed = document[names[0]].get("extends")
+    if unfollowed in names:
+        yield f'extends: "{unfollowed}" goes in a circle.'
+    elif unfollowed:
+        yield f'extends: "{unfollowed}" is not a tier. {choose_from(str(unfollowed), lineages)}'
+
+    inherited = layered(*(document[base] for base in names[:-1]))
+    for path in unset_paths(document[name]):
+        if without(inherited, [path]) == inherited:
+            yield f'unset: "{path}" is not inherited.'
 
 
 def _protected_tier_errors(tier: Tier) -> Iterator[str]:

@@ -37,11 +37,16 @@ class Transform:
     def __call__(self, objects: list[Manifest], stack: StackInfo) -> Any:
         with _running(self.name, self.path):
             result = self.function(objects, stack)
-            return objects if result is None else list(result) if isinstance(result, Iterator) else result
+            if result is None:  # It has changed the objects in place.
+                return objects
+            if isinstance(result, Iterator):
+                return list(result)
+            return result
 
 
 def load_transform(root: Path, name: str) -> Transform:
-    if not (path := root / name).is_file():
+    path = root / name
+    if not path.is_file():
         raise WorldstackError(f'transforms: there is no file "{name}". The path starts at Pulumi.yaml\'s folder.')
     with _running(name, path):
         function = runpy.run_path(str(path)).get("transform")
@@ -52,7 +57,7 @@ def load_transform(root: Path, name: str) -> Transform:
 
 @contextmanager
 def _running(name: str, path: Path) -> Iterator[None]:
-    """It may import what is beside it, and what it prints must not end up among rendered objects."""
+    """A transform may import the files beside it. What it prints must not end up among the rendered objects."""
     sys.path.insert(0, str(path.parent))
     try:
         with redirect_stdout(sys.stderr):

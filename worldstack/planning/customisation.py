@@ -1,7 +1,6 @@
 """Limits on patches and extra objects, which could otherwise undo what the settings promise."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from worldstack.field_paths import children, leaves, parse_path, value_at, without
 from worldstack.k8s.game.shards import SHARD_CONTAINER
@@ -29,20 +28,31 @@ _WITHOUT_A_LEASE = (
     "spec.template.spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[0]",
     "spec.template.spec.nodeName",
 )
+_READ_LATER = {
+    ("v1", "PersistentVolumeClaim"): ["spec.resources.requests.storage"],
+    ("apps/v1", "Deployment"): ["spec.selector", "spec.template.spec.containers"],
+    ("apps/v1", "StatefulSet"): ["spec.selector", "spec.template.spec.containers"],
+}
+"""Fields that worldstack itself reads from any object of these kinds."""
 
 
 def patch_errors(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]:
     seen = set()
     for manifest in objects:
-        if (key := key_of(manifest)) in seen:
+        key = key_of(manifest)
+        if key in seen:
             yield f"objects: {key} is declared twice. To change an object that worldstack makes, use a patch."
         seen.add(key)
-        after, patches = manifest, [patch for patch in rules.patches if is_selected(manifest, [patch.target])]
-        if faults := [
-            f'patches: "{it.target}": {fault}' for it in patches for fault in type_errors(it.merge, type_of(manifest))
-        ]:
+
+        patches = [patch for patch in rules.patches if is_selected(manifest, [patch.target])]
+        faults = []
+        for patch in patches:
+            faults += [f'patches: "{patch.target}": {fault}' for fault in type_errors(patch.merge, type_of(manifest))]
+        if faults:
             yield from faults
             continue
+
+        after = manifest
         if patches:
             after = patched(manifest, rules)
             yield from change_errors(patched(manifest, DeliveryRules()), after, "patches: ")
@@ -68,40 +78,49 @@ def unused_patterns(objects: list[Manifest], rules: DeliveryRules) -> Iterator[s
 def unused_removals(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]:
     for number, patch in enumerate(rules.patches):
         deletes = any(path[-1:] == (DIRECTIVE,) and value == "delete" for path, value in leaves(patch.merge))
+        if not (patch.remove or deletes):
+            continue
         earlier = rules.model_copy(update={"patches": rules.patches[:number]})
-        found = [
-            patched(each, earlier)
-            for each in objects
-            if (patch.remove or deletes) and is_selected(each, [patch.target])
-        ]
-        for path in patch.remove if found else []:
-            if all(without(each, [path]) == each for each in found):
+        targets = [patched(each, earlier) for each in objects if is_selected(each, [patch.target])]
+        if not targets:
+            continue
+        for path in patch.remove:
+            if all(without(each, [path]) == each for each in targets):
                 yield f'patches: "{path}" matches nothing in {patch.target}, so nothing is removed.'
-        if found and deletes and all(merged(each, patch.merge) == each for each in found):
+        if deletes and all(merged(each, patch.merge) == each for each in targets):
             yield f"patches: what is to be deleted matches nothing in {patch.target}."
 
 
 def _missing_parts(manifest: Manifest) -> Iterator[str]:
-    """What we must read later, and what a misspelt name leads to."""
-    spec = pod_spec_path(manifest)
+    yield from _containers_without_image(manifest)
+    yield from _missing_fields(manifest)
+    yield from _seed_errors(manifest)
+
+
+def _containers_without_image(manifest: Manifest) -> Iterator[str]:
+    """A patch that misspells a container's name adds a container with no image."""
+    if manifest["apiVersion"] not in _WITH_PODS:
+        return
     for part in ("containers", "initContainers"):
-        found = children(value_at(manifest, (*spec, part))) if manifest["apiVersion"] in _WITH_PODS else {}
-        whole = [name for name, each in found.items() if value_at(each, ("image",))]
-        for name in found.keys() - whole:
+        containers = children(value_at(manifest, (*pod_spec_path(manifest), part)))
+        whole = [name for name, container in containers.items() if value_at(container, ("image",))]
+        for name in containers.keys() - whole:
             yield f'container "{name}" has no image. Is it one of those that are there? {choose_from(name, whole)}'
-    needed = {
-        ("v1", "PersistentVolumeClaim"): ["spec.resources.requests.storage"],
-        ("apps/v1", "Deployment"): ["spec.selector", "spec.template.spec.containers"],
-        ("apps/v1", "StatefulSet"): ["spec.selector", "spec.template.spec.containers"],
-    }
-    for path in needed.get((manifest["apiVersion"], manifest["kind"]), []):
-        if not (found_value := value_at(manifest, parse_path(path))):
+
+
+def _missing_fields(manifest: Manifest) -> Iterator[str]:
+    for path in _READ_LATER.get((manifest["apiVersion"], manifest["kind"]), []):
+        value = value_at(manifest, parse_path(path))
+        if not value:
             yield f"{path} is missing."
         elif path.endswith(".storage"):
             try:
-                parse_quantity(found_value if isinstance(found_value, str) else quoted(found_value))
+                parse_quantity(value if isinstance(value, str) else quoted(value))
             except ValueError as error:
                 yield f"{path}: {error}"
+
+
+def _seed_errors(manifest: Manifest) -> Iterator[str]:
     for path in seeded_paths(manifest):
         try:
             if value_at(manifest, parse_path(path)) is None and without(manifest, [path]) != manifest:
@@ -111,22 +130,34 @@ def _missing_parts(manifest: Manifest) -> Iterator[str]:
 
 
 def _protected_field_changes(before: Manifest, after: Manifest) -> Iterator[tuple[str, str]]:
-    guarded = dict.fromkeys(IDENTITY, "which names it")
-    if before["kind"] == "Secret":
-        guarded |= dict.fromkeys(("data", "stringData"), "which is secret")
-    if before["kind"] == "Deployment" and INSTANCE_LABEL in before["metadata"].get("labels", {}):
-        paths = _ONE_WRITER + _WITHOUT_A_LEASE * ("affinity" in before["spec"]["template"]["spec"])
-        guarded |= dict.fromkeys(paths, "which keeps its world to one writer")
-        if value_at(after, ("spec", "strategy")) == RECREATE:
-            del guarded["spec.strategy"]
-        guarded[f"spec.template.spec.containers[{SHARD_CONTAINER}].command"] = "which is set by `entrypoint`"
-        for manifest in (before, after):
-            variables = filter(is_reserved, children(value_at(manifest, parse_path(_SHARD_ENV))))
-            guarded |= {f"{_SHARD_ENV}[{name}]": "which has a setting of its own" for name in variables}
-    handed_over = []
-    with suppress(ValueError):  # Which is told apart.
-        handed_over = list(map(parse_path, seeded_paths(after)))
-    for path, why in guarded.items():
+    """Each protected field that was changed, or left to another writer, with the reason that it is protected."""
+    try:
+        seeds = [parse_path(path) for path in seeded_paths(after)]
+    except ValueError:  # `_seed_errors` reports it.
+        seeds = []
+    for path, why in _protected_fields(before, after).items():
         steps = parse_path(path)
-        if value_at(before, steps) != value_at(after, steps) or any(steps[: len(seed)] == seed for seed in handed_over):
+        is_seeded = any(steps[: len(seed)] == seed for seed in seeds)
+        if is_seeded or value_at(before, steps) != value_at(after, steps):
             yield path, why
+
+
+def _protected_fields(before: Manifest, after: Manifest) -> dict[str, str]:
+    fields = dict.fromkeys(IDENTITY, "which names it")
+    if before["kind"] == "Secret":
+        fields |= dict.fromkeys(("data", "stringData"), "which is secret")
+    if before["kind"] != "Deployment" or INSTANCE_LABEL not in before["metadata"].get("labels", {}):
+        return fields
+
+    one_writer = list(_ONE_WRITER)
+    if "affinity" in before["spec"]["template"]["spec"]:
+        one_writer += _WITHOUT_A_LEASE
+    if value_at(after, ("spec", "strategy")) == RECREATE:
+        one_writer.remove("spec.strategy")
+    fields |= dict.fromkeys(one_writer, "which keeps its world to one writer")
+    fields[f"spec.template.spec.containers[{SHARD_CONTAINER}].command"] = "which is set by `entrypoint`"
+    for manifest in (before, after):
+        for name in children(value_at(manifest, parse_path(_SHARD_ENV))):
+            if is_reserved(name):
+                fields[f"{_SHARD_ENV}[{name}]"] = "which has a setting of its own"
+    return fields

@@ -51,6 +51,7 @@ def _stack_wide(plan: Plan) -> Iterator[Setting]:
         sources.config.model_dump(mode="json", include={"tier", "world"})
         | sources.tier.model_dump(mode="json", include=set(TIER_KEYS))
         | sources.config.model_dump(mode="json", include=set(StackConfig.model_fields) - {"host"})
+        | sources.request.as_config_keys()
         | sources.settings.model_dump(mode="json")
         | {"namespace": plan.namespace}
     )
@@ -66,7 +67,8 @@ def _stack_wide(plan: Plan) -> Iterator[Setting]:
 def _references(plan: Plan) -> Iterator[Setting]:
     origins = plan.sources.origins
     for kind in KINDS:
-        origin = origin_of(origins, *(path := ("references", kind)))
+        path = ("references", kind)
+        origin = origin_of(origins, *path)
         if written := given(plan.references.get(kind)):
             yield _setting(path, written["address"] if written.keys() == {"address"} else written, origin)
         elif kind == "db" and plan.world.config_db:
@@ -108,9 +110,14 @@ def _workloads(plan: Plan) -> Iterator[Setting]:
 def _lists(plan: Plan) -> Iterator[Setting]:
     for key in ADDED_UP:
         for entry, origin in plan.sources.origins.get(key, []):
-            for each in unlisted([entry]) if key == "objects" else [entry]:
-                named = isinstance(each, dict) and (each["target"] if key == "patches" else key_of(each))
-                yield Setting(key, named or each, origin)
+            if key == "objects":
+                names = [key_of(each) if isinstance(each, dict) else each for each in unlisted([entry])]
+            elif key == "patches":
+                names = [entry["target"]]
+            else:
+                names = [entry]
+            for name in names:
+                yield Setting(key, name, origin)
 
 
 def _pick(table: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -123,7 +130,8 @@ def _settings(prefix: FieldPath, values: Mapping[str, Any], origins: object) -> 
 
 def _flatten(values: Mapping[str, Any], path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
     for key, value in values.items():
-        if isinstance(value, dict) and not {"name", "key"} <= value.keys():
+        is_table = isinstance(value, dict) and not {"name", "key"} <= value.keys()  # A SecretRef stays whole.
+        if is_table:
             yield from _flatten(value, (*path, key))
         elif value not in (None, []):
             yield (*path, key), value
@@ -135,5 +143,6 @@ def _setting(path: FieldPath, value: Any, origin: str | None) -> Setting:
         or path[-2:-1] == ("export_headers",)
         or (path[-2:-1] == ("env",) and is_secret_name(path[-1]))
     )
-    shown = (HIDDEN if is_secret else redact(value)) if isinstance(value, str) else value
-    return Setting(".".join(path), shown, origin or "default")
+    if isinstance(value, str):
+        value = HIDDEN if is_secret else redact(value)
+    return Setting(".".join(path), value, origin or "default")

@@ -19,13 +19,13 @@ def export_folder(plan: Plan, folder: Path) -> tuple[int, list[str]]:
     Only files that begin with this stack's mark are ever replaced or removed.
     """
     mark = f"# Written by `worldstack render {plan.sources.name} --out`. Changes here will be lost.\n"
-    files = {
-        f"{key_of(each).partition('/')[0].lower()}.{each['metadata']['name'].replace('/', '_')}.yaml": mark
-        + to_yaml([_settled(each)])
-        for each in plan.objects
-        if each["kind"] != "Secret" or "data" not in each
-    }
-    count, secrets = len(files), _secrets_to_supply(plan)
+    files = {}
+    for manifest in plan.objects:
+        holds_secrets = manifest["kind"] == "Secret" and "data" in manifest
+        if not holds_secrets:
+            files[_file_name(manifest)] = mark + to_yaml([_without_revisions(manifest)])
+    count = len(files)
+    secrets = _secrets_to_supply(plan)
     listing = "".join(f"- {line}\n" for line in secrets) or "None.\n"
     files[_INDEX] = f"{mark}\nSecrets to supply in namespace `{plan.namespace}`:\n\n{listing}"
 
@@ -44,21 +44,30 @@ def export_folder(plan: Plan, folder: Path) -> tuple[int, list[str]]:
     return count, secrets
 
 
-def _settled(manifest: Manifest) -> Manifest:
+def _file_name(manifest: Manifest) -> str:
+    kind = key_of(manifest).partition("/")[0].lower()
+    name = manifest["metadata"]["name"].replace("/", "_")
+    return f"{kind}.{name}.yaml"
+
+
+def _without_revisions(manifest: Manifest) -> Manifest:
     """Without the annotations that restart a pod when Pulumi changes a Secret, since Pulumi will not be there."""
     pending = [f"**.annotations[{path[-1]}]" for path, value in leaves(manifest) if has_placeholder(value)]
     return without(manifest, pending) if pending else manifest
 
 
 def _secrets_to_supply(plan: Plan) -> list[str]:
-    forms = {
-        (helper.name, key): f", as `{value}`"
-        for helper in (plan.helpers.nats, plan.helpers.db)
-        if helper
-        for key, value in helper.secret_values("PASSWORD").items()
-        if key != "password"
-    }
-    return [
-        f"`{name}`, key `{key}`{forms.get((name, key), '')}" if key else f"`{name}`"
-        for name, key in secrets_needed(plan.objects)
-    ]
+    examples = {}
+    for helper in (plan.helpers.nats, plan.helpers.db):
+        if helper:
+            examples[helper.name] = helper.secret_values("PASSWORD")
+
+    lines = []
+    for name, key in secrets_needed(plan.objects):
+        line = f"`{name}`"
+        if key:
+            line += f", key `{key}`"
+        if key != "password" and key in examples.get(name, {}):
+            line += f", as `{examples[name][key]}`"
+        lines.append(line)
+    return lines

@@ -27,7 +27,8 @@ def extra_objects(documents: list[Any], namespace: str, problems: list[str]) -> 
         elif kind == "Secret" and (document.get("data") or document.get("stringData")):
             problems.append(f"objects: {kind}/{name} holds secret values. Make it by hand, or with an ExternalSecret.")
         else:
-            # To Pulumi another version is another resource, whose arrival deletes this one. The label makes that loud.
+            # To Pulumi, another API version is another resource: it would make that, and then delete the live
+            # object. With the version in a label, that create is refused.
             ours = {"namespace": namespace, "labels": {EXTRA_LABEL: api_version.rpartition("/")[2]}}
             nulls = {key: None for key, value in document["metadata"].items() if value is None}
             objects.append(merged(document, {"metadata": nulls | ours}))
@@ -37,24 +38,33 @@ def extra_objects(documents: list[Any], namespace: str, problems: list[str]) -> 
 def unlisted(documents: list[Any]) -> Iterator[Any]:
     """With each List's items in its place, as `kubectl get` writes several objects."""
     for document in documents:
-        is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List") and "items" in document
-        yield from (
-            unlisted(document["items"] or []) if is_list and isinstance(document["items"], list | None) else [document]
-        )
+        if _is_list(document):
+            yield from unlisted(document["items"] or [])
+        else:
+            yield document
 
 
-def told_apart(extras: list[Manifest], ours: list[Manifest]) -> list[Manifest]:
-    """Two groups may each have a kind called Gateway."""
+def _is_list(document: Any) -> bool:
+    if not isinstance(document, dict) or "items" not in document:
+        return False
+    return str(document.get("kind")).endswith("List") and isinstance(document["items"], list | None)
 
-    def group(manifest: Manifest) -> str:
-        return str(manifest["apiVersion"].rpartition("/")[0])
 
+def qualify_kinds(extras: list[Manifest], ours: list[Manifest]) -> list[Manifest]:
+    """Note the API group on each extra object whose kind and name are not enough: two groups each have a Gateway."""
+    if not extras:
+        return []
     groups: dict[str, set[str]] = {}
-    for each in [*extras, *ours] if extras else []:
-        groups.setdefault(key_of(each), set()).add(group(each))
-    return [
-        merge(each, {"metadata": {"annotations": {GROUP_ANNOTATION: group(each)}}})
-        if len(groups[key_of(each)]) > 1
-        else each
-        for each in extras
-    ]
+    for manifest in [*extras, *ours]:
+        groups.setdefault(key_of(manifest), set()).add(_group(manifest))
+
+    qualified = []
+    for manifest in extras:
+        if len(groups[key_of(manifest)]) > 1:
+            manifest = merge(manifest, {"metadata": {"annotations": {GROUP_ANNOTATION: _group(manifest)}}})
+        qualified.append(manifest)
+    return qualified
+
+
+def _group(manifest: Manifest) -> str:
+    return str(manifest["apiVersion"].rpartition("/")[0])

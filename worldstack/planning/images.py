@@ -1,6 +1,7 @@
 """Which image each shard and service runs."""
 
 import re
+from typing import NamedTuple
 
 from worldstack.field_paths import FieldPath
 from worldstack.inputs.sources import Sources
@@ -10,14 +11,14 @@ from worldstack.options.values import check_image
 from worldstack.options.workloads import EVERY, ServiceOptions, ShardOptions
 
 MIGRATIONS = "migrations"
-"""Fills `{shard}` in their image."""
+"""What fills `{shard}` in the image of the migrations."""
 UNBUILT = "unbuilt"
 """The tag of an image that `worldstack start` has yet to build."""
 
 
 def to_build(sources: Sources) -> dict[str, str]:
     """The Go package of each image that is built here. Naming an image or a tag means that it exists already."""
-    if not sources.tier.load or sources.config.image_tag:
+    if not sources.tier.load or sources.image_tag:
         return {}
     named = {name for name, options in _own_options(sources).items() if options.image}
     return {name: path for name, path in sources.world.sources.items() if name not in named}
@@ -28,38 +29,52 @@ def choose_images(sources: Sources, problems: list[str]) -> dict[str, str]:
     built = to_build(sources)
     patterns = {name: image_pattern(sources, name) for name in sources.world.sources}
     patterns |= {name: options.image for name, options in _own_options(sources).items() if options.image}
-    return {
-        name: (name in built and sources.built_images.get(name))
-        or fill_image(sources, pattern, name, UNBUILT if name in built else sources.config.image_tag, problems)
-        for name, pattern in patterns.items()
-    }
+
+    images = {}
+    for name, pattern in patterns.items():
+        if name not in built:
+            images[name] = fill_image(sources, pattern, name, sources.image_tag, problems)
+        elif name in sources.built_images:
+            images[name] = sources.built_images[name]
+        else:
+            images[name] = fill_image(sources, pattern, name, UNBUILT, problems)
+    return images
 
 
 def image_pattern(sources: Sources, name: str) -> str | None:
-    is_shard = any(shard.id == name for shard in sources.world.shards)
-    every = (sources.settings.shards if is_shard else sources.settings.services).get(EVERY)
-    return (every and every.image) or sources.tier.image
+    """The pattern for a shard or a service that names no image of its own."""
+    settings = sources.settings
+    for_all = settings.shards.get(EVERY) if _is_shard(sources, name) else settings.services.get(EVERY)
+    if for_all and for_all.image:
+        return for_all.image
+    return sources.tier.image
 
 
 def pushed_pattern(sources: Sources, name: str) -> str | None:
-    """Where its builds go. A pin says what runs, not that."""
+    """Where the builds of a shard or a service are pushed. A pinned image says what runs, not where builds go."""
     own = _own_options(sources).get(name)
-    return own.image if own and "{tag}" in (own.image or "") else image_pattern(sources, name)
+    if own and _follows_tag(own.image):
+        return own.image
+    return image_pattern(sources, name)
 
 
-def image_settings(sources: Sources) -> dict[str, tuple[FieldPath, str | None]]:
-    """Each image that a release brings, by name: the setting that would pin it, and where its builds go."""
-    shards, migrations = {shard.id for shard in sources.world.shards}, sources.settings.migrations
-    names = [
-        *sources.world.sources,
-        *(name for name, own in _own_options(sources).items() if "{tag}" in str(own.image)),
-    ]
-    found: dict[str, tuple[FieldPath, str | None]] = {
-        name: (("shards" if name in shards else "services", name, "image"), pushed_pattern(sources, name))
-        for name in names
-    }
-    if migrations and "{tag}" in (migrations.image or ""):
-        found[MIGRATIONS] = (("migrations", "image"), migrations.image)
+class ImageSetting(NamedTuple):
+    path: FieldPath
+    """The key of the stack config that would pin the image."""
+    pattern: str | None
+    """Where its builds are pushed."""
+
+
+def image_settings(sources: Sources) -> dict[str, ImageSetting]:
+    """Each image that a release brings, by the name of its shard or service."""
+    following = [name for name, own in _own_options(sources).items() if _follows_tag(own.image)]
+    found = {}
+    for name in [*sources.world.sources, *following]:
+        table = "shards" if _is_shard(sources, name) else "services"
+        found[name] = ImageSetting((table, name, "image"), pushed_pattern(sources, name))
+    migrations = sources.settings.migrations
+    if migrations and _follows_tag(migrations.image):
+        found[MIGRATIONS] = ImageSetting(("migrations", "image"), migrations.image)
     return found
 
 
@@ -75,26 +90,33 @@ def fill_image(sources: Sources, pattern: str | None, name: str, tag: str | None
     try:
         if not pattern:
             raise ValueError(f"tier {sources.config.tier} names none. Set one there, or one for each shard.")
-        if tag is None and "{tag}" in pattern:
+        if tag is None and _follows_tag(pattern):
             raise ValueError(f'"{pattern}" needs a tag. Set one in the stack config, such as tag: "1.4.2".')
         image = check_image(re.sub(r"\{(\w+)\}", lambda field: values[field[1]], check_image_pattern(pattern)))
-        given = sources.config.tag_in_force
-        return given.digests.get(image, image) if given else image
     except ValueError as error:
         problems.append(f"image: {error}")
         return UNBUILT
+    if given := sources.request.given_tag:
+        return given.digests.get(image, image)
+    return image
 
 
 def pinned_images(sources: Sources) -> dict[str, str]:
-    """By its setting, each image that is built from the game's source and does not follow the tag."""
-    settings, built = sources.settings, {*sources.world.sources, EVERY}
-    tables = {"shards": settings.shards, "services": settings.services, "instances": settings.instances}
-    return {
-        f"{table}.{name}.image": own.image
-        for table, members in tables.items()
-        for name, own in members.items()  # type: ignore[attr-defined]
-        if own.image and "{tag}" not in own.image and (name in built or table == "instances")
-    }
+    """Each image that is built from the game's source and does not follow the tag, by the path of its setting."""
+    settings = sources.settings
+    built = {*sources.world.sources, EVERY}
+    images = {f"shards.{name}.image": own.image for name, own in settings.shards.items() if name in built}
+    images |= {f"services.{name}.image": own.image for name, own in settings.services.items() if name in built}
+    images |= {f"instances.{name}.image": own.image for name, own in settings.instances.items()}
+    return {path: image for path, image in images.items() if image and not _follows_tag(image)}
+
+
+def _follows_tag(pattern: str | None) -> bool:
+    return "{tag}" in (pattern or "")
+
+
+def _is_shard(sources: Sources, name: str) -> bool:
+    return any(shard.id == name for shard in sources.world.shards)
 
 
 def _own_options(sources: Sources) -> dict[str, ShardOptions | ServiceOptions]:

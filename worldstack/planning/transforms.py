@@ -29,9 +29,8 @@ def transformed(
         for identity, each in before.items()
         if identity not in after
     ]
-    added = extra_objects(
-        [each for each in returned if after.get(_identity(each)) is not each], stack.namespace, problems
-    )
+    new = [each for each in returned if after.get(_identity(each)) is not each]
+    added = extra_objects(new, stack.namespace, problems)
     for identity, changed in after.items():
         if changed != before[identity]:
             problems += _errors(before[identity], changed)
@@ -47,26 +46,20 @@ def _identity(manifest: Any) -> str:
 
 def _as_data(transform: Transform, returned: Any) -> list[Any]:
     try:
-        if isinstance(data := json.loads(json.dumps(returned, allow_nan=False)), list):
-            return data
+        data = json.loads(json.dumps(returned, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise WorldstackError(f"{transform.name}: objects must be plain data, as in JSON: {error}.") from None
-    raise WorldstackError(f"{transform.name}: must return a list of objects, or nothing.")
+    if not isinstance(data, list):
+        raise WorldstackError(f"{transform.name}: must return a list of objects, or nothing.")
+    return data
 
 
 def _errors(before: Manifest, after: Manifest) -> list[str]:
     if faults := [f"{key_of(before)}: {fault}" for fault in type_errors(after, type_of(before))]:
         return faults
-    ours = [
-        path
-        for path, value in leaves(before)
-        if has_placeholder(value) or (path[-2:-1] == ("labels",) and path[-1].startswith("worldstack.dev/"))
-    ]
-    return [
-        *change_errors(before, after),
-        *(
-            f"may not change {'.'.join(path)} of {key_of(before)}, which worldstack goes by."
-            for path in ours
-            if value_at(before, path) != value_at(after, path)
-        ),
-    ]
+    errors = list(change_errors(before, after))
+    for path, value in leaves(before):
+        is_our_label = path[-2:-1] == ("labels",) and path[-1].startswith("worldstack.dev/")
+        if (is_our_label or has_placeholder(value)) and value != value_at(after, path):
+            errors.append(f"may not change {'.'.join(path)} of {key_of(before)}, which worldstack goes by.")
+    return errors

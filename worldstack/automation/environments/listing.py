@@ -1,16 +1,16 @@
 """Every stack of the project, put together from the backend and the clusters when it is asked for."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from worldstack.automation.environments.retirements import retirements
-from worldstack.automation.environments.summaries import StackSummary, read_stacks
+from worldstack.automation.environments.retirements import Retirement, retirements
+from worldstack.automation.estate import KnownStack, read_stacks
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.api.pods import PodIndex
 from worldstack.cluster.rollout.readiness import WORKLOAD_KINDS, is_ready
 from worldstack.errors import WorldstackError, warn
+from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.inputs.tiers import read_tiers
 from worldstack.k8s.objects.common import OWNER_LABEL, Manifest
@@ -38,102 +38,134 @@ class Entry:
     """Why it was removed."""
 
 
+@dataclass(frozen=True)
+class _Workload:
+    manifest: Manifest
+    pods: list[Manifest]
+
+
 @dataclass
-class _Live:
-    """One cluster's share of the project."""
+class _ClusterView:
+    """What one cluster has of the project."""
 
     namespaces: dict[str, str | None] = field(default_factory=dict)
-    """Each one's owner label."""
-    workloads: dict[str, list[tuple[Manifest, list[Manifest]]]] = field(default_factory=dict)
-    """By owner label, each with its pods."""
+    """The owner label of each."""
+    workloads: dict[str, list[_Workload]] = field(default_factory=dict)
+    """By owner label."""
 
 
 def list_estate(project: Project, *, with_retired: bool = False) -> list[Entry]:
     """Standing stacks and environments alike, and any namespace of this project that has lost its stack."""
     stacks = read_stacks(project)
-    tiers = read_tiers(project).values()
-    hosts = [tier for tier in tiers if tier.environments]  # CI has no laptop's cluster.
-    contexts = {each.latest.context for each in stacks if each.latest}
-    contexts |= {tier.context for tier in tiers if tier.environments and not (tier.load and len(hosts) > 1)}
-    clusters = {context: _look(context) for context in sorted(contexts)}
-    entries = [_entry(each, clusters[each.latest.context] if each.latest else None) for each in stacks]
-    owners = {owner_of(project.name, each.name) for each in stacks}
-    orphans = {
-        owner.removeprefix(f"{project.name}."): namespace
-        for live in filter(None, clusters.values())
-        for namespace, owner in live.namespaces.items()
-        if owner and owner.startswith(f"{project.name}.") and owner not in owners
-    }
-    entries += (Entry(stack, f"namespace {namespace} has no stack") for stack, namespace in orphans.items())
-    existing = {each.stack for each in entries}
-    return entries + [
-        Entry(
-            it.stack,
-            "removed",
-            it.owner,
-            it.branch,
-            "retired",
-            retired=datetime.fromisoformat(it.time),
-            reason=it.reason,
-        )
-        for it in (retirements(project) if with_retired else [])
-        if it.stack not in existing
-    ]
+    views = {context: _view_of(context) for context in _contexts(project, stacks)}
+    entries = []
+    for stack in stacks:
+        if record := stack.history.latest:
+            entries.append(_entry(stack.name, record, views[record.context]))
+        else:
+            entries.append(Entry(stack.name, "not deployed, or under another key"))
+    entries += _orphans(project, stacks, [view for view in views.values() if view])
+    if with_retired:
+        existing = {entry.stack for entry in entries}
+        entries += [_retired_entry(each) for each in retirements(project) if each.stack not in existing]
+    return entries
 
 
-def _look(context: str) -> _Live | None:
+def _contexts(project: Project, stacks: list[KnownStack]) -> list[str]:
+    """Where the stacks are, and where environments may have left something."""
+    contexts = {stack.history.latest.context for stack in stacks if stack.history.latest}
+    hosts = [tier for tier in read_tiers(project).values() if tier.environments]
+    if len(hosts) > 1:
+        hosts = [tier for tier in hosts if not tier.load]  # CI has no laptop's cluster.
+    return sorted(contexts | {tier.context for tier in hosts})
+
+
+def _view_of(context: str) -> _ClusterView | None:
     try:
-        cluster, live = Cluster(context), _Live()
-        for namespace in cluster.find("v1", "Namespace", None):
-            live.namespaces[namespace["metadata"]["name"]] = namespace["metadata"].get("labels", {}).get(OWNER_LABEL)
-        pods: dict[str, list[Manifest]] = {}
-        for pod in cluster.find("v1", "Pod", None, "app.kubernetes.io/component"):
-            pods.setdefault(pod["metadata"]["namespace"], []).append(pod)
-        indexes = {namespace: PodIndex(pods.get(namespace, [])) for namespace in live.namespaces}
-        for workload in (each for kind in WORKLOAD_KINDS for each in cluster.find("apps/v1", kind, None, OWNER_LABEL)):
-            with suppress(KeyError):  # Its namespace is newer than our list, or it is an extra object of another shape.
-                own = indexes[workload["metadata"]["namespace"]].of(workload)
-                live.workloads.setdefault(workload["metadata"]["labels"][OWNER_LABEL], []).append((workload, own))
-        return live
+        cluster = Cluster(context)
+        namespaces = cluster.find("v1", "Namespace", None)
+        pods = cluster.find("v1", "Pod", None, "app.kubernetes.io/component")
+        workloads = [each for kind in WORKLOAD_KINDS for each in cluster.find("apps/v1", kind, None, OWNER_LABEL)]
     except WorldstackError as error:
         warn(str(error))
         return None
 
+    view = _ClusterView()
+    for namespace in namespaces:
+        view.namespaces[namespace["metadata"]["name"]] = namespace["metadata"].get("labels", {}).get(OWNER_LABEL)
+    pods_by_namespace: dict[str, list[Manifest]] = {}
+    for pod in pods:
+        pods_by_namespace.setdefault(pod["metadata"]["namespace"], []).append(pod)
+    indexes = {name: PodIndex(pods_by_namespace.get(name, [])) for name in view.namespaces}
+    for workload in workloads:
+        metadata = workload["metadata"]
+        try:
+            own_pods = indexes[metadata["namespace"]].of(workload)
+        except KeyError:  # Its namespace is newer than our list, or it is an extra object of another shape.
+            continue
+        view.workloads.setdefault(metadata["labels"][OWNER_LABEL], []).append(_Workload(workload, own_pods))
+    return view
 
-def _entry(stack: StackSummary, live: _Live | None) -> Entry:
-    record = stack.latest
-    if not record:
-        return Entry(stack.name, "not deployed, or under another key")
-    workloads = live.workloads.get(record.owner_label, []) if live else []
-    running = [(workload, pods) for workload, pods in workloads if workload["spec"]["replicas"]]
-    ready = sum(is_ready(workload, pods) for workload, pods in running)
-    if not live:
-        health = "unknown"
-    elif record.namespace not in live.namespaces:
-        health = f"namespace {record.namespace} is missing"
-    elif workloads and not running:
-        health = "asleep"
-    else:
-        health = "healthy" if running and ready == len(running) else f"{ready} of {len(running)} ready"
-    requests = [
-        container.get("resources", {}).get("requests", {})
-        for _, pods in workloads
-        for pod in pods
-        for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
-        if container in pod["spec"]["containers"] or container.get("restartPolicy")  # A sidecar.
-    ]
-    cpu, memory = (
-        sum((parse_quantity(each.get(name, "0")) for each in requests), Decimal()) for name in ("cpu", "memory")
-    )
+
+def _entry(stack: str, record: Record, view: _ClusterView | None) -> Entry:
+    workloads = view.workloads.get(record.owner_label, []) if view else []
+    pods = [pod for workload in workloads for pod in workload.pods]
     return Entry(
-        stack.name,
-        health,
-        record.owner,
-        record.config.get("branch"),
-        record.state,
-        record.expires,
-        float(cpu),
-        int(memory) >> 20,
-        record.purpose,
-        bool(record.expires and record.expires < datetime.now(UTC)),
+        stack=stack,
+        health=_health(record, view, workloads),
+        owner=record.owner,
+        branch=record.config.get("branch"),
+        state=record.state,
+        expires=record.expires,
+        cpu=float(_requested(pods, "cpu")),
+        memory=int(_requested(pods, "memory")) // 2**20,
+        purpose=record.purpose,
+        is_expired=bool(record.expires and record.expires < datetime.now(UTC)),
+    )
+
+
+def _health(record: Record, view: _ClusterView | None, workloads: list[_Workload]) -> str:
+    if not view:
+        return "unknown"
+    if record.namespace not in view.namespaces:
+        return f"namespace {record.namespace} is missing"
+    running = [each for each in workloads if each.manifest["spec"]["replicas"]]
+    if workloads and not running:
+        return "asleep"
+    ready = [each for each in running if is_ready(each.manifest, each.pods)]
+    if running and len(ready) == len(running):
+        return "healthy"
+    return f"{len(ready)} of {len(running)} ready"
+
+
+def _requested(pods: list[Manifest], resource: str) -> Decimal:
+    total = Decimal()
+    for pod in pods:
+        sidecars = [each for each in pod["spec"].get("initContainers", []) if each.get("restartPolicy")]
+        for container in pod["spec"]["containers"] + sidecars:
+            total += parse_quantity(container.get("resources", {}).get("requests", {}).get(resource, "0"))
+    return total
+
+
+def _orphans(project: Project, stacks: list[KnownStack], views: list[_ClusterView]) -> list[Entry]:
+    """The project's namespaces whose stack is not in the backend."""
+    prefix = f"{project.name}."
+    known_owners = {owner_of(project.name, stack.name) for stack in stacks}
+    namespaces = {}
+    for view in views:
+        for namespace, owner in view.namespaces.items():
+            if owner and owner.startswith(prefix) and owner not in known_owners:
+                namespaces[owner.removeprefix(prefix)] = namespace
+    return [Entry(stack, f"namespace {namespace} has no stack") for stack, namespace in namespaces.items()]
+
+
+def _retired_entry(retirement: Retirement) -> Entry:
+    return Entry(
+        stack=retirement.stack,
+        health="removed",
+        owner=retirement.owner,
+        branch=retirement.branch,
+        state="retired",
+        retired=datetime.fromisoformat(retirement.time),
+        reason=retirement.reason,
     )

@@ -1,38 +1,32 @@
 """Short-lived environments: a stack for a branch or a pull request."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from functools import partial, reduce
+from datetime import datetime, timedelta
 from typing import Any, Self
 
-from worldstack.automation import checkout, stacks
+from worldstack.automation import checkout
 from worldstack.automation.environments import images, own_settings
-from worldstack.automation.environments.retirements import note_retirement
+from worldstack.automation.environments.expiry import has_expired, next_expiry
 from worldstack.automation.environments.secrets import copy_secrets, secrets_to_copy
-from worldstack.automation.environments.summaries import StackSummary, borrowers_of, read_stack, read_stacks
-from worldstack.automation.pulumi import engine
-from worldstack.automation.pulumi.events import Run, pulumi_errors
-from worldstack.automation.pulumi.workdir import project_with
+from worldstack.automation.environments.stacks import EnvironmentStacks
+from worldstack.automation.estate import KnownStack, borrowers_of, read_stacks
 from worldstack.automation.releases.edits import Edit
-from worldstack.cluster.api.client import Cluster
-from worldstack.cluster.api.mutex import mutex
-from worldstack.cluster.apply.namespaces import remove_namespace
-from worldstack.errors import WorldstackError, warnings_to
-from worldstack.field_paths import FieldPath, value_at, with_value
-from worldstack.files import read_yaml
+from worldstack.errors import WorldstackError
+from worldstack.field_paths import with_value
 from worldstack.history.record import Record
-from worldstack.inputs.lifecycle import Move, is_environment, require_allowed
+from worldstack.history.stored import History
+from worldstack.inputs.lifecycle import Move, require_allowed
 from worldstack.inputs.project import Project
-from worldstack.inputs.sources import load_sources, sources_of
+from worldstack.inputs.request import Environment, Request, request_for_tag, split_environment
+from worldstack.inputs.sources import Sources, load_sources
 from worldstack.inputs.tiers import Tier, read_tiers
-from worldstack.k8s.objects.common import OWNER_LABEL, present
-from worldstack.k8s.objects.declaration import owner_of
+from worldstack.k8s.objects.common import present
 from worldstack.merging import merge
-from worldstack.names import dns_label
-from worldstack.planning.images import MIGRATIONS, to_build
-from worldstack.planning.plan import Plan, plan, plan_for_any_tag
+from worldstack.planning.images import to_build
+from worldstack.planning.plan import Plan, plan
+from worldstack.planning.target import Target
 from worldstack.progress import Report
 
 
@@ -47,25 +41,24 @@ class Environments:
     """The environments of a project. Only `up` needs a checkout of the environment's own branch."""
 
     def __init__(self, project: Project, tier: str | None = None, report: Report = print) -> None:
-        tiers, source = read_tiers(project), project.shown(project.tiers_file)
-        hosts = [name for name, each in tiers.items() if each.environments and tier in (None, name)]
-        shared = [name for name in hosts if not tiers[name].load]  # A laptop's is taken only when it is named.
-        if len(hosts := shared or hosts) != 1:
-            found = f"{', '.join(hosts)} have one; choose with --tier" if hosts else "add one to the tier for them"
-            raise WorldstackError(f"{source}: environments need a tier with an `environments` table: {found}.")
-        self._project, self._report, self._tier_name = project, report, hosts[0]
-        self._tier: Tier = tiers[hosts[0]]
+        tiers = read_tiers(project)
+        self._project = project
+        self._report = report
+        self._tier_name = _choose_tier(project, tiers, tier)
+        self._tier = tiers[self._tier_name]
         assert self._tier.environments
-        self._policy, self._cluster = self._tier.environments, Cluster(self._tier.context)
+        self._policy = self._tier.environments
+        self._stacks = EnvironmentStacks(project, self._tier_name, self._tier.context, self._policy, report)
 
     @classmethod
     def holding(cls, project: Project, name: str, report: Report = print) -> Self:
-        """Those of the tier that this environment is on."""
-        tiers = read_tiers(project)
-        hosts = [tier for tier, each in tiers.items() if each.environments]
-        known = cls(project, hosts[0], report)._find(name) if len(hosts) > 1 else None
-        tier = known.latest.tier if known and known.latest else None
-        return cls(project, tier if tier in hosts else None, report)
+        """The environments of the tier that this environment is on."""
+        hosts = [tier_name for tier_name, tier in read_tiers(project).items() if tier.environments]
+        if len(hosts) > 1:  # Any of them can read the record, which names the right one.
+            history = cls(project, hosts[0], report)._stacks.find(name)
+            if history and history.latest and history.latest.tier in hosts:
+                return cls(project, history.latest.tier, report)
+        return cls(project, None, report)
 
     def up(
         self,
@@ -82,230 +75,211 @@ class Environments:
 
         `settings` are by path, such as `shards.game.pool_size`. They are kept until a later run has them in `unset`.
         """
-        self._require_environment(name)
-        own_settings.as_config(settings or {})
+        self._stacks.require_environment(name)
+        own_settings.as_config(settings or {})  # A mistake is told before any wait.
         project = self._project
-        with warnings_to(lambda _: None):  # They are the base stack's.
-            base = plan_for_any_tag(project, self._policy.base)
+        base = Target(project, self._policy.base).plan
         is_built_here = not tag and bool(self._tier.load and to_build(base.sources))
-        with self._alone(name):
-            known = self._find(name)
-            require_allowed("up", name, known.state if known and known.record else None)
-            last = known.latest if known else None
-            if last and last.tier != self._tier_name:
-                raise WorldstackError(f"Environment {name} is on tier {last.tier}. Give that, or remove it first.")
-            before = last.config if last else {}
-            own = own_settings.updated(before.get("own_settings", {}), settings or {}, unset)
-            config = {"tier": self._tier_name, "world": base.sources.config.world} | present(
-                owner=owner or before.get("owner") or checkout.who(project),
-                branch=branch or before.get("branch"),
-                pins=dict(pins or before.get("pins", {})),
-                host=self._own_host() if is_built_here else None,
-                own_settings=own,
+
+        with self._stacks.locked(name):
+            history = self._stacks.find(name)
+            last_config, last = self._last_deploy(name, history)
+            environment = Environment(
+                state="ephemeral",
+                branch=branch or last.branch,
                 repository=checkout.repository(project),
                 commit=checkout.commit(project),
+                own_settings=own_settings.updated(last.own_settings, settings or {}, unset),
+            )
+            config = present(
+                tier=self._tier_name,
+                world=base.sources.config.world,
+                owner=owner or last_config.get("owner") or checkout.who(project),
+                pins=dict(pins or last_config.get("pins", {})),
+                host=self._own_host() if is_built_here else None,
                 migrations=None if self._tier.migrations else base.sources.document.get("migrations"),
             )
-            config = merge(config, own_settings.as_config(own))
-            tagged = {} if is_built_here else {"tag": tag or checkout.commit_as_tag(project)}
-            planned = plan(sources := sources_of(project, name, config | tagged, []))
+            config = merge(config, own_settings.as_config(environment.own_settings))
+
+            request = request_for_tag(None if is_built_here else tag or checkout.commit_as_tag(project))
+            request = request.model_copy(update={"environment": environment})
+            sources = load_sources(project.with_config(name, config), name, request)
+            planned = plan(sources)
             copies = secrets_to_copy(planned, base)
             if is_built_here:
                 chosen = images.built_here(sources, self._report)
             else:
-                record = known.record if known else None
-                chosen = images.from_registry(
-                    sources, record, lambda: read_stack(project, base.sources.name).record, self._report
-                )
-            if not known:
-                self._admit(name)
-            copy_secrets(self._cluster, planned, copies)
-            config = merge(config, chosen) | {"world": sources.world.model_dump(mode="json", exclude_defaults=True)}
-            return self._deploy(name, config | {"state": "ephemeral", "expires": self._expiry(None)})
+                chosen = images.from_registry(sources, history.record if history else None, self._report)
+
+            if not history:
+                self._stacks.create(name)
+            copy_secrets(self._stacks.cluster, planned, copies)
+            # With its images and its world in the record, later moves need no checkout of the branch.
+            config = merge(config, chosen.pins)
+            config["world"] = sources.world.model_dump(mode="json", exclude_defaults=True)
+            changes = {"inherited": chosen.inherited, "expires": next_expiry(self._policy.ttl)}
+            return self._stacks.deploy(name, config, environment.model_copy(update=changes))
 
     def extend(self, name: str, by: timedelta | None = None) -> datetime:
-        """Move the expiry to `by` from now, or the tier's ttl. It never moves closer."""
+        """Move the expiry to `by` from now, or to the tier's ttl from now. It never moves closer."""
         with self._moving(name, "extend") as record:
-            self._deploy(name, record.config | {"expires": (expires := self._expiry(record, by))})
-        return datetime.fromisoformat(expires)
+            expires = next_expiry(by or self._policy.ttl, record.expires)
+            self._redeploy(name, record, expires=expires)
+        return expires
 
     def sleep(self, name: str) -> None:
-        """No pods, the same data and state, until `wake` or the next `up`."""
+        """Stop every pod, and keep the data and the state, until `wake` or the next `up`."""
         with self._moving(name, "sleep") as record:
-            self._deploy(name, record.config | {"asleep": True})
+            self._redeploy(name, record, asleep=True)
 
     def wake(self, name: str) -> dict[str, str]:
-        """With the images that it had, and at least the tier's ttl to live."""
+        """Start it with the images that it had, and with at least the tier's ttl to live."""
         with self._moving(name, "wake") as record:
-            expiry = {"expires": self._expiry(record)} if record.state == "ephemeral" else {}
-            return self._deploy(name, record.config | {"asleep": False} | expiry)
+            expires = next_expiry(self._policy.ttl, record.expires) if record.state == "ephemeral" else record.expires
+            return self._redeploy(name, record, asleep=False, expires=expires)
 
     def freeze(self, name: str) -> None:
-        """No pods, no deploys and no expiry, until `thaw`."""
+        """Stop every pod. Until `thaw`, it takes no deploy and does not expire."""
         with self._moving(name, "freeze") as record:
-            self._deploy(name, record.config | {"state": "frozen", "expires": None})
+            self._redeploy(name, record, state="frozen", expires=None)
 
     def thaw(self, name: str) -> dict[str, str]:
         with self._moving(name, "thaw") as record:
-            awake = {"state": "ephemeral", "asleep": False, "expires": self._expiry(None)}
-            return self._deploy(name, record.config | awake)
+            return self._redeploy(name, record, state="ephemeral", asleep=False, expires=next_expiry(self._policy.ttl))
 
     def promote(self, name: str, to: str | None = None) -> str:
         """Write the branch's own digests into a standing stack's config, for review, and return that file's name."""
-        target = load_sources(self._project, to or self._policy.base)
+        standing = load_sources(self._project, to or self._policy.base)
         with self._moving(name, "promote") as record:
-            members = [("shards", each.id) for each in target.world.shards]
-            members += (("services", each.id) for each in target.world.services)
-            settings: dict[str, FieldPath] = {member: (table, member, "image") for table, member in members}
-            settings |= {MIGRATIONS: ("migrations", "image")} if target.settings.migrations else {}
-            pins = {
-                setting: image
-                for member, setting in settings.items()
-                if (image := value_at(record.config, setting)) and member not in record.config.get("inherited", [])
-            }
+            pins = images.own_images(record, standing)
             if not pins:
                 raise WorldstackError(
-                    f"Environment {name} runs no image of its own that stack {target.name} could use."
+                    f"Environment {name} runs no image of its own that stack {standing.name} could use."
                 )
-            config = reduce(lambda config, pin: with_value(config, *pin), pins.items(), dict(target.document))
-            list(map(self._report, (edit := Edit(self._project, target.name, config)).describe()))
+            config = dict(standing.document)
+            for path, image in pins.items():
+                config = with_value(config, path, image)
+            edit = Edit(self._project, standing.name, config)
+            for line in edit.describe():
+                self._report(line)
             edit.write()
-            self._deploy(name, record.config | {"state": "promotion-pending", "expires": None})
-        return target.config_file
+            self._redeploy(name, record, state="promotion-pending", expires=None)
+        return standing.config_file
 
     def down(self, name: str, timeout: float = 300, reason: str | None = None) -> None:
-        """Remove the environment, stack and namespace both. One that does not exist is as good as removed."""
-        with self._alone(name):
+        """Remove the environment's namespace and its stack. It is no error if it does not exist."""
+        with self._stacks.locked(name):
             known = read_stacks(self._project)
-            if not (stack := next((each for each in known if each.name == name), None)):
+            stack = next((each for each in known if each.name == name), None)
+            if not stack:
                 self._report(f"There is no environment {name}.")
                 return
-            require_allowed("down", name, stack.state)
+            require_allowed("down", name, stack.history.state)
             if borrowers := borrowers_of(self._project, name, known):
-                raise WorldstackError(f"Environment {name} is pinned by {borrowers}. Remove those pins first.")
-            self._remove(stack, timeout, reason or f"removed by {checkout.who(self._project)}")
+                raise WorldstackError(
+                    f"Environment {name} is pinned by {', '.join(borrowers)}. Remove those pins first."
+                )
+            self._stacks.remove(stack, timeout, reason or f"removed by {checkout.who(self._project)}")
 
     def reap(self, *, dry_run: bool = False, timeout: float = 300) -> Iterator[Reaped]:
         """Remove each expired environment. A failure is in the result, and does not stop the rest."""
         known = read_stacks(self._project)
         for name in self._expired(known):
             if borrowers := borrowers_of(self._project, name, known):
-                yield Reaped(name, f"expired, but pinned by {borrowers}")
+                yield Reaped(name, f"expired, but pinned by {', '.join(borrowers)}")
+            elif dry_run:
+                yield Reaped(name, "would be removed")
             else:
-                yield Reaped(name, "would be removed") if dry_run else self._reap(name, timeout)
+                yield self._reap(name, timeout)
+
+    def sources(self, name: str) -> Sources:
+        """The environment as it was last deployed, for the commands that take a stack."""
+        self._stacks.require_environment(name)
+        record = self._stacks.read(name).latest
+        if not record:
+            raise WorldstackError(f"Environment {name} has never been deployed. Deploy it, or remove it.")
+        config, environment = split_environment(record.config)
+        return load_sources(self._project.with_config(name, config), name, Request(environment=environment))
 
     def plan(self, name: str) -> Plan:
-        """As last deployed, for the commands that take a stack."""
-        self._require_environment(name)
-        if not (record := self._read(name).latest):
-            raise WorldstackError(f"Environment {name} has never been deployed. Deploy it, or remove it.")
-        return plan(sources_of(self._project, name, record.config, []))
+        return plan(self.sources(name))
 
-    def _is_environment(self, name: str) -> bool:
-        return is_environment(name) and name not in self._project.stack_names
-
-    def _require_environment(self, name: str) -> None:
-        if not self._is_environment(name):
-            raise WorldstackError(f"{name} is a standing stack, not an environment.")
-
-    @contextmanager
-    def _workdir(self, name: str, config: Mapping[str, Any] | None) -> Iterator[Project]:
-        with project_with(self._project, name, config, keyed_like=self._policy.base) as scratch:
-            yield scratch
-
-    @contextmanager
-    def _alone(self, name: str) -> Iterator[None]:
-        """Pulumi's lock covers one run, and a move is a read and then one or more runs."""
-        self._require_environment(name)
-        waiting = partial(self._report, f"Waiting for another job on environment {name}")
-        with mutex(self._cluster, dns_label(f"worldstack-{self._project.name}-{name}"), waiting):
-            yield
-
-    @contextmanager
-    def _moving(self, name: str, move: Move) -> Iterator[Record]:
-        """Gives the last try, since to deploy an older success would remove whatever that try has added."""
-        with self._alone(name):
-            known = self._read(name)
-            good, tried = known.record, known.attempt
-            require_allowed(move, name, good.state if good and move == "thaw" else known.state)
-            if not tried or (move in ("extend", "promote") and not (good and _is_alike(good, tried))):
-                raise WorldstackError(f"The last deploy of environment {name} failed. Deploy it again, or remove it.")
-            yield tried
-
-    def _find(self, name: str) -> StackSummary | None:
-        with suppress(engine.NoStackError):
-            return self._read(name)
-        return None
-
-    def _read(self, name: str) -> StackSummary:
-        with self._workdir(name, None) as scratch:
-            return read_stack(scratch, name, missing=f"There is no environment {name}.")
-
-    def _counting(self) -> AbstractContextManager[None]:
-        return mutex(self._cluster, dns_label(f"worldstack-{self._project.name}"))
-
-    def _admit(self, name: str) -> None:
-        """Make its stack. To other jobs, counting and making are one."""
-        with self._workdir(name, None) as scratch, pulumi_errors(), self._counting():
-            workspace = engine.workspace(scratch, read_yaml(scratch.stack_file(name)).get("secretsprovider"))
-            existing = [each.name for each in workspace.list_stacks() if self._is_environment(each.name)]
-            if len(existing) >= self._policy.cap:
-                raise WorldstackError(
-                    f"Tier {self._tier_name} allows {self._policy.cap} environments, and has {', '.join(existing)}. "
-                    "Remove one with `worldstack env down`, or raise environments.cap."
-                )
-            workspace.create_stack(name)
+    def _last_deploy(self, name: str, history: History | None) -> tuple[dict[str, Any], Environment]:
+        """What `up` carries over. Refuses if the environment may not be deployed now."""
+        if not history or not history.latest:
+            return {}, Environment()
+        if history.record:
+            require_allowed("up", name, history.state)
+        if history.latest.tier != self._tier_name:
+            raise WorldstackError(
+                f"Environment {name} is on tier {history.latest.tier}. Give that, or remove it first."
+            )
+        return split_environment(history.latest.config)
 
     def _own_host(self) -> str | None:
         """A laptop's tier has one host, which its standing stack has taken. Names under localhost need no DNS."""
-        host = self._tier.routing and (self._tier.routing.host or "localhost")
-        return f"{{stack}}.{host}" if host and "{stack}" not in host else None
+        if not self._tier.routing:
+            return None
+        host = self._tier.routing.host or "localhost"
+        return None if "{stack}" in host else f"{{stack}}.{host}"
 
-    def _expiry(self, record: Record | None, by: timedelta | None = None) -> str:
-        wanted = datetime.now(UTC).replace(microsecond=0) + (by or self._policy.ttl)
-        return max(wanted, record.expires if record and record.expires else wanted).isoformat()
+    @contextmanager
+    def _moving(self, name: str, move: Move) -> Iterator[Record]:
+        """Gives the last attempt, since deploying an older success would remove whatever that attempt has added."""
+        with self._stacks.locked(name):
+            history = self._stacks.read(name)
+            success, attempt = history.record, history.attempt
+            require_allowed(move, name, success.state if success and move == "thaw" else history.state)
+            needs_success = move in ("extend", "promote")
+            if not attempt or (needs_success and not _is_alike(success, attempt)):
+                raise WorldstackError(f"The last deploy of environment {name} failed. Deploy it again, or remove it.")
+            yield attempt
 
-    def _expired(self, known: list[StackSummary]) -> list[str]:
-        now = datetime.now(UTC)
+    def _redeploy(self, name: str, record: Record, **changes: Any) -> dict[str, str]:
+        """Deploy the same config again, with these changes to the `Environment`."""
+        config, environment = split_environment(record.config)
+        return self._stacks.deploy(name, config, environment.model_copy(update=changes))
 
-        def has_expired(stack: StackSummary) -> bool:
-            if not stack.latest:  # Refused or killed before it deployed anything.
-                return bool(stack.last_update and stack.last_update.replace(tzinfo=UTC) + self._policy.ttl < now)
-            # A push extends the expiry even when its deploy fails.
-            records = [each for each in (stack.record, stack.attempt) if each]
-            return all(each.state == "ephemeral" and each.expires and each.expires < now for each in records)
-
-        ours = [each for each in known if not each.latest or each.latest.context == self._tier.context]
-        return [each.name for each in ours if self._is_environment(each.name) and has_expired(each)]
+    def _expired(self, known: list[KnownStack]) -> dict[str, KnownStack]:
+        expired = {}
+        for stack in known:
+            last = stack.history.latest
+            is_in_our_cluster = not last or last.context == self._tier.context
+            if is_in_our_cluster and self._stacks.is_environment(stack.name) and has_expired(stack, self._policy.ttl):
+                expired[stack.name] = stack
+        return expired
 
     def _reap(self, name: str, timeout: float) -> Reaped:
         try:
-            with self._alone(name):
-                known = read_stacks(self._project)  # Those before it may have taken minutes.
-                if name not in self._expired(known) or borrowers_of(self._project, name, known):
+            with self._stacks.locked(name):
+                known = read_stacks(self._project)  # Removing those before it may have taken minutes.
+                stack = self._expired(known).get(name)
+                if not stack or borrowers_of(self._project, name, known):
                     return Reaped(name, "changed meanwhile")
-                self._remove(next(each for each in known if each.name == name), timeout, "expired")
+                self._stacks.remove(stack, timeout, "expired")
         except WorldstackError as error:
             return Reaped(name, str(error), has_failed=True)
         return Reaped(name, "removed")
 
-    def _deploy(self, name: str, config: Mapping[str, Any]) -> dict[str, str]:
-        has_gaps = stacks.mend_claims(self._project.with_config(name, config := present(**config)), name)
-        with self._workdir(name, config) as scratch:
-            return stacks.deploy(engine.open_stack(scratch, name), Run(self._report), refresh=has_gaps)
 
-    def _remove(self, stack: StackSummary, timeout: float, reason: str) -> None:
-        with self._workdir(stack.name, None) as scratch:
-            stacks.destroy(scratch, stack.name, self._report, timeout=timeout)
-            if not stack.latest:  # It may have been given its Secrets, and no more.
-                owner = owner_of(self._project.name, stack.name)
-                for each in self._cluster.find("v1", "Namespace", None, f"{OWNER_LABEL}={owner}"):
-                    remove_namespace(self._cluster, each["metadata"]["name"], owner, timeout)
-            with self._counting():
-                note_retirement(self._project, stack.name, stack.latest, reason)
-            with pulumi_errors():
-                engine.workspace(scratch).remove_stack(stack.name)
+def environment_sources(project: Project, name: str) -> Sources:
+    """For a caller that does not know the tier. Any tier with environments can read the record, which names its own."""
+    hosts = [tier_name for tier_name, tier in read_tiers(project).items() if tier.environments]
+    return Environments(project, hosts[0] if hosts else None).sources(name)
 
 
-def _is_alike(one: Record, other: Record) -> bool:
-    return (one.world, one.images, one.state) == (other.world, other.images, other.state)
+def _choose_tier(project: Project, tiers: Mapping[str, Tier], wanted: str | None) -> str:
+    """A laptop's tier is chosen only if it is named, or if it is the only one with environments."""
+    hosts = [name for name, tier in tiers.items() if tier.environments and wanted in (None, name)]
+    hosts = [name for name in hosts if not tiers[name].load] or hosts
+    if len(hosts) == 1:
+        return hosts[0]
+    advice = f"{', '.join(hosts)} have one; choose with --tier" if hosts else "add one to the tier for them"
+    source = project.shown(project.tiers_file)
+    raise WorldstackError(f"{source}: environments need a tier with an `environments` table: {advice}.")
+
+
+def _is_alike(success: Record | None, attempt: Record) -> bool:
+    if not success:
+        return False
+    return (success.world, success.images, success.state) == (attempt.world, attempt.images, attempt.state)

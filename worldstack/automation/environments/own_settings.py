@@ -18,21 +18,30 @@ _TEXT_TABLES = ("env", "labels", "annotations", "node_selector", "requests", "li
 
 def parse_setting(text: str) -> tuple[str, Any]:
     """A variable's value is text, whatever it looks like, unless it names a Secret. Any other value is YAML."""
-    key, is_whole, value = text.partition("=")
-    if not is_whole:
+    key, equals_sign, value = text.partition("=")
+    if not equals_sign:
         raise WorldstackError("--set takes KEY=VALUE, such as MOTD=hello or shards.game.pool_size=2.")
-    path = _path(key := key.strip())
-    is_text = path[-2:-1] and path[-2] in _TEXT_TABLES and not re.match(r"\s*\{\s*secret\s*:", value)
+    key = key.strip()
+    if _is_text(_path(key), value):
+        return key, value
     try:
-        return key, value if is_text or path[-1] in ("purpose", "image") else yaml.safe_load(value)
+        return key, yaml.safe_load(value)
     except (yaml.YAMLError, ValueError):
         raise WorldstackError(f"--set {key}: its value is not valid YAML.") from None
 
 
+def _is_text(path: FieldPath, value: str) -> bool:
+    if path[-1] in ("purpose", "image"):
+        return True
+    names_a_secret = re.match(r"\s*\{\s*secret\s*:", value)
+    return len(path) > 1 and path[-2] in _TEXT_TABLES and not names_a_secret
+
+
 def as_config(settings: Mapping[str, Any]) -> dict[str, Any]:
-    config, problems = dict[str, Any](), list[str]()
+    config: dict[str, Any] = {}
     for key, value in settings.items():
         config = with_value(config, _path(key), value)
+    problems: list[str] = []
     valid = validate(StackConfig, config | {"tier": ""}, problems)
     refuse("--set", problems)
     assert valid
@@ -40,15 +49,17 @@ def as_config(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def updated(kept: Mapping[str, Any], given: Mapping[str, Any], unset: Iterable[str]) -> dict[str, Any]:
-    result = {_spelt(key): value for key, value in {**kept, **given}.items()}
+    result = {_canonical(key): value for key, value in {**kept, **given}.items()}
     for key in unset:
-        if result.pop(_spelt(key), None) is None:
+        if result.pop(_canonical(key), None) is None:
             raise WorldstackError(f'--unset: the environment has no "{key}". {choose_from(key, result)}')
     return result
 
 
-def _spelt(key: str) -> str:
-    return "".join(f"[{step}]" if "." in step else f".{step}" for step in _path(key))[1:]
+def _canonical(key: str) -> str:
+    """One spelling for each path, so that a setting is replaced however it was typed."""
+    steps = [f"[{step}]" if "." in step else f".{step}" for step in _path(key)]
+    return "".join(steps).removeprefix(".")
 
 
 def _path(key: str) -> FieldPath:

@@ -11,7 +11,9 @@ from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.names import digest
 
-_PREFIX, _KEPT, _TAG_LENGTH = "retired:", 200, 256
+_PREFIX = "retired:"
+_KEPT = 200
+_MAX_TAG_LENGTH = 256
 
 
 class Retirement(NamedTuple):
@@ -23,14 +25,26 @@ class Retirement(NamedTuple):
 
 
 def note_retirement(project: Project, stack: str, last: Record | None, reason: str) -> None:
-    """One job at a time: some backends rewrite all tags to set one."""
-    texts = [reason, (last and last.owner) or "", (last and last.config.get("branch")) or ""]
-    while len(value := json.dumps([f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", stack, *texts])) > _TAG_LENGTH:
-        texts = [each[:-1] if each is max(texts, key=len) else each for each in texts]
+    """Call this from one job at a time: some backends rewrite all tags to set one."""
+    texts = [reason, "", ""]
+    if last:
+        texts = [reason, last.owner or "", last.config.get("branch") or ""]
     with pulumi_errors():
-        (estate := estate_stack(project)).set_tag(_PREFIX + digest(stack), value)
+        estate = estate_stack(project)
+        estate.set_tag(_PREFIX + digest(stack), _tag_value(stack, texts))
         for each in _parsed(estate.list_tags())[:-_KEPT]:
             estate.remove_tag(_PREFIX + digest(each.stack))
+
+
+def _tag_value(stack: str, texts: list[str]) -> str:
+    """The longest of the texts is cut until the whole fits."""
+    time = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    while True:
+        value = json.dumps([time, stack, *texts])
+        if len(value) <= _MAX_TAG_LENGTH:
+            return value
+        longest = texts.index(max(texts, key=len))
+        texts[longest] = texts[longest][:-1]
 
 
 def retirements(project: Project) -> list[Retirement]:

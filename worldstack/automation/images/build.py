@@ -13,9 +13,11 @@ from worldstack.automation import checkout
 from worldstack.automation.images.archive import PackedImage, pack, write_archive
 from worldstack.cluster.api.client import Cluster
 from worldstack.errors import WorldstackError, refuse, warn
+from worldstack.inputs.built_images import write_built_images
 from worldstack.inputs.project import Project
 from worldstack.inputs.regions import regions_in_code
-from worldstack.inputs.sources import Sources, load_sources, write_built_images
+from worldstack.inputs.request import request_for_tag
+from worldstack.inputs.sources import Sources, load_sources
 from worldstack.options.pods import NOBODY
 from worldstack.planning.images import fill_image, image_pattern, pushed_pattern, to_build
 from worldstack.planning.plan import plan
@@ -35,15 +37,17 @@ def buildable(project: Project, stack: str) -> Sources:
 
 
 def build_images(sources: Sources, report: Report) -> dict[str, str]:
-    """For the stack's next deploy."""
-    if names := load_images(sources, report):
+    """Build and load the images, and note them for the stack's next deploy."""
+    names = load_images(sources, report)
+    if names:
         write_built_images(sources.project, sources.name, names)
     return names
 
 
 def load_images(sources: Sources, report: Report) -> dict[str, str]:
     """Each image is tagged by its content, so only the shards whose binary changed restart."""
-    if not (packages := _checked(sources, to_build(sources))):
+    packages = _checked_packages(sources, to_build(sources))
+    if not packages:
         return {}
     assert sources.tier.load
     images = dict(_built(sources, packages, _node_architecture(Cluster(sources.tier.context)), report))
@@ -53,7 +57,8 @@ def load_images(sources: Sources, report: Report) -> dict[str, str]:
     }
     report("Loading the images")
     with tempfile.TemporaryDirectory(prefix="worldstack-") as scratch:
-        write_archive(archive := Path(scratch, "images.tar"), ((names[name], images[name]) for name in names))
+        archive = Path(scratch, "images.tar")
+        write_archive(archive, ((names[name], images[name]) for name in names))
         _run([word.replace("{archive}", str(archive)) for word in sources.tier.load], sources.project.root)
     return names
 
@@ -67,13 +72,19 @@ def push_images(project: Project, stack: str, tag: str | None = None, report: Re
 
     own_tag = None if tag else load_sources(project, stack).config.tag
     chosen = tag or own_tag or checkout.commit_as_tag(project)
-    plan(sources := load_sources(project, stack, {"tag": chosen, "given_tag": None}))
-    packages, problems = _checked(sources, sources.world.sources), list[str]()
+    sources = load_sources(project, stack, request_for_tag(chosen))
+    plan(sources)
+    packages = _checked_packages(sources, sources.world.sources)
+
+    problems: list[str] = []
     names = {name: fill_image(sources, pushed_pattern(sources, name), name, chosen, problems) for name in packages}
-    problems += (f"{image}: names no registry." for image in names.values() if not has_registry(image))
-    problems += [f'"{chosen}" has a digest in it, and only a tag can be pushed to.'] * ("@" in chosen)
-    problems += ["image: needs {shard} in it, or each would replace the last."] * (len({*names.values()}) < len(names))
+    problems += [f"{image}: names no registry." for image in names.values() if not has_registry(image)]
+    if "@" in chosen:
+        problems.append(f'"{chosen}" has a digest in it, and only a tag can be pushed to.')
+    if len(set(names.values())) < len(names):
+        problems.append("image: needs {shard} in it, or each would replace the last.")
     refuse(f"Tier {sources.config.tier}", problems)
+
     look_up(next(iter(names.values())))  # A missing login is told before the slow part.
     pushed = {}
     for name, image in _built(sources, packages, sources.tier.architecture, report):
@@ -82,25 +93,29 @@ def push_images(project: Project, stack: str, tag: str | None = None, report: Re
     return pushed
 
 
-def _checked(sources: Sources, paths: Mapping[str, str]) -> dict[str, Path]:
+def _checked_packages(sources: Sources, paths: Mapping[str, str]) -> dict[str, Path]:
     packages = {name: sources.world_file.parent / path for name, path in paths.items()}
-    problems = [
-        f'{name}: there is no Go package in "{sources.project.shown(folder)}". Correct its path, or give it an image.'
-        for name, folder in packages.items()
-        if not any(folder.glob("*.go"))
-    ]
-    problems += (
-        f'{name}: the image "{pattern}" needs {{tag}} in it, or a new build would not be deployed.'
-        for name in packages
-        if "{tag}" not in (pattern := pushed_pattern(sources, name) or "")
-    )
+    problems = []
+    for name, folder in packages.items():
+        if not any(folder.glob("*.go")):
+            shown = sources.project.shown(folder)
+            problems.append(f'{name}: there is no Go package in "{shown}". Correct its path, or give it an image.')
+        pattern = pushed_pattern(sources, name) or ""
+        if "{tag}" not in pattern:
+            problems.append(f'{name}: the image "{pattern}" needs {{tag}} in it, or a new build would not be deployed.')
     refuse(sources.config.world_name, problems)
-    if packages and (named := regions_in_code(sources.world_file.parent)) and sources.tier.region not in named:
+    if packages:
+        _warn_of_other_regions(sources)
+    return packages
+
+
+def _warn_of_other_regions(sources: Sources) -> None:
+    named = regions_in_code(sources.world_file.parent)
+    if named and sources.tier.region not in named:
         warn(
             f"The game's code names region {' and '.join(named)}, and tier {sources.config.tier} has "
             f"{sources.tier.region}. Commands between shards are dropped unless the two agree: set the tier's region."
         )
-    return packages
 
 
 def _built(

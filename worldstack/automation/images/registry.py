@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
@@ -30,7 +29,9 @@ _MANIFEST_TYPES = (
 class _Repository:
     def __init__(self, image: str) -> None:
         named = Reference.parse_normalized_named(image)
-        self._image, self._session, (self._login, _, path) = image, Session(), named["name"].partition("/")
+        self._image = image
+        self._session = Session()
+        self._login, _, path = named["name"].partition("/")
         self._host = "registry-1.docker.io" if self._login == "docker.io" else self._login
         # Docker too speaks plain HTTP to these.
         self._is_local = bool(re.fullmatch(r"(localhost|127\.0\.0\.1)(:\d+)?", self._host))
@@ -55,12 +56,11 @@ class _Repository:
         return reply
 
     def upload(self, content: bytes, kind: str) -> dict[str, Any]:
-        """Unless it is there. Returns its descriptor."""
-        if not self.ask("HEAD", f"blobs/{(digest := _digest(content))}").ok:
-            place, headers = (
-                self.ask("POST", "blobs/uploads/").headers["Location"],
-                {"Content-Type": "application/octet-stream"},
-            )
+        """Upload a blob unless the registry has it already. Returns its descriptor."""
+        digest = _digest(content)
+        if not self.ask("HEAD", f"blobs/{digest}").ok:
+            place = self.ask("POST", "blobs/uploads/").headers["Location"]
+            headers = {"Content-Type": "application/octet-stream"}
             self.ask("PUT", place, headers, params={"digest": digest}, data=content)
         return {"mediaType": f"{_OCI}.{kind}", "digest": digest, "size": len(content)}
 
@@ -71,24 +71,28 @@ class _Repository:
         """
         is_basic = refusal.headers.get("Www-Authenticate", "").lower().startswith("basic")
         registry = Registry(insecure=self._is_local, auth_backend="basic" if is_basic else "token")
-        container, config = Container("any"), Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+        config = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+        container = Container("any")
         container.registry = "https://index.docker.io/v1/" if self._login == "docker.io" else self._login
         try:
             registry.auth.load_configs(container, [str(path) for path in config.glob("config.json")] or None)
         except (ValueError, AttributeError, TypeError):
             raise WorldstackError(f"{config / 'config.json'}: is not JSON as `docker login` writes it.") from None
-        with suppress(AttributeError):  # How oras says that it has no login.
+        try:
             return dict(registry.auth.authenticate_request(refusal, headers)[0])
-        return headers
+        except AttributeError:  # This is how oras says that it has no login.
+            return headers
 
 
 def look_up(image: str) -> str | None:
     """The image as `repository@sha256:...`, or None if the registry says that it has no such image."""
     repository = _Repository(image)
     reply = repository.ask("HEAD", f"manifests/{repository.version}", {"Accept": ", ".join(_MANIFEST_TYPES)})
-    if reply.ok and "Docker-Content-Digest" not in reply.headers:
+    if not reply.ok:
+        return None
+    if "Docker-Content-Digest" not in reply.headers:
         raise WorldstackError(f"The registry gives no digest for {image}.")
-    return with_digest(image, reply.headers["Docker-Content-Digest"]) if reply.ok else None
+    return with_digest(image, reply.headers["Docker-Content-Digest"])
 
 
 def by_digest(image: str) -> str | None:
@@ -101,20 +105,24 @@ def has_registry(image: str) -> bool:
 
 
 def with_digest(image: str, digest: str) -> str:
-    return f"{re.sub(r'(:[^:/@]+)?(@.*)?$', '', image, count=1)}@{digest}"
+    repository = re.sub(r"(:[^:/@]+)?(@.*)?$", "", image, count=1)
+    return f"{repository}@{digest}"
 
 
 def push(name: str, image: PackedImage, *, may_replace: bool) -> str:
     """Returns the image by its digest, which depends on its content alone."""
-    repository, layer = _Repository(name), gzip.compress(image.layer, compresslevel=6, mtime=0)
+    repository = _Repository(name)
+    layer = gzip.compress(image.layer, compresslevel=6, mtime=0)
     manifest = {
         "schemaVersion": 2,
         "mediaType": f"{_OCI}.manifest.v1+json",
         "config": repository.upload(image.config, "config.v1+json"),
         "layers": [repository.upload(layer, "layer.v1.tar+gzip")],
     }
-    pushed = with_digest(name, _digest(text := json.dumps(manifest).encode()))
-    if (there := look_up(name)) == pushed:  # A registry with immutable tags would refuse even that.
+    text = json.dumps(manifest).encode()
+    pushed = with_digest(name, _digest(text))
+    there = look_up(name)
+    if there == pushed:  # A registry with immutable tags would refuse even the same image again.
         return pushed
     if there and not may_replace:
         raise WorldstackError(f"{name} exists, with other code. Give a new tag with --tag.")

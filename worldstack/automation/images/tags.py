@@ -3,52 +3,60 @@
 from collections.abc import Iterable
 
 from worldstack.cluster.api.client import in_parallel
-from worldstack.errors import WorldstackError, could_not_check, refuse, warn, warnings_to
+from worldstack.errors import WorldstackError, could_not_check, refuse, warn
 from worldstack.history.record import configured_images
-from worldstack.inputs.project import Project
-from worldstack.inputs.sources import load_sources
+from worldstack.inputs.request import GivenTag, request_for_tag
 from worldstack.k8s.objects.common import present
-from worldstack.planning.plan import Plan, plan
+from worldstack.planning.target import Target
+
+_ANY_OTHER_TAG = "_"
 
 
-def with_tag(project: Project, stack: str, tag: str) -> Project:
-    """With the stack on that tag's images. They go by digest, so one that is the same as before does not restart."""
-    with warnings_to(lambda _: None):  # The preview will have them.
-        load_sources(project, stack, {"tag": tag})
-        sources = load_sources(project, stack)
-        given = present(tag=tag, instead_of=sources.config.tag)
-        tagged = [_images(plan(load_sources(project, stack, {"given_tag": given | {"tag": it}}))) for it in (tag, "_")]
-    if not (following := tagged[0] - tagged[1]):
-        warn(f"No image of stack {stack} follows the tag: each is pinned, or has no {{tag}} in it.")
-    found = _looked_up(following)
-    advice = f"Push it with `worldstack build {stack} --push --tag {tag}`."
-    refuse(f"Tag {tag}", [f"{image} does not exist. {advice}" for image, pinned in found.items() if not pinned])
-    return project.with_config(stack, {**sources.document, "given_tag": given | present(digests=found)})
+def with_tag(target: Target, tag: str | None) -> Target:
+    """Put the stack on that tag's images. They go by digest, so an image that has not changed restarts nothing."""
+    if tag is None:
+        return target
+    request_for_tag(tag)
+    following = _images_under(target, tag) - _images_under(target, _ANY_OTHER_TAG)
+    if not following:
+        warn(f"No image of stack {target.stack} follows the tag: each is pinned, or has no {{tag}} in it.")
+
+    digests = _looked_up(following)
+    advice = f"Push it with `worldstack build {target.stack} --push --tag {tag}`."
+    refuse(f"Tag {tag}", [f"{image} does not exist. {advice}" for image, digest in digests.items() if not digest])
+    given = GivenTag.model_validate(present(tag=tag, instead_of=target.sources.config.tag, digests=digests))
+    return target.with_request(given_tag=given)
 
 
 def warn_of_missing(images: Iterable[str]) -> None:
-    for image, pinned in _looked_up(images).items():
-        if not pinned:
+    for image, digest in _looked_up(images).items():
+        if not digest:
             warn(f"The registry has no {image}. Unless the nodes have it, `up` will stop before any world does.")
 
 
-def _images(stack: Plan) -> set[str]:
-    return {*configured_images(stack).values(), *filter(None, [stack.migration_image])}
+def _images_under(target: Target, tag: str) -> set[str]:
+    plan = target.with_request(tag=tag).plan
+    images = set(configured_images(plan).values())
+    if plan.migration_image:
+        images.add(plan.migration_image)
+    return images
 
 
 def _looked_up(images: Iterable[str]) -> dict[str, str | None]:
-    """Without those that could not be asked for. The nodes may have a login that we lack."""
-    if not (images := sorted(images)):
+    """Each image by its digest, or None if it does not exist. An image that could not be asked for is left out."""
+    images = sorted(images)
+    if not images:
         return {}
     from worldstack.automation.images.registry import has_registry, look_up
 
     def entry(image: str) -> dict[str, str | None]:
         try:
             return {image: look_up(image)}
-        except WorldstackError as error:
+        except WorldstackError as error:  # The nodes may have a login that we lack.
             could_not_check(f"that {image} exists. {error}")
             return {}
 
-    return {
-        image: pinned for each in in_parallel(entry, filter(has_registry, images)) for image, pinned in each.items()
-    }
+    found: dict[str, str | None] = {}
+    for each in in_parallel(entry, filter(has_registry, images)):
+        found |= each
+    return found

@@ -13,13 +13,13 @@ from worldstack.automation.pulumi import engine
 from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import pulumi_errors
 from worldstack.cluster.api.client import Cluster
-from worldstack.cluster.checks.diff import owned_objects
+from worldstack.cluster.checks.owned import owned_objects
 from worldstack.errors import warn
 from worldstack.history.record import Record
 from worldstack.k8s.objects.common import key_of
 
 LARGE_RUN = 20
-"""Instances in a run."""
+"""A run that changes this many instances is large."""
 
 _TAG = "worldstack:unsaved"
 
@@ -35,13 +35,13 @@ def mark_stale(stack: auto.Stack) -> None:
 
 
 @contextmanager
-def saving_at_end(stack: auto.Stack, *, skip: bool, was_stale: bool) -> Iterator[None]:
-    """Skip only for a run that makes no volume or password. If the state was behind, the run must catch up."""
-    if skip:
+def saving_state(stack: auto.Stack, *, only_at_end: bool, was_stale: bool) -> Iterator[None]:
+    """`only_at_end` is safe for a run that makes no volume or password. After a stale state, the run must refresh."""
+    if only_at_end:
         mark_stale(stack)
-    with engine.variables(stack, **{engine.SKIP_CHECKPOINTS: str(skip).lower()}):
+    with engine.variables(stack, **{engine.SKIP_CHECKPOINTS: str(only_at_end).lower()}):
         yield
-    if skip or was_stale:
+    if only_at_end or was_stale:
         with pulumi_errors():
             stack.remove_tag(_TAG)
 
@@ -49,7 +49,8 @@ def saving_at_end(stack: auto.Stack, *, skip: bool, was_stale: bool) -> Iterator
 def warn_of_leftovers(stack: auto.Stack, record: Record) -> None:
     """Objects that a killed run made, and that no run has declared since. They may be worlds, so they stay."""
     known = {key_of(each["inputs"]) for each in engine.resources(stack) if each["type"].startswith("kubernetes:")}
-    live = owned_objects(cluster := Cluster(record.context), record.namespace, record.owner_label)
+    cluster = Cluster(record.context)
+    live = owned_objects(cluster, record.namespace, record.owner_label)
     leftovers = {key_of(each) for each in live if "deletionTimestamp" not in each["metadata"]} - known
     if leftovers:
         warn(

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 
 from pulumi import automation as auto
 
+from worldstack.automation.pulumi.exchange import split_label
 from worldstack.errors import WorldstackError, warn
 from worldstack.history.changes import Step
 from worldstack.k8s.objects.common import Manifest
 from worldstack.progress import Report
 
 _SAYS_NOTHING = re.compile(r"(update|preview) failed$|an unhandled error occurred: program exited")
-_PROGRESS = re.compile(r"\S+/\S+ is ready|Wave \d+ of .*|Running migration \S+|Migration \S+ is done")
+_COLOURS = re.compile(r"<\{%.*?%\}>|\x1b\[[0-9;]*m")
 _PAST_TENSE = {"create": "Created", "update": "Updated", "delete": "Deleted", "create-replacement": "Replaced"}
 
 
@@ -21,43 +22,77 @@ class Run:
     """Gathers one Pulumi operation's events."""
 
     def __init__(self, report: Report, on_warning: Report = warn) -> None:
-        self._report, self._on_warning = report, on_warning
-        self._errors: dict[str, None] = {}
+        self._report = report
+        self._on_warning = on_warning
+        self._errors: list[str] = []
         self._stderr = deque[str](maxlen=30)
+        self.was_received = False
+        """Whether the program has read the command's request."""
+        self.warnings: list[str] = []
+        self.unchecked: list[str] = []
+        self.losses: list[str] = []
+        self.migration: str | None = None
         self.steps: list[Step] = []
         """What a preview would change, for each Kubernetes object."""
         self.existing: list[Manifest] = []
-        """The objects that were in the state before it."""
+        """The objects that were in the state before the preview."""
 
     def reasons(self, printed: str) -> str:
-        """A program that ends without an error of its own has only what it printed to show."""
-        errors = [each for each in self._errors if not _SAYS_NOTHING.match(each)]
-        return "\n".join(errors or filter(None, [*self._stderr, printed, *list(self._errors)[:1]]))
+        """Why the operation failed. A program that ends without an error of its own has only its output to show."""
+        errors = [each for each in dict.fromkeys(self._errors) if not _SAYS_NOTHING.match(each)]
+        if errors:
+            return "\n".join(errors)
+        return "\n".join(filter(None, [*self._stderr, printed, *self._errors[:1]]))
 
     def on_event(self, event: auto.EngineEvent) -> None:
-        if diagnostic := event.diagnostic_event:
-            message = re.sub(r"<\{%.*?%\}>|\x1b\[[0-9;]*m", "", diagnostic.message).strip()
-            if diagnostic.severity == "error":
-                self._errors[message] = None
-            elif diagnostic.severity == "warning":
-                self._on_warning(message)
-            elif not diagnostic.urn and _PROGRESS.fullmatch(message):
-                self._report(message)
-            elif diagnostic.severity == "info#err":
-                self._stderr.append(message)
-        elif (planned := event.resource_pre_event) and planned.planning:
-            if planned.metadata.type.startswith("kubernetes:"):
-                self._plan(planned.metadata)
-        elif (done := event.res_outputs_event) and not done.planning:
-            step = done.metadata
-            if step.type.startswith("kubernetes:") and (verb := _PAST_TENSE.get(step.op.value)):
-                self._report(f"{verb} {step.type.rpartition(':')[2]}/{step.urn.rpartition('/')[2]}")
+        if event.diagnostic_event:
+            self._on_message(event.diagnostic_event)
+        elif event.resource_pre_event and event.resource_pre_event.planning:
+            self._on_planned(event.resource_pre_event.metadata)
+        elif event.res_outputs_event and not event.res_outputs_event.planning:
+            self._on_done(event.res_outputs_event.metadata)
 
-    def _plan(self, step: auto.StepEventMetadata) -> None:
-        old, new = (dict(state.inputs) if state and state.inputs else None for state in (step.old, step.new))
-        self.existing += [old] if old else []
-        if step.op.value in ("create", "update", "replace", "delete"):
-            self.steps.append(Step(old, None if step.op.value == "delete" else new, step.op.value == "replace"))
+    def _on_message(self, diagnostic: auto.DiagnosticEvent) -> None:
+        label, text = split_label(_COLOURS.sub("", diagnostic.message).strip())
+        if label == "received":
+            self.was_received = True
+        elif label == "progress":
+            self._report(text)
+        elif label == "migration":
+            self.migration = text
+        elif label == "loss":
+            self.losses.append(text)
+            self._on_warning(f"With consent: {text}")
+        elif label == "unchecked":
+            self.unchecked.append(text)
+            self._on_warning(text)
+        elif diagnostic.severity == "warning":
+            self.warnings.append(text)
+            self._on_warning(text)
+        elif diagnostic.severity == "error":
+            self._errors.append(text)
+        elif diagnostic.severity == "info#err":
+            self._stderr.append(text)
+
+    def _on_planned(self, step: auto.StepEventMetadata) -> None:
+        if not step.type.startswith("kubernetes:"):
+            return
+        old, new = _manifest_in(step.old), _manifest_in(step.new)
+        if old:
+            self.existing.append(old)
+        if step.op.value == "delete":
+            self.steps.append(Step(old, None))
+        elif step.op.value in ("create", "update", "replace"):
+            self.steps.append(Step(old, new, is_replaced=step.op.value == "replace"))
+
+    def _on_done(self, step: auto.StepEventMetadata) -> None:
+        if step.type.startswith("kubernetes:") and step.op.value in _PAST_TENSE:
+            kind, name = step.type.rpartition(":")[2], step.urn.rpartition("/")[2]
+            self._report(f"{_PAST_TENSE[step.op.value]} {kind}/{name}")
+
+
+def _manifest_in(state: auto.StepEventStateMetadata | None) -> Manifest | None:
+    return dict(state.inputs) if state and state.inputs else None
 
 
 @contextmanager
@@ -72,4 +107,5 @@ def pulumi_errors(run: Run | None = None) -> Iterator[None]:
                 f"Stack {holder[1]} is locked by another run, {holder[2]}. Wait for it to end. If it was killed, "
                 f"release its lock with `pulumi cancel --stack {holder[1]}`, and run this again."
             ) from None
-        raise WorldstackError((run.reasons(printed) if run else printed) or str(error)) from None
+        reasons = run.reasons(printed) if run else printed
+        raise WorldstackError(reasons or str(error)) from None

@@ -1,15 +1,16 @@
 """Giving one stack exactly the images that another runs."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from worldstack.automation.environments.summaries import read_stack
+from worldstack.automation.estate import read_history
 from worldstack.automation.releases.edits import Edit
 from worldstack.cluster.api.client import Cluster
 from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.field_paths import FieldPath, with_value
-from worldstack.history.record import Record, history_of
+from worldstack.history.record import Record
 from worldstack.inputs.project import Project
-from worldstack.inputs.sources import load_sources
+from worldstack.inputs.sources import Sources, load_sources
 from worldstack.k8s.objects.common import INSTANCE_LABEL, SERVICE_LABEL
 from worldstack.planning.images import image_settings
 from worldstack.progress import Report
@@ -24,65 +25,80 @@ def promote(
 
 
 def plan_promotion(project: Project, source: str, target: str, tag: str | None = None) -> Edit:
-    """With `tag`, it refuses if `source` has moved on to another."""
+    """With `tag`, it refuses if `source` has moved on to another tag."""
     from worldstack.automation.images.registry import by_digest
 
     if source == target:
         raise WorldstackError("FROM and TO are the same stack.")
-    sources, known = load_sources(project, target), read_stack(project, source)
-    history = history_of(known.record, known.attempt)
-    if not known.record or history[-1].outcome == "failed":
+    sources = load_sources(project, target)
+    history = read_history(project, source)
+    if not history.record or history.releases[-1].outcome == "failed":
         raise WorldstackError(f"The last deploy of stack {source} has not succeeded. Mend that, or roll it back.")
-    if tag and history[-1].tag != tag:
-        raise WorldstackError(f"Stack {source} runs tag {history[-1].tag} now, not {tag}. Nothing was changed.")
+    release = history.releases[-1]
+    if tag and release.tag != tag:
+        raise WorldstackError(f"Stack {source} runs tag {release.tag} now, not {tag}. Nothing was changed.")
 
-    problems, pins = list[str](), dict[FieldPath, str]()
-    instances = known.record.deployed_world.instances
-    # Once pinned, TO's own settings no longer show that an image follows the tag. FROM's may.
-    theirs = load_sources(project, source) if source in project.stack_names else sources
-    members_here = {*sources.world.sources, *(each.id for each in sources.world.services)}
-    for name, (setting, _) in (image_settings(theirs) | image_settings(sources)).items():
-        if name not in members_here:
-            continue
-        is_shard = setting[0] == "shards"
-        members = [each.id for each in instances if each.shard.id == name] if is_shard else [name]
-        match sorted(_digests(known.record, members, INSTANCE_LABEL if is_shard else SERVICE_LABEL)):
-            case [image]:
-                pins[setting] = image
-            case []:
-                problems.append(f"{name}: stack {source} runs no image of it that a registry has.")
-            case images:
-                problems.append(f"{name}: stack {source} runs more than one image of it: {', '.join(images)}.")
-    if sources.settings.migrations and sources.settings.migrations.image and (ran := history[-1].migration_image):
-        pins["migrations", "image"] = by_digest(ran) or ran
+    problems = []
+    config: Any = dict(sources.document)
+    for name, path in _image_paths(sources, source).items():
+        images = sorted(_digests(history.record, name, is_shard=path[0] == "shards"))
+        if not images:
+            problems.append(f"{name}: stack {source} runs no image of it that a registry has.")
+        elif len(images) > 1:
+            problems.append(f"{name}: stack {source} runs more than one image of it: {', '.join(images)}.")
+        else:
+            config = with_value(config, path, images[0])
+    migrations = sources.settings.migrations
+    if migrations and migrations.image and release.migration_image:
+        image = by_digest(release.migration_image) or release.migration_image
+        config = with_value(config, ("migrations", "image"), image)
     refuse(f"Promoting {source} to {target}", problems)
+
     for name, own in sources.settings.instances.items():
         if own.image:
             warn(f"instances.{name}.image is set, and stays as it is.")
-    config: Any = dict(sources.document)
-    for path, image in pins.items():
-        config = with_value(config, path, image)
     return Edit(project, target, config)
 
 
-def _digests(record: Record, members: list[str], label: str) -> set[str]:
-    """A tag may have been pushed again since, so for one of those the pods are asked."""
-    from worldstack.automation.images.registry import has_registry, look_up, with_digest
+def _image_paths(sources: Sources, source: str) -> dict[str, FieldPath]:
+    """For each shard and service that a release brings an image for, the key that pins it."""
+    settings = image_settings(sources)
+    # Once an image is pinned, these settings no longer show that it follows the tag. The source's settings may.
+    if source in sources.project.stack_names:
+        settings = image_settings(load_sources(sources.project, source)) | settings
+    members = {*sources.world.sources, *(service.id for service in sources.world.services)}
+    return {name: setting.path for name, setting in settings.items() if name in members}
 
-    images = {record.images[name] for name in members if name in record.images}
+
+def _digests(record: Record, name: str, is_shard: bool) -> set[str]:
+    """The images that a shard's instances, or a service, run."""
+    from worldstack.automation.images.registry import has_registry, look_up
+
+    members = [each.id for each in record.deployed_world.instances if each.shard.id == name] if is_shard else [name]
+    images = {record.images[member] for member in members if member in record.images}
     if all("@" in image for image in images) and not record.has_seeded_images:
         return images
-    pods = Cluster(record.context).find("v1", "Pod", record.namespace, f"{label} in ({','.join(members)})")
-    running = {
-        with_digest(main["image"], status["imageID"].rpartition("@")[2])
-        for pod in pods
-        for main in pod["spec"]["containers"][:1]
-        for status in pod["status"].get("containerStatuses", [])
-        if status["name"] == main["name"] and status["ready"] and "deletionTimestamp" not in pod["metadata"]
-    }
-    found = {look_up(image) for image in running if has_registry(image)}
-    if found and None not in found:
-        return set(filter(None, found))
-    # A node names an image by the first digest that it had it under, which may be another repository's.
-    warn(f"No pod of {members[0]} shows a digest that the registry has, so this takes the one that its tag has now.")
-    return {pinned for image in images if has_registry(image) and (pinned := look_up(image))}
+
+    # A tag may have been pushed again since the deploy, so the pods are asked.
+    selector = f"{INSTANCE_LABEL if is_shard else SERVICE_LABEL} in ({','.join(members)})"
+    found = {look_up(image) for image in set(_running_images(record, selector)) if has_registry(image)}
+    if not found or None in found:
+        # A node names an image by the first digest that it had it under, which may be another repository's.
+        warn(
+            f"No pod of {members[0]} shows a digest that the registry has, so this takes the one that its tag has now."
+        )
+        found = {look_up(image) for image in images if has_registry(image)}
+    return {image for image in found if image}
+
+
+def _running_images(record: Record, selector: str) -> Iterator[str]:
+    """By digest, the image of the first container of each pod that is ready."""
+    from worldstack.automation.images.registry import with_digest
+
+    for pod in Cluster(record.context).find("v1", "Pod", record.namespace, selector):
+        if "deletionTimestamp" in pod["metadata"]:
+            continue
+        container = pod["spec"]["containers"][0]
+        for status in pod["status"].get("containerStatuses", []):
+            if status["name"] == container["name"] and status["ready"]:
+                yield with_digest(container["image"], status["imageID"].rpartition("@")[2])

@@ -1,25 +1,25 @@
 """Going back to an earlier release: its images and its config."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from worldstack.automation.environments.summaries import read_stack
-from worldstack.automation.pulumi.runtime import RETURNS_TO
+from worldstack.automation.estate import read_history
 from worldstack.automation.releases.edits import Edit
-from worldstack.errors import WorldstackError, could_not_check, warn, warnings_to
+from worldstack.errors import WorldstackError, collected_warnings, could_not_check, warn
 from worldstack.field_paths import with_value
-from worldstack.history.changes import Preview
-from worldstack.history.record import Record, configured_images, history_of, seeded_images
-from worldstack.history.releases import NOT_ROLLED_BACK, Release, rollback_target, with_remembered_tag
-from worldstack.inputs.project import Project
-from worldstack.inputs.sources import load_sources, stack_documents
+from worldstack.history.previews import Preview
+from worldstack.history.record import Record, configured_images, seeded_images
+from worldstack.history.releases import NOT_ROLLED_BACK, Release, rollback_target
+from worldstack.inputs.request import Request
+from worldstack.inputs.sources import Sources
 from worldstack.inputs.stack import StackConfig
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import keeper_client
 from worldstack.operations.restarting import restart
 from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
 from worldstack.planning.plan import Plan, plan
+from worldstack.planning.target import Target
 from worldstack.progress import Report
 
 
@@ -35,21 +35,14 @@ def plan_rollback(game: Deployed, to: int | None = None) -> Rollback:
     project, stack = game.plan.sources.project, game.name
     if stack not in project.stack_names:
         raise WorldstackError(f"Stack {stack} has no config file to take back. Deploy the earlier commit instead.")
-    known = read_stack(project, stack)
-    if not (record := known.record):
+    history = read_history(project, stack)
+    record = history.record
+    if not record:
         raise WorldstackError(f"Stack {stack} has never been deployed with success, so there is nothing to go back to.")
-    history, written = history_of(record, known.attempt), stack_documents(project, stack)[0]
-    now = _plan(project, stack, with_remembered_tag(written, record.config))
-    planned = Record.of(now, record).release(now)
-    release = rollback_target(history, to)
-    if release.files and release.files != planned.files:
-        since = f"commit {release.commit[:12]}" if release.commit else f"release {release.number}"
-        changed = f"The tier, world.toml or another file has changed since {since}"
-        if release.content == history[-1].content == planned.content:
-            raise WorldstackError(f"{changed}, and nothing else has. Take that back in Git, and deploy.")
-        warn(f"{changed}. A rollback leaves that as it is.")
+    now = _plan(Target(project, stack).sources.remembering(record.given_tag))
+    release = rollback_target(history.releases, to)
+    _check_files(release, history.releases[-1], Record.of(now, record).release(now))
 
-    config = _config_of(release, written, now)
     seeded = seeded_images(now)
     wanted = {
         name: it for name, it in release.images_for(now.world).items() if name in game.workloads and name not in seeded
@@ -57,7 +50,18 @@ def plan_rollback(game: Deployed, to: int | None = None) -> Rollback:
     own = game.pods()
     running = {name: game.running_image(own[name]) or _last_image(game, record, name, wanted[name]) for name in wanted}
     images = {name: (running[name], image) for name, image in wanted.items() if image != running[name]}
-    return Rollback(release, images, Edit(project, stack, config))
+    return Rollback(release, images, _edit_back_to(release, now))
+
+
+def _check_files(release: Release, last: Release, planned: Release) -> None:
+    """A rollback takes back the stack config alone. `planned` is what a deploy of the files would be now."""
+    if not release.files or release.files == planned.files:
+        return
+    since = f"commit {release.commit[:12]}" if release.commit else f"release {release.number}"
+    changed = f"The tier, world.toml or another file has changed since {since}"
+    if release.content == last.content == planned.content:
+        raise WorldstackError(f"{changed}, and nothing else has. Take that back in Git, and deploy.")
+    warn(f"{changed}. A rollback leaves that as it is.")
 
 
 def _last_image(game: Deployed, record: Record, name: str, wanted: str) -> str:
@@ -99,25 +103,30 @@ def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
 def roll_back(game: Deployed, rollback: Rollback, previewed: Preview, report: Report) -> None:
     # A pod that gave its world back does not ask again, and Pulumi sees nothing to change.
     restart(game, [name for name, (_, image) in rollback.images.items() if game.image(name) == image], report)
-    rollback.edit.deploy(previewed, report, **{RETURNS_TO: str(rollback.release.number)})
+    rollback.edit.deploy(previewed, report)
 
 
-def _config_of(release: Release, written: Mapping[str, Any], now: Plan) -> dict[str, Any]:
-    """The release's config. Where that no longer gives its images, as when they were built here, with pins of them."""
-    kept = {
-        key: value for key, value in written.items() if key in NOT_ROLLED_BACK or key not in StackConfig.model_fields
-    }
-    config = {"given_tag": None} | {key: value for key, value in release.config.items() if key not in NOT_ROLLED_BACK}
-    config |= kept
-    then = _plan(now.sources.project, now.sources.name, config)
-    result, seeded = configured_images(then), seeded_images(then)
+def _edit_back_to(release: Release, now: Plan) -> Edit:
+    sources = now.sources
+    config: dict[str, Any] = {}
+    for key, value in release.config.items():
+        if key in StackConfig.model_fields and key not in NOT_ROLLED_BACK:
+            config[key] = value
+    for key, value in sources.document.items():
+        if key in NOT_ROLLED_BACK or key not in StackConfig.model_fields:
+            config[key] = value
+    request = Request(given_tag=release.given_tag, forget_given_tag=not release.given_tag, returns_to=release.number)
+
+    # That config may no longer give the release's images, as when they were built here. Those are then pinned.
+    then = _plan(Edit(sources.project, sources.name, config, request).target.sources)
+    configured, seeded = configured_images(then), seeded_images(then)
     instances = {instance.id for instance in then.world.instances}
     for name, image in release.images_for(then.world).items():
-        if result[name] != image and name not in seeded:
+        if configured[name] != image and name not in seeded:
             config = with_value(config, ("instances" if name in instances else "services", name, "image"), image)
-    return config
+    return Edit(sources.project, sources.name, config, request)
 
 
-def _plan(project: Project, stack: str, config: Mapping[str, Any]) -> Plan:
-    with warnings_to(lambda _: None):  # The preview will have them.
-        return plan(load_sources(project.with_config(stack, config), stack))
+def _plan(sources: Sources) -> Plan:
+    with collected_warnings():  # The preview gives them.
+        return plan(sources)

@@ -1,7 +1,6 @@
 """What a stack has lost from the cluster, and the volumes that it has left behind there."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from worldstack.cluster.api.client import ApiError, Cluster, UnknownKindError
 from worldstack.cluster.api.waiting import SETTLE_SECONDS, polling
@@ -13,61 +12,74 @@ from worldstack.k8s.objects.declaration import MANAGER
 _CLAIM = "PersistentVolumeClaim"
 
 
-def is_substitute(live: Manifest) -> bool:
-    """Whether a StatefulSet made this claim, in place of ours."""
+def is_placeholder_claim(live: Manifest) -> bool:
+    """Whether a StatefulSet made this claim, after ours was deleted. Such a claim never gets a volume."""
     return bool(live["kind"] == _CLAIM and live["spec"].get("storageClassName") == NO_CLASS)
 
 
 def missing_objects(cluster: Cluster, objects: Iterable[Manifest]) -> list[Manifest]:
-    """Of a kind that may not be read, none is taken to be missing."""
-    kinds: dict[tuple[str, str], list[Manifest]] = {}
-    for each in objects:
-        kinds.setdefault((each["apiVersion"], each["kind"]), []).append(each)
-    missing: list[Manifest] = []
-    for group in kinds.values():
-        with suppress(ApiError, UnknownKindError):
-            live = cluster.get_all(group)
-            missing += (each for each in group if key_of(each) not in live or is_substitute(live[key_of(each)]))
+    by_kind: dict[tuple[str, str], list[Manifest]] = {}
+    for manifest in objects:
+        by_kind.setdefault((manifest["apiVersion"], manifest["kind"]), []).append(manifest)
+
+    missing = []
+    for group in by_kind.values():
+        try:
+            live_objects = cluster.get_all(group)
+        except (ApiError, UnknownKindError):  # The checks of the run report a kind that cannot be read.
+            continue
+        for manifest in group:
+            live = live_objects.get(key_of(manifest))
+            if not live or is_placeholder_claim(live):
+                missing.append(manifest)
     return missing
 
 
-def lost_claims(cluster: Cluster, objects: Iterable[Manifest]) -> list[Manifest]:
+def placeholder_claims(cluster: Cluster, objects: Iterable[Manifest]) -> list[Manifest]:
+    """The claims among `objects` that have a placeholder in their place."""
     claims = [each for each in objects if each["kind"] == _CLAIM]
-    live = cluster.get_all(claims, on_forbidden=str)
-    return [each for each in claims if key_of(each) in live and is_substitute(live[key_of(each)])]
+    live = cluster.get_all(claims, on_forbidden=lambda _: None)
+    return [each for each in claims if key_of(each) in live and is_placeholder_claim(live[key_of(each)])]
 
 
-def replace_substitute(cluster: Cluster, claim: Manifest) -> None:
-    """The StatefulSet makes another as soon as one has gone, so this may take a few tries."""
+def recreate_claim(cluster: Cluster, claim: Manifest) -> None:
+    """Put our claim in the place of a placeholder. This is a race with the StatefulSet, which makes another at once."""
     for _ in polling(SETTLE_SECONDS):
-        if (live := cluster.get(claim)) and not is_substitute(live):
+        live = cluster.get(claim)
+        if live and not is_placeholder_claim(live):
             return
-        with suppress(ApiError):
+        try:
             if live:
-                cluster.merge(
-                    live, {"metadata": {"finalizers": None, "resourceVersion": live["metadata"]["resourceVersion"]}}
-                )
-                cluster.request("DELETE", cluster.path(live), {"preconditions": {"uid": live["metadata"]["uid"]}})
+                _delete_at_once(cluster, live)
             cluster.apply(claim, MANAGER)
+        except ApiError:  # The StatefulSet was quicker.
+            continue
     raise WorldstackError(f"{key_of(claim)} could not be made again. Run this once more.")
+
+
+def _delete_at_once(cluster: Cluster, placeholder: Manifest) -> None:
+    """The version and the UID make sure that only this very placeholder goes."""
+    metadata = placeholder["metadata"]
+    cluster.merge(placeholder, {"metadata": {"finalizers": None, "resourceVersion": metadata["resourceVersion"]}})
+    cluster.request("DELETE", cluster.path(placeholder), {"preconditions": {"uid": metadata["uid"]}})
 
 
 def retained_volumes(cluster: Cluster, namespace: str) -> list[str]:
     """A warning for each volume whose claim in that namespace has gone, and that the cluster keeps."""
     try:
-        claims = {
-            each["metadata"]["uid"]
-            for each in cluster.find("v1", _CLAIM, namespace)
-            if "deletionTimestamp" not in each["metadata"]
-        }
+        claims = cluster.find("v1", _CLAIM, namespace)
         volumes = cluster.find("v1", "PersistentVolume", None)
-    except ApiError:  # Someone confined to a namespace could do nothing about them.
+    except ApiError:  # Someone who is confined to a namespace could do nothing about them.
         return []
-    return [
-        f"PersistentVolume {each['metadata']['name']} is retained, with the data that claim {claim['name']} had. "
-        "Nothing uses it, and it is yours to delete."
-        for each in volumes
-        if (claim := each["spec"].get("claimRef", {})).get("namespace") == namespace
-        and claim.get("uid") not in claims
-        and each["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
-    ]
+    living = {each["metadata"]["uid"] for each in claims if "deletionTimestamp" not in each["metadata"]}
+
+    warnings = []
+    for volume in volumes:
+        claim = volume["spec"].get("claimRef", {})
+        is_orphan = claim.get("namespace") == namespace and claim.get("uid") not in living
+        if is_orphan and volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain":
+            warnings.append(
+                f"PersistentVolume {volume['metadata']['name']} is retained, with the data that claim {claim['name']} "
+                "had. Nothing uses it, and it is yours to delete."
+            )
+    return warnings

@@ -84,7 +84,7 @@ def _read_store(game: Deployed, helpers: list[Row]) -> tuple[StoreContents, list
     """Read a world for each of the stack's instances, unless there is no store to read now."""
     is_nats_away = any(row.name == "nats" and row.state is not State.READY for row in helpers)
     is_store_away = is_nats_away and game.plan.game.snapshots.storage != "s3"
-    if is_store_away or game.plan.sources.config.is_dormant or not game.cron_jobs(CHECKPOINTS_COMPONENT):
+    if is_store_away or game.plan.sources.is_dormant or not game.cron_jobs(CHECKPOINTS_COMPONENT):
         return _NOT_READ, []
     try:
         with keeper_client(game) as keeper:

@@ -1,0 +1,211 @@
+"""Whether a run may go ahead, from the plan, the stack's history, and what was seen in the cluster."""
+
+from dataclasses import replace
+
+import pytest
+
+from worldstack.history.checks.facts import Facts, OtherShard
+from worldstack.history.checks.judge import judge
+from worldstack.history.locations import NatsIdentity
+from worldstack.history.record import Record
+from worldstack.history.releases import succeeded, with_release
+from worldstack.history.stored import History
+from worldstack.k8s.objects.common import INSTANCE_LABEL, OWNER_LABEL
+
+TIERS = """
+[borrowed]
+extends = "staging"
+create_namespace = false
+[on-s3]
+extends = "staging"
+snapshots = { storage = "s3", bucket = "worlds" }
+"""
+NATS = NatsIdentity(frozenset({"nats.platform:4222"}), "user game")
+OTHER_NATS = NatsIdentity(frozenset({"nats.elsewhere:4222"}), "user game")
+CLEAR = Facts(nats=NATS)
+NEW = History()
+SMALLER = {"shards": {"game": {"pool_size": 1}}}
+LARGER = {"shards": {"game": {"pool_size": 3}}}
+NEEDS_TOKEN = {"shards": {"game": {"env": {"TOKEN": {"secret": {"name": "tokens", "key": "game"}}}}}}
+MAKES_TOKENS = {
+    "apiVersion": "external-secrets.io/v1",
+    "kind": "ExternalSecret",
+    "metadata": {"name": "from-vault"},
+    "spec": {"target": {"name": "tokens"}},
+}
+MIGRATIONS = {"migrations": {"image": "registry.example/migrate:1", "command": ["migrate"]}}
+
+pytestmark = pytest.mark.filterwarnings("ignore:tier production is protected, and has no backups")
+
+
+@pytest.fixture
+def plan_of(project):
+    project.add_tiers(TIERS)
+    return lambda **config: project.plan(**{"tier": "staging", "tag": "1", "namespace": "play"} | config)
+
+
+def deployed(plan):
+    record = Record.of(plan, nats=NATS)
+    record = record.with_releases(succeeded(with_release([], record.release(plan))))
+    return History(record, record, record.releases)
+
+
+def rival(**changes):
+    return replace(OtherShard("game", namespace="elsewhere", owner="arena.other", nats=NATS), **changes)
+
+
+def assert_said(messages, expected):
+    """Each message has the expected words, and there are no more."""
+    assert len(messages) == len(expected), messages
+    for message, words in zip(messages, expected, strict=True):
+        assert words in message
+
+
+def test_a_new_stack_and_an_unchanged_one_pass_in_silence(plan_of):
+    plan = plan_of()
+    for history in (NEW, deployed(plan)):
+        verdict = judge(plan, history, CLEAR)
+        assert (verdict.problems, verdict.losses, verdict.warnings, verdict.unchecked) == ([], [], [], [])
+
+
+@pytest.mark.parametrize(
+    ("config", "facts", "problems"),
+    [
+        ({}, {"namespace": "missing"}, []),
+        ({"tier": "borrowed"}, {"namespace": "missing", "rejections": ["404"]}, ["create_namespace = false"]),
+        ({}, {"namespace": "terminating"}, ['Namespace "play" is being deleted']),
+        ({}, {"unknown_kinds": ["HTTPRoute/arena: no such kind"], "rejections": ["404"]}, ["no such kind"]),
+        ({}, {"rejections": ["a conflict", "not ours"]}, ["a conflict", "not ours"]),
+        ({}, {"unsafe_stops": ["game is not saving"]}, ["game is not saving"]),
+        ({}, {"blocked_handovers": ["game has no keeper"]}, ["game has no keeper"]),
+        ({}, {"placeholder_claims": ["PersistentVolumeClaim/data"]}, ["PersistentVolumeClaim/data has been deleted"]),
+        (NEEDS_TOKEN, {"secrets": {"tokens": frozenset({"game"})}}, []),
+        (NEEDS_TOKEN, {"secrets": {"tokens": None}}, ['Secret "tokens" in namespace play does not exist']),
+        (NEEDS_TOKEN, {"secrets": {"tokens": frozenset({"lobby"})}}, ["lacks a key, and Deployment/arena-game"]),
+        (NEEDS_TOKEN, {"secrets": {}}, []),
+        (NEEDS_TOKEN, {"secrets": {"tokens": None}, "namespace": "missing"}, []),
+        (NEEDS_TOKEN | {"objects": [MAKES_TOKENS]}, {"secrets": {"tokens": None}}, []),
+    ],
+)
+def test_what_cannot_be_delivered_is_refused(plan_of, config, facts, problems):
+    assert_said(judge(plan_of(**config), NEW, replace(CLEAR, **facts)).problems, problems)
+
+
+@pytest.mark.parametrize(
+    ("config", "shard", "outcome"),
+    [
+        ({}, rival(), "refused"),
+        ({}, rival(owner=None), "refused"),
+        ({}, rival(nats=replace(NATS, login=None)), "refused"),
+        ({}, rival(nats=replace(NATS, login="user other")), "warned"),
+        ({}, rival(nats=NatsIdentity()), "warned"),
+        ({}, rival(nats=OTHER_NATS), "passed"),
+        ({"pins": {"nats": "provision"}}, rival(nats=NatsIdentity()), "passed"),
+        ({}, rival(organization="other", layouts=frozenset({"organization"})), "passed"),
+        ({}, rival(organization="other", layouts=frozenset({"project"})), "refused"),
+        ({}, rival(organization="other", layouts=frozenset({"organization", "project"})), "refused"),
+        ({}, rival(organization="other", layouts=frozenset({None})), "unchecked"),
+        ({"tier": "on-s3"}, rival(nats=OTHER_NATS, bucket="worlds"), "refused"),
+        ({"tier": "on-s3"}, rival(nats=OTHER_NATS, bucket="others"), "passed"),
+    ],
+)
+def test_a_second_writer_of_a_world_is_refused(plan_of, config, shard, outcome):
+    verdict = judge(plan_of(**config), NEW, replace(CLEAR, other_shards=[shard]))
+    name = f"{shard.owner or 'the official chart'} in namespace elsewhere"
+    assert_said(verdict.problems, [f"game: already run by {name}"] if outcome == "refused" else [])
+    assert_said(verdict.warnings, [f"{name} runs this game, perhaps"] if outcome == "warned" else [])
+    assert_said(verdict.unchecked, [f"where {name} saves"] if outcome == "unchecked" else [])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "is_taken"),
+    [
+        ({}, True),
+        ({"gate": False}, True),
+        ({"gate": {"route_each_instance": True}}, True),
+        ({"host": "other.example.com"}, False),
+    ],
+)
+def test_urls_that_another_stack_serves_are_refused(plan_of, theirs, is_taken):
+    ours = plan_of(host="play.example.com")
+    routes = [each for each in plan_of(**{"host": "play.example.com"} | theirs).objects if each["kind"] == "Ingress"]
+    assert judge(ours, NEW, replace(CLEAR, routes=routes)).problems == []
+
+    for route in routes:
+        route["metadata"]["labels"] = {OWNER_LABEL: "arena.other"}
+    problems = judge(ours, NEW, replace(CLEAR, routes=routes)).problems
+    assert_said(problems, ["is already served by Ingress play/arena-"] if is_taken else [])
+
+
+@pytest.mark.parametrize(
+    ("config", "problems"),
+    [
+        ({}, []),
+        (LARGER, []),
+        (SMALLER, ["retire: [game-2]"]),
+        (SMALLER | {"retire": ["game-2"]}, []),
+        ({"namespace": "moved"}, ["retire: [game, game-2, lobby]"]),
+        ({"pins": {"nats": "nats://nats.elsewhere:4222"}}, ["retire: [game, game-2, lobby]"]),
+    ],
+)
+def test_a_stack_with_no_record_is_new_only_if_the_cluster_agrees(plan_of, config, problems):
+    deployments = [each for each in plan_of().objects if each["kind"] == "Deployment"]
+    live = [each for each in deployments if INSTANCE_LABEL in each["metadata"]["labels"]]
+    assert_said(judge(plan_of(**config), NEW, replace(CLEAR, own_data=live)).problems, problems)
+
+
+@pytest.mark.parametrize(
+    ("facts", "problems"),
+    [
+        ({"running_instances": frozenset({"game", "game-2", "game-3"})}, ["retire: [game-3]"]),
+        ({"running_instances": frozenset({"game", "game-2"})}, []),
+        ({"is_reachable": False}, ["retire: [game-3]"]),
+    ],
+)
+def test_a_world_that_a_failed_run_started_is_guarded_too(plan_of, facts, problems):
+    failed = Record.of(plan_of(tier="production", **LARGER), nats=NATS)
+    history = replace(deployed(plan_of(tier="production")), attempt=failed)
+    assert_said(judge(plan_of(tier="production"), history, replace(CLEAR, **facts)).problems, problems)
+
+
+def test_a_loss_goes_ahead_with_consent_which_is_then_spent(plan_of):
+    history = deployed(plan_of(tier="production"))
+    assert_said(judge(plan_of(tier="production", **SMALLER), history, CLEAR).problems, ["retire: [game-2]"])
+
+    verdict = judge(plan_of(tier="production", retire=["game-2"], **SMALLER), history, CLEAR)
+    assert (verdict.problems, verdict.record.spent) == ([], ["game-2"])
+    assert_said(verdict.losses, ["the world of game-2"])
+
+
+def test_another_nats_is_a_loss_and_one_that_cannot_be_read_is_unchecked(plan_of):
+    plan = plan_of()
+    assert_said(judge(plan, deployed(plan), Facts(nats=OTHER_NATS)).problems, ["would start the worlds of"])
+
+    verdict = judge(plan, deployed(plan), Facts(nats=NatsIdentity()))
+    assert_said(verdict.unchecked, ["that NATS is the same one as before"])
+    assert verdict.record.home.nats == ["nats.platform:4222"]
+
+
+@pytest.mark.parametrize(
+    ("config", "warning"),
+    [
+        ({"shards": {"lobby": {"seed": ["image"]}}}, "has no effect on lobby: a seeded image is another writer's"),
+        ({"shards": {"lobby": {"image": "registry.example/lobby:0"}}}, "shards.lobby.image is pinned to"),
+    ],
+)
+def test_a_new_tag_warns_of_each_image_that_does_not_follow_it(plan_of, config, warning):
+    history = deployed(plan_of(**config))
+    assert judge(plan_of(**config), history, CLEAR).warnings == []
+    assert_said(judge(plan_of(**config, tag="2"), history, CLEAR).warnings, [warning])
+
+
+def test_a_migration_is_named_only_when_it_is_due(plan_of):
+    plan = plan_of(**MIGRATIONS, pins={"db": "provision"})
+    assert judge(plan, NEW, CLEAR).migration is None
+    assert judge(plan, NEW, replace(CLEAR, is_migration_due=True)).migration == plan.migration["metadata"]["name"]
+
+
+def test_all_problems_are_told_at_once(plan_of):
+    facts = replace(CLEAR, other_shards=[rival()], rejections=["a conflict"])
+    verdict = judge(plan_of(tier="production", **SMALLER), deployed(plan_of(tier="production")), facts)
+    assert_said(verdict.problems, ["retire: [game-2]", "already run by", "a conflict"])

@@ -1,0 +1,95 @@
+"""Deploying a stack."""
+
+from worldstack.automation.images.build import build_images, buildable
+from worldstack.automation.images.tags import with_tag
+from worldstack.automation.previewing import preview_target, require_allowed
+from worldstack.automation.pulumi import deferred_state, engine
+from worldstack.automation.pulumi.command import Stack
+from worldstack.automation.pulumi.events import Run
+from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.checks.missing import missing_objects, placeholder_claims, recreate_claim
+from worldstack.errors import warn
+from worldstack.history.previews import Preview
+from worldstack.history.routes import ROUTE_KINDS
+from worldstack.history.stored import load_history
+from worldstack.inputs.project import Project
+from worldstack.inputs.request import Request
+from worldstack.k8s.game.migrations import is_migration
+from worldstack.planning.plan import Plan
+from worldstack.planning.target import Target
+from worldstack.progress import Report
+
+_HOLD_NO_DATA = ("shard", "service", "migration", "Namespace", "ConfigMap", "CronJob", "Service", *ROUTE_KINDS)
+
+
+def up(
+    project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None, tag: str | None = None
+) -> dict[str, str]:
+    """Deploy, and return the URLs. It previews first, unless it is given a preview that was just made."""
+    target = with_tag(Target(project, stack), tag)
+    if previewed:
+        return deploy_previewed(target, previewed, report)
+    return deploy_previewed(target, preview_target(target), report, was_shown=False)
+
+
+def start(project: Project, stack: str, report: Report = print) -> dict[str, str]:
+    """Build and load the images, deploy the stack, and return each instance's URL."""
+    sources = buildable(project, stack)
+    engine.open_stack(project, stack, create=True)  # A missing login is told before the slow part.
+    build_images(sources, report)
+    return deploy_built(project, stack, report)
+
+
+def deploy_built(project: Project, stack: str, report: Report) -> dict[str, str]:
+    report(f"Deploying stack {stack}")
+    target = Target(project, stack, Request(forget_given_tag=True))
+    recreate_claims(target.plan)
+    # It always refreshes, since objects on a laptop get deleted by hand.
+    return deploy(engine.open_stack(project, stack), target, Run(report), refresh=True)
+
+
+def deploy_previewed(target: Target, found: Preview, report: Report, was_shown: bool = True) -> dict[str, str]:
+    """Warnings that the user has just read in the preview are not given again."""
+    require_allowed(found)
+    shown = {*found.warnings, *found.unchecked} if was_shown else set()
+
+    def warn_if_new(message: str) -> None:
+        if message not in shown:
+            warn(message)
+
+    if found.gone:
+        recreate_claims(target.plan)
+    stack = engine.open_stack(target.project, target.stack)
+    return deploy(stack, target, Run(report, warn_if_new), found, refresh=bool(found.gone))
+
+
+def deploy(
+    stack: Stack, target: Target, run: Run, previewed: Preview | None = None, *, refresh: bool = False
+) -> dict[str, str]:
+    """Every deploy goes through here. If a preview shows that a large run is safe, it saves its state only once."""
+    found = previewed or Preview(target.stack)
+    was_stale = deferred_state.is_stale(stack)
+    refresh = refresh or was_stale
+    instances = sum(len(change.names) for change in found.changes if change.what == "shard")
+    is_large = instances >= deferred_state.LARGE_RUN
+    if is_large and found.is_first:  # Volumes and passwords come first, in a run that saves after each step.
+        engine.up(stack, target.with_request(without_instances=True), run, refresh=refresh)
+
+    makes_no_data = found.is_first or all(change.what in _HOLD_NO_DATA for change in found.changes)
+    with deferred_state.saving_state(stack, only_at_end=is_large and makes_no_data, was_stale=was_stale):
+        outputs = engine.up(stack, target, run, refresh=refresh)
+        if was_stale and (record := load_history(outputs, target.stack).record):
+            deferred_state.warn_of_leftovers(stack, record)
+    return dict(outputs["urls"])
+
+
+def recreate_claims(plan: Plan) -> None:
+    """This must come before a refresh, which would take a StatefulSet's placeholder for our claim."""
+    cluster = Cluster(plan.sources.tier.context)
+    for claim in placeholder_claims(cluster, plan.objects):
+        recreate_claim(cluster, claim)
+
+
+def has_missing_objects(plan: Plan) -> bool:
+    objects = [each for each in plan.objects if not is_migration(each)]
+    return bool(missing_objects(Cluster(plan.sources.tier.context), objects))

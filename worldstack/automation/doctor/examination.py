@@ -1,0 +1,50 @@
+"""Running every check."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from worldstack.automation.doctor.cluster import check_permissions, check_router, check_storage, check_version
+from worldstack.automation.doctor.findings import Finding, Outcome, failed, unchecked
+from worldstack.automation.doctor.project import check_region, check_registry, check_state, check_tools
+from worldstack.automation.doctor.references import check_references
+from worldstack.cluster.api.client import ApiError, Cluster
+from worldstack.errors import WorldstackError
+from worldstack.planning.plan import Plan
+
+
+@dataclass(frozen=True)
+class Result:
+    subject: str
+    outcome: Outcome
+    detail: str
+    remedy: str = ""
+
+
+def examine(plan: Plan) -> list[Result]:
+    cluster = Cluster(plan.sources.tier.context)
+    # Each is a generator, so it runs only when it is read below.
+    checks = {
+        "tools": check_tools(plan),
+        "state": check_state(plan),
+        "region": check_region(plan),
+        "registry": check_registry(plan),
+        "cluster": check_version(cluster),
+        "permissions": check_permissions(cluster, plan),
+        "router": check_router(cluster, plan),
+        "storage": check_storage(cluster, plan),
+        "references": check_references(cluster, plan),
+    }
+    results = []
+    for subject, check in checks.items():
+        findings = [unchecked("needs the cluster")] if cluster.was_unreachable else _run(check)
+        results += [Result(subject, each.outcome, each.detail, each.remedy) for each in findings]
+    return results
+
+
+def _run(check: Iterator[Finding]) -> Iterator[Finding]:
+    """An error ends one check, and not the others."""
+    try:
+        yield from check
+    except WorldstackError as error:
+        is_forbidden = isinstance(error, ApiError) and error.status == 403
+        yield unchecked(str(error)) if is_forbidden else failed(str(error))

@@ -1,0 +1,163 @@
+"""A real Pulumi preview, told in the game's terms."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from worldstack.automation.images.tags import warn_of_missing, with_tag
+from worldstack.automation.pulumi import deferred_state, engine
+from worldstack.automation.pulumi.events import Run
+from worldstack.cluster.api.client import ApiError, Cluster, UnreachableError
+from worldstack.cluster.api.keeper_status import running_pod
+from worldstack.cluster.api.pods import PodIndex
+from worldstack.cluster.checks.missing import missing_objects, retained_volumes
+from worldstack.errors import UncheckedWarning, WorldstackError, WorldstackWarning, collected_warnings, warn
+from worldstack.field_paths import value_at, with_value
+from worldstack.history.changes import Change, Step, changes_of
+from worldstack.history.previews import Preview
+from worldstack.inputs.project import Project
+from worldstack.k8s.objects.common import INSTANCE_LABEL, Manifest, key_of
+from worldstack.planning.plan import Plan
+from worldstack.planning.target import Target
+from worldstack.redaction import redact
+
+_SHARD_IMAGE = ("spec", "template", "spec", "containers", "shard", "image")
+
+
+def preview(project: Project, stack: str, *, destroy: bool = False, tag: str | None = None) -> Preview:
+    """Say what `up` or `destroy` would do. What would stop it is in the result, and is not raised."""
+    if destroy:
+        return _preview_destroy(project, stack)
+    _, found = preview_with_tag(Target(project, stack), tag)
+    return found
+
+
+def preview_with_tag(target: Target, tag: str | None) -> tuple[Target, Preview]:
+    """Also returns the target with the digests that were previewed, so that exactly those can be deployed."""
+    with collected_warnings() as warnings:
+        target = with_tag(target, tag)
+    return target, _with_warnings(preview_target(target), warnings)
+
+
+def preview_target(target: Target) -> Preview:
+    pulumi_stack = engine.open_stack(target.project, target.stack)
+    run = _silent_run()
+    try:
+        engine.preview(pulumi_stack, target, run, refresh=deferred_state.is_stale(pulumi_stack))
+    except WorldstackError as error:
+        return _preview_of(target.stack, run, run.steps, refusal=error)
+
+    cluster = Cluster(target.sources.tier.context)
+    with collected_warnings() as warnings:
+        warn_of_missing(_shard_images(step.new for step in run.steps) - _shard_images(run.existing))
+        gone = _gone_objects(cluster, target.plan, run.existing)
+        steps = _from_running_images(cluster, target.plan, run.existing, run.steps)
+    found = _preview_of(target.stack, run, _with_recreations(steps, gone))
+    return _with_warnings(replace(found, gone=[key_of(each) for each in gone]), warnings)
+
+
+def require_allowed(found: Preview) -> Preview:
+    if found.refusals:
+        raise WorldstackError("\n".join(found.refusals))
+    return found
+
+
+def _preview_destroy(project: Project, stack: str) -> Preview:
+    pulumi_stack = engine.open_stack(project, stack)
+    run = _silent_run()
+    try:
+        engine.preview_destroy(pulumi_stack, run)
+    except WorldstackError as error:
+        return _preview_of(stack, run, run.steps, refusal=error)
+    return _preview_of(stack, run, run.steps)
+
+
+def _silent_run() -> Run:
+    return Run(report=lambda _: None, on_warning=lambda _: None)
+
+
+def _preview_of(stack: str, run: Run, steps: list[Step], refusal: WorldstackError | None = None) -> Preview:
+    changes = changes_of(steps)
+    if run.migration:
+        changes.insert(0, Change("migration", (run.migration,), "run"))
+    return Preview(
+        stack,
+        changes,
+        losses=run.losses,
+        refusals=[str(refusal)] if refusal else [],
+        unchecked=_distinct(run.unchecked),
+        warnings=_distinct(redact(each) for each in run.warnings),
+        is_first=not refusal and not any(_instance_of(each) for each in run.existing),
+    )
+
+
+def _with_warnings(found: Preview, warnings: list[WorldstackWarning]) -> Preview:
+    unchecked = [str(each) for each in warnings if isinstance(each, UncheckedWarning)]
+    others = [str(each) for each in warnings if not isinstance(each, UncheckedWarning)]
+    return replace(found, unchecked=_distinct(found.unchecked + unchecked), warnings=_distinct(found.warnings + others))
+
+
+def _distinct(messages: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(messages))
+
+
+def _instance_of(manifest: Manifest) -> str | None:
+    instance: str | None = manifest["metadata"].get("labels", {}).get(INSTANCE_LABEL)
+    return instance
+
+
+def _shard_images(objects: Iterable[Manifest | None]) -> set[str]:
+    shards = [each for each in objects if each and _instance_of(each)]
+    return {value_at(each, _SHARD_IMAGE) for each in shards} - {None}
+
+
+def _gone_objects(cluster: Cluster, plan: Plan, existing: list[Manifest]) -> list[Manifest]:
+    """What Pulumi's state has and the cluster lacks. Warns of what that means for the data."""
+    try:
+        gone = missing_objects(cluster, {key_of(each): each for each in existing}.values())
+    except UnreachableError:  # The program has said so.
+        return []
+    if claims := [each["metadata"]["name"] for each in gone if each["kind"] == "PersistentVolumeClaim"]:
+        fate = "comes back from the last backup" if plan.game.has_backups else "starts empty: the stack has no backups"
+        warn(f"Volume {', '.join(claims)} is gone. What it held {fate}.")
+        for warning in retained_volumes(cluster, plan.namespace):
+            warn(warning)
+    return gone
+
+
+def _with_recreations(steps: list[Step], gone: list[Manifest]) -> list[Step]:
+    """`up` creates each object that has gone, unless the run deletes it anyway."""
+    if not gone:
+        return steps
+    planned = {key_of(step.manifest): step for step in steps}
+    for manifest in gone:
+        key = key_of(manifest)
+        wanted = planned[key].new if key in planned else manifest
+        if wanted:
+            planned[key] = Step(None, wanted)
+    return list(planned.values())
+
+
+def _from_running_images(cluster: Cluster, plan: Plan, existing: list[Manifest], steps: list[Step]) -> list[Step]:
+    """After a failed release, Pulumi's state has an image that does not run. The steps start from the one that does."""
+    shards = [each for each in existing if each["kind"] == "Deployment" and _instance_of(each)]
+    if not shards:
+        return steps
+    try:
+        index = PodIndex(cluster.find("v1", "Pod", plan.namespace, INSTANCE_LABEL))
+    except (UnreachableError, ApiError):  # The program has said so.
+        return steps
+
+    for shard in shards:
+        pods = index.of(shard)
+        pod = running_pod(cluster, pods) if len(pods) > 1 else None
+        declared = value_at(shard, _SHARD_IMAGE)
+        if not pod or not declared:
+            continue
+        running = pod["spec"]["containers"][0]["image"]
+        if running == declared:
+            continue
+        name = _instance_of(shard)
+        warn(f"{name} runs {running}. The last deploy did not bring it to {declared}, and `status` says why.")
+        corrected = with_value(shard, _SHARD_IMAGE, running)
+        steps = [replace(step, old=corrected) if step.old is shard else step for step in steps]
+    return steps

@@ -1,0 +1,74 @@
+"""What a command and the Pulumi program that it starts tell each other.
+
+The command writes its request to a file, and names that in one variable. The program answers in Pulumi's log, with a
+label on each message. Under plain `pulumi up` there is no request, and messages have no label.
+"""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from worldstack import __version__
+from worldstack.errors import WorldstackError
+from worldstack.inputs.request import Request
+from worldstack.planning.target import Target
+
+Label = Literal["received", "progress", "loss", "unchecked", "migration"]
+
+OTHER_PROGRAM = (
+    f"The project's program is not that of worldstack {__version__}, which this command is. "
+    "If the project's virtualenv has another version, run `pulumi install`."
+)
+_REQUEST_FILE = "WORLDSTACK_REQUEST_FILE"
+_LABELLED = re.compile(r"\[worldstack:(\w+)\] (.*)", re.DOTALL)
+
+
+class Received(NamedTuple):
+    request: Request
+    config: dict[str, Any] | None
+    """A stack config to use in place of the one in the stack's file."""
+
+
+@contextmanager
+def sending(target: Target) -> Iterator[dict[str, str]]:
+    """Gives the variables to start Pulumi with."""
+    content = {
+        "version": __version__,
+        "request": target.request.model_dump(mode="json", exclude_unset=True),
+        "config": target.project.configs.get(target.stack),
+    }
+    with tempfile.TemporaryDirectory(prefix="worldstack-") as folder:
+        path = Path(folder, "request.json")
+        path.write_text(json.dumps(content))
+        yield {_REQUEST_FILE: str(path)}
+
+
+def is_driven_by_command() -> bool:
+    return _REQUEST_FILE in os.environ
+
+
+def receive() -> Received:
+    if not is_driven_by_command():
+        return Received(Request(), None)
+    content = json.loads(Path(os.environ[_REQUEST_FILE]).read_bytes())
+    if content["version"] != __version__:
+        raise WorldstackError(
+            f"The command is worldstack {content['version']}, and the project's program runs on {__version__}. "
+            "Install the same version for both: `pulumi install` updates the project's virtualenv."
+        )
+    return Received(Request.model_validate(content["request"]), content["config"])
+
+
+def labelled(label: Label, text: str) -> str:
+    return f"[worldstack:{label}] {text}"
+
+
+def split_label(message: str) -> tuple[str | None, str]:
+    if match := _LABELLED.fullmatch(message):
+        return match[1], match[2]
+    return None, message

@@ -1,0 +1,49 @@
+"""What a preview found."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from worldstack.history.changes import Change
+
+FailOn = Literal["restart", "data-loss", "change"]
+
+
+@dataclass(frozen=True)
+class Preview:
+    stack: str
+    changes: list[Change] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)
+    """The losses that the stack config consents to. Any other loss is a refusal."""
+    refusals: list[str] = field(default_factory=list)
+    """Why `up` would stop, conflicts included. The changes may then be incomplete."""
+    unchecked: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    is_first: bool = False
+    """Whether the stack has no instance yet."""
+    gone: list[str] = field(default_factory=list)
+    """Objects that the stack has made, and that the cluster no longer has. `up` makes them again."""
+
+    @property
+    def loses_data(self) -> bool:
+        effects = {(each.what, each.effect) for each in self.changes}
+        return bool(self.losses or effects & {("shard", "remove"), ("volume", "delete"), ("volume", "replace")})
+
+    @property
+    def moves_urls(self) -> bool:
+        """Whether a route of an instance that stays would go, or lead elsewhere."""
+        return any(each.urls for each in self.changes)
+
+    @property
+    def restarts_anything(self) -> bool:
+        workloads = [each for each in self.changes if each.what in ("shard", "service", "helper")]
+        return any(each.effect in ("restart", "stop", "remove") for each in workloads)
+
+    def trips(self, gate: FailOn) -> bool:
+        """Whether `--fail-on` would fail. Each level is also tripped by what is worse."""
+        if gate == "data-loss":
+            return self.loses_data
+        if gate == "restart":
+            return self.loses_data or self.moves_urls or self.restarts_anything
+        if gate == "change":
+            return bool(self.changes or self.losses)
+        raise ValueError(f'"{gate}" is not one of data-loss, restart and change.')
