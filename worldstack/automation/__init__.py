@@ -8,6 +8,7 @@ from worldstack.automation.images.build import push_images
 from worldstack.automation.previewing import preview
 from worldstack.automation.releases.listing import ListedRelease, list_releases
 from worldstack.automation.releases.promotion import promote
+from worldstack.automation.releases.rollback import Rollback, rollback
 from worldstack.history.changes import Change
 from worldstack.history.previews import Preview
 from worldstack.inputs.lifecycle import slug
@@ -21,12 +22,14 @@ __all__ = [
     "Preview",
     "Project",
     "Reaped",
+    "Rollback",
     "destroy",
     "list_estate",
     "list_releases",
     "preview",
     "promote",
     "push_images",
+    "rollback",
     "slug",
     "start",
     "up",

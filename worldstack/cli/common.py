@@ -15,7 +15,6 @@ from worldstack.inputs.lifecycle import is_environment
 if TYPE_CHECKING:
     from worldstack.inputs.project import Project
     from worldstack.inputs.sources import Sources
-    from worldstack.operations.deployed import Deployed
     from worldstack.operations.live_stack import LiveStack
     from worldstack.planning.plan import Plan
 
@@ -110,13 +109,6 @@ def live_stack(stack: str, config: Path | None = None, yes: bool = False) -> "Li
     from worldstack.operations.live_stack import LiveStack
 
     return LiveStack(plan, report=note, confirm=lambda what: confirm(what, yes))
-
-
-def deployed(stack: str, config: Path | None = None) -> "Deployed":
-    plan = plan_of(stack, config, any_tag=True)
-    from worldstack.operations.deployed import Deployed
-
-    return Deployed(plan)
 
 
 def confirm(what: str, yes: bool) -> None:

@@ -10,7 +10,6 @@ from worldstack.cli.common import (
     Stack,
     Yes,
     confirm,
-    deployed,
     not_blank,
     note,
     plan_of,
@@ -22,7 +21,7 @@ from worldstack.cli.common import (
 from worldstack.cli.previews import as_text
 
 if TYPE_CHECKING:
-    from worldstack.automation import ListedRelease
+    from worldstack.automation import ListedRelease, Rollback
 
 commands = typer.Typer()
 
@@ -38,12 +37,14 @@ def promote(
     """Deploy exactly the digests that FROM runs. They are written to TO's config, for you to commit."""
     found = project()
     found.existing_stack_file(target)
-    plan_of(target, any_tag=True)
+    plan_of(target, any_tag=True)  # A mistake in the config is told before the slow imports.
     from worldstack.automation.releases.promotion import plan_promotion
 
     edit = plan_promotion(found, source, target, tag)
-    previewed, changes = edit.preview(), edit.describe()
-    confirm("\n".join([*changes, as_text(previewed).rstrip()]), yes or not (changes or previewed.trips("change")))
+    previewed = edit.preview()
+    changes = edit.describe()
+    changes_nothing = not changes and not previewed.trips("change")
+    confirm("\n".join([*changes, as_text(previewed).rstrip()]), yes or changes_nothing)
     print_urls(edit.deploy(previewed, note), output)
     if changes:
         note(f"Commit {found.shown(found.stack_file(target))}, or the next deploy will undo this.")
@@ -88,35 +89,17 @@ def rollback(
 
     It edits the stack config and deploys that. Commit the change, or the next deploy will undo it.
     """
-    game = deployed(stack)
-    from worldstack.automation.releases import rollback
-    from worldstack.operations import notices
-    from worldstack.operations.keeper_client import keeper_client
-    from worldstack.operations.snapshots.checkpoints import list_checkpoints
-    from worldstack.operations.snapshots.replacing import Replacement
+    found = project()
+    from worldstack.automation import rollback
 
-    steps = rollback.plan_rollback(game, to)
-    release, previewed = steps.release, steps.edit.preview()
-    about = f", of {release.time:%Y-%m-%d %H:%M} UTC by {release.who}" if release.time else ""
-    lines = [f"Back to release {release.number}{about}{', which failed' * (release.outcome == 'failed')}."]
-    lines += [*steps.edit.describe(), as_text(previewed).rstrip()]
-    worlds = {name: images for name, images in steps.images.items() if name in game.instances}
-    next_images = {name: then for name, (_, then) in worlds.items()}
-    if not with_snapshots:
-        rollback.warn_of_other_formats(game, steps)
-        lines += notices.other_image_notices(game, {name: now for name, (now, _) in worlds.items()}, next_images)
-        confirm("\n".join(lines), yes)
-        return rollback.roll_back(game, steps, previewed, note)
-    with keeper_client(game) as keeper:
-        chosen = list(rollback.checkpoints_before(game, list_checkpoints(keeper.read_store().worlds), steps))
-        lines += (f"{it.instance}: world back to tick {it.tick}, of {it.time:%Y-%m-%d %H:%M:%S} UTC" for it in chosen)
-        lines += (
-            notices.other_world_notices(game, worlds)
-            if worlds
-            else ["No shard's image changes, so no world goes back."]
-        )
-        lines += ["The database stays as it is now."] * bool(game.plan.game.db_dsn and worlds)
-        confirm("\n".join(lines), yes)
-        return Replacement(keeper, note).with_checkpoints(
-            chosen, for_images=next_images, restart=lambda: rollback.roll_back(game, steps, previewed, note)
-        )
+    rollback(found, stack, note, to=to, with_snapshots=with_snapshots, confirm=lambda it: confirm(_describe(it), yes))
+
+
+def _describe(rollback: "Rollback") -> str:
+    release = rollback.release
+    heading = f"Back to release {release.number}"
+    if release.time:
+        heading += f", of {release.time:%Y-%m-%d %H:%M} UTC by {release.who}"
+    if release.outcome == "failed":
+        heading += ", which failed"
+    return "\n".join([f"{heading}.", *rollback.edits, as_text(rollback.preview).rstrip(), *rollback.notices])

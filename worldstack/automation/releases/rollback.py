@@ -1,23 +1,27 @@
 """Going back to an earlier release: its images and its config."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from worldstack.automation.estate import read_history
 from worldstack.automation.releases.edits import Edit
-from worldstack.errors import WorldstackError, collected_warnings, could_not_check, warn
+from worldstack.automation.releases.worlds import describe_rewinds, last_saves_by, warn_of_other_formats
+from worldstack.errors import WorldstackError, collected_warnings, warn
 from worldstack.field_paths import with_value
 from worldstack.history.previews import Preview
 from worldstack.history.record import Record, configured_images, seeded_images
 from worldstack.history.releases import NOT_ROLLED_BACK, Release, rollback_target
+from worldstack.inputs.lifecycle import is_environment
+from worldstack.inputs.project import Project
 from worldstack.inputs.request import Request
 from worldstack.inputs.sources import Sources
 from worldstack.inputs.stack import StackConfig
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import keeper_client
+from worldstack.operations.notices import other_image_notices
 from worldstack.operations.restarting import restart
-from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
+from worldstack.operations.snapshots.replacing import Replacement
 from worldstack.planning.plan import Plan, plan
 from worldstack.planning.target import Target
 from worldstack.progress import Report
@@ -25,32 +29,86 @@ from worldstack.progress import Report
 
 @dataclass(frozen=True)
 class Rollback:
+    """What a rollback is about to do."""
+
     release: Release
-    images: dict[str, tuple[str, str]]
-    """For each instance and service that changes: its image now, and the one to go back to."""
-    edit: Edit
+    edits: list[str]
+    """The changes to the stack's file."""
+    preview: Preview
+    notices: list[str]
+    """What it means for the worlds."""
 
 
-def plan_rollback(game: Deployed, to: int | None = None) -> Rollback:
-    project, stack = game.plan.sources.project, game.name
-    if stack not in project.stack_names:
+class ImageChange(NamedTuple):
+    now: str
+    back_to: str
+
+
+def rollback(
+    project: Project,
+    stack: str,
+    report: Report = print,
+    *,
+    to: int | None = None,
+    with_snapshots: bool = False,
+    confirm: Callable[[Rollback], object] = lambda _: None,
+) -> None:
+    """Go back to the last good release, or to release `to`. The edit of the stack config is yours to commit.
+
+    `with_snapshots` also puts each world back as that release's image left it. `confirm` is called before anything
+    changes, and may raise to call the rollback off.
+    """
+    if stack not in project.stack_names and is_environment(stack):
         raise WorldstackError(f"Stack {stack} has no config file to take back. Deploy the earlier commit instead.")
+    project.existing_stack_file(stack)
+    target = Target(project, stack)
     history = read_history(project, stack)
     record = history.record
     if not record:
         raise WorldstackError(f"Stack {stack} has never been deployed with success, so there is nothing to go back to.")
-    now = _plan(Target(project, stack).sources.remembering(record.given_tag))
+
+    now = _plan(target.sources.remembering(record.given_tag))
     release = rollback_target(history.releases, to)
     _check_files(release, history.releases[-1], Record.of(now, record).release(now))
+    edit = _edit_back_to(release, now)
+    game = Deployed(target.plan)
+    changes = _image_changes(game, record, release, now)
+    previewed = edit.preview()
 
+    def ask(notices: list[str]) -> None:
+        confirm(Rollback(release, edit.describe(), previewed, notices))
+
+    def deploy() -> None:
+        # Where the Deployment has the old image already, Pulumi sees nothing to change. But a pod that has given its
+        # world back does not ask for it again, so it is restarted.
+        restart(game, [name for name, change in changes.items() if game.image(name) == change.back_to], report)
+        edit.deploy(previewed, report)
+
+    worlds = {name: changes[name] for name in game.instances if name in changes}
+    images = {name: change.back_to for name, change in worlds.items()}
+    if not with_snapshots:
+        warn_of_other_formats(game, images)
+        ask(other_image_notices(game, {name: change.now for name, change in worlds.items()}, images))
+        deploy()
+        return
+    with keeper_client(game) as keeper:
+        checkpoints = last_saves_by(keeper, images)
+        ask(describe_rewinds(game, checkpoints))
+        Replacement(keeper, report).with_checkpoints(checkpoints, for_images=images, restart=deploy)
+
+
+def _image_changes(game: Deployed, record: Record, release: Release, now: Plan) -> dict[str, ImageChange]:
+    """For each instance and service that would run another image."""
     seeded = seeded_images(now)
-    wanted = {
-        name: it for name, it in release.images_for(now.world).items() if name in game.workloads and name not in seeded
-    }
-    own = game.pods()
-    running = {name: game.running_image(own[name]) or _last_image(game, record, name, wanted[name]) for name in wanted}
-    images = {name: (running[name], image) for name, image in wanted.items() if image != running[name]}
-    return Rollback(release, images, _edit_back_to(release, now))
+    pods = game.pods()
+    changes = {}
+    for name, wanted in release.images_for(now.world).items():
+        if name not in game.workloads or name in seeded:
+            continue
+        running = game.running_image(pods[name]) or _last_image(game, record, name, wanted)
+        if running != wanted:
+            changes[name] = ImageChange(running, wanted)
+    return changes
 
 
 def _check_files(release: Release, last: Release, planned: Release) -> None:
@@ -67,43 +125,6 @@ def _check_files(release: Release, last: Release, planned: Release) -> None:
 def _last_image(game: Deployed, record: Record, name: str, wanted: str) -> str:
     """For a world that no pod runs. After a rollback that failed, its Deployment has the wanted image already."""
     return record.images.get(name, wanted) if game.image(name) == wanted else game.image(name)
-
-
-def checkpoints_before(
-    game: Deployed, found: Sequence[ListedCheckpoint], rollback: Rollback
-) -> Iterator[ListedCheckpoint]:
-    """Each world as the image that it returns to last saved it."""
-    for name in game.instances:
-        if name in rollback.images:
-            image = rollback.images[name][1]
-            last_saves = [each for each in found if (each.instance, each.kind, each.image) == (name, "deploy", image)]
-            if not last_saves:
-                raise WorldstackError(f"{name} has no checkpoint from the end of {image}. Roll back without snapshots.")
-            yield last_saves[-1]
-
-
-def warn_of_other_formats(game: Deployed, rollback: Rollback) -> None:
-    """An older engine may take a newer snapshot without an error, and lose or invent entities."""
-    try:
-        with keeper_client(game) as keeper:
-            stored = keeper.read_store().worlds if game.cron_jobs("checkpoints") else {}
-    except WorldstackError as error:
-        return could_not_check(f"that the old images can read the worlds as they are now. {error}")
-    for name in sorted(stored.keys() & rollback.images.keys()):
-        image, now = rollback.images[name][1], stored[name].snapshot.format
-        formats = [each.format for each in stored[name].journal.checkpoints if each.image == image and each.format]
-        if now and formats and formats[-1] != now:
-            warn(
-                f"{name}: its world is saved in format {now}, and {image} last saw format {formats[-1]}, so it may "
-                "fail or misread it. To take the world back too, use --with-snapshots."
-            )
-    return None
-
-
-def roll_back(game: Deployed, rollback: Rollback, previewed: Preview, report: Report) -> None:
-    # A pod that gave its world back does not ask again, and Pulumi sees nothing to change.
-    restart(game, [name for name, (_, image) in rollback.images.items() if game.image(name) == image], report)
-    rollback.edit.deploy(previewed, report)
 
 
 def _edit_back_to(release: Release, now: Plan) -> Edit:
