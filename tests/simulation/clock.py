@@ -15,8 +15,11 @@ class BeyondPromisesError(Exception):
 
 class Clock:
     def __init__(self, seed):
-        self.now, self.random = START, Random(seed)
-        self._events, self._order, self._trace = [], itertools.count(), []
+        self.now = START
+        self.random = Random(seed)
+        self._events = []
+        self._order = itertools.count()
+        self._trace = []
 
     def at(self, time, action, *arguments):
         heapq.heappush(self._events, (time, next(self._order), action, arguments))

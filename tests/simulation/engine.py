@@ -49,15 +49,34 @@ class Saved:
 
 class Engine:
     def __init__(self, pod):
-        self.pod, self.world, self.clock, self.release = pod, pod.world, pod.world.clock, pod.release
-        self.tick, self.commands, self.queue, self.is_half_changed = 0, 0, 0, False
-        self.next_tick_at, self.busy_until, self.stall_seconds = math.inf, 0, 0
-        self.is_alive, self.is_listening, self.is_stopping, self.is_paused = True, False, False, False
-        self.is_saving_last, self.has_acknowledged, self.stop_began = False, False, 0
-        self.has_restored = self.has_half_run_a_tick = self.has_stopped_unseen = self.was_tested = False
-        self.began, self.restored_at, self.ended = self.clock.now, self.clock.now, math.inf
+        self.pod = pod
+        self.world = pod.world
+        self.clock = pod.world.clock
+        self.release = pod.release
+        self.tick = 0
+        self.commands = 0
+        self.queue = 0
+        self.is_half_changed = False
+        self.next_tick_at = math.inf
+        self.busy_until = 0
+        self.stall_seconds = 0
+        self.is_alive = True
+        self.is_listening = False
+        self.is_stopping = False
+        self.is_paused = False
+        self.is_saving_last = False
+        self.has_acknowledged = False
+        self.stop_began = 0
+        self.has_restored = False
+        self.has_half_run_a_tick = False
+        self.has_stopped_unseen = False
+        self.was_tested = False
+        self.began = self.clock.now
+        self.restored_at = self.clock.now
+        self.ended = math.inf
         self.world_id = pod.state.lease.world
-        self._plan, self._waiting = 0, []
+        self._plan = 0
+        self._waiting = []
         self._after(0.05, self._open_port)
 
     def acknowledge(self, command):
@@ -93,7 +112,9 @@ class Engine:
     def kill(self, status=137):
         if self.is_alive:
             self.world.send_commands()
-            self.is_alive, self.is_listening, self.ended = False, False, self.clock.now
+            self.is_alive = False
+            self.is_listening = False
+            self.ended = self.clock.now
             self.pod.engine_exited(status)
 
     def pause(self):
@@ -107,7 +128,8 @@ class Engine:
         if self.next_tick_at < self.clock.now:
             self.next_tick_at = self.clock.now
             self._plan_next_event()
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         for action, arguments in waiting:
             self._after(0, action, *arguments)
 
@@ -144,8 +166,11 @@ class Engine:
             return
         saved = self.world.saved()
         if saved and self.release.flaw is not Flaw.COMES_UP_EMPTY:
-            self.tick, self.commands, self.is_half_changed = saved.tick + 1, saved.commands, saved.is_half_changed
-        self.has_restored, self.restored_at = True, self.clock.now
+            self.tick = saved.tick + 1
+            self.commands = saved.commands
+            self.is_half_changed = saved.is_half_changed
+        self.has_restored = True
+        self.restored_at = self.clock.now
         self.world.promises.engine_restored(self)
         self.pod.log(has_begun_loop=True)
         self.next_tick_at = self.clock.now + self.release.tick_seconds
@@ -169,7 +194,8 @@ class Engine:
         period = self._period()
         ticks = min(int((self.clock.now - self.next_tick_at) / period) + 1, self._plain_ticks())
         if ticks:
-            self.commands, self.queue = self.commands | self.queue, 0
+            self.commands = self.commands | self.queue
+            self.queue = 0
             self.tick += ticks
             self.next_tick_at += ticks * period
             self.busy_until = self.next_tick_at - period + self.world.tick_work
@@ -190,15 +216,20 @@ class Engine:
             return
         self._plan += 1
         began, flaw, had_commands = self.clock.now, self.release.flaw, self.queue
-        self.commands, self.queue = self.commands | self.queue, 0
-        self.next_tick_at, self.busy_until = math.inf, math.inf
+        self.commands = self.commands | self.queue
+        self.queue = 0
+        self.next_tick_at = math.inf
+        self.busy_until = math.inf
         if flaw is Flaw.PANICS_IN_FIRST_TICK or (flaw is Flaw.PANICS_AT_A_COMMAND and had_commands):
             run = self.pod.state.run
             self.has_half_run_a_tick = True
-            self.is_half_changed = bool(run and run.is_on_trial and (not run.opened_at or began - run.opened_at < 0.4))
+            self.is_half_changed = bool(
+                run and run.is_on_probation and (not run.opened_at or began - run.opened_at < 0.4)
+            )
             self._shut_down(status=2)
         elif flaw is not Flaw.HANGS_IN_FIRST_TICK:
-            work, self.stall_seconds = max(self.stall_seconds, self.world.tick_work), 0
+            work = max(self.stall_seconds, self.world.tick_work)
+            self.stall_seconds = 0
             if self.tick % self.release.save_ticks:
                 self._after(work, self._end_tick, began)
             else:
@@ -226,7 +257,8 @@ class Engine:
         self._after(max(0, self.busy_until - self.clock.now), self._shut_down, 0)
 
     def _shut_down(self, status):
-        self.is_stopping = self.is_saving_last = True
+        self.is_stopping = True
+        self.is_saving_last = True
         self.pod.log(is_shutting_down=True)
         delay = 0 if status else self.release.stop_seconds
         self._after(delay, self._save, self.clock.now, self._close_port, status)
@@ -240,8 +272,10 @@ class Engine:
 
     def _land(self, stamp, deadline, then, arguments):
         # Once a release has passed probation, its crash's save is the newest world that there is.
-        is_on_trial = self.pod.state.run and self.pod.state.run.is_on_trial
-        saved = Saved(self.tick, self.commands, self.is_half_changed or bool(self.has_half_run_a_tick and is_on_trial))
+        is_on_probation = self.pod.state.run and self.pod.state.run.is_on_probation
+        saved = Saved(
+            self.tick, self.commands, self.is_half_changed or bool(self.has_half_run_a_tick and is_on_probation)
+        )
         content = envelope(self.tick, stamp, self.world.bytes_of(saved))
         fits = len(content) <= self.world.disk.largest_write
         if self.clock.now <= deadline and fits and self.pod.engine_reaches_nats():
@@ -253,5 +287,6 @@ class Engine:
 
     def _close_port(self, status):
         self.world.send_commands()
-        self.is_listening = self.is_saving_last = False
+        self.is_listening = False
+        self.is_saving_last = False
         self._after(10 if self.world.has_streams else 0.005, self.kill, status)

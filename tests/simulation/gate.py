@@ -11,10 +11,18 @@ _STARTING_SECONDS = 0.5
 
 class Gate:
     def __init__(self, world, name):
-        self.world, self.clock, self.name = world, world.clock, name
-        self.began, self.ready_at = self.clock.now, self.clock.now + UNHEARD_GATE_SECONDS
-        self.is_cut_off = self.is_leaving = False
-        self._pod, self._is_open, self._epoch, self._heard_at, self._in_flight = None, True, 0, 0, 0
+        self.world = world
+        self.clock = world.clock
+        self.name = name
+        self.began = self.clock.now
+        self.ready_at = self.clock.now + UNHEARD_GATE_SECONDS
+        self.is_cut_off = False
+        self.is_leaving = False
+        self._pod = None
+        self._is_open = True
+        self._epoch = 0
+        self._heard_at = 0
+        self._in_flight = 0
         self.greet()
 
     def reaches_nats(self):
@@ -46,15 +54,18 @@ class Gate:
             is_news = (pod, announcement.is_open) != (self._pod, self._is_open)
             if is_news:
                 self.send_command(in_flight_for=self.clock.random.choice([0, 0.02, 0.3]))
-            self._pod, self._is_open = pod, announcement.is_open
-            self._epoch, self._heard_at = announcement.epoch, now
+            self._pod = pod
+            self._is_open = announcement.is_open
+            self._epoch = announcement.epoch
+            self._heard_at = now
             if is_news:
                 self.send_command()
         is_drained = not announcement.is_open and not self._in_flight
         pod.receive(GateAnswered(self.name, announcement.at, is_drained, 30))
 
     def send_command(self, in_flight_for=0):
-        if not (engine := self._destination()):
+        engine = self._destination()
+        if not engine:
             return
         if self._has_just_missed_the_keeper(engine.pod):
             return

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from simulation.clock import BeyondPromisesError, BrokenPromiseError, Clock
 from simulation.engine import Flaw, Release, Saved
+from simulation.promises import Fault
 from simulation.store import JOURNAL, SNAPSHOT, KilledError, SimulatedHost, StoreClient
 from simulation.world import World
 from support.snapshots import envelope
@@ -23,12 +24,16 @@ _RECOVERY_SECONDS = 300
 
 class History:
     def __init__(self, seed):
-        self.seed, self.clock = seed, Clock(seed)
-        self.random, self.world = self.clock.random, World(self.clock)
-        self.kubernetes, self.promises = self.world.kubernetes, self.world.promises
+        self.seed = seed
+        self.clock = Clock(seed)
+        self.random = self.clock.random
+        self.world = World(self.clock)
+        self.kubernetes = self.world.kubernetes
+        self.promises = self.world.promises
         self.releases = [Release("v1", *self.random.choice(_PACES))]
         self._names = (f"v{number}" for number in itertools.count(2))
-        self._calm_at, self._outages = 0, {"NATS": 0, "API server": 0}
+        self._calm_at = 0
+        self._outages = {"NATS": 0, "API server": 0}
 
     def run(self):
         """Returns what went wrong, with the seed and the end of the trace, or nothing."""
@@ -56,14 +61,32 @@ class History:
         deeds = [self._roll_out] * 8 + [self._roll_out_bad_release] * 5 + [self._delete_pod] * 3
         deeds += [self._roll_back, self._roll_back, self._force, self._roll_gate, self._take_checkpoint]
         faults = [
-            *(self._kill_container, self._crash, self._kill_keeper, self._cut_task_short, self._cut_task_short),
-            *(self._lose_node, self._freeze, self._cut_off, self._cut_pod_from_nats, self._cut_gate_from_nats),
-            *(self._stop_nats, self._stop_nats, self._stop_api_server, self._lose_store),
-            *(self._stall, self._fall_behind, self._slow_saves, self._fill_store),
-            *(self._fill_checkpoints, self._bloat, self._damage_journal),
+            self._kill_container,
+            self._crash,
+            self._kill_keeper,
+            self._cut_task_short,
+            self._cut_task_short,
+            self._lose_node,
+            self._freeze,
+            self._cut_off,
+            self._cut_pod_from_nats,
+            self._cut_gate_from_nats,
+            self._stop_nats,
+            self._stop_nats,
+            self._stop_api_server,
+            self._lose_store,
+            self._stall,
+            self._fall_behind,
+            self._slow_saves,
+            self._fill_store,
+            self._fill_checkpoints,
+            self._bloat,
+            self._damage_journal,
         ]
         for _ in range(self.random.randint(2, 6)):
-            self.random.choice(self.random.choice([deeds, faults]))()
+            events = self.random.choice([deeds, faults])
+            event = self.random.choice(events)
+            event()
             self._pass(self.random.choice([0.3, 3, 8, 20]) * self.random.random())
 
     def _recover(self):
@@ -106,12 +129,14 @@ class History:
         """Mostly the one that has the world."""
         pods = [pod for pod in self.kubernetes.pods if pod.is_reachable()]
         holder = self._holder()
-        return self.random.choice([*pods, *[holder] * 2] if holder in pods else pods or [None])
+        if holder in pods:
+            pods += [holder, holder]
+        return self.random.choice(pods or [None])
 
     def _suffer(self, kind, seconds=0.0, pod=None, mend=None):
         how_long = f" for {seconds:.1f} s" if 0 < seconds < math.inf else ""
         self.clock.note(pod.name if pod else "", f"FAULT: {kind}{how_long}")
-        self.promises.faults.append((kind, self.clock.now, self.clock.now + seconds, pod))
+        self.promises.faults.append(Fault(kind, self.clock.now, self.clock.now + seconds, pod))
         if mend:
             self.clock.after(seconds, mend)
             self._calm_at = max(self._calm_at, self.clock.now + seconds)
@@ -139,8 +164,10 @@ class History:
     def _roll_out(self):
         last = self.releases[-1]
         other_region = "east" if last.region == "west" else "west"
-        changes = [{}] * 5 + [{"stop_seconds": 15}, {"region": other_region}, {"save_ticks": last.save_ticks * 3}]
-        self._deploy(self._new_release(**self.random.choice(changes if last.interval < 20 else changes[:-1])))
+        changes = [{}] * 5 + [{"stop_seconds": 15}, {"region": other_region}]
+        if last.interval < 20:
+            changes.append({"save_ticks": last.save_ticks * 3})
+        self._deploy(self._new_release(**self.random.choice(changes)))
 
     def _roll_out_bad_release(self):
         self._deploy(self._new_release(flaw=self.random.choice(list(Flaw))))
@@ -149,7 +176,8 @@ class History:
         self._deploy(self.releases[max(0, len(self.releases) - 2)])
 
     def _delete_pod(self):
-        if self.world.is_api_server_up and (pod := self._any_pod()):
+        pod = self._any_pod() if self.world.is_api_server_up else None
+        if pod:
             self.clock.note(pod.name, "DELETE")
             self.kubernetes.delete(pod)
 
@@ -177,22 +205,26 @@ class History:
     # Faults of a pod.
 
     def _kill_container(self):
-        if pod := self._any_pod():
+        pod = self._any_pod()
+        if pod:
             self._suffer("kill", pod=pod)
             pod.kill_container()
 
     def _crash(self):
-        if (pod := self._holder()) and pod.engine:
+        pod = self._holder()
+        if pod and pod.engine:
             self._suffer("crash", 3, pod)
             pod.engine.panic()
 
     def _kill_keeper(self):
-        if pod := self._any_pod():
+        pod = self._any_pod()
+        if pod:
             self._suffer("killed keeper", 12, pod)
             pod.kill_keeper()
 
     def _cut_task_short(self):
-        if pod := self._any_pod():
+        pod = self._any_pod()
+        if pod:
             error = self.random.choice([KilledError(), StoreError("cannot read NATS: timeout")])
             self._suffer("a task will be cut short", math.inf, pod)
             pod.dies_in_next_task = error
@@ -200,7 +232,8 @@ class History:
     # Faults of a node and of the network.
 
     def _lose_node(self):
-        if pod := self._any_pod():
+        pod = self._any_pod()
+        if pod:
             self._suffer("lost node", pod=pod)
             pod.away_since = self.clock.now
             pod.vanish()
@@ -208,11 +241,13 @@ class History:
 
     def _freeze(self):
         # An engine whose keeper is down has no one to pause it. docs/recovery.md lists that.
-        if (pod := self._any_pod()) and pod.is_keeper_up and not pod.dies_in_next_task:
+        pod = self._any_pod()
+        if pod and pod.is_keeper_up and not pod.dies_in_next_task:
             self._send_away(pod, "freeze")
 
     def _cut_off(self):
-        if pod := self._any_pod():
+        pod = self._any_pod()
+        if pod:
             self._send_away(pod, "cut off")
 
     def _send_away(self, pod, kind):
@@ -221,7 +256,8 @@ class History:
         self.kubernetes.look_after_losing_a_node()
 
     def _cut_pod_from_nats(self):
-        if (pod := self._any_pod()) and not pod.has_lost_nats:
+        pod = self._any_pod()
+        if pod and not pod.has_lost_nats:
             self._suffer("no NATS", self._lasting(3, 15, 50), pod, lambda: setattr(pod, "has_lost_nats", False))
             pod.has_lost_nats = True
 
@@ -230,7 +266,8 @@ class History:
             gate.is_cut_off = False
             gate.greet()
 
-        if not (gate := self.world.gates[-1]).is_cut_off:
+        gate = self.world.gates[-1]
+        if not gate.is_cut_off:
             self._suffer("a gate has no NATS", self._lasting(3, 15, 25, 70), mend=mend)
             gate.is_cut_off = True
 
@@ -246,7 +283,8 @@ class History:
         seconds = seconds or self._lasting(1, 3, 15, 45)
         self._suffer(kind, seconds, mend=mend)
         self._outages["NATS"] += 1
-        self.world.is_nats_up, self.world.does_nats_refuse = False, self.random.random() < 0.5
+        self.world.is_nats_up = False
+        self.world.does_nats_refuse = self.random.random() < 0.5
 
     def _stop_api_server(self):
         def mend():
@@ -265,8 +303,10 @@ class History:
         self.world.disk.objects.clear()
 
     def _stall(self):
-        if (pod := self._holder()) and pod.engine:
-            self._suffer("stall", seconds := self._lasting(1, 10, 35), pod, mend=lambda: None)
+        pod = self._holder()
+        if pod and pod.engine:
+            seconds = self._lasting(1, 10, 35)
+            self._suffer("stall", seconds, pod, mend=lambda: None)
             pod.engine.stall(seconds)
 
     def _fall_behind(self):
@@ -299,7 +339,8 @@ class History:
             self._take_checkpoint()
             self._pass(3)
         self._suffer("no room", math.inf)
-        self.world.disk.cap, self.world.size = 2000, 3000
+        self.world.disk.cap = 2000
+        self.world.size = 3000
 
     def _damage_journal(self):
         revision, content = self.world.disk.read(JOURNAL)

@@ -11,10 +11,15 @@ _EVICTION_SECONDS = 45
 
 class Kubernetes:
     def __init__(self, world, has_second_pod):
-        self.world, self.clock, self.has_second_pod = world, world.clock, has_second_pod
-        self.pods, self.wanted, self.replica_sets = [], None, []
-        """`replica_sets` are the releases that are to have a pod, oldest first."""
-        self._names, self._endpoints = (f"pod{number}" for number in itertools.count(1)), []
+        self.world = world
+        self.clock = world.clock
+        self.has_second_pod = has_second_pod
+        self.pods = []
+        self.wanted = None
+        self.replica_sets = []
+        """The releases that are to have a pod, oldest first."""
+        self._names = (f"pod{number}" for number in itertools.count(1))
+        self._endpoints = []
 
     def deploy(self, release):
         self.wanted = release
@@ -65,7 +70,8 @@ class Kubernetes:
             self._recreate()
         for release in self.replica_sets:
             if not any(pod.release is release for pod in self.living()):
-                self.pods.append(pod := Pod(self.world, next(self._names), release))
+                pod = Pod(self.world, next(self._names), release)
+                self.pods.append(pod)
                 self.clock.note(pod.name, f"is made, of {release.name}")
 
     def _roll(self):

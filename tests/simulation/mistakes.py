@@ -8,7 +8,7 @@ from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.sidecar.machine import boot, draining, election, fence, handover, stopping
 from worldstack.keeper.sidecar.machine.actions import Next
 from worldstack.keeper.sidecar.machine.observations import Checked
-from worldstack.keeper.sidecar.machine.states import Serving
+from worldstack.keeper.sidecar.machine.states import Outcome, Serving
 from worldstack.keeper.sidecar.tasks import boot as boot_task
 from worldstack.keeper.sidecar.tasks import election as election_task
 from worldstack.keeper.sidecar.tasks import running, settling
@@ -44,22 +44,25 @@ def kill_a_final_save_after_12_seconds(patch):
 
 def take_the_loops_log_line_for_a_tick(patch):
     def passes(config, state, phase, seen):
-        return Next(state._replace(phase=Serving(), run=state.run._replace(is_on_trial=False)))
+        return Next(state._replace(phase=Serving(), run=state.run._replace(is_on_probation=False)))
 
     patch.setattr(boot, "probation", passes)
 
 
 def keep_the_save_of_a_crash(patch):
     record_end = settling.record_end
-    patch.setattr(
-        settling,
-        "record_end",
-        lambda context, run, ending: record_end(context, run, ending._replace(is_rejected=False)),
-    )
+
+    def keeping(context, run, ending):
+        if ending.outcome is Outcome.REJECTED:
+            ending = ending._replace(outcome=Outcome.KEPT)
+        return record_end(context, run, ending)
+
+    patch.setattr(settling, "record_end", keeping)
 
 
 def look_for_the_holder_in_ones_own_region(patch):
-    is_there, is_engine_on_nats = SimulatedNetwork.is_there, SimulatedNetwork.is_engine_on_nats
+    is_there = SimulatedNetwork.is_there
+    is_engine_on_nats = SimulatedNetwork.is_engine_on_nats
 
     def here(network, peer, asks=False):
         return is_there(network, peer._replace(prefix=network._pod.release.region), asks)
@@ -91,12 +94,12 @@ def never_pause(patch):
 
 
 def take_a_lease_that_has_gone_at_once(patch):
-    patience = election._patience
+    required_silence = election._required_silence
 
     def none_without_a_lease(state, watch, sighted):
-        return patience(state, watch, sighted) if sighted.lease else 0
+        return required_silence(state, watch, sighted) if sighted.lease else 0
 
-    patch.setattr(election, "_patience", none_without_a_lease)
+    patch.setattr(election, "_required_silence", none_without_a_lease)
     patch.setattr(election_task, "seek", _forgetful(election_task.seek))
     _without_direct_signs(patch)
 
@@ -114,7 +117,7 @@ def stop_a_deleted_pod_while_its_engine_has_no_nats(patch):
 
 
 def forget_a_gate_that_has_no_nats(patch):
-    patch.setattr(SimulatedNetwork, "is_port_open", lambda *_: False)
+    patch.setattr(SimulatedNetwork, "takes_requests", lambda *_: False)
 
 
 def mark_no_loss(patch):
@@ -123,7 +126,7 @@ def mark_no_loss(patch):
 
 def _without_direct_signs(patch):
     patch.setattr(SimulatedNetwork, "plays_at", lambda *_: False)
-    patch.setattr(SimulatedNetwork, "is_port_open", lambda *_: False)
+    patch.setattr(SimulatedNetwork, "takes_requests", lambda *_: False)
     patch.setattr(SimulatedNetwork, "address_known_to_gate", lambda _: "")
     patch.setattr(SimulatedNetwork, "is_own_service_open", lambda _: False)
 

@@ -7,7 +7,8 @@ from worldstack.keeper.store.base import StoreError
 
 class SimulatedNetwork:
     def __init__(self, pod):
-        self._pod, self._world = pod, pod.world
+        self._pod = pod
+        self._world = pod.world
         self.had_an_address = False
         self.waited = 0
         """Seconds that the present task has spent on answers that never came."""
@@ -21,7 +22,8 @@ class SimulatedNetwork:
                 self._world.clock.after(0.002, gate.hear, self._pod, announcement)
 
     def is_there(self, peer, asks=False):
-        if not (other := self._keeper_of(peer)):
+        other = self._keeper_of(peer)
+        if not other:
             self.waited += 1
             return False
         if asks:
@@ -29,7 +31,8 @@ class SimulatedNetwork:
         return is_staying(other.config, other.state)
 
     def nudge(self, peer):
-        if other := self._keeper_of(peer):
+        other = self._keeper_of(peer)
+        if other:
             other.receive(Nudged())
 
     def is_engine_on_nats(self, prefix):
@@ -62,7 +65,7 @@ class SimulatedNetwork:
     def gates_in_dns(self):
         return {gate.name for gate in self._world.gates if gate.is_in_dns()}
 
-    def is_port_open(self, address):
+    def takes_requests(self, address):
         return any(gate.name == address for gate in self._world.gates)
 
     def _keeper_of(self, peer):

@@ -11,7 +11,7 @@ from worldstack.keeper.sidecar.machine import observations, step
 from worldstack.keeper.sidecar.machine.actions import Announce, MarkReady, Order, Prepare, ProbeApiServer
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Fault, Observation, Probed, TaskFailed
-from worldstack.keeper.sidecar.machine.states import Left, State
+from worldstack.keeper.sidecar.machine.states import Draining, Left, Outcome, Settling, State, Stopping
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.perform import perform
 
@@ -25,7 +25,10 @@ _RECONNECT_SECONDS = 0.5
 
 class Pod:
     def __init__(self, world, name, release):
-        self.world, self.clock, self.name, self.release = world, world.clock, name, release
+        self.world = world
+        self.clock = world.clock
+        self.name = name
+        self.release = release
         self.peer = Peer(name, release.region)
         self.config = Config(
             instance="game",
@@ -40,14 +43,29 @@ class Pod:
             shrink_limit=1,
             is_quiet=world.is_quiet,
         )
-        self.state, self.facts, self.engine = State(), observations.Engine(), None
-        self.network, self.host = SimulatedNetwork(self), SimulatedHost(self.clock)
+        self.state = State()
+        self.facts = observations.Engine()
+        self.engine = None
+        self.network = SimulatedNetwork(self)
+        self.host = SimulatedHost(self.clock)
         self.store = StoreClient(world.disk, self.reaches_nats)
-        self.is_keeper_up = self.is_frozen = self.is_cut_off = self.has_lost_nats = self.is_gone = False
-        self.is_terminating, self.away_since, self.ready_since, self.engine_reconnects_at = False, None, None, 0
-        self.dies_in_next_task, self.made_at = None, self.clock.now
+        self.is_keeper_up = False
+        self.is_frozen = False
+        self.is_cut_off = False
+        self.has_lost_nats = False
+        self.is_gone = False
+        self.is_terminating = False
+        self.away_since = None
+        self.ready_since = None
+        self.engine_reconnects_at = 0
+        self.dies_in_next_task = None
+        self.made_at = self.clock.now
         self.thawed_at = 0
-        self._deferred, self._life, self._wake_at, self._restarts, self._is_signalled = [], 0, math.inf, 0, False
+        self._deferred = []
+        self._life = 0
+        self._wake_at = math.inf
+        self._restarts = 0
+        self._is_signalled = False
         self._later(self.clock.random.uniform(0.5, 2), self._start)
 
     def is_reachable(self):
@@ -65,7 +83,9 @@ class Pod:
     # The node.
 
     def go_away(self, is_frozen):
-        self.away_since, self.is_frozen, self.is_cut_off = self.clock.now, is_frozen, not is_frozen
+        self.away_since = self.clock.now
+        self.is_frozen = is_frozen
+        self.is_cut_off = not is_frozen
         if is_frozen and self.engine:
             self.engine.pause()
 
@@ -75,8 +95,11 @@ class Pod:
         if self.is_frozen and self.engine and not self.facts.is_paused:
             self.thawed_at = self.clock.now
             self.engine.resume()
-        self.away_since, self.is_frozen, self.is_cut_off = None, False, False
-        deferred, self._deferred = self._deferred, []
+        self.away_since = None
+        self.is_frozen = False
+        self.is_cut_off = False
+        deferred = self._deferred
+        self._deferred = []
         for action, arguments in deferred:
             self._later(0.1, action, *arguments)  # The engine may run for that long before its keeper does.
         self._wake_at = math.inf
@@ -85,7 +108,8 @@ class Pod:
             self._later(2, self.delete)
 
     def vanish(self):
-        self.is_gone, self.is_keeper_up = True, False
+        self.is_gone = True
+        self.is_keeper_up = False
         if self.engine:
             self.engine.kill()
 
@@ -118,7 +142,8 @@ class Pod:
 
     def kill_keeper(self):
         if self.is_keeper_up:
-            self.is_keeper_up, self._life = False, self._life + 1
+            self.is_keeper_up = False
+            self._life = self._life + 1
             self._later(self.clock.random.choice([1, 1, 12]), self._start_keeper)
 
     def is_ready(self):
@@ -131,10 +156,14 @@ class Pod:
     def _start_keeper(self):
         if self._is_signalled:
             return
-        self.state = step.after_restart(self.state, self.clock.now) if self._life else self.state
+        if self._life:
+            self.state = step.after_restart(self.state, self.clock.now)
         repository = CheckpointRepository(self.store, "game", keep=3, host=self.host)
         self._context = Context(self.config, repository, self.network, lambda: self.release.name)
-        self.is_keeper_up, self._messages, self._result, self._is_busy = True, [], None, False
+        self.is_keeper_up = True
+        self._messages = []
+        self._result = None
+        self._is_busy = False
         self._wake_at = math.inf
         self._wake()
         self.world.kubernetes.look_soon()
@@ -182,7 +211,13 @@ class Pod:
         engine = self.engine
         if order.verb == "start" and order.number > self.facts.run:
             facts = self.facts
-            self.facts = observations.Engine(facts.container, True, facts.is_ready, facts.is_leaving, order.number)
+            self.facts = observations.Engine(
+                facts.container,
+                is_container_up=True,
+                is_ready=facts.is_ready,
+                is_leaving=facts.is_leaving,
+                run=order.number,
+            )
             self.engine = Engine(self)
             self.engine_reconnects_at = 0
             self.world.promises.engine_started(self.engine)
@@ -224,9 +259,12 @@ class Pod:
             return
         facts, before = self.facts, self.state.phase
         if facts.is_listening != bool(self.engine and self.engine.is_listening):
-            facts = self.facts = facts._replace(is_listening=not facts.is_listening)
+            facts = facts._replace(is_listening=not facts.is_listening)
+            self.facts = facts
         seen = Observation(self.clock.now, facts, tuple(self._messages), self._result, self._is_busy)
-        self._messages, self._result, self._wake_at = [], None, math.inf
+        self._messages = []
+        self._result = None
+        self._wake_at = math.inf
         self.state, actions, wake_at = step.step(self.config, self.state, seen)
         if type(before) is not type(self.state.phase):
             self.clock.note(self.name, _described(self.state.phase))
@@ -262,7 +300,8 @@ class Pod:
             return
         self.network.waited = 0
         if self.dies_in_next_task:
-            self.store.calls_left, self.store.then = self.clock.random.randrange(20), self.dies_in_next_task
+            self.store.calls_left = self.clock.random.randrange(20)
+            self.store.then = self.dies_in_next_task
         try:
             result = self.world.promises.keeping_history(perform, self._context, task)
         except KilledError:
@@ -280,15 +319,20 @@ class Pod:
 
     def _finish(self, life, result):
         if life == self._life:
-            self._result, self._is_busy = result, False
+            self._result = result
+            self._is_busy = False
             self._wake()
 
 
 def _described(phase):
     name = type(phase).__name__
-    if ending := getattr(phase, "ending", None):
-        flags = [flag for flag in ("is_rejected", "has_lost_play") if getattr(ending, flag)]
-        return " ".join([name, *flags, ending.failure[:60]])
-    if purpose := getattr(phase, "purpose", None):
-        return f"{name} for {purpose.name.lower()}"
+    if isinstance(phase, Settling):
+        words = [name]
+        if phase.ending.outcome is Outcome.REJECTED:
+            words.append("(rejected)")
+        if phase.ending.has_lost_play:
+            words.append("(play lost)")
+        return " ".join([*words, phase.ending.failure[:60]])
+    if isinstance(phase, Draining | Stopping):
+        return f"{name} for {phase.purpose.name.lower()}"
     return name

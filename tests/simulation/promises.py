@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 from simulation.clock import START, BeyondPromisesError, BrokenPromiseError
 from simulation.engine import Flaw
@@ -14,26 +15,44 @@ from worldstack.keeper.sidecar.machine.states import Left, Purpose, Stopping
 
 _RECOVERY_SECONDS = 15
 """For a keeper to write its lease and its journal again, in a store that has lost them."""
-_SILENCERS = ("NATS outage", "lost store", "no NATS", "a gate has no NATS", "killed keeper", "a task will be cut short")
+_SILENCING_FAULTS = (
+    "NATS outage",
+    "lost store",
+    "no NATS",
+    "a gate has no NATS",
+    "killed keeper",
+    "a task will be cut short",
+)
 """Faults after which a gate may no longer hold a stopping engine's requests."""
-_TAKERS = ("lost node", "freeze", "cut off")
+_NODE_FAULTS = ("lost node", "freeze", "cut off")
 """Faults that take a whole pod away."""
-_SLOWERS = ("stall", "behind", "slow saves", "full store")
+_SLOWING_FAULTS = ("stall", "behind", "slow saves", "full store")
 _SLOW_SAVE_SECONDS = 20
 """A final save that takes no longer than this must be waited for."""
 
 
+class Fault(NamedTuple):
+    kind: str
+    began: float
+    ends: float
+    pod: object
+    """The one that it struck, or None if it struck all."""
+
+
 class Promises:
     def __init__(self, world):
-        self.world, self.clock = world, world.clock
+        self.world = world
+        self.clock = world.clock
         self.faults = []
-        """Each is a kind, when it began, when it ends, and the pod that it struck, if only one."""
         self.newest = None
         """The engine that was started last."""
         self.commands = []
         """When each was acknowledged, and by which engine."""
         self.losses = 0
-        self._expected, self._marks, self._engines = 0, set(), []
+        self._expected = 0
+        """A bit for each command that has been acknowledged, and has not been judged as lost."""
+        self._marks = set()
+        self._engines = []
 
     def has_suffered(self, pod, since, until, *kinds):
         """From any of those faults, or from any at all."""
@@ -88,7 +107,7 @@ class Promises:
 
     def _has_lost_a_spare(self, since):
         """One that had the commands from that time."""
-        away = [pod for kind, _, _, pod in self.faults if kind in _TAKERS]
+        away = [fault.pod for fault in self.faults if fault.kind in _NODE_FAULTS]
         if self.has_suffered(None, 0, math.inf, "full store"):
             away += [engine.pod for engine in self._engines if engine.pod.is_gone]
         return any(pod.host.open_spare() and pod.host.spare_kept_at >= since for pod in away)
@@ -97,7 +116,10 @@ class Promises:
         if not self.has_suffered(None, 0, math.inf, "damaged journal"):
             return False
         crashed = [each for each in self._engines if each.has_half_run_a_tick]
-        return any(self.has_suffered(each.pod, each.began, self.clock.now, *_TAKERS, *_SILENCERS) for each in crashed)
+        return any(
+            self.has_suffered(each.pod, each.began, self.clock.now, *_NODE_FAULTS, *_SILENCING_FAULTS)
+            for each in crashed
+        )
 
     def save_lands(self, engine):
         if engine is not self.newest:
@@ -129,7 +151,7 @@ class Promises:
         phase, leaving_since = pod.state.phase, pod.state.leaving_since
         if not (leaving_since and isinstance(phase, Stopping)) or phase.is_saved or phase.since < now:
             return False
-        has_just_failed = any(now - 1 < began for _, began, _, _ in self.faults)
+        has_just_failed = any(now - 1 < fault.began for fault in self.faults)
         return not pod.engine_reaches_nats() and not has_just_failed and now - leaving_since < _SLOW_SAVE_SECONDS
 
     def _may_be_killed(self, engine):
@@ -142,7 +164,7 @@ class Promises:
             return True  # The world from before the loss has come back.
         if not engine.stop_began:
             return False
-        return now - engine.stop_began > _SLOW_SAVE_SECONDS or self.has_suffered(pod, now - 10, now, *_SILENCERS)
+        return now - engine.stop_began > _SLOW_SAVE_SECONDS or self.has_suffered(pod, now - 10, now, *_SILENCING_FAULTS)
 
     def keeper_moved(self, pod):
         self._read_marks()
@@ -180,9 +202,13 @@ class Promises:
     def is_safe(self, since):
         """Whether the store has a command from since then, and each earlier one that is not marked as lost."""
         saved = self.world.saved()
-        if not saved or not saved.commands or self.commands[saved.commands.bit_length() - 1][0] < since:
+        if not (saved and saved.commands):
             return False
-        return not self._expected & ~saved.commands & ((1 << saved.commands.bit_length()) - 1)
+        count = saved.commands.bit_length()
+        newest_at, _ = self.commands[count - 1]
+        up_to_newest = (1 << count) - 1
+        missing = self._expected & up_to_newest & ~saved.commands
+        return newest_at >= since and not missing
 
     def _judge_losses(self, engine):
         lost = self._expected & ~engine.commands & ~engine.queue
@@ -195,28 +221,30 @@ class Promises:
                 times_by_engine.setdefault(loser, []).append(time)
         for loser, times in times_by_engine.items():
             self.losses += 1
-            what = f"what {loser.pod.name} acknowledged from {times[0] - START:.2f} to {times[-1] - START:.2f}"
-            self.clock.note("", f"lost: {what}")
-            last_guarded_at = min(times[0], loser.pod.state.looked_at)
-            if self.has_suffered(None, last_guarded_at - _RECOVERY_SECONDS, self.clock.now, "lost store"):
-                continue  # The marks went with it.
-            if engine.pod.state.lease.world < loser.world_id:
-                continue  # It had begun a new world after the store was lost, and the old one has come back.
-            if self.has_suffered(None, loser.began, loser.restored_at, "lost store"):
-                continue  # It found no world to restore.
-            if not self._is_unavoidable(loser, times[0]):
-                raise BrokenPromiseError(f"a planned action lost {what}")
-            if times[-1] - times[0] > self._longest_loss(loser):
-                raise BrokenPromiseError(f"a loss was not kept short: {what}")
-            if loser.has_stopped_unseen:
-                continue  # A stall ended just as it was stopped, before its pace was known. The manual lists that.
-            # If its keeper could not settle, the next one can only count from the final save.
-            is_unsettled = (
-                loser.stop_began and isinstance(loser.pod.state.phase, Left) and loser.pod.state.lease.running
-            )
-            least = 0 if is_unsettled else times[-1] - times[0]
-            if not any(time + 1 > times[0] and seconds + 1 >= least for time, seconds in self._marks):
-                raise BrokenPromiseError(f"a loss was not marked: {what}")
+            self._judge_loss(engine, loser, times)
+
+    def _judge_loss(self, engine, loser, times):
+        """`engine` lacks the commands that `loser` acknowledged at those times."""
+        what = f"what {loser.pod.name} acknowledged from {times[0] - START:.2f} to {times[-1] - START:.2f}"
+        self.clock.note("", f"lost: {what}")
+        last_guarded_at = min(times[0], loser.pod.state.looked_at)
+        if self.has_suffered(None, last_guarded_at - _RECOVERY_SECONDS, self.clock.now, "lost store"):
+            return  # The marks went with it.
+        if engine.pod.state.lease.world < loser.world_id:
+            return  # It had begun a new world after the store was lost, and the old one has come back.
+        if self.has_suffered(None, loser.began, loser.restored_at, "lost store"):
+            return  # It found no world to restore.
+        if not self._is_unavoidable(loser, times[0]):
+            raise BrokenPromiseError(f"a planned action lost {what}")
+        if times[-1] - times[0] > self._longest_loss(loser):
+            raise BrokenPromiseError(f"a loss was not kept short: {what}")
+        if loser.has_stopped_unseen:
+            return  # A stall ended just as it was stopped, before its pace was known. The manual lists that.
+        # If its keeper could not settle, the next one can only count from the final save.
+        is_unsettled = loser.stop_began and isinstance(loser.pod.state.phase, Left) and loser.pod.state.lease.running
+        least = 0 if is_unsettled else times[-1] - times[0]
+        if not any(time + 1 > times[0] and seconds + 1 >= least for time, seconds in self._marks):
+            raise BrokenPromiseError(f"a loss was not marked: {what}")
 
     def _longest_loss(self, engine):
         """For a release that hangs on a good day: until its first save is overdue."""
@@ -232,15 +260,15 @@ class Promises:
             return True  # Its grace period cannot cover both a save that seems late and its slow stop.
         if self._has_stopped_like_a_hang(engine):
             return True
-        if not engine.has_restored and self.has_suffered(pod, engine.began, until, *_SILENCERS):
+        if not engine.has_restored and self.has_suffered(pod, engine.began, until, *_SILENCING_FAULTS):
             return True  # Its restore failed after a gate had lost its keeper or, with no log, its port was trusted.
-        if self.has_suffered(pod, since, self.clock.now, "kill", "crash", *_TAKERS):
+        if self.has_suffered(pod, since, self.clock.now, "kill", "crash", *_NODE_FAULTS):
             return True
         # None of these can wait for a periodic save, so any fault can take their final one.
         cannot_wait = pod.is_terminating or engine.release.interval > LONGEST_WAIT or engine.was_tested
         stopping_since = min(since, pod.state.leaving_since or since)
         return cannot_wait and self.has_suffered(
-            pod, stopping_since - 30, until, *_SILENCERS, *_SLOWERS, "freeze", "cut off"
+            pod, stopping_since - 30, until, *_SILENCING_FAULTS, *_SLOWING_FAULTS, "freeze", "cut off"
         )
 
     def _has_stopped_like_a_hang(self, engine):

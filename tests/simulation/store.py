@@ -18,7 +18,8 @@ class KilledError(BaseException):
 
 class Disk:
     def __init__(self):
-        self.objects, self._revisions = {}, itertools.count(1)
+        self.objects = {}
+        self._revisions = itertools.count(1)
         self.largest_write = math.inf
         """Of worlds and their copies, while the whole store is nearly full."""
         self.cap = math.inf
@@ -38,9 +39,11 @@ class Disk:
 
 class StoreClient(Store):
     def __init__(self, disk, can_reach):
-        self._disk, self._can_reach = disk, can_reach
-        self.calls_left, self.then = math.inf, None
-        """The call after these raises `then`. A write may have landed all the same."""
+        self._disk = disk
+        self._can_reach = can_reach
+        self.calls_left = math.inf
+        self.then = None
+        """Once `calls_left` are used up, the next call raises this. A write may have landed all the same."""
 
     def snapshot_key(self, instance, layout):
         return Key(layout, instance)
@@ -84,7 +87,10 @@ class StoreClient(Store):
         return True
 
     def require_room_under_cap(self, size):
-        if self._disk.cap < math.inf and (shortfall := sum(map(len, self._disk.copies())) + size - self._disk.cap) > 0:
+        if self._disk.cap == math.inf:
+            return
+        shortfall = sum(map(len, self._disk.copies())) + size - self._disk.cap
+        if shortfall > 0:
             raise OverCapError("the checkpoints are at their cap", shortfall)
 
     def _call(self):
@@ -98,7 +104,9 @@ class StoreClient(Store):
 
 class SimulatedHost(Host):
     def __init__(self, clock):
-        self._clock, self._spare_bytes, self.spare_kept_at = clock, None, 0
+        self._clock = clock
+        self._spare_bytes = None
+        self.spare_kept_at = 0
 
     def now(self):
         return self._clock.now
@@ -110,7 +118,8 @@ class SimulatedHost(Host):
         return io.BytesIO()
 
     def keep_spare(self, world):
-        self._spare_bytes, self.spare_kept_at = world.getvalue(), self._clock.now
+        self._spare_bytes = world.getvalue()
+        self.spare_kept_at = self._clock.now
 
     def open_spare(self):
         return None if self._spare_bytes is None else io.BytesIO(self._spare_bytes)

@@ -13,17 +13,26 @@ _MARK = b"<world>"
 class World:
     def __init__(self, clock):
         random = clock.random
-        self.clock, self.disk, self.gates = clock, Disk(), []
-        self.is_quiet, self.has_streams = random.random() < 0.15, random.random() < 0.5
+        self.clock = clock
+        self.disk = Disk()
+        self.gates = []
+        self.is_quiet = random.random() < 0.15
+        self.has_streams = random.random() < 0.5
         self.save_seconds = random.choice([0.01, 0.01, 0.1, 1.2])
-        self.slowness, self.tick_work, self.size = 1, 0, 100
-        self.is_nats_up, self.does_nats_refuse, self.is_api_server_up = True, False, True
+        self.slowness = 1
+        self.tick_work = 0
+        self.size = 100
+        self.is_nats_up = True
+        self.does_nats_refuse = False
+        self.is_api_server_up = True
         self.kubernetes = Kubernetes(self, has_second_pod=random.random() < 0.9)
         self.promises = Promises(self)
-        self._saves, self._gate_names = [], (f"gate{number}" for number in itertools.count(1))
+        self._saves = []
+        self._gate_names = (f"gate{number}" for number in itertools.count(1))
 
     def add_gate(self):
-        self.gates.append(gate := Gate(self, next(self._gate_names)))
+        gate = Gate(self, next(self._gate_names))
+        self.gates.append(gate)
         return gate
 
     def send_commands(self):

@@ -268,5 +268,5 @@ def test_a_running_engines_bucket_is_made_again_under_its_own_name_by_a_keeper_t
     for bucket in ("arena_game_snapshot", "studio_arena_checkpoints"):
         game.engine.nats("object", "rm", bucket, "--force")
     look()
-    assert not keeper.store.awaits_engine(keeper.snapshot_key("project"))
+    assert not keeper.store.lacks_bucket(keeper.snapshot_key("project"))
     assert keeper.load().layout == "project"

@@ -1,5 +1,6 @@
 """What only JetStream does: a stray "not found", and writes that leave their pieces behind."""
 
+import hashlib
 import io
 import itertools
 
@@ -7,10 +8,11 @@ import pytest
 
 from support.snapshots import snapshot
 from support.stores import engine_on
-from worldstack.keeper.checkpoints import repository as keeper_module
+from worldstack.keeper.checkpoints import reading
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.commands import open_store
-from worldstack.keeper.formats.journal import Checkpoint, Request
+from worldstack.keeper.formats.journal import Checkpoint, Journal, Request
+from worldstack.keeper.store.legacy import with_legacy
 from worldstack.keeper.store.nats_connection import Connection
 
 
@@ -31,7 +33,7 @@ def test_no_single_stray_not_found_changes_which_world_starts(engine, monkeypatc
         return request(connection, subject, *arguments)
 
     monkeypatch.setattr(Connection, "request", straying)
-    monkeypatch.setattr(keeper_module, "_DOUBT_SECONDS", 0)
+    monkeypatch.setattr(reading, "_DOUBT_SECONDS", 0)
     keeper = CheckpointRepository(open_store(engine.variables), "game", keep=2)
     engine.save(key := keeper.snapshot_key(), snapshot(1, 1, "ada"))
 
@@ -63,3 +65,20 @@ def test_the_pieces_of_failed_saves_and_of_killed_copies_are_removed(engine):
     assert b"$O." not in engine.nats("stream", "subjects", f"OBJ_{bucket}")
     assert b"killed" not in engine.nats("stream", "subjects", "OBJ_studio_arena_checkpoints")
     assert [each.kind for each in keeper.load().checkpoints] == ["new"]
+
+
+@pytest.mark.parametrize("is_listed", [False, True], ids=["by its name alone", "in a journal of 0.2.0"])
+def test_a_checkpoint_of_0_1_0_is_loaded_with_a_checksum_and_heals_a_wipe(engine, is_listed):
+    world = snapshot(77, 1000, "ada")
+    name = f"game,00000002,000000000077,1000,{len(world)},boot,v1,v1"
+    repository = CheckpointRepository(open_store(engine.variables), "game", keep=2)
+    engine.save(repository.store.file_key(name), world)
+    engine.save(repository.snapshot_key(), snapshot(0, 1001))
+    if is_listed:
+        journal = with_legacy(Journal(has_booted=True), [name])
+        engine.save(repository.store.file_key("game/journal.json"), journal.to_json().encode())
+
+    assert repository.load().last_good.sha256 == hashlib.sha256(world).hexdigest()
+    assert repository.prepare_boot("v1").tick == 77
+    assert engine.load(repository.snapshot_key()).startswith(world)
+    assert repository.load().files == {name}

@@ -72,7 +72,7 @@ def test_a_full_bucket_drops_old_checkpoints_and_never_the_newest(tmp_path):
             engine.save(keeper.snapshot_key(), snapshot(tick, tick, "x" * 100_000))
             keeper.prepare_boot("game:1")
         engine.save(keeper.snapshot_key(), snapshot(0, 9))
-        assert (keeper.prepare_boot("game:1").tick, keeper.was_full) == (8, True)
+        assert (keeper.prepare_boot("game:1").tick, keeper.catalog.was_full) == (8, True)
 
 
 def test_s3_is_reached_with_a_web_identity(tmp_path):

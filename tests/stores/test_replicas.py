@@ -86,7 +86,7 @@ def test_a_passing_refusal_of_three_replicas_does_not_make_a_bucket_of_one(tmp_p
         keeper = keeper_of(engine)
         with pytest.raises(StoreError, match=description):
             keeper.prepare_boot("v1")
-        assert not keeper.store.bucket_settings(keeper.store.file_key(""))
+        assert not keeper.store.buckets.settings(keeper.store.file_key("").bucket)
 
 
 def test_a_lone_server_keeps_one_replica(tmp_path, capsys):
@@ -139,8 +139,8 @@ def test_the_bucket_of_a_lost_server_is_made_again_on_a_live_one_as_the_engine_m
         _, lost = servers.pop(before["cluster"]["leader"])
         lost.kill()
         engine = ClusteredEngine(",".join(url for url, _ in servers.values()))
-        deletions, delete = [], keeper.store.delete_bucket
-        monkeypatch.setattr(keeper.store, "delete_bucket", lambda key: deletions.append(delete(key)))
+        deletions, delete = [], keeper.store.buckets.delete
+        monkeypatch.setattr(keeper.store.buckets, "delete", lambda bucket: deletions.append(delete(bucket)))
 
         def is_back():
             with suppress(StoreError):
@@ -159,14 +159,14 @@ def test_a_keeper_that_was_killed_while_making_a_bucket_leaves_it_to_the_next_to
         keeper = keeper_of(engine)
         keeper.prepare_boot("v1")
         engine.save(key := keeper.snapshot_key(), snapshot(5, 5, "ada"))
-        before = keeper.store.bucket_settings(key)
-        keeper.store.delete_bucket(key)
+        before = keeper.store.buckets.settings(key.bucket)
+        keeper.store.buckets.delete(key.bucket)
         with monkeypatch.context() as patch:
-            patch.setattr(keeper.store, "settle_bucket", lambda *_: None)
-            keeper.store.create_bucket(key, before)
-        assert keeper.store.bucket_settings(key)["num_replicas"] == 3
+            patch.setattr(keeper.store.buckets, "settle", lambda *_: None)
+            keeper.store.buckets.recreate(key.bucket, before)
+        assert keeper.store.buckets.settings(key.bucket)["num_replicas"] == 3
 
         memory = tmp_path / "bucket.json"
         BucketWatch(keeper.store, keeper, lambda: True, lambda: False, memory).look()
         assert not memory.exists()
-        eventually(lambda: keeper.store.bucket_settings(key) == before)
+        eventually(lambda: keeper.store.buckets.settings(key.bucket) == before)

@@ -11,7 +11,7 @@ from worldstack.keeper.sidecar.machine.actions import Look, Prepare, Settle
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Engine, Observation, Prepared
 from worldstack.keeper.sidecar.machine.pace import Pace
-from worldstack.keeper.sidecar.machine.states import Contact, Ending, Preparing, Run, Serving, State
+from worldstack.keeper.sidecar.machine.states import Contact, Ending, Outcome, Preparing, Run, Serving, State
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.perform import perform
 from worldstack.keeper.store.leases import StoredLease
@@ -66,7 +66,7 @@ class Keeper:
         return perform(self._context, Settle(self.state.lease, self.state.run, Ending(1000, **ending), None, False))
 
     def fail(self):
-        return self.settle(failure="exited.", is_rejected=True)
+        return self.settle(failure="exited.", outcome=Outcome.REJECTED)
 
     def _seen(self, result):
         return Observation(self.clock.now, Engine(is_listening=True), result=result)

@@ -24,9 +24,9 @@ from worldstack.inputs.stack_file import StackFile
 from worldstack.inputs.tiers import parse_tiers
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, Request
-from worldstack.keeper.formats.legacy import with_legacy
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.store.base import describe_file
+from worldstack.keeper.store.legacy import with_legacy
 from worldstack.keeper.store.nkeys import read_credentials
 from worldstack.operations.snapshots.checkpoints import parse_target
 from worldstack.planning.explain import explain

@@ -8,11 +8,12 @@ import pytest
 from support.keepers import Keeper, booted
 from support.memory_store import MemoryStore
 from support.snapshots import snapshot
-from worldstack.keeper.checkpoints import repository as repository_module
+from worldstack.keeper.checkpoints import reading
 from worldstack.keeper.checkpoints.moves import Move
 from worldstack.keeper.checkpoints.repair import repair_journal
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import Checkpoint, DamagedJournalError, Request
+from worldstack.keeper.sidecar.machine.states import Outcome
 from worldstack.keeper.store.base import FullError, Key, StoreError, describe_file
 
 OLD, NEWEST = Key("organization", "game"), Key("project", "game")
@@ -23,7 +24,7 @@ BRING = Move("project", brings_world=True)
 
 @pytest.fixture
 def store(monkeypatch):
-    monkeypatch.setattr(repository_module, "_DOUBT_SECONDS", 0)
+    monkeypatch.setattr(reading, "_DOUBT_SECONDS", 0)
     (store := MemoryStore()).save(OLD, ADA)
     return store
 
@@ -66,7 +67,7 @@ def test_an_error_of_the_store_moves_no_world(store, monkeypatch):
 
 def test_a_place_that_could_not_be_read_at_the_boot_is_watched_from_when_it_can(store, monkeypatch):
     with monkeypatch.context() as outage:
-        outage.setattr(store, "awaits_engine", lambda key: key == NEWEST and store.refuse())
+        outage.setattr(store, "lacks_bucket", lambda key: key == NEWEST and store.refuse())
         keeper = booted(store)
     keeper.look()
     store.save(NEWEST, snapshot(10, 101))
@@ -80,7 +81,7 @@ def test_a_world_from_before_a_reset_does_not_come_back_from_the_other_name(stor
     keeper = booted(store, "v2")
     store.save(NEWEST, snapshot(17, 101, "frozen"))
     assert keeper.look() == (None, BRING)
-    keeper.settle(move=BRING)
+    keeper.settle(outcome=BRING)
     assert booted(store, "v2").given.state == "absent"
 
 
@@ -111,7 +112,7 @@ def test_making_room_spares_the_checkpoint_that_a_request_names(store):
     checkpoints.ask(Request(Checkpoint("restored", 0)), number=2)
     store.room = store.used + 1000
     assert checkpoints.prepare_boot("v1").tick == 501
-    assert checkpoints.was_full
+    assert checkpoints.catalog.was_full
 
 
 def test_a_save_that_can_never_fit_erases_no_history_and_can_be_restored_over(store):
@@ -249,7 +250,7 @@ def test_a_repaired_journal_lists_every_copy_and_leaves_the_world_alone(store, h
     assert checkpoints.prepare_boot("v1").tick == 505
 
 
-@pytest.mark.parametrize("ending", [{}, {"is_rejected": True}], ids=["killed", "on probation"])
+@pytest.mark.parametrize("ending", [{}, {"outcome": Outcome.REJECTED}], ids=["killed", "on probation"])
 def test_a_world_that_is_lost_with_its_store_comes_back_from_the_backup_though_its_loss_is_marked(store, ending):
     keeper = booted(store)
     store.objects.clear()

@@ -17,9 +17,9 @@ from worldstack import WorldstackWarning
 from worldstack.k8s.keeper import pods as keeper_pods
 from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, loss_mark
 from worldstack.keeper.formats.lease import Lease
-from worldstack.keeper.formats.legacy import with_legacy
 from worldstack.keeper.store import aws, nkeys
 from worldstack.keeper.store.base import describe_file
+from worldstack.keeper.store.legacy import with_legacy
 
 GAME = "Deployment/arena-game-shard"
 WORLD = snapshot(300, 1_700_000_000, "ada" * 100)

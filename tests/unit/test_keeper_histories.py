@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from support import sample_size
 from support.memory_store import Killed, MemoryStore
 from support.snapshots import snapshot
-from worldstack.keeper.checkpoints import repository as keeper_module
+from worldstack.keeper.checkpoints import catalog, reading
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import COPIES, Checkpoint, Request
 from worldstack.keeper.store.base import DamagedError, FullError
@@ -110,7 +110,7 @@ class History(RuleBasedStateMachine):
         with self.keeper(fault) as keeper:
             keeper.take_checkpoint(stale_after=10**10)
             self.kept = len(self.saved) if self.is_running else self.kept
-            keeper.remove_orphans(list(self.store.file_names()))
+            keeper.catalog.remove_orphans(list(self.store.file_names()))
 
     @rule(fault=faults)
     def copy_a_recent_save(self, fault):
@@ -152,8 +152,8 @@ class History(RuleBasedStateMachine):
 
 @pytest.fixture(autouse=True)
 def _without_waiting(monkeypatch):
-    monkeypatch.setattr(keeper_module, "_DOUBT_SECONDS", 0)
-    monkeypatch.setattr(keeper_module, "ORPHAN_AGE", -1)
+    monkeypatch.setattr(reading, "_DOUBT_SECONDS", 0)
+    monkeypatch.setattr(catalog, "ORPHAN_AGE", -1)
 
 
 def test_no_history_loses_the_newest_good_world_or_brings_one_back_from_before_a_reset():

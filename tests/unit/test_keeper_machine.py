@@ -86,7 +86,7 @@ def test_an_engine_that_never_logs_its_loop_is_opened_at_its_first_save():
 
 
 def test_a_release_whose_saves_fail_is_left_running_until_it_stops_even_trying():
-    run = RUN._replace(is_on_trial=True, opened_at=1000)
+    run = RUN._replace(is_on_probation=True, opened_at=1000)
     failing = RUNNING._replace(failed_saves=1)
 
     def is_tested(state, now):

@@ -3,6 +3,8 @@
 The simulation meets these cases too seldom for the suite's histories to hold them, or not at all.
 """
 
+import io
+import json
 import socket
 from types import SimpleNamespace
 
@@ -55,6 +57,29 @@ def test_a_holder_whose_saves_stopped_long_ago_still_gets_30_seconds():
     assert taken_at == [1030, 1031]
 
 
+def with_lease_of_0_2_0(holder):
+    context = context_with()
+    released = {"epoch": 3, "holder": holder, "deployment": "here", "fallback": "", "tick_seconds": 0}
+    context.store.put(context.store.file_key("game/lease.json"), io.BytesIO(json.dumps(released).encode()), "")
+    return context, perform(context, Seek(Lease(), asks=False))
+
+
+def test_a_silent_holder_of_0_2_0_is_waited_for_and_its_loss_is_marked():
+    context, sighted = with_lease_of_0_2_0("old")
+    state, now, actions = State(), 999, []
+    while not any(isinstance(each, Acquire) for each in actions):
+        now += 1
+        state, actions, _ = step(CONFIG, state, Observation(now, Engine(is_container_up=True), result=sighted))
+    assert now == 1030
+    taken = perform(context, actions[-1]).lease
+    assert perform(context, Prepare(taken, has_made_bucket=False)).lost_seconds
+
+
+def test_a_world_that_a_keeper_of_0_2_0_has_handed_over_has_lost_nothing():
+    context, sighted = with_lease_of_0_2_0(CONFIG.pod)
+    assert perform(context, Prepare(sighted.lease, has_made_bucket=False)).lost_seconds == 0
+
+
 def test_once_the_lease_is_lost_a_pod_that_only_answers_is_not_taken_for_its_holder():
     sighted = perform(context_with(is_there=True), Seek(Lease(2, "old"), asks=True))
     assert sighted == Sighted(None)
@@ -102,7 +127,7 @@ def test_a_name_with_no_address_lists_no_gates(code, monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", fail)
     subjects = SimpleNamespace(keeper=lambda *_: "keeper")
-    assert Network(CONFIG, None, subjects, ("game", "gate-pods"), ("127.0.0.1", 1)).gates_in_dns() == set()
+    assert Network(CONFIG, None, subjects, "game", "gate-pods", ("127.0.0.1", 1)).gates_in_dns() == set()
 
 
 @pytest.mark.parametrize(("is_in_nats", "obstacle"), [(True, "its engine does not answer on NATS."), (False, "")])

@@ -5,7 +5,7 @@ import pytest
 from support import RELEASES, ROOT
 from worldstack.automation.pulumi.runtime import PROVIDER
 from worldstack.keeper.formats.journal import Journal
-from worldstack.keeper.formats.legacy import with_legacy
+from worldstack.keeper.store.legacy import with_legacy
 
 
 def test_the_first_releases_checkpoints_are_still_understood():

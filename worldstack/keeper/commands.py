@@ -14,7 +14,7 @@ from pathlib import Path
 from worldstack.keeper.backup import outcomes
 from worldstack.keeper.checkpoints.repair import repair_journal
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
+from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, Request
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.gate.control import Gate
 from worldstack.keeper.reporting.metrics import serve_metrics
@@ -25,11 +25,13 @@ from worldstack.keeper.store.jetstream import JetStream
 from worldstack.keeper.store.nats_connection import Connection
 
 IDLE_SECONDS = 30
+_OF_ONE_INSTANCE = ("export", "ask", "repair")
 
 
 class Commands:
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._variables, self._nats = variables, Connection(variables)
+        self._variables = variables
+        self._nats = Connection(variables)
 
     @cached_property
     def _store(self) -> Store:
@@ -51,21 +53,16 @@ class Commands:
 
     def checkpoint(self, *instances: str) -> None:
         """The CronJob. It fails, and calls the webhook, if any world needs a person."""
-        troubles: list[str] = []
         try:
             self._store.tidy()
             files = files_by_instance(self._store)
-            troubles += self._late_backups()
+            troubles = list(self._late_backups())
         except KeeperError as error:
-            troubles, instances = [f"no checkpoint could be made: {error}"], ()
-        for keeper in map(self._keeper, instances):
-            try:
-                found = keeper.take_checkpoint(int(self._variables["WORLDSTACK_STALE_AFTER"]))
-                found += ["the store is full, and older checkpoints were dropped to make room"] * keeper.was_full
-                keeper.remove_orphans(files.get(keeper.instance, []))
-            except KeeperError as error:
-                found = [f"no checkpoint could be made: {error}"]
-            troubles += (f"{keeper.instance}: {each}" for each in found)
+            troubles = [f"no checkpoint could be made: {error}"]
+        else:
+            for instance in instances:
+                found = self._take_checkpoint(instance, files.get(instance, []))
+                troubles += [f"{instance}: {trouble}" for trouble in found]
         fail_with(self._variables, troubles)
 
     def backups(self, command: str, *arguments: str) -> None:
@@ -74,31 +71,33 @@ class Commands:
         getattr(BackupCommands(self._variables, lambda: self._store), command)(*arguments)
 
     def export(self, instance: str) -> None:
-        with self._keeper(instance).exporting() as world:
+        with self._repository(instance).exporting() as world:
             sys.stdout.buffer.writelines(chunks(world))
 
     def ask(self, instance: str, request: str) -> None:
         """`request` is JSON. Without a `number` in it, the world is on standard input, which is a file."""
         asked = json.loads(request)
         outcome = Checkpoint(asked["kind"], 0, image=asked["image"], request=asked["id"])
-        content = sys.stdin.buffer if asked["kind"] == "restored" and not asked["number"] else None
-        self._keeper(instance).ask(
-            Request(outcome, asked["for_image"], asked["may_discard"]), number=asked["number"], content=content
+        has_world = asked["kind"] == "restored" and not asked["number"]
+        self._repository(instance).ask(
+            Request(outcome, asked["for_image"], asked["may_discard"]),
+            number=asked["number"],
+            content=sys.stdin.buffer if has_world else None,
         )
 
     def withdraw(self, request_id: str, *instances: str) -> None:
-        """That request, or any if the ID is empty."""
-        for keeper in map(self._keeper, instances):
-            keeper.change(
-                lambda journal: (
-                    replace(journal, request=None)
-                    if journal.request and request_id in ("", journal.request.outcome.request)
-                    else journal
-                )
-            )
+        """Withdraws the request with that ID, or any request if the ID is empty."""
+
+        def without_request(journal: Journal) -> Journal:
+            if journal.request and request_id in ("", journal.request.outcome.request):
+                return replace(journal, request=None)
+            return journal
+
+        for instance in instances:
+            self._repository(instance).change(without_request)
 
     def repair(self, instance: str) -> None:
-        print(json.dumps(repair_journal(self._keeper(instance))))
+        print(json.dumps(repair_journal(self._repository(instance))))
 
     def idle(self) -> None:
         """Keep a pod for other commands to run in, until none has for a while. Each has a folder while it runs."""
@@ -107,14 +106,25 @@ class Commands:
         while any(scratch.glob("transfer.*")) or time.time() - scratch.stat().st_mtime < IDLE_SECONDS:
             time.sleep(1)
 
-    def _keeper(self, instance: str) -> CheckpointRepository:
+    def _repository(self, instance: str) -> CheckpointRepository:
         return CheckpointRepository(self._store, instance, int(self._variables["WORLDSTACK_KEEP"]), say)
+
+    def _take_checkpoint(self, instance: str, files: list[str]) -> list[str]:
+        """Returns what needs a person."""
+        repository = self._repository(instance)
+        try:
+            troubles = repository.take_checkpoint(int(self._variables["WORLDSTACK_STALE_AFTER"]))
+            repository.catalog.remove_orphans(files)
+        except KeeperError as error:
+            return [f"no checkpoint could be made: {error}"]
+        if repository.catalog.was_full:
+            troubles.append("the store is full, and older checkpoints were dropped to make room")
+        return troubles
 
     def _late_backups(self) -> Iterator[str]:
         for part in self._variables.get("WORLDSTACK_BACKUP_PARTS", "").split():
-            if (age := outcomes.expect_runs(self._store, part).age) > int(
-                self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]
-            ):
+            age = outcomes.expect_runs(self._store, part).age
+            if age > int(self._variables["WORLDSTACK_BACKUP_LATE_AFTER"]):
                 yield f"backups are late: none of {part} has gone well for {age} s"
 
 
@@ -132,6 +142,6 @@ def main() -> None:
     try:
         getattr(Commands(os.environ), command)(*arguments)
     except KeeperError as error:
-        sys.exit(
-            f"worldstack: {arguments[0]}: {error}" if command in ("export", "ask", "repair") else f"worldstack: {error}"
-        )
+        if command in _OF_ONE_INSTANCE:
+            sys.exit(f"worldstack: {arguments[0]}: {error}")
+        sys.exit(f"worldstack: {error}")

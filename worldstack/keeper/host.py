@@ -3,10 +3,21 @@
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from worldstack.keeper.formats.paths import SCRATCH
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Gives a draft to write, which then takes the place of `path`. So a reader never finds half of a file."""
+    draft = path.with_name(f"{path.name}.draft")
+    with draft.open("wb") as file:
+        yield file
+    draft.replace(path)
 
 
 class Host:
@@ -24,11 +35,9 @@ class Host:
 
     def keep_spare(self, world: IO[bytes]) -> None:
         """A copy on the pod's own disk, for a boot when the store has no room for one."""
-        draft = self._spare.with_suffix(".draft")
         world.seek(0)
-        with draft.open("wb") as copy:
+        with replacing(self._spare) as copy:
             shutil.copyfileobj(world, copy)
-        draft.replace(self._spare)
 
     def open_spare(self) -> IO[bytes] | None:
         return self._spare.open("rb") if self._spare.exists() else None

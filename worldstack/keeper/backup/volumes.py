@@ -15,6 +15,7 @@ from worldstack.keeper.backup.recovery import announcement
 from worldstack.keeper.backup.restic import Repository
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.formats.paths import CUT_OFF, RECOVERING
+from worldstack.keeper.host import replacing
 from worldstack.keeper.reporting.paging import say
 
 _BLOCK = 1 << 20
@@ -56,12 +57,10 @@ def may_be_half_restored(volume: Path) -> bool:
 
 def _write_marker(volume: Path, staged: Path) -> None:
     """Record, in one atomic step, which folder is about to be moved into place and what is in it."""
-    draft = volume / f"{RECOVERING}.draft"
-    with draft.open("w") as text:
-        text.write(f"{staged.name} {_fingerprint(staged)}")
-        text.flush()
-        os.fsync(text.fileno())
-    draft.replace(volume / RECOVERING)
+    with replacing(volume / RECOVERING) as marker:
+        marker.write(f"{staged.name} {_fingerprint(staged)}".encode())
+        marker.flush()
+        os.fsync(marker.fileno())
 
 
 def _unfinished_move(volume: Path) -> Path | None:

@@ -7,7 +7,16 @@ from dataclasses import replace
 from typing import Literal
 
 from worldstack.keeper.checkpoints.health import Condition, assess, describe_loss, unsaved_seconds
-from worldstack.keeper.formats.journal import ALARMS, COPIES, Checkpoint, Journal, KeeperError, Layout, loss_mark
+from worldstack.keeper.formats.journal import (
+    ALARMS,
+    COPIES,
+    Checkpoint,
+    Journal,
+    KeeperError,
+    Layout,
+    Request,
+    loss_mark,
+)
 from worldstack.keeper.formats.snapshot import Snapshot
 
 Action = Literal["start", "put back", "look again"]
@@ -29,13 +38,7 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
         return after_verdict(journal, "unrestored", now), "look again"
     request = journal.request
     if request and request.for_image in ("", image):
-        if condition is Condition.UNREADABLE and not request.may_discard:
-            raise KeeperError(
-                "its snapshot cannot be read, and so cannot be kept. Ask again with --discard-unreadable."
-            )
-        is_good = found.state == "good"
-        journal = _copied(journal, found, "replaced", file, now) if is_good else _discarded(journal, found, file, now)
-        journal = replace(journal.adding(replace(request.outcome, number=0, time=now)), request=None, is_replacing=True)
+        journal = _carried_out(journal, request, found, file, now)
     elif condition.is_whole:
         if journal.image != image:
             journal = _copied(journal, found, "deploy", file, now)
@@ -45,11 +48,8 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
         raise KeeperError(f"the stored object is not a World Engine snapshot. {_WAYS_OUT}.")
     elif condition is Condition.UNREADABLE:
         raise KeeperError(f"its snapshot cannot be read. {_WAYS_OUT}, with --discard-unreadable.")
-    elif condition is Condition.LOST and (good := journal.last_good):
-        journal = _before_overwriting(journal, found, file, now)
-        if found.state != "wiped":  # A wipe follows a boot's copy. Here, all that was saved since the last is lost.
-            journal = replace(journal.adding(loss_mark(now, now - good.time)), is_replacing=True)
-        return journal, "put back"
+    elif condition is Condition.LOST:
+        return _after_loss(journal, found, file, now), "put back"
     elif condition is Condition.RUINED:
         raise KeeperError(f"neither its snapshot nor any checkpoint is whole. {_WAYS_OUT}.")
     elif not journal.has_history:
@@ -59,20 +59,45 @@ def at_boot(journal: Journal, found: Snapshot, image: str, file: str, now: int) 
     return journal, "look again" if journal.is_replacing else "start"
 
 
+def _carried_out(journal: Journal, request: Request, found: Snapshot, file: str, now: int) -> Journal:
+    """Keeps a copy of what a restore or reset replaces, and makes its outcome the world to put back."""
+    if found.state == "unreadable" and not request.may_discard:
+        raise KeeperError("its snapshot cannot be read, and so cannot be kept. Ask again with --discard-unreadable.")
+    if found.state == "good":
+        journal = _copied(journal, found, "replaced", file, now)
+    else:
+        journal = _discarded(journal, found, file, now)
+    journal = journal.adding(replace(request.outcome, number=0, time=now))
+    return replace(journal, request=None, is_replacing=True)
+
+
+def _after_loss(journal: Journal, found: Snapshot, file: str, now: int) -> Journal:
+    good = journal.last_good
+    assert good
+    journal = _before_overwriting(journal, found, file, now)
+    if found.state == "wiped":  # A failed boot did that, just after the world was copied. So no play is lost.
+        return journal
+    return replace(journal.adding(loss_mark(now, now - good.time)), is_replacing=True)
+
+
 def at_move(journal: Journal, given: Snapshot, there: Snapshot, may_adopt: bool) -> Literal["bring", "adopt", "leave"]:
-    """Something has saved under the other name, where `there` was before our engine started, and not under ours."""
+    """What to do about an engine that has saved under the other name, and not under ours.
+
+    `there` is what that name held before the engine started. We can `bring` our world there, `adopt` the one that is
+    there as ours, or `leave` both as they are.
+    """
     if given.state != "good":
-        return (
-            "bring" if there.state == "good" and any(each.kind == "reset" for each in journal.checkpoints) else "adopt"
-        )
-    if there.time <= max([given.time, *(each.time for each in journal.checkpoints)]):
+        was_reset = any(each.kind == "reset" for each in journal.checkpoints)
+        return "bring" if there.state == "good" and was_reset else "adopt"
+    newest_of_ours = max([given.time, *(each.time for each in journal.checkpoints)])
+    if there.time <= newest_of_ours:
         return "bring"
     # A world that is newer than any of ours is another organization's, or ours if it moved before it had a keeper.
     return "adopt" if may_adopt else "leave"
 
 
 def moved(journal: Journal, layout: Layout, has_world: bool = True) -> Journal:
-    """The present image keeps its world there. If we have one, the next boot takes it there."""
+    """Notes that the present image saves in this layout. If there is a world, the next boot takes it there."""
     others = [(image, each) for image, each in journal.layouts.items() if image != journal.image]
     layouts = dict([*others, (journal.image, layout)][-_REMEMBERED_IMAGES:])
     is_replacing = journal.is_replacing or (has_world and layout != journal.layout)
@@ -81,14 +106,16 @@ def moved(journal: Journal, layout: Layout, has_world: bool = True) -> Journal:
 
 def without_copy(journal: Journal, copy: Checkpoint, found: Snapshot, now: int) -> Journal:
     """That copy turned out not to be whole, so the world falls back to the one before it, unless `found` is as far."""
-    checkpoints = tuple(replace(it, kind="damaged") if it.file == copy.file else it for it in journal.checkpoints)
-    is_replacing = journal.is_replacing and not (found.state == "good" and found.tick >= copy.tick)
-    journal = replace(journal, checkpoints=checkpoints, is_replacing=is_replacing)
-    return journal.adding(loss_mark(now, copy.time - journal.last_good.time if journal.last_good else 0))
+    checkpoints = [replace(each, kind="damaged") if each.file == copy.file else each for each in journal.checkpoints]
+    is_found_as_far = found.state == "good" and found.tick >= copy.tick
+    is_replacing = journal.is_replacing and not is_found_as_far
+    journal = replace(journal, checkpoints=tuple(checkpoints), is_replacing=is_replacing)
+    lost_seconds = copy.time - journal.last_good.time if journal.last_good else 0
+    return journal.adding(loss_mark(now, lost_seconds))
 
 
 def with_loss(journal: Journal, time: int, seconds: float) -> Journal:
-    """Marks it once, however often this is tried."""
+    """Marks a loss of play. Trying again does not mark it twice."""
     mark = loss_mark(time, seconds)
     if journal.last_loss and replace(journal.last_loss, number=0) == mark:
         return journal
@@ -105,9 +132,15 @@ def to_drop(journal: Journal, shortfall: int, wanted: str) -> set[str]:
     The last good copy stays, and so does the file that is `wanted`.
     """
     sizes = {each.file: each.size for each in journal.checkpoints if each.file}
-    needed = {wanted, journal.last_good and journal.last_good.file, journal.request and journal.request.outcome.file}
-    dropped, freed = set[str](), 0
-    for file in [each for each in sizes if each not in needed][: len(sizes) // 2]:
+    needed = {wanted}
+    if journal.last_good:
+        needed.add(journal.last_good.file)
+    if journal.request:
+        needed.add(journal.request.outcome.file)
+    oldest_first = [file for file in sizes if file not in needed]
+    dropped = set()
+    freed = 0
+    for file in oldest_first[: len(sizes) // 2]:
         dropped.add(file)
         freed += sizes[file]
         if freed >= shortfall:
@@ -140,8 +173,11 @@ def after_verdict(journal: Journal, verdict: Verdict, now: int) -> Journal:
 
 def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_after: int) -> tuple[Journal, list[str]]:
     """A checkpoint of a running world, and what about it needs a person."""
-    condition, good = assess(journal, found).condition, journal.last_good
-    troubles = ["a restore or reset was asked for, and will happen at its next start"] if journal.request else []
+    condition = assess(journal, found).condition
+    good = journal.last_good
+    troubles = []
+    if journal.request:
+        troubles.append("a restore or reset was asked for, and will happen at its next start")
     alarms = _new_alarms(journal)
     if condition is Condition.REJECTED:
         troubles.append("its snapshot is not its world, which the keeper puts back at its next start")
@@ -156,19 +192,24 @@ def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_af
     is_on_probation = condition is Condition.UNPROVEN and good and now - good.time < _LONGEST_PROBATION
     if condition.is_whole and not is_on_probation and (alarms or not _is_kept(found, good)):
         journal = replace(_copied(journal, found, "scheduled", file, now), is_unproven=False)
+        # Making the copy may have raised one more.
         alarms = _new_alarms(replace(journal, checkpoints=journal.checkpoints[:-1]))
     return journal, troubles + list(dict.fromkeys(map(_meaning, alarms)))
 
 
-def at_interval(journal: Journal, found: Snapshot, file: str, now: int) -> Journal:
-    """A copy of the newest save, for when its server is lost. Only of a world that has plainly gone forward."""
-    is_newer = found.state == "good" and found.tick > (journal.last_good.tick if journal.last_good else 0)
+def needs_recent_copy(journal: Journal, found: Snapshot) -> bool:
+    """Only a world that has plainly gone forward gets one."""
+    copied_tick = journal.last_good.tick if journal.last_good else 0
     is_settled = journal.has_booted and not (journal.is_replacing or journal.is_unproven)
-    return _copied(journal, found, "recent", file, now) if is_newer and is_settled else journal
+    return is_settled and found.state == "good" and found.tick > copied_tick
+
+
+def at_interval(journal: Journal, found: Snapshot, file: str, now: int) -> Journal:
+    """A copy of the newest save, for when its server is lost."""
+    return _copied(journal, found, "recent", file, now) if needs_recent_copy(journal, found) else journal
 
 
 def is_unknown(journal: Journal, found: Snapshot) -> bool:
-    """Whether the store knows nothing of the world, so that it is either new or has been lost with the store."""
     return not (journal.has_history or journal.request) and found.state in ("absent", "wiped")
 
 
@@ -191,14 +232,14 @@ def _meaning(alarm: Checkpoint) -> str:
     return f"its tick went backwards: it {describe_loss(alarm.lost_seconds)}"
 
 
-def _is_same(found: Snapshot, checkpoint: Checkpoint | None) -> bool:
-    if checkpoint and not checkpoint.sha256:  # One of 0.1.0's.
-        return (found.tick, found.size) == (checkpoint.tick, checkpoint.size)
-    return bool(checkpoint and found.sha256 == checkpoint.sha256)
+def is_same(found: Snapshot, checkpoint: Checkpoint) -> bool:
+    """Whether the two are known to have the same bytes."""
+    return bool(found.sha256) and found.sha256 == checkpoint.sha256
 
 
 def _is_kept(found: Snapshot, checkpoint: Checkpoint | None) -> bool:
-    return bool(checkpoint and checkpoint.kind != "recent" and _is_same(found, checkpoint))
+    """A `recent` copy does not count, since the next one replaces it."""
+    return bool(checkpoint and checkpoint.kind != "recent" and is_same(found, checkpoint))
 
 
 def _copy(found: Snapshot, kind: str, file: str, image: str, now: int) -> Checkpoint:
@@ -206,12 +247,12 @@ def _copy(found: Snapshot, kind: str, file: str, image: str, now: int) -> Checkp
 
 
 def _copied(journal: Journal, found: Snapshot, kind: str, file: str, now: int) -> Journal:
-    good, image = journal.last_good, journal.image
-    if good and _is_same(found, good):
-        image, file = good.image, good.file if good.sha256 else file
-    elif good and found.tick < good.tick:
+    good = journal.last_good
+    if good and is_same(found, good):  # The two checkpoints share one file.
+        return journal.adding(_copy(found, kind, good.file, good.image, now))
+    if good and found.tick < good.tick:
         journal = journal.adding(Checkpoint("rewound", now))
-    return journal.adding(_copy(found, kind, file, image, now))
+    return journal.adding(_copy(found, kind, file, journal.image, now))
 
 
 def _discarded(journal: Journal, found: Snapshot, file: str, now: int) -> Journal:
@@ -222,5 +263,5 @@ def _discarded(journal: Journal, found: Snapshot, file: str, now: int) -> Journa
 
 
 def _before_overwriting(journal: Journal, found: Snapshot, file: str, now: int) -> Journal:
-    is_kept = any(_is_same(found, each) for each in journal.checkpoints if each.kind != "damaged")
+    is_kept = any(is_same(found, each) for each in journal.checkpoints if each.kind != "damaged")
     return journal if is_kept else _discarded(journal, found, file, now)

@@ -41,7 +41,7 @@ def assess(journal: Journal, found: Snapshot) -> Health:
     copies: list[Checkpoint] = []
     before_shrinking = None
     for each in journal.since_fresh_start:
-        if each.kind == "restored":
+        if each.kind == "restored":  # A restore gives up the copies before it, however far they had got.
             copies = []
         if each.kind in COPIES:
             copies.append(each)

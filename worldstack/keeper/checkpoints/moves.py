@@ -25,14 +25,15 @@ class Move(NamedTuple):
 
 def other_places(repository: CheckpointRepository, ours: Layout) -> Places:
     """A place that cannot be read is left out. A policy may allow only the name that the engine uses."""
-    store, places = repository.store, Places()
+    store = repository.store
+    places = Places()
     for layout in LAYOUTS:
         if layout == ours:
             continue
         key = repository.snapshot_key(layout)
         try:
             # Each is asked twice, since a store that is changing its leader can say "not found" of what is there.
-            if store.awaits_engine(key) and store.awaits_engine(key):
+            if store.lacks_bucket(key) and store.lacks_bucket(key):
                 places[layout] = Place(has_bucket=False, snapshot=Snapshot("absent"))
             else:
                 found = store.stat(key)

@@ -16,33 +16,37 @@ def repair_journal(repository: CheckpointRepository) -> bool:
         return False
     except DamagedJournalError:
         pass
-    names = sorted(name for name in repository.store.file_names() if repository.is_copy(name))
+    names = {name for name in repository.store.file_names() if repository.catalog.is_copy(name)}
     journal = _mirror(repository)
     listed = tuple(each for each in journal.checkpoints if not each.file or each.file in names)
     # The mirror may be a step behind. What it asks of the next boot may have been done, and must not be done again.
     is_replacing = journal.is_replacing and _was_last_run_rejected(repository)
-    journal = replace(journal, checkpoints=listed, request=None, is_replacing=is_replacing)
-    journal = replace(journal, is_unproven=False, has_booted=True)
-    for name in names:
-        if name not in journal.files and (copy := _described(repository, name)):
+    journal = replace(
+        journal, checkpoints=listed, request=None, is_replacing=is_replacing, is_unproven=False, has_booted=True
+    )
+    for name in sorted(names - journal.files):
+        copy = _described(repository, name)
+        if copy:
             journal = journal.adding(copy)
-    repository.overwrite_journal(journal)
+    repository.catalog.overwrite(journal)
     return True
 
 
 def _was_last_run_rejected(repository: CheckpointRepository) -> bool:
     """No engine runs, and the lease names no save at which the last one stopped."""
     lease = read_lease(repository.store, repository.instance)
-    return bool(lease and lease.prefix and not (lease.running or lease.revision))
+    return bool(lease and lease.holder and not (lease.running or lease.revision))
 
 
 def _mirror(repository: CheckpointRepository) -> Journal:
-    store, text = repository.store, io.BytesIO()
+    store = repository.store
+    text = io.BytesIO()
     try:
-        store.get(repository.mirror_key, text)
+        store.get(repository.catalog.mirror_key, text)
         return Journal.from_json(text.getvalue())
     except (DamagedError, DamagedJournalError):
-        return Journal(layout=max(LAYOUTS, key=lambda layout: store.stat(repository.snapshot_key(layout)).time))
+        last_saved_in = max(LAYOUTS, key=lambda layout: store.stat(repository.snapshot_key(layout)).time)
+        return Journal(layout=last_saved_in)
 
 
 def _described(repository: CheckpointRepository, name: str) -> Checkpoint | None:

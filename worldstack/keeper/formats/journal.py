@@ -23,6 +23,7 @@ COPIES = ("boot", "deploy", "scheduled", "recent", "replaced", "restored")
 FRESH_STARTS = ("new", "reset")
 ALARMS = ("rewound", "shrunk", "unrestored")
 """Marks that a person should know of. Like the fresh starts, they hold no world."""
+_BREAKS = (*ALARMS, "reset", "restored")
 
 
 class KeeperError(Exception):
@@ -82,7 +83,7 @@ class Journal:
     is_unproven: bool = False
     """An engine has been given `last_good`, and no save has shown yet that it restored it."""
     has_booted: bool = False
-    """Until a keeper has started the instance, release 0.1.0's guard may still be adding checkpoints."""
+    """A keeper has started the instance."""
 
     @property
     def since_fresh_start(self) -> tuple[Checkpoint, ...]:
@@ -104,13 +105,15 @@ class Journal:
 
     @property
     def files(self) -> set[str]:
-        return {
-            each.file for each in (*self.checkpoints, *([self.request.outcome] if self.request else [])) if each.file
-        }
+        names = {each.file for each in self.checkpoints}
+        if self.request:
+            names.add(self.request.outcome.file)
+        return names - {""}
 
     def adding(self, checkpoint: Checkpoint) -> "Journal":
         """Numbers are unique and rise, since the newest checkpoint is never pruned."""
-        number = max(checkpoint.number, self.checkpoints[-1].number + 1 if self.checkpoints else 1)
+        last_number = self.checkpoints[-1].number if self.checkpoints else 0
+        number = max(checkpoint.number, last_number + 1)
         return replace(self, checkpoints=(*self.checkpoints, replace(checkpoint, number=number)))
 
     def pruned(self, keep: int) -> "Journal":
@@ -118,14 +121,20 @@ class Journal:
 
         The last copy from before a break in the world's history stays as long as the checkpoint that tells of it.
         """
-        seen, kept, is_before_a_break = Counter[str](), [], False
+        seen: Counter[str] = Counter()
+        kept = []
+        spares_next_copy = False
         for each in reversed(self.checkpoints):
             seen[each.kind] += 1
-            is_spared = is_before_a_break and each.kind in COPIES
-            is_before_a_break &= not is_spared
-            if is_spared or seen[each.kind] <= (1 if each.kind == "recent" else keep):
+            most = 1 if each.kind == "recent" else keep
+            is_among_newest = seen[each.kind] <= most
+            if spares_next_copy and each.kind in COPIES:
                 kept.append(each)
-            is_before_a_break |= seen[each.kind] <= keep and each.kind in (*ALARMS, "reset", "restored")
+                spares_next_copy = False
+            elif is_among_newest:
+                kept.append(each)
+            if is_among_newest and each.kind in _BREAKS:
+                spares_next_copy = True
         return replace(self, checkpoints=tuple(reversed(kept)))
 
     def to_json(self) -> str:
@@ -138,10 +147,8 @@ class Journal:
             if found["version"] > VERSION:
                 raise KeeperError("its journal was written by a newer worldstack. Upgrade.")
             checkpoints = tuple(_checkpoint(each) for each in found["checkpoints"])
-            request = None
-            if (asked := found["request"]) is not None:
-                request = Request(_checkpoint(asked["outcome"]), **known_fields(_A_REQUEST, asked, "outcome"))
-            journal = cls(checkpoints, request, **known_fields(_A_JOURNAL, found, "checkpoints", "request"))
+            request = None if found["request"] is None else _request(found["request"])
+            journal = cls(checkpoints, request, **known_fields(_A_JOURNAL, found, but=("checkpoints", "request")))
             if {journal.layout, *journal.layouts.values()} - set(LAYOUTS):
                 raise ValueError
             return journal
@@ -156,6 +163,10 @@ _A_JOURNAL = Journal()
 
 def _checkpoint(found: dict[str, Any]) -> Checkpoint:
     return Checkpoint(**known_fields(_A_CHECKPOINT, found))
+
+
+def _request(found: dict[str, Any]) -> Request:
+    return Request(_checkpoint(found["outcome"]), **known_fields(_A_REQUEST, found, but=("outcome",)))
 
 
 def loss_mark(time: int, seconds: float) -> Checkpoint:

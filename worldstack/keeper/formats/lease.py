@@ -18,7 +18,7 @@ class Peer(NamedTuple):
     pod: str
     """Its UID."""
     prefix: str = ""
-    """Of its NATS subjects. Empty for a pod of 0.2.0, which is taken to have ours."""
+    """The start of its NATS subjects. If it is not known, it is taken to be the same as ours."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Lease:
 
     @property
     def world_began(self) -> int:
-        """0 in a lease of 0.2.0."""
+        """The time in the world's ID, or 0 if it has none yet."""
         return int(self.world.partition("-")[0] or 0)
 
     def to_json(self) -> str:

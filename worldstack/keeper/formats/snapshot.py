@@ -3,7 +3,7 @@
 In every generation it is protobuf: field 1 the tick, left out when 0, field 2 the time, 3 the world and 4 the format.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 EDGE = 64
@@ -11,8 +11,14 @@ EDGE = 64
 
 State = Literal["good", "wiped", "absent", "cut", "foreign", "unreadable"]
 
-_TICK, _TIME, _WORLD, _FORMAT = 0x08, 0x12, 0x1A, 0x20
-_SECONDS, _NANOSECONDS = 0x08, 0x10
+# The byte that starts each field.
+_TICK = 0x08
+_TIME = 0x12
+_WORLD = 0x1A
+_FORMAT = 0x20
+# The same for the fields inside the time.
+_SECONDS = 0x08
+_NANOSECONDS = 0x10
 
 
 @dataclass(frozen=True)
@@ -34,30 +40,49 @@ class Snapshot:
 
 def describe(head: bytes, tail: bytes, size: int, revision: str = "", sha256: str = "") -> Snapshot:
     """From the first and last `EDGE` bytes. One at tick 0 is `wiped`: v0.16 saves that whenever a boot fails."""
-    state: State = "foreign"
-    tick = time = nanoseconds = world_size = version = 0
+    found = Snapshot("foreign", size=size, revision=revision, sha256=sha256)
+    at = 0
     try:
-        tick, at = _varint(head, 1) if head[0] == _TICK else (0, 0)
-        if head[at] == _TIME and head[at + 2] == _SECONDS:
-            time, after_seconds = _varint(head, at + 3)
-            at += 2 + head[at + 1]
-            if after_seconds < at and head[after_seconds] == _NANOSECONDS:
-                nanoseconds = _varint(head, after_seconds + 1)[0]
-            if head[at] == _WORLD:
-                world_size, at = _varint(head, at + 1)
-                after_world = size - at - world_size
-                # Fields that a later engine adds would put the format out of our sight, and leave the snapshot whole.
-                if 2 <= after_world <= len(tail) and tail[-after_world] == _FORMAT:
-                    version = _varint(tail, len(tail) - after_world + 1)[0]
-                state = "cut" if after_world < 2 else "good" if tick else "wiped"
+        if head[at] == _TICK:
+            tick, at = _varint(head, at + 1)
+            found = replace(found, tick=tick)
+        if head[at] != _TIME or head[at + 2] != _SECONDS:
+            return found
+        end_of_time = at + 2 + head[at + 1]
+        seconds, at = _varint(head, at + 3)
+        found = replace(found, time=seconds, stamp=float(seconds))
+        if at < end_of_time and head[at] == _NANOSECONDS:
+            nanoseconds, _ = _varint(head, at + 1)
+            found = replace(found, stamp=seconds + nanoseconds / 1e9)
+        if head[end_of_time] != _WORLD:
+            return found
+        world_size, at = _varint(head, end_of_time + 1)
+        found = replace(found, world_size=world_size)
+        bytes_after_world = size - at - world_size
+        if bytes_after_world < 2:
+            return replace(found, state="cut")
+        return replace(found, state="good" if found.tick else "wiped", format=_format(tail, bytes_after_world))
     except IndexError:
-        state = "cut"
-    return Snapshot(state, tick, time, size, world_size, version, revision, sha256, time + nanoseconds / 1e9)
+        return replace(found, state="cut")
+
+
+def _format(tail: bytes, bytes_after_world: int) -> int:
+    """0 if fields that a later engine has added put it out of our sight. The snapshot is whole all the same."""
+    at = len(tail) - bytes_after_world
+    if at < 0 or tail[at] != _FORMAT:
+        return 0
+    version, _ = _varint(tail, at + 1)
+    return version
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and where the next field starts."""
-    value = shift = 0
-    while data[at] & 0x80:
-        value, shift, at = value | (data[at] & 0x7F) << shift, shift + 7, at + 1
-    return value | data[at] << shift, at + 1
+    """The number, and where the next field starts. Each byte has seven of its bits, and one that says "more"."""
+    value = 0
+    shift = 0
+    while True:
+        byte = data[at]
+        value |= (byte & 0x7F) << shift
+        at += 1
+        shift += 7
+        if not byte & 0x80:
+            return value, at

@@ -17,7 +17,8 @@ UNHEARD_GATE_SECONDS = 15
 
 class Subjects:
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._project, self._namespace = variables["CARDINAL_PROJECT"], variables["POD_NAMESPACE"]
+        self._project = variables["CARDINAL_PROJECT"]
+        self._namespace = variables["POD_NAMESPACE"]
         self.prefix = f"{variables['CARDINAL_REGION']}.world.{variables['CARDINAL_ORG']}.{self._project}"
         """It has the region in it, so the two pods of a rollout may differ in it."""
         self.worlds = f"{self.prefix}._worldstack.{self._namespace}.worlds"

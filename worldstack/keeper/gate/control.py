@@ -11,9 +11,9 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_CLOSED, GATE_MAP, GATE_SERVICES, GATE_SOCKET
+from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_CLOSED, GATE_SERVICES
 from worldstack.keeper.formats.subjects import (
     HEARTBEAT_SECONDS,
     SILENCE_SECONDS,
@@ -21,12 +21,16 @@ from worldstack.keeper.formats.subjects import (
     Subjects,
     in_any_region,
 )
+from worldstack.keeper.gate.proxy import CLOSED, HELD, READY, Proxy
+from worldstack.keeper.ports import Port, probe
 from worldstack.keeper.reporting.metrics import Sample
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import Connection
 
 _STARTING_SECONDS = 0.5
 """For the keepers to answer a new gate, before it takes requests."""
+_VISIBLE_FILES = "[!.]*"
+"""A ConfigMap's folder also has the kubelet's own entries, which start with a dot."""
 
 
 @dataclass(frozen=True)
@@ -34,80 +38,53 @@ class Route:
     address: str
     is_open: bool = True
     epoch: int = 0
+    """That of its lease. 0 for a world that has never been announced, and is reached through its Service."""
     heard: float = -SILENCE_SECONDS
     detour: str = ""
     """Its Service's address, while its keeper is silent and its pod does not answer."""
 
 
-class Proxy:
-    """HAProxy's admin socket."""
+class _Hold(NamedTuple):
+    since: float
+    address: str
+    """Where the world was when the hold began."""
 
-    def __init__(self) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.connect(GATE_SOCKET)
-        self._run("prompt")
-        self.entries = dict(line.split()[1:] for line in self._run(f"show map {GATE_MAP}").splitlines() if line)
 
-    def put(self, key: str, value: str) -> None:
-        if self.entries.get(key) != value:
-            self._run(f"{'set' if key in self.entries else 'add'} map {GATE_MAP} {key} {value}")
-            self.entries[key] = value
-
-    def in_flight(self, instance: str) -> int:
-        return sum(map(int, re.findall(r"conn_cur=(\d+)", self._run(f"show table in_flight key {instance}"))))
-
-    def counts(self) -> dict[str, float]:
-        rows = [line.split(",") for line in self._run("show stat players 1 -1").strip().splitlines()]
-        totals, table = dict(zip(*rows, strict=False)), self._run("show table counts")
-
-        def count(key: str, kind: str) -> int:
-            return sum(map(int, re.findall(rf"key={key} .*\b{kind}=(\d+)", table)))
-
-        return {
-            "gate_requests_total": int(totals["req_tot"]),
-            "gate_failed_requests_total": int(totals["hrsp_5xx"]),
-            "gate_held_requests": count("held", "conn_cur"),
-            "gate_held_requests_total": count("held", "conn_cnt"),
-            "gate_open_streams": count("streams", "conn_cur"),
-            "gate_closed": self.entries.get("_closed") == "true",
-        }
-
-    def check(self) -> None:
-        self._run("show cli level")
-
-    def _run(self, command: str) -> str:
-        self._socket.sendall(f"{command}\n".encode())
-        reply = b""
-        while not reply.endswith(b"> "):
-            if not (more := self._socket.recv(1 << 16)):
-                raise ConnectionResetError
-            reply += more
-        return reply[:-2].decode()
+class _Handovers(NamedTuple):
+    total: int = 0
+    seconds: float = 0
 
 
 class Gate:
     def __init__(self, nats: Connection, subjects: Subjects, name: str, hold_seconds: int) -> None:
         """`name` is its pod's address, by which keepers also find it in DNS."""
-        self._nats, self._subjects, self._name, self._hold_seconds = nats, subjects, name, hold_seconds
-        self._routes: dict[str, Route] = {}
+        self._nats = nats
+        self._subjects = subjects
+        self._name = name
+        self._hold_seconds = hold_seconds
+        self._deployment = subjects.deployment()
+        self._lock = threading.Lock()
         self._proxy: Proxy | None = None
         self._ready_at = math.inf
-        self._lock, self._deployment = threading.Lock(), subjects.deployment()
-        self._held: dict[str, tuple[float, str]] = {}
-        """Since when each world has been held, and where it was."""
-        self._handovers: dict[str, tuple[int, float]] = {}
+        self._routes: dict[str, Route] = {}
+        self._holds: dict[str, _Hold] = {}
+        self._handovers: dict[str, _Handovers] = {}
         for subject in in_any_region(subjects.worlds):
             nats.subscribe(subject, self._on_announcement)
         nats.subscribe(subjects.routes, self._last_address)
 
     def metrics(self) -> list[Sample]:
-        with self._lock, suppress(OSError):
-            samples = [(name, "", value) for name, value in (self._proxy.counts() if self._proxy else {}).items()]
+        with self._lock:
+            try:
+                counts = self._proxy.counts() if self._proxy else {}
+            except OSError:
+                return []  # HAProxy has gone, which the main loop is about to find.
+            samples = [(name, "", value) for name, value in counts.items()]
             for world in self._routes:
-                count, seconds = self._handovers.get(world, (0, 0))
-                samples += [("handovers_total", world, count), ("handover_pause_seconds_total", world, seconds)]
+                handovers = self._handovers.get(world, _Handovers())
+                samples.append(("handovers_total", world, handovers.total))
+                samples.append(("handover_pause_seconds_total", world, handovers.seconds))
             return samples
-        return []
 
     def run(self) -> None:
         """Never returns."""
@@ -117,7 +94,7 @@ class Gate:
         while True:
             time.sleep(0.5 if self._proxy else 0.1)
             try:
-                self._send(is_ready=checked > 0 and time.monotonic() > self._ready_at)
+                self._update_proxy(is_ready=checked > 0 and time.monotonic() > self._ready_at)
                 if time.monotonic() - checked > HEARTBEAT_SECONDS / 2:
                     self._route_silent_worlds()
                     checked = time.monotonic()
@@ -127,11 +104,12 @@ class Gate:
                 traceback.print_exc()
 
     def _on_announcement(self, message: Any) -> dict[str, Any] | None:
-        instance, now = message["instance"], time.monotonic()
-        if message["deployment"] != self._deployment or not re.fullmatch(
-            r"[\w-]+ [\w.:]+", f"{instance} {message['address']}"
-        ):
+        instance = message["instance"]
+        # Both go into a command to HAProxy.
+        is_well_formed = re.fullmatch(r"[\w-]+ [\w.:]+", f"{instance} {message['address']}")
+        if message["deployment"] != self._deployment or not is_well_formed:
             return None
+        now = time.monotonic()
         with self._lock:
             known = self._routes.get(instance)
             if not known or message["epoch"] >= known.epoch or now - known.heard > SILENCE_SECONDS:
@@ -150,51 +128,56 @@ class Gate:
         return route.address if route and route.heard > 0 else ""
 
     def _count_handover(self, instance: str, before: Route | None, now: float) -> None:
-        if not (route := self._routes[instance]).is_open and before and before.is_open and before.epoch:
-            self._held[instance] = (now, before.address)
-        elif route.is_open and (held := self._held.pop(instance, None)) and held[1] != route.address:
-            count, seconds = self._handovers.get(instance, (0, 0))
-            self._handovers[instance] = (count + 1, seconds + now - held[0])
+        route = self._routes[instance]
+        if not route.is_open:
+            if before and before.is_open and before.epoch:
+                self._holds[instance] = _Hold(now, before.address)
+            return
+        hold = self._holds.pop(instance, None)
+        if hold and hold.address != route.address:
+            earlier = self._handovers.get(instance, _Handovers())
+            self._handovers[instance] = _Handovers(earlier.total + 1, earlier.seconds + now - hold.since)
 
     def _put(self, instance: str) -> None:
         assert self._proxy
         route = self._routes[instance]
-        self._proxy.put(instance, route.detour or (route.address if route.is_open else "held"))
+        destination = route.address if route.is_open else HELD
+        self._proxy.put(instance, route.detour or destination)
 
-    def _send(self, is_ready: bool) -> None:
-        is_closed, self._deployment = any(Path(GATE_CLOSED).glob("[!.]*")), self._subjects.deployment()
+    def _update_proxy(self, is_ready: bool) -> None:
+        is_closed = any(Path(GATE_CLOSED).glob(_VISIBLE_FILES))
+        self._deployment = self._subjects.deployment()
         with self._lock:
             if self._proxy:
                 self._proxy.check()
             else:
                 self._proxy = Proxy()
                 self._be_ready_within(UNHEARD_GATE_SECONDS)
-                known = {key: value for key, value in self._proxy.entries.items() if key[0] != "_" and value != "held"}
-                self._routes = {key: Route(value, epoch=1) for key, value in known.items()} | self._routes
-                list(map(self._put, self._routes))
-            self._proxy.put("_closed", str(is_closed).lower())
+                # If it is this process that has restarted, the proxy still knows where the worlds are.
+                for instance, address in self._proxy.addresses().items():
+                    self._routes.setdefault(instance, Route(address, epoch=1))
+                for instance in self._routes:
+                    self._put(instance)
+            self._proxy.put(CLOSED, str(is_closed).lower())
             if is_ready:
-                self._proxy.put("_ready", "true")
+                self._proxy.put(READY, "true")
 
     def _be_ready_within(self, seconds: float) -> None:
         self._ready_at = min(self._ready_at, time.monotonic() + seconds)
 
     def _route_silent_worlds(self) -> None:
-        """A world whose keeper is away stays where it is while it answers there. After that, its Service knows best."""
-        for path in Path(GATE_SERVICES).glob("[!.]*"):
-            before = self._routes.get(path.name)
-            if before and (time.monotonic() - before.heard < SILENCE_SECONDS or (before.is_open and not before.epoch)):
+        for path in Path(GATE_SERVICES).glob(_VISIBLE_FILES):
+            instance = path.name
+            before = self._routes.get(instance)
+            if before and not _is_in_doubt(before):
                 continue
+            # Its Service may not be in DNS yet, or HAProxy may have gone. The next round tries again.
             with suppress(OSError):
-                if before and before.is_open and _answers(before.address):
-                    route = replace(before, detour="")
-                else:
-                    service = str(socket.getaddrinfo(path.read_text(), ENGINE_PORT)[0][4][0])
-                    route = replace(before, detour=service if _answers(service) else "") if before else Route(service)
+                route = _route_without_keeper(before, service=path.read_text())
                 with self._lock:
-                    if self._routes.get(path.name) == before:
-                        self._routes[path.name] = route
-                        self._put(path.name)
+                    if self._routes.get(instance) == before:  # Otherwise its keeper has spoken meanwhile.
+                        self._routes[instance] = route
+                        self._put(instance)
 
     def _keep_listening(self) -> None:
         """The keepers answer a greeting at once, so it is sent on each new connection."""
@@ -209,16 +192,32 @@ class Gate:
                         self._be_ready_within(_STARTING_SECONDS)
             except StoreError:
                 is_known = False
-            time.sleep(1 if is_known else 0.1 if not self._proxy else 0.5)
+            retry_seconds = 0.5 if self._proxy else 0.1
+            time.sleep(1 if is_known else retry_seconds)
 
     def _leave(self, *_: object) -> None:
-        with suppress(StoreError):
+        with suppress(StoreError):  # The keepers then forget this gate once it is silent and takes no requests.
             self._nats.publish(self._subjects.gates, {"gate": self._name, "is_leaving": True})
             self._nats.run(lambda client: client.flush(1))
         sys.exit()
 
 
+def _is_in_doubt(route: Route) -> bool:
+    """Whether it leads to a pod whose keeper has fallen silent."""
+    leads_to_service = route.is_open and not route.epoch
+    return not leads_to_service and time.monotonic() - route.heard >= SILENCE_SECONDS
+
+
+def _route_without_keeper(before: Route | None, service: str) -> Route:
+    """A world whose keeper is away stays where it is while it answers there. After that, its Service knows best."""
+    if before and before.is_open and _answers(before.address):
+        return replace(before, detour="")
+    *_, socket_address = socket.getaddrinfo(service, ENGINE_PORT)[0]
+    address = str(socket_address[0])
+    if not before:
+        return Route(address)
+    return replace(before, detour=address if _answers(address) else "")
+
+
 def _answers(address: str) -> bool:
-    with suppress(OSError), socket.create_connection((address, ENGINE_PORT), timeout=0.5):
-        return True
-    return False
+    return probe(address, ENGINE_PORT, timeout=0.5) is Port.OPEN

@@ -56,18 +56,22 @@ def as_text(game: str, samples: Iterable[Sample]) -> Iterator[str]:
         if name != last:
             kind = "counter" if name.endswith("_total") else "gauge"
             yield f"# HELP worldstack_{name} {MEANINGS[name]}\n# TYPE worldstack_{name} {kind}\n"
-        labels, last = f'game="{game}"' + f',world="{world}"' * bool(world), name
+            last = name
+        labels = f'game="{game}",world="{world}"' if world else f'game="{game}"'
         yield f"worldstack_{name}{{{labels}}} {float(value)}\n"
 
 
 class StoredMetrics:
     """What the store says of a world. While it is away, what it last said grows old, as the alerts need."""
 
-    def __init__(self, keeper: CheckpointRepository, has_backups: bool) -> None:
-        self._keeper, self._has_backups, self._began = keeper, has_backups, int(time.time())
+    def __init__(self, repository: CheckpointRepository, has_backups: bool) -> None:
+        self._repository = repository
+        self._has_backups = has_backups
+        self._began = int(time.time())
         self._known: dict[str, float] = {"store_up": 0}
         self._outcomes: dict[str, outcomes.Outcome] = {}
-        self._reading, self._lock = threading.Thread(), threading.Lock()
+        self._reading = threading.Thread()
+        self._lock = threading.Lock()
 
     def values(self) -> dict[str, float]:
         with self._lock:
@@ -75,23 +79,44 @@ class StoredMetrics:
                 self._reading = threading.Thread(target=self._read, daemon=True)
                 self._reading.start()
         self._reading.join(_STORE_SECONDS)
-        found = self._known | ({"store_up": 0} if self._reading.is_alive() else {})
+        found = dict(self._known)
+        if self._reading.is_alive():
+            found["store_up"] = 0
         for name, outcome in self._outcomes.items():
-            found |= {f"{name}_timestamp_seconds": outcome.succeeded, f"{name}_age_seconds": outcome.age}
+            found[f"{name}_timestamp_seconds"] = outcome.succeeded
+            found[f"{name}_age_seconds"] = outcome.age
         return found
 
     def _read(self) -> None:
-        store, known = self._keeper.store, self._known | {"store_up": 0}
-        with suppress(KeeperError):
-            with suppress(DamagedJournalError):  # The store is there all the same, and the CronJob pages.
-                loss = self._keeper.load().last_loss
-                known["lost_play_timestamp_seconds"] = loss.time if loss else 0
-                known["lost_play_seconds"] = loss.lost_seconds if loss else 0
-            if (saved := store.stat(self._keeper.snapshot_key())).time:
-                known |= {"tick": saved.tick, "snapshot_timestamp_seconds": saved.time, "world_bytes": saved.size}
+        known = dict(self._known)
+        try:
+            known |= self._last_loss()
+            known |= self._last_save()
             if self._has_backups:
-                backup = outcomes.read(store, GAME) or outcomes.Outcome(self._began)
-                drill = outcomes.read(store, outcomes.DRILL) or outcomes.Outcome(backup.since)
-                self._outcomes = {"backup": backup, "drill": drill}
+                self._read_outcomes()
             known["store_up"] = 1
+        except KeeperError:
+            known["store_up"] = 0
         self._known = known
+
+    def _last_loss(self) -> dict[str, float]:
+        try:
+            loss = self._repository.load().last_loss
+        except DamagedJournalError:  # The store is there all the same, and the CronJob pages.
+            return {}
+        return {
+            "lost_play_timestamp_seconds": loss.time if loss else 0,
+            "lost_play_seconds": loss.lost_seconds if loss else 0,
+        }
+
+    def _last_save(self) -> dict[str, float]:
+        saved = self._repository.store.stat(self._repository.snapshot_key())
+        if not saved.time:
+            return {}
+        return {"tick": saved.tick, "snapshot_timestamp_seconds": saved.time, "world_bytes": saved.size}
+
+    def _read_outcomes(self) -> None:
+        store = self._repository.store
+        backup = outcomes.read(store, GAME) or outcomes.Outcome(self._began)
+        drill = outcomes.read(store, outcomes.DRILL) or outcomes.Outcome(backup.since)
+        self._outcomes = {"backup": backup, "drill": drill}

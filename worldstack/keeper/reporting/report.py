@@ -11,6 +11,7 @@ from worldstack.keeper.formats.journal import DamagedJournalError, KeeperError
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.store.base import Store, StoreError
 from worldstack.keeper.store.leases import read_lease
+from worldstack.keeper.store.legacy import instance_of
 from worldstack.keeper.store.nats_connection import Connection
 
 
@@ -18,9 +19,9 @@ def report(store: Store, nats: Connection, variables: Mapping[str, str]) -> Iter
     """A line of JSON for each instance that has ever run, and a last one that says whether that was all."""
     try:
         files = files_by_instance(store)
-        parts = [name.partition("/")[2] for name in files.pop("_backups", [])]
-        backups = {part: asdict(found) for part in parts if (found := outcomes.read(store, part))}
-        subjects, has_nats = Subjects(variables), True
+        backups = _backup_outcomes(store, files.pop("_backups", []))
+        subjects = Subjects(variables)
+        has_nats = True
         for instance in sorted(files):
             line = _stored(CheckpointRepository(store, instance, keep=1))
             try:
@@ -36,8 +37,18 @@ def report(store: Store, nats: Connection, variables: Mapping[str, str]) -> Iter
 def files_by_instance(store: Store) -> dict[str, list[str]]:
     files: dict[str, list[str]] = {}
     for name in store.file_names():
-        files.setdefault(name.replace(",", "/").partition("/")[0], []).append(name)
+        files.setdefault(instance_of(name), []).append(name)
     return files
+
+
+def _backup_outcomes(store: Store, names: list[str]) -> dict[str, Any]:
+    found = {}
+    for name in names:
+        _, _, part = name.partition("/")
+        outcome = outcomes.read(store, part)
+        if outcome:
+            found[part] = asdict(outcome)
+    return found
 
 
 def _stored(repository: CheckpointRepository) -> dict[str, Any]:

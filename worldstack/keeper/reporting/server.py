@@ -9,27 +9,39 @@ from contextlib import suppress
 Answers = Mapping[bytes, Callable[[], Iterable[str]]]
 """By path."""
 
-_HEAD = b"HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n"
+_NOT_FOUND = b"HTTP/1.0 404 Not Found\r\n\r\n"
+_FOUND = b"HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n"
 
 
 def serve(host: str, port: int, answers: Answers) -> None:
-    """In threads of its own."""
+    """Returns at once, and serves in threads of its own."""
 
     class Handler(socketserver.StreamRequestHandler):
         timeout = 60
 
         def handle(self) -> None:
-            with suppress(ConnectionError, TimeoutError):
-                path = b"".join(self.rfile.readline(4096).split()[1:2]).partition(b"?")[0]
-                while self.rfile.readline(4096).strip():
-                    pass
-                self.connection.settimeout(None)
-                parts = answers[path]() if path in answers else None
-                self.wfile.write(b"HTTP/1.0 404 Not Found\r\n\r\n" if parts is None else _HEAD)
-                self.wfile.writelines(part.encode() for part in parts or ())
+            with suppress(ConnectionError, TimeoutError):  # The client has gone, so there is nobody to tell.
+                path = self._read_request()
+                self.connection.settimeout(None)  # A report may take long.
+                if path not in answers:
+                    self.wfile.write(_NOT_FOUND)
+                    return
+                parts = answers[path]()
+                self.wfile.write(_FOUND)
+                self.wfile.writelines(part.encode() for part in parts)
+
+        def _read_request(self) -> bytes:
+            """Returns its path."""
+            words = self.rfile.readline(4096).split()
+            while self.rfile.readline(4096).strip():  # The headers end with an empty line.
+                pass
+            return words[1].partition(b"?")[0] if len(words) > 1 else b""
 
     class Server(socketserver.ThreadingTCPServer):
-        allow_reuse_address = daemon_threads = True
+        allow_reuse_address = True
+        daemon_threads = True
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
-    threading.Thread(target=Server((host, port), Handler).serve_forever, args=(None,), daemon=True).start()
+    server = Server((host, port), Handler)
+    # It is never shut down, so it need not poll for that.
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": None}, daemon=True).start()

@@ -8,6 +8,8 @@ from typing import Any
 
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.journal import Journal
+from worldstack.keeper.host import replacing
 from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.jetstream import JetStream
 
@@ -20,52 +22,70 @@ class BucketWatch:
     def __init__(
         self,
         store: JetStream,
-        keeper: CheckpointRepository,
-        is_holder: Callable[[], object],
-        is_playing: Callable[[], object],
+        repository: CheckpointRepository,
+        is_holder: Callable[[], bool],
+        is_playing: Callable[[], bool],
         memory: Path,
     ) -> None:
-        """`memory` outlives this keeper. It has the bucket as the engine made it, which would panic at any other."""
-        self._store, self._keeper, self._is_holder, self._is_playing = store, keeper, is_holder, is_playing
+        """The file `memory` outlives this keeper. It has the settings that the engine gave its bucket."""
+        self._store = store
+        self._buckets = store.buckets
+        self._repository = repository
+        self._is_holder = is_holder
+        self._is_playing = is_playing
         self._memory = memory
         self._known: dict[str, Any] = json.loads(memory.read_text()) if memory.exists() else {}
-        self._away_since = self._next_copy = 0.0
+        self._away_since = 0.0
+        self._next_copy = 0.0
 
     def look(self, away_seconds: float = _AWAY_SECONDS) -> None:
-        away_since, self._away_since = self._away_since or time.monotonic(), 0
-        # If these fail, it is all of NATS that is away, or we are.
-        is_fragile, journal, is_playing = self._store.has_fragile_snapshots(), self._keeper.load(), self._is_playing()
-        if is_playing and not journal.has_booted and self._known.get("layout", journal.layout) != journal.layout:
-            self._keeper.change(lambda lost: decisions.moved(lost, self._known["layout"], has_world=False))
-        key = self._keeper.snapshot_key()
+        away_since = self._away_since or time.monotonic()
+        # If the next two reads fail, it is all of NATS that is away, or we are. That time does not count.
+        self._away_since = 0
+        is_fragile = self._store.has_fragile_snapshots()
+        journal = self._repository.load()
+        is_playing = self._is_playing()
+        if is_playing and not journal.has_booted:  # The journal was lost under a running engine.
+            self._restore_layout(journal)
+        bucket = self._repository.snapshot_key().bucket
         try:
-            found = self._store.bucket_settings(key)
+            settings = self._buckets.settings(bucket)
         except StoreError:
             self._away_since = away_since
-            if not (is_fragile and self._is_holder() and time.monotonic() - away_since >= away_seconds):
+            is_lost = is_fragile and time.monotonic() - away_since >= away_seconds
+            if not (is_lost and self._is_holder() and self._can_give_up(is_playing)):
                 raise
-            if not self._can_give_up(bool(is_playing)):
-                raise
-            self._store.delete_bucket(key)
-            # The next bucket has its own time to answer in.
-            found, self._away_since = {}, 0
-        if self._store.settle_bucket(key, found):
+            self._buckets.delete(bucket)
+            settings = {}
+            self._away_since = 0  # The next bucket has its own time to answer in.
+        if self._buckets.settle(bucket, settings):
             return  # Those were not the engine's settings, so they must not be remembered.
-        if is_playing and not found and self._known:
-            self._store.create_bucket(key, self._known["settings"])  # The running engine's next save fills it.
-        elif found:
-            self._remember({"layout": self._keeper.journal.layout, "settings": found})
-            if is_playing and is_fragile and time.monotonic() > self._next_copy:
-                self._next_copy = time.monotonic() + self._keeper.copy_recent_save() / _COPIED_BYTES_A_SECOND
+        if settings:
+            self._remember({"layout": self._repository.journal.layout, "settings": settings})
+            if is_playing and is_fragile:
+                self._copy_if_due()
+        elif is_playing and self._known:
+            self._buckets.recreate(bucket, self._known["settings"])  # The running engine's next save fills it.
+
+    def _restore_layout(self, journal: Journal) -> None:
+        layout = self._known.get("layout", journal.layout)
+        if layout != journal.layout:
+            self._repository.change(lambda lost: decisions.moved(lost, layout, has_world=False))
 
     def _can_give_up(self, is_playing: bool) -> bool:
         """A running engine still has the world. Otherwise its next boot goes back to the last copy."""
         if is_playing:
             return bool(self._known)
-        return bool(self._keeper.journal.last_good)
+        return bool(self._repository.journal.last_good)
+
+    def _copy_if_due(self) -> None:
+        now = time.monotonic()
+        if now > self._next_copy:
+            size = self._repository.copy_recent_save()
+            self._next_copy = now + size / _COPIED_BYTES_A_SECOND
 
     def _remember(self, known: dict[str, Any]) -> None:
         if known != self._known:
-            (draft := self._memory.with_suffix(".draft")).write_text(json.dumps(known))
-            draft.replace(self._memory)
+            with replacing(self._memory) as file:
+                file.write(json.dumps(known).encode())
             self._known = known

@@ -4,12 +4,12 @@ They share a folder. What has happened is in a file there, so a keeper that rest
 """
 
 import os
-import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from worldstack.keeper.formats.paths import ENGINE_PORT, EVENTS, ORDERS, READY
+from worldstack.keeper.ports import Port, probe
 from worldstack.keeper.sidecar.machine.actions import Order
 from worldstack.keeper.sidecar.machine.observations import Engine
 
@@ -20,7 +20,8 @@ _LONGEST_MESSAGE = 2000
 
 class EngineLink:
     def __init__(self) -> None:
-        self._engine, self._read_bytes = Engine(), 0
+        self._engine = Engine()
+        self._read_bytes = 0
 
     def observe(self) -> Engine:
         is_container_up = self._write_order(b"")  # First, so that the events are no older than this.
@@ -33,7 +34,7 @@ class EngineLink:
         return engine._replace(
             is_container_up=is_container_up,
             is_ready=is_container_up and Path(READY).exists(),
-            is_listening=engine.is_running and _is_port_open(),
+            is_listening=engine.is_running and _is_listening(),
         )
 
     def send(self, order: Order) -> None:
@@ -84,12 +85,6 @@ def _without_process(engine: Engine) -> Engine:
     return engine._replace(exit_status=_KILLED) if engine.is_running else engine
 
 
-def _is_port_open() -> bool:
-    """Only a refusal says that it is closed. A busy engine may be slow to accept."""
-    try:
-        socket.create_connection(("127.0.0.1", ENGINE_PORT), timeout=0.2).close()
-    except ConnectionRefusedError:
-        return False
-    except OSError:
-        pass
-    return True
+def _is_listening() -> bool:
+    """Only a refusal says that it is not. A busy engine may be slow to accept."""
+    return probe("127.0.0.1", ENGINE_PORT, timeout=0.2) is not Port.CLOSED

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from worldstack.keeper.formats.paths import SCRATCH, WAKE
 from worldstack.keeper.formats.status import KeeperStatus
+from worldstack.keeper.host import replacing
 from worldstack.keeper.reporting.paging import say
 from worldstack.keeper.sidecar.engine import EngineLink
 from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkReady, Order, ProbeApiServer, Task
@@ -31,12 +32,15 @@ _LAST_SECONDS = 5
 
 class Loop:
     def __init__(self, context: Context) -> None:
-        self._context, self._config, self._network = context, context.config, context.network
+        self._context = context
+        self._config = context.config
+        self._network = context.network
         self._engine = EngineLink()
         self._state = _stored_state()
         self._messages: deque[Message] = deque()
         self._task: Future[Result] | None = None
-        self._worker, self._prober = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._worker = ThreadPoolExecutor(1)
+        self._prober = ThreadPoolExecutor(1)
         self._terminated_at = 0.0
         self._logged = ""
         with suppress(FileExistsError):
@@ -50,7 +54,7 @@ class Loop:
     def terminate(self) -> None:
         """The kubelet stops the keeper last. If the engine's container was down, this is the first that we hear."""
         self._terminated_at = time.time()
-        self._poke()
+        self._wake_up()
 
     def run(self) -> None:
         while not self._is_done():
@@ -68,10 +72,9 @@ class Loop:
 
     def _step(self) -> float:
         self._state, actions, wake_at = step(self._config, self._state, self._observe())
-        with suppress(OSError):  # A full disk must not keep the world from being guarded.
-            draft = _STATE.with_suffix(".draft")
-            draft.write_bytes(pickle.dumps(self._state))
-            draft.replace(_STATE)
+        # A full disk must not keep the world from being guarded.
+        with suppress(OSError), replacing(_STATE) as file:
+            pickle.dump(self._state, file)
         for action in actions:
             self._act(action)
         self._log()
@@ -80,7 +83,8 @@ class Loop:
     def _observe(self) -> Observation:
         result = None
         if self._task and self._task.done():
-            result, self._task = self._task.result(), None
+            result = self._task.result()
+            self._task = None
         messages = tuple(self._messages.popleft() for _ in range(len(self._messages)))
         # After the result, so that a save is never newer than what we know of its engine.
         engine = self._engine.observe()
@@ -99,7 +103,7 @@ class Loop:
             self._prober.submit(lambda: self._deliver(Probed(self._network.reaches_api_server())))
         else:
             self._task = self._worker.submit(self._perform, action)
-            self._task.add_done_callback(lambda _: self._poke())
+            self._task.add_done_callback(lambda _: self._wake_up())
 
     def _perform(self, task: Task) -> Result:
         try:
@@ -110,25 +114,28 @@ class Loop:
 
     def _deliver(self, message: Message) -> None:
         self._messages.append(message)
-        self._poke()
+        self._wake_up()
 
-    def _poke(self) -> None:
+    def _wake_up(self) -> None:
         with suppress(BlockingIOError):  # Then it is about to wake anyway.
             os.write(self._wake, b"\n")
 
     def _sleep_until(self, wake_at: float) -> None:
         began = time.time()
-        while began <= (now := time.time()) < wake_at:
-            if select.select([self._wake], [], [], min(wake_at - now, _CLOCK_SECONDS))[0]:
+        now = began
+        while began <= now < wake_at:  # A clock that is set back ends the sleep too.
+            has_news, _, _ = select.select([self._wake], [], [], min(wake_at - now, _CLOCK_SECONDS))
+            if has_news:
                 break
+            now = time.time()
         with suppress(BlockingIOError):
             os.read(self._wake, 1 << 16)
 
     def _log(self) -> None:
         status = self.status()
         reason = status.obstacle or status.failure
-        # An obstacle may count seconds, which is no news.
-        if (news := f"{status.state} {reason[:20]}") != self._logged:
+        news = f"{status.state} {reason[:20]}"  # The rest of a reason may count seconds, which is no news.
+        if news != self._logged:
             self._logged = news
             say(f"{status.state}: {reason}" if reason else status.state)
 

@@ -3,7 +3,6 @@
 import json
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from worldstack.keeper.formats import status
@@ -11,6 +10,7 @@ from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.paths import ENGINE_PORT, METRICS_PORT
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.formats.subjects import Subjects, in_any_region
+from worldstack.keeper.ports import Port, probe
 from worldstack.keeper.sidecar.machine.actions import Announce
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.fence import PROBE_SECONDS
@@ -26,12 +26,17 @@ class Network:
         config: Config,
         nats: Connection,
         subjects: Subjects,
-        services: tuple[str, str],
+        own_service: str,
+        gates_service: str,
         api_server: tuple[str, int],
     ) -> None:
-        """`services` are the names of this instance's Service, and of the one that lists the gates."""
-        self._config, self._nats, self._subjects, self._api_server = config, nats, subjects, api_server
-        self._own_service, self._gates_service = services
+        """`own_service` names this instance's Service, and `gates_service` the one that lists the gates, if any."""
+        self._config = config
+        self._nats = nats
+        self._subjects = subjects
+        self._own_service = own_service
+        self._gates_service = gates_service
+        self._api_server = api_server
         self._own_subject = subjects.keeper(config.pod, config.prefix)
         self._gates_inbox = f"{self._own_subject}.gates"
 
@@ -39,6 +44,7 @@ class Network:
         self, deliver: Callable[[Message], object], is_staying: Callable[[], bool], describe: Callable[[], KeeperStatus]
     ) -> None:
         def from_keeper(message: Any) -> object:
+            """A message with an empty `successor` only asks whether we are there."""
             if message.get("status"):
                 return vars(describe())
             if message.get("successor"):
@@ -94,17 +100,15 @@ class Network:
 
     def plays_at(self, address: str, pod: str = "") -> bool:
         """Asks that pod itself, which may have lost NATS and still have its players."""
-        with suppress(OSError, ValueError, TypeError):
-            with socket.create_connection((address, METRICS_PORT), _CONNECT_SECONDS) as connection:
-                connection.sendall(f"GET {status.PATH} HTTP/1.0\r\n\r\n".encode())
-                body = connection.makefile("rb").read(1 << 16).partition(b"\r\n\r\n")[2]
-            found = KeeperStatus.from_fields(json.loads(body))
-            is_another_of_ours = found.instance == self._config.instance and found.pod != self._config.pod
-            return is_another_of_ours and found.holds_lease and pod in ("", found.pod)
-        return False
+        try:
+            found = _status_at(address)
+        except (OSError, ValueError, TypeError):
+            return False  # No keeper is at that address any more.
+        is_another_of_ours = found.instance == self._config.instance and found.pod != self._config.pod
+        return is_another_of_ours and found.holds_lease and pod in ("", found.pod)
 
     def is_own_service_open(self) -> bool:
-        return self.is_port_open(self._own_service)
+        return self.takes_requests(self._own_service)
 
     def gates_in_dns(self) -> set[str]:
         """It may still list a gate that has gone, or one that cannot start."""
@@ -116,22 +120,20 @@ class Network:
             return set()
         return {str(address[0]) for *_, address in found}
 
-    def is_port_open(self, address: str) -> bool:
-        """The one on which a gate or an engine takes requests."""
-        try:
-            socket.create_connection((address, ENGINE_PORT), _CONNECT_SECONDS).close()
-        except OSError:
-            return False
-        return True
+    def takes_requests(self, address: str) -> bool:
+        """Whether a gate or an engine takes players' requests there."""
+        return probe(address, ENGINE_PORT, _CONNECT_SECONDS) is Port.OPEN
 
     def reaches_api_server(self) -> bool:
-        try:
-            socket.create_connection(self._api_server, PROBE_SECONDS).close()
-        except ConnectionRefusedError:
-            return True  # That is an answer too: this node is not cut off.
-        except OSError:
-            return False
-        return True
+        """A refusal is an answer too: it shows that this node is not cut off."""
+        return probe(*self._api_server, PROBE_SECONDS) is not Port.SILENT
 
     def _subject_of(self, peer: Peer) -> str:
         return self._subjects.keeper(peer.pod, peer.prefix or self._config.prefix)
+
+
+def _status_at(address: str) -> KeeperStatus:
+    with socket.create_connection((address, METRICS_PORT), _CONNECT_SECONDS) as connection:
+        connection.sendall(f"GET {status.PATH} HTTP/1.0\r\n\r\n".encode())
+        _, _, body = connection.makefile("rb").read(1 << 16).partition(b"\r\n\r\n")
+    return KeeperStatus.from_fields(json.loads(body))

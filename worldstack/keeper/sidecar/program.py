@@ -5,13 +5,14 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats import status
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.formats.paths import PORT, SCRATCH, SEEDED
+from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.reporting.metrics import Sample, StoredMetrics, serve_metrics
 from worldstack.keeper.reporting.paging import say
@@ -22,7 +23,7 @@ from worldstack.keeper.sidecar.loop import Loop
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.network import Network
 from worldstack.keeper.sidecar.tasks.context import Context
-from worldstack.keeper.sidecar.upkeep import keep_up
+from worldstack.keeper.sidecar.upkeep import run_upkeep
 from worldstack.keeper.store.base import Store
 from worldstack.keeper.store.jetstream import JetStream
 from worldstack.keeper.store.nats_connection import Connection
@@ -31,48 +32,58 @@ from worldstack.keeper.store.nats_connection import Connection
 def run_sidecar(variables: Mapping[str, str], store: Store, nats: Connection) -> None:
     subjects = Subjects(variables)
     config = _config(variables, subjects)
-    instance, has_backups = config.instance, "WORLDSTACK_BACKUPS" in variables
+    has_backups = "WORLDSTACK_BACKUPS" in variables
 
     def new_repository() -> CheckpointRepository:
         """Each thread has its own."""
-        return CheckpointRepository(store, instance, int(variables["WORLDSTACK_KEEP"]), say)
+        return CheckpointRepository(store, config.instance, int(variables["WORLDSTACK_KEEP"]), say)
 
     def image() -> str:
-        return "" if Path(SEEDED, instance).exists() else variables.get("WORLDSTACK_IMAGE", "")
+        """It is not known if another writer may have changed it."""
+        return "" if Path(SEEDED, config.instance).exists() else variables.get("WORLDSTACK_IMAGE", "")
 
-    services = (variables["WORLDSTACK_SERVICE"], variables.get("WORLDSTACK_GATE", ""))
-    api_server = (variables["KUBERNETES_SERVICE_HOST"], int(variables["KUBERNETES_SERVICE_PORT"]))
-    network, repository = Network(config, nats, subjects, services, api_server), new_repository()
+    network = Network(
+        config,
+        nats,
+        subjects,
+        own_service=variables["WORLDSTACK_SERVICE"],
+        gates_service=variables.get("WORLDSTACK_GATE", ""),
+        api_server=(variables["KUBERNETES_SERVICE_HOST"], int(variables["KUBERNETES_SERVICE_PORT"])),
+    )
+    repository = new_repository()
     loop = Loop(Context(config, repository, network, image, _recover if has_backups else None))
     stored = StoredMetrics(new_repository(), has_backups)
-
-    def samples() -> Iterator[Sample]:
-        found = loop.status()
-        values = {
-            "world_open": found.is_playing,
-            "handover_failed": found.has_given_back,
-            "handover_stuck": found.is_asked_for and found.is_stuck,
-            "wipes_healed_total": repository.wipes_healed,
-            "wipe_healed_timestamp_seconds": repository.healed_at,
-        }
-        return ((name, instance, value) for name, value in (values | stored.values()).items())
-
     own_status = {status.PATH.encode(): lambda: [loop.status().to_json()]}
-    serve_metrics(variables, samples, own_status)
+    serve_metrics(variables, lambda: _samples(loop.status(), repository, stored), own_status)
     serve("127.0.0.1", PORT, {**own_status, b"/report": lambda: report(store, nats, variables)})
     if isinstance(store, JetStream):
-        chores = new_repository()
-        bucket = BucketWatch(
-            store,
-            chores,
-            lambda: loop.status().holds_lease,
-            lambda: loop.status().is_playing,
-            Path(SCRATCH, "bucket.json"),
-        )
-        threading.Thread(target=keep_up, args=[chores, bucket, loop.status], daemon=True).start()
+        _start_upkeep(store, new_repository(), loop)
     signal.signal(signal.SIGTERM, lambda *_: loop.terminate())
     loop.run()
-    os._exit(0)  # A task that is still waiting for the store would be waited for.
+    os._exit(0)  # An ordinary exit would wait for a task that is still waiting for the store.
+
+
+def _samples(found: KeeperStatus, repository: CheckpointRepository, stored: StoredMetrics) -> list[Sample]:
+    values = {
+        "world_open": found.is_playing,
+        "handover_failed": found.has_given_back,
+        "handover_stuck": found.is_asked_for and found.is_stuck,
+        "wipes_healed_total": repository.wipes_healed,
+        "wipe_healed_timestamp_seconds": repository.healed_at,
+        **stored.values(),
+    }
+    return [(name, found.instance, value) for name, value in values.items()]
+
+
+def _start_upkeep(store: JetStream, repository: CheckpointRepository, loop: Loop) -> None:
+    bucket = BucketWatch(
+        store,
+        repository,
+        is_holder=lambda: loop.status().holds_lease,
+        is_playing=lambda: loop.status().is_playing,
+        memory=Path(SCRATCH, "bucket.json"),
+    )
+    threading.Thread(target=run_upkeep, args=[repository, bucket, loop.status], daemon=True).start()
 
 
 def _config(variables: Mapping[str, str], subjects: Subjects) -> Config:
@@ -92,7 +103,7 @@ def _config(variables: Mapping[str, str], subjects: Subjects) -> Config:
 
 
 def _recover(repository: CheckpointRepository) -> None:
-    """In a process of its own, which gives its memory back."""
+    """Asks for the world of the last backup. That runs in a process of its own, which gives its memory back."""
     command = [*sys.orig_argv[:-1], "backups", "world", repository.instance]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

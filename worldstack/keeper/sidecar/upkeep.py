@@ -3,7 +3,6 @@
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.journal import KeeperError
@@ -14,15 +13,16 @@ _ROUND_SECONDS = 5
 """The engine gives a save 2 s, so one that has not grown for this long has failed."""
 
 
-def keep_up(repository: CheckpointRepository, bucket: BucketWatch, status: Callable[[], KeeperStatus]) -> None:
+def run_upkeep(repository: CheckpointRepository, bucket: BucketWatch, status: Callable[[], KeeperStatus]) -> None:
     """For JetStream alone. Never returns."""
-    suspects = set[tuple[str, int]]()
+    suspects: set[tuple[str, int]] = set()
     while True:
         time.sleep(_ROUND_SECONDS)
         try:
-            with suppress(KeeperError):  # The machine tells of a store that is away, and the next round tries again.
-                bucket.look()
-                if status().is_playing:
-                    suspects = repository.remove_failed_saves(suspects)
+            bucket.look()
+            if status().is_playing:
+                suspects = repository.remove_failed_saves(suspects)
+        except KeeperError:
+            continue  # The machine tells of a store that is away, and the next round tries again.
         except Exception:  # noqa: BLE001 The next round may do better.
             traceback.print_exc()

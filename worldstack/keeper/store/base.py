@@ -56,7 +56,7 @@ class Store(ABC):
 
     @abstractmethod
     def file_key(self, name: str) -> Key:
-        """Where the keeper does."""
+        """Where the keeper stores a file of its own."""
 
     @abstractmethod
     def stat(self, key: Key, known: Snapshot | None = None) -> Snapshot:
@@ -80,8 +80,12 @@ class Store(ABC):
         """Raises OverCapError if a copy of that size would leave no room for the leases and journals beside it."""
         return
 
-    def awaits_engine(self, key: Key) -> bool:
-        """Whether the place for a snapshot is missing, and only the engine may make it."""
+    def checksum(self, key: Key) -> str:
+        """The SHA-256 of an object, if the store can tell it without reading the object."""
+        return ""
+
+    def lacks_bucket(self, key: Key) -> bool:
+        """Whether the object's bucket is missing. That of a snapshot may only be made by the engine."""
         return False
 
     def is_in_nats(self) -> bool:
@@ -92,7 +96,7 @@ class Store(ABC):
         return False
 
     def legacy_names(self, instance: str) -> list[str]:
-        """Those of release 0.1.0's checkpoints, in the order of writing."""
+        """The names of release 0.1.0's checkpoints, in the order of writing. Only `legacy.py` reads them."""
         return []
 
     def unfinished_saves(self, key: Key) -> set[tuple[str, int]]:
@@ -126,7 +130,8 @@ def empty(file: IO[bytes]) -> IO[bytes]:
 
 
 def describe_file(file: IO[bytes], revision: str = "") -> Snapshot:
-    sha256, size = sha256_of(file).hex(), file.tell()
+    sha256 = sha256_of(file).hex()
+    size = file.tell()
     file.seek(max(0, size - EDGE))
     tail = file.read()
     file.seek(0)
@@ -137,7 +142,10 @@ def tls_context(variables: Mapping[str, str]) -> ssl.SSLContext:
     """Trusts what the engine does. Go reads the files in SSL_CERT_DIR, and is less strict than Python 3.13."""
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    files = [path for each in variables.get("SSL_CERT_DIR", "").split(":") if each for path in Path(each).glob("*.crt")]
-    for path in filter(None, [*files, variables.get("AWS_CA_BUNDLE")]):
-        context.load_verify_locations(path)
+    for folder in variables.get("SSL_CERT_DIR", "").split(":"):
+        if folder:
+            for path in Path(folder).glob("*.crt"):
+                context.load_verify_locations(path)
+    if variables.get("AWS_CA_BUNDLE"):
+        context.load_verify_locations(variables["AWS_CA_BUNDLE"])
     return context

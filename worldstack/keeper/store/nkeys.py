@@ -19,19 +19,28 @@ _BASE = (15112221349535400772501151409588531511454012693041857206046113283949847
 def read_credentials(path: str) -> tuple[bytes, bytes]:
     """The user's JWT, and the seed of its key."""
     text = Path(path).read_bytes()
-    token, seed = re.search(rb"eyJ[\w-]+\.[\w-]+\.[\w-]+", text), re.search(rb"(?m)^\s*(SU[A-Z2-7]{56})\s*$", text)
+    token = re.search(rb"eyJ[\w-]+\.[\w-]+\.[\w-]+", text)
+    seed = re.search(rb"(?m)^\s*(SU[A-Z2-7]{56})\s*$", text)
     if not (token and seed):
         raise StoreError("the NATS credentials are not a .creds file, with a user's JWT and seed")
-    return token[0], base64.b32decode(seed[1] + b"======")[2:34]
+    decoded = base64.b32decode(seed[1] + b"======")
+    return token[0], decoded[2:-2]  # Two bytes say what kind of key it is, and the last two are a checksum.
 
 
 def sign(seed: bytes, message: bytes) -> bytes:
     expanded = hashlib.sha512(seed).digest()
-    secret = int.from_bytes(expanded[:32], "little") & (1 << 254) - 8 | 1 << 254
+    secret = _clamped(expanded[:32])
     nonce = _hashed(expanded[32:] + message)
     commitment = _times_base(nonce)
-    proof = (nonce + _hashed(commitment + _times_base(secret) + message) * secret) % _ORDER
+    public_key = _times_base(secret)
+    challenge = _hashed(commitment + public_key + message)
+    proof = (nonce + challenge * secret) % _ORDER
     return commitment + proof.to_bytes(32, "little")
+
+
+def _clamped(data: bytes) -> int:
+    """The three lowest bits and the highest are cleared, and the second highest is set."""
+    return (int.from_bytes(data, "little") & (2**254 - 8)) | 2**254
 
 
 def _hashed(data: bytes) -> int:
@@ -39,15 +48,20 @@ def _hashed(data: bytes) -> int:
 
 
 def _times_base(scalar: int) -> bytes:
+    """That multiple of the base point, encoded as its y with the lowest bit of its x on top."""
     point = (0, 1)
     for bit in f"{scalar:b}":
         point = _add(point, point)
-        point = _add(point, _BASE) if bit == "1" else point
-    return (point[1] | (point[0] & 1) << 255).to_bytes(32, "little")
+        if bit == "1":
+            point = _add(point, _BASE)
+    x, y = point
+    return (y | ((x & 1) << 255)).to_bytes(32, "little")
 
 
 def _add(one: tuple[int, int], other: tuple[int, int]) -> tuple[int, int]:
     (x1, y1), (x2, y2) = one, other
     twist = _D * x1 * x2 * y1 * y2 % _P
     inverse = pow(1 - twist * twist, -1, _P)
-    return (x1 * y2 + x2 * y1) * (1 - twist) * inverse % _P, (y1 * y2 + x1 * x2) * (1 + twist) * inverse % _P
+    x = (x1 * y2 + x2 * y1) * (1 - twist) * inverse % _P
+    y = (y1 * y2 + x1 * x2) * (1 + twist) * inverse % _P
+    return x, y

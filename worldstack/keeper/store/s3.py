@@ -28,43 +28,51 @@ from worldstack.keeper.store.base import (
     tls_context,
 )
 
+_TRIES = 6
 _NO_BODY = hashlib.sha256().hexdigest()
 _CHECKSUM = "x-amz-meta-sha256"
 
 
 class S3(Store):
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._variables, self._bucket = variables, variables["CARDINAL_S3_BUCKET"]
+        self._variables = variables
+        self._bucket = variables["CARDINAL_S3_BUCKET"]
         self._project = variables["CARDINAL_PROJECT"]
         self._game = f"{variables['CARDINAL_ORG']}/{self._project}"
         self._region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION") or "us-east-1"
-        endpoints = map(variables.get, ("CARDINAL_S3_ENDPOINT", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))
-        self._endpoint = next(filter(None, endpoints), f"https://s3.{self._region}.{aws.domain(self._region)}").rstrip(
-            "/"
+        endpoint = (
+            variables.get("CARDINAL_S3_ENDPOINT")
+            or variables.get("AWS_ENDPOINT_URL_S3")
+            or variables.get("AWS_ENDPOINT_URL")
+            or f"https://s3.{self._region}.{aws.domain(self._region)}"
         )
+        self._endpoint = endpoint.rstrip("/")
         self._opener = build_opener(HTTPSHandler(context=tls_context(variables)))
-        self._credentials: tuple[aws.Credentials, float] | None = None
+        self._credentials: aws.Credentials | None = None
+        self._credentials_found_at = 0.0
 
     def snapshot_key(self, instance: str, layout: Layout) -> Key:
-        return Key(self._bucket, f"{self._game if layout == 'organization' else self._project}/{instance}/snapshot")
+        prefix = self._game if layout == "organization" else self._project
+        return Key(self._bucket, f"{prefix}/{instance}/snapshot")
 
     def file_key(self, name: str) -> Key:
         return Key(self._bucket, f"{self._game}/_checkpoints/{name}")  # No instance has an underscore in its ID.
 
     def stat(self, key: Key, known: Snapshot | None = None) -> Snapshot:
-        for _ in range(6):
+        for _ in range(_TRIES):
             with self._open("HEAD", key) as reply:
                 if not reply:
                     return Snapshot("absent")
-                revision, size = reply.headers["ETag"], int(reply.headers["Content-Length"])
+                revision = reply.headers["ETag"]
+                size = int(reply.headers["Content-Length"])
             if known and known.revision == revision:
                 return known
-            ends = []
-            for start in (0, max(0, size - EDGE)) if size else ():
-                with self._open("GET", key, {"range": f"bytes={start}-{start + EDGE - 1}"}) as reply:
-                    ends += [reply.read(EDGE)] if reply and reply.headers["ETag"] == revision else []
-            if len(ends) == 2 or not size:
-                return describe(*(ends or [b"", b""]), size, revision)  # type: ignore[call-arg,arg-type]
+            if not size:
+                return describe(b"", b"", size, revision)
+            head = self._read_edge(key, 0, revision)
+            tail = self._read_edge(key, max(0, size - EDGE), revision)
+            if head is not None and tail is not None:
+                return describe(head, tail, size, revision)
         raise StoreError(f"{key.name} is replaced faster than it can be read")
 
     def get(self, key: Key, into: IO[bytes]) -> str:
@@ -74,7 +82,8 @@ class S3(Store):
             shutil.copyfileobj(reply, empty(into), CHUNK)
             if into.tell() != int(reply.headers.get("Content-Length", into.tell())):
                 raise StoreError(f"{key.name} did not arrive whole")
-            if (checksum := reply.headers[_CHECKSUM]) and checksum != sha256_of(into).hex():
+            checksum = reply.headers[_CHECKSUM]  # The engine's own saves have none.
+            if checksum and checksum != sha256_of(into).hex():
                 raise DamagedError(f"{key.name} does not match its checksum", reply.headers["ETag"])
             return str(reply.headers["ETag"])
 
@@ -92,14 +101,27 @@ class S3(Store):
             pass
 
     def file_names(self) -> Iterator[str]:
-        query = {"list-type": "2", "prefix": (prefix := self.file_key("").name)}
+        prefix = self.file_key("").name
+        query = {"list-type": "2", "prefix": prefix}
         while True:
             with self._open("GET", Key(self._bucket, ""), query=query) as reply:
                 page = reply.read().decode() if reply else ""
             yield from (name.removeprefix(prefix) for name in aws.xml_values(page, "Key"))
-            if not (token := "".join(aws.xml_values(page, "NextContinuationToken"))):
+            token = aws.xml_value(page, "NextContinuationToken")
+            if not token:
                 return
             query["continuation-token"] = token
+
+    def _read_edge(self, key: Key, start: int, revision: str) -> bytes | None:
+        """None if the object is no longer that revision."""
+        with self._open("GET", key, {"range": f"bytes={start}-{start + EDGE - 1}"}) as reply:
+            return reply.read(EDGE) if reply and reply.headers["ETag"] == revision else None
+
+    def _fresh_credentials(self) -> aws.Credentials:
+        if not self._credentials or time.monotonic() - self._credentials_found_at > aws.RENEW_AFTER:
+            self._credentials = aws.find_credentials(self._variables, self._region)
+            self._credentials_found_at = time.monotonic()
+        return self._credentials
 
     @contextmanager
     def _open(
@@ -111,22 +133,29 @@ class S3(Store):
         query: Mapping[str, str] | None = None,
     ) -> Iterator[HTTPResponse | None]:
         """Gives None if there is no such object."""
-        url = f"{self._endpoint}/{quote(f'{key.bucket}/{key.name}')}?{urlencode(query or {}, quote_via=quote)}".rstrip(
-            "?"
-        )
+        path = quote(f"{key.bucket}/{key.name}")
+        url = f"{self._endpoint}/{path}"
+        if query:
+            url += f"?{urlencode(query, quote_via=quote)}"
         try:
-            if not self._credentials or time.monotonic() - self._credentials[1] > aws.RENEW_AFTER:
-                self._credentials = aws.find_credentials(self._variables, self._region), time.monotonic()
             headers = {"x-amz-content-sha256": _NO_BODY, **(headers or {})}
-            headers = aws.signed(method, url, headers, self._credentials[0], self._region, time.time())
+            headers = aws.signed(method, url, headers, self._fresh_credentials(), self._region, time.time())
             with self._opener.open(Request(url, body, headers, method=method), timeout=30) as reply:
                 yield reply
         except HTTPError as error:
-            code = "".join(aws.xml_values(error.read().decode(errors="replace"), "Code")) or error.reason
-            if error.code not in (404, 416) or code == "NoSuchBucket":
-                is_full = error.code == 507 or "Quota" in code
-                kind = ChangedError if error.code in (409, 412) else FullError if is_full else StoreError
-                raise kind(f"S3 refused {method} of {key.bucket}/{key.name}: {code}") from None
+            code = aws.xml_value(error.read().decode(errors="replace"), "Code") or error.reason
+            is_absent = error.code in (404, 416) and code != "NoSuchBucket"
+            if not is_absent:
+                message = f"S3 refused {method} of {key.bucket}/{key.name}: {code}"
+                raise _error_type(error.code, code)(message) from None
             yield None
         except (OSError, HTTPException) as error:
             raise StoreError(f"cannot read S3: {error}") from None
+
+
+def _error_type(status: int, code: str) -> type[StoreError]:
+    if status in (409, 412):
+        return ChangedError
+    if status == 507 or "Quota" in code:
+        return FullError
+    return StoreError

@@ -14,6 +14,7 @@ from worldstack.keeper.sidecar.machine.states import (
     Ending,
     MakingBucket,
     Obstacle,
+    Outcome,
     Preparing,
     Probation,
     Purpose,
@@ -53,19 +54,26 @@ def preparing(config: Config, state: State, phase: Preparing, seen: Observation)
 def _prepared(config: Config, state: State, result: Prepared, seen: Observation) -> State:
     lease, given = result.lease, result.given
     is_rate_kept = lease.configured_save_ticks == config.configured_save_ticks
-    pace = Pace(lease.tick_seconds, lease.save_ticks if is_rate_kept else 0, given.tick, seen.now)
     run = Run(
-        seen.engine.run + 1, seen.now, given, result.layout, result.places, result.is_first_under_keeper, pace, given
+        number=seen.engine.run + 1,
+        began=seen.now,
+        given=given,
+        layout=result.layout,
+        places=result.places,
+        is_first_under_keeper=result.is_first_under_keeper,
+        pace=Pace(lease.tick_seconds, lease.save_ticks if is_rate_kept else 0, given.tick, seen.now),
+        saved=given,
+        is_on_probation=lease.is_on_probation,
     )
     if lease.is_on_probation:
         state = with_loss(state, result.lost_seconds, seen.now)
     return state._replace(
         phase=Booting(),
         lease=lease,
-        run=run._replace(is_on_trial=lease.is_on_probation),
+        run=run,
         looked_at=seen.now,
         failure=state.failure if lease.is_on_probation else "",
-        layout=result.layout,
+        last_layout=result.layout,
     )
 
 
@@ -83,13 +91,13 @@ def booting(config: Config, state: State, phase: Booting, seen: Observation) -> 
     now, engine, run = seen.now, seen.engine, state.run
     assert run
     if state.leaving_since:
-        return end(state, Ending(now, Purpose.LEAVING, is_rejected=True))
+        return end(state, Ending(now, Purpose.LEAVING, outcome=Outcome.REJECTED))
     if now - run.began > config.boot_timeout and not phase.ticking_since:
         if state.lease.fallback:
             failure = f"did not start to tick within {config.boot_timeout} s."
-            return end(state, Ending(now, failure=failure, is_rejected=True))
+            return end(state, Ending(now, failure=failure, outcome=Outcome.REJECTED))
         if live_request(state, now):
-            return end(state, Ending(now, Purpose.HANDOVER, is_rejected=True))
+            return end(state, Ending(now, Purpose.HANDOVER, outcome=Outcome.REJECTED))
     poll_at = now + min(0.02 + (now - run.began) / 10, 1)
     if engine.run != run.number or not engine.is_listening or engine.is_shutting_down:
         return Next(state, wake_at=poll_at)
@@ -107,16 +115,20 @@ def booting(config: Config, state: State, phase: Booting, seen: Observation) -> 
         # The game's own code may keep the engine from logging. Its first save then tells.
         return look_within(state, now, 0.5) if has_listened_long else Next(state, wake_at=poll_at)
     phase = phase._replace(ticking_since=phase.ticking_since or now)
-    state = state._replace(phase=phase)
-    first_tick_seconds = 1.5 * run.pace.tick_seconds if run.is_on_trial else 0
-    ticked_at = phase.ticking_since + max(first_tick_seconds, 0.1)
+    return _open_after_first_tick(state._replace(phase=phase), run, phase.ticking_since, now)
+
+
+def _open_after_first_tick(state: State, run: Run, ticking_since: float, now: float) -> Next:
+    first_tick_seconds = 1.5 * run.pace.tick_seconds if run.is_on_probation else 0
+    ticked_at = ticking_since + max(first_tick_seconds, 0.1)
     if now < ticked_at:
         return Next(state, wake_at=ticked_at)
     if state.looked_at < ticked_at:
         return look_within(state, now, 0)
     if not run.pace.saves_seen:
-        run = run._replace(pace=run.pace._replace(stamp=phase.ticking_since))
-    return Next(state._replace(phase=Probation() if run.is_on_trial else Serving(), run=run._replace(opened_at=now)))
+        run = run._replace(pace=run.pace._replace(stamp=ticking_since))
+    phase = Probation() if run.is_on_probation else Serving()
+    return Next(state._replace(phase=phase, run=run._replace(opened_at=now)))
 
 
 def probation(config: Config, state: State, phase: Probation, seen: Observation) -> Next:
@@ -131,9 +143,10 @@ def probation(config: Config, state: State, phase: Probation, seen: Observation)
         if now < proved_at:
             looking = look_within(state, now, 0.5)
             return looking._replace(wake_at=min(looking.wake_at, proved_at))
-        return Next(state._replace(phase=Serving(), run=run._replace(is_on_trial=False)))
+        return Next(state._replace(phase=Serving(), run=run._replace(is_on_probation=False)))
 
-    if now < run.failed_save_at + expected.interval + expected.slack:  # It ticks, so a stop would lose its play.
+    is_trying_to_save = now < run.failed_save_at + expected.interval + expected.slack
+    if is_trying_to_save:  # It ticks, so a stop would lose its play.
         state = state._replace(phase=Probation(Obstacle.after(phase.obstacle, "its saves fail.", now)))
         return look_within(state, now, 1)
     if isinstance(seen.result, Checked | TaskFailed):
@@ -160,7 +173,7 @@ def _expected_pace(config: Config, run: Run) -> Pace:
 
 
 def _test_at(state: State, run: Run, expected: Pace) -> float:
-    """A save that the store may have missed is not held against the engine."""
+    """When an engine that has not saved is stopped as a test. A save that the store may have missed is excused."""
     times = [min(expected.overdue_at, run.opened_at + 2 * LONGEST_WAIT)]
     if state.contact.troubled_at > run.began:
         times.append(state.contact.troubled_at + RECONNECT_SECONDS + expected.interval)

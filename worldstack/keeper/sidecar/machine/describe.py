@@ -23,7 +23,8 @@ _STUCK_SECONDS = 30
 
 
 def describe(config: Config, state: State, now: float) -> KeeperStatus:
-    phase, run, obstacle = state.phase, state.run, _obstacle(state)
+    phase, run = state.phase, state.run
+    obstacle = _obstacle(state)
     is_playing = isinstance(phase, Probation | Serving | Draining)
     is_trying = isinstance(phase, Serving | Draining) and phase.attempt.checked_at
     interval = min(run.pace.interval, LONGEST_WAIT) if run else 0
@@ -43,7 +44,7 @@ def describe(config: Config, state: State, now: float) -> KeeperStatus:
         seconds_since_loss=now - state.lost_at if state.lost_at else 0.0,
         unsaved_seconds=int(now - run.pace.stamp) if run and is_playing else 0,
         overdue_seconds=_overdue_seconds(state, now) if is_playing else 0.0,
-        layout=state.layout or "",
+        layout=state.last_layout or "",
     )
 
 
@@ -51,7 +52,8 @@ def _overdue_seconds(state: State, now: float) -> float:
     """A save that landed since the last look has not been seen. So this counts to that look, if the store answers."""
     if not (state.run and state.run.pace.is_known):
         return 0.0
-    return max(0.0, (now if state.contact.store_error else state.looked_at) - state.run.pace.overdue_at)
+    counted_until = now if state.contact.store_error else state.looked_at
+    return max(0.0, counted_until - state.run.pace.overdue_at)
 
 
 def _obstacle(state: State) -> Obstacle | None:

@@ -48,7 +48,7 @@ def draining(config: Config, state: State, phase: Draining, seen: Observation) -
 
 
 def _look(state: State, run: Run, phase: Draining, now: float) -> Next:
-    """Most often when the save is due, since the players are waiting."""
+    """It looks most often when the save is due, since the players are waiting."""
     due = run.pace.next_save if run.pace.is_known else phase.since
     return look_within(state, now, min(0.01 + abs(state.looked_at - due) / 2, 0.25))
 
@@ -60,26 +60,31 @@ def for_handover(config: Config, state: State, run: Run, phase: Draining, now: f
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)
     if run.saved_seen_at > phase.since:
-        if not _is_save_near(run, now):  # That one began too early.
-            return Next(state._replace(phase=Serving(attempt._replace(misses=attempt.misses + 1, retry_at=now + 0.1))))
+        if not _is_save_near(run, now):  # That save began too early, and the next is too far off to hold for.
+            attempt = attempt._replace(misses=attempt.misses + 1, retry_at=now + 0.1)
+            return Next(state._replace(phase=Serving(attempt)))
     elif saves_too_seldom(config, run, phase.since) and _is_quiet(run, phase, now) and not state.contact.store_error:
         return stop(state, phase, now, is_saved=False)
     if now >= phase.until:
         what = f"it is behind, or its saves fail: none came while its requests were held for {now - phase.since:.0f} s."
-        return Next(state._replace(phase=Serving(attempt.blocked(what, now)._replace(retry_at=now + _RETRY_SECONDS))))
+        attempt = attempt.blocked(what, now)._replace(retry_at=now + _RETRY_SECONDS)
+        return Next(state._replace(phase=Serving(attempt)))
     return None
 
 
 def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: Observation) -> Next:
     """The final save is the last chance, so it waits for an engine or a store that is away."""
     now = seen.now
-    if run.is_on_trial and run.first_save_seen_at and now >= time_of_proof(run):
-        state = state._replace(run=run._replace(is_on_trial=False))  # So its saves are kept, whatever the last does.
+    if run.is_on_probation and run.first_save_seen_at and now >= time_of_proof(run):
+        state = state._replace(
+            run=run._replace(is_on_probation=False)
+        )  # So its saves are kept, whatever the last does.
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)
     is_due = now >= phase.until or (_is_quiet(run, phase, now) and not _is_save_near(run, now))
     result = seen.result
-    if is_due and (now >= last_chance(config, state) or (isinstance(result, Checked) and not result.obstacle)):
+    could_save = isinstance(result, Checked) and not result.obstacle
+    if is_due and (could_save or now >= last_chance(config, state)):
         return stop(state, phase, now, is_saved=False)
     attempt = phase.attempt
     if isinstance(result, Checked | TaskFailed):
@@ -94,7 +99,7 @@ def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: 
 
 
 def last_chance(config: Config, state: State) -> float:
-    """To begin a final save that can land."""
+    """The last moment at which a final save can begin and still land."""
     return leaving_deadline(config, state) - SAVE_LIMIT - 1
 
 
@@ -115,7 +120,7 @@ def _is_quiet(run: Run, phase: Draining, now: float) -> bool:
 
 
 def _is_save_near(run: Run, now: float) -> bool:
-    """Or late."""
+    """A save that is late counts as near."""
     return run.pace.is_known and run.pace.next_save - now < _SHORT_WAIT
 
 

@@ -26,29 +26,30 @@ _FOREIGN_SECONDS = 60
 
 
 def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: Observation) -> Next:
-    now, watch, can_start = seen.now, phase.watch, seen.engine.is_container_up
+    now, result, watch = seen.now, seen.result, phase.watch
+    can_start = seen.engine.is_container_up
     if isinstance(phase, Standby) and not can_start:
         return Next(state._replace(phase=Waiting(watch)))  # It is no longer ready, so it would wait for ever.
-    if isinstance(seen.result, TaskFailed):
-        obstacle = Obstacle.after(watch.obstacle, seen.result.message, now)
-        watch = watch._replace(silent_since=0, look_at=now + _LOOK_SECONDS, obstacle=obstacle)
+    if isinstance(result, TaskFailed):
         if state.leaving_since:
             return Next(state._replace(phase=Left()))
-    elif isinstance(sighted := seen.result, Sighted):
-        was_ours, known = state.lease.holder == config.pod, state.lease
-        state = state._replace(lease=sighted.lease or known)
-        if sighted.lease and sighted.lease.holder == config.pod:
-            if not was_ours or known.epoch != sighted.lease.epoch:
+        obstacle = Obstacle.after(watch.obstacle, result.message, now)
+        watch = watch._replace(silent_since=0, look_at=now + _LOOK_SECONDS, obstacle=obstacle)
+    elif isinstance(result, Sighted):
+        known = state.lease
+        state = state._replace(lease=result.lease or known)
+        if result.lease and result.lease.holder == config.pod:
+            if known.holder != config.pod or known.epoch != result.lease.epoch:
                 state = state._replace(acquired_at=now)
             return _with_lease(state, phase, seen)
         if state.leaving_since:
             return Next(state._replace(phase=Left()))
-        watch = _watched(watch, state.lease, sighted, now)
-        if can_start and watch.silent_since and now - watch.silent_since >= _patience(state, watch, sighted):
-            return Next(state._replace(phase=type(phase)(watch)), Acquire(known, sighted.lease))
+        watch = _watched(watch, state.lease, result, now)
+        if can_start and watch.silent_since and now - watch.silent_since >= _required_silence(state, watch, result):
+            return Next(state._replace(phase=phase._replace(watch=watch)), Acquire(known, result.lease))
     if any(isinstance(each, Nudged) for each in seen.messages) or state.leaving_since == now:
         watch = watch._replace(look_at=0)
-    state = state._replace(phase=type(phase)(watch))
+    state = state._replace(phase=phase._replace(watch=watch))
     if now < watch.look_at:
         return Next(state, wake_at=watch.look_at)
     asks = isinstance(phase, Waiting) and can_start and not state.leaving_since
@@ -64,7 +65,7 @@ def _with_lease(state: State, phase: Waiting | Standby | Failed, seen: Observati
     if request and request.heard_at > state.acquired_at:  # An earlier one may have crossed a handover.
         return Next(state._replace(phase=Settling(Ending(now, Purpose.HANDOVER))))
     look_at = now + _LOOK_SECONDS
-    return Next(state._replace(phase=type(phase)(Watch(look_at=look_at))), wake_at=look_at)
+    return Next(state._replace(phase=phase._replace(watch=Watch(look_at=look_at))), wake_at=look_at)
 
 
 def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
@@ -81,14 +82,15 @@ def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
         is_lone = not (sighted.lease and sighted.lease.holder)
         return watch._replace(silent_since=0, has_heard_lone_engine=is_lone, obstacle=obstacle)
     last_seen = (sighted.lease, sighted.saved.revision)
+    is_still_silent = watch.silent_since and last_seen == watch.last_seen
     return watch._replace(
         last_seen=last_seen,
-        silent_since=watch.silent_since if last_seen == watch.last_seen and watch.silent_since else now,
+        silent_since=watch.silent_since if is_still_silent else now,
         obstacle=Obstacle("its last pod may still be running its world, or be about to be replaced", now),
     )
 
 
-def _patience(state: State, watch: Watch, sighted: Sighted) -> float:
+def _required_silence(state: State, watch: Watch, sighted: Sighted) -> float:
     """For how many seconds there must have been no sign of life, before this pod takes the lease unasked."""
     lease = sighted.lease
     if sighted.is_foreign:
@@ -100,6 +102,6 @@ def _patience(state: State, watch: Watch, sighted: Sighted) -> float:
         return TAKEOVER_SECONDS  # The store may have been lost. A holder has the only current world, and will say so.
     if lease is None or not lease.holder:
         return RECONNECT_SECONDS if watch.has_heard_lone_engine else 0
-    if lease.prefix and not lease.running:
+    if not lease.running:
         return SILENCE_SECONDS
     return TAKEOVER_SECONDS

@@ -44,7 +44,10 @@ def after_result(contact: Contact, result: Result, now: float) -> Contact:
 
 
 def wants_probe(state: State, now: float) -> bool:
-    """Until it first answers, which a policy may never let it, and then only while the store does not answer."""
+    """The API server is probed until it first answers, which a NetworkPolicy may never let it do.
+
+    After that, it is probed only while the store does not answer.
+    """
     contact = state.contact
     if not contact.has_heard_api_server:
         return now - contact.probed_at > HEARTBEAT_SECONDS - 1
@@ -57,7 +60,7 @@ def has_slept(state: State, now: float) -> bool:
 
 
 def pause_if_in_doubt(state: State, now: float) -> State:
-    """A store that is away is no reason. Nor is an API server that is away, or one probe that it misses."""
+    """Pauses the engine if its machine has slept, or if both the store and the API server have long been silent."""
     contact, phase = state.contact, state.phase
     # A policy may keep a pod from the API server for good. A booting engine has no players who would mind a pause.
     does_silence_count = contact.has_heard_api_server or isinstance(phase, Booting)
@@ -69,7 +72,7 @@ def pause_if_in_doubt(state: State, now: float) -> State:
         return state
     # The gates may have let requests through meanwhile.
     if isinstance(phase, Draining):
-        phase = Probation() if state.run and state.run.is_on_trial else Serving(phase.attempt)
+        phase = Probation() if state.run and state.run.is_on_probation else Serving(phase.attempt)
     elif isinstance(phase, Stopping):
         phase = phase._replace(drained_at=0, is_saved=False)
     if isinstance(phase, Booting | Probation | Serving | Stopping):

@@ -30,7 +30,13 @@ def after_message(state: State, message: GateCame | GateAnswered | GateLeft, now
         gates.setdefault(message.gate, Gate(heard_at=now))
     else:
         since = _holding_since(state, gates.get(message.gate), now)
-        gates[message.gate] = Gate(now, message.to_announcement_at, message.is_drained, message.hold_seconds, since)
+        gates[message.gate] = Gate(
+            heard_at=now,
+            held_at=message.to_announcement_at,
+            is_drained=message.is_drained,
+            hold_seconds=message.hold_seconds,
+            holding_since=since,
+        )
         gates.pop(UNKNOWN_GATE, None)
     return state._replace(gates=tuple(gates.items()))
 
@@ -54,11 +60,12 @@ def is_any_silent(state: State, now: float) -> bool:
 
 
 def longest_hold(state: State) -> float:
-    """For a save that is late. The rest of a gate's patience is for the stop and the boot."""
+    """How long to hold for a save that is late. The rest of a gate's time is needed for the stop and the boot."""
     return min([_LONGEST_HOLD, *(gate.hold_seconds / 3 for _, gate in state.gates if gate.hold_seconds)])
 
 
 def may_have_leaked(state: State, now: float) -> bool:
+    """Whether a gate has been silent for so long that it has stopped holding requests."""
     return any(now - gate.heard_at > SILENCE_SECONDS for _, gate in state.gates)
 
 

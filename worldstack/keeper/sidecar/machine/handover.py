@@ -49,7 +49,7 @@ def serving(config: Config, state: State, phase: Serving, seen: Observation) -> 
 
 
 def live_request(state: State, now: float) -> Request | None:
-    """One from before this pod had the lease may have crossed a handover. A pod that still wants it asks again."""
+    """A request from before this pod had the lease does not count. A pod that still wants the world asks again."""
     request = state.request
     if request and request.heard_at > max(state.acquired_at, now - REQUEST_SECONDS):
         return request
@@ -65,7 +65,8 @@ def saves_too_seldom(config: Config, run: Run, now: float) -> bool:
 def prepare_to_leave(config: Config, state: State, seen: Observation) -> Next:
     now, run = seen.now, state.run
     assert run
-    pace, lead = run.pace, _lead(run.pace, misses=1)
+    pace = run.pace
+    lead = _lead(pace, misses=1)
     last_chance = state.leaving_since + min(_LEAVING_WAIT, config.grace_period / 4)
     if config.has_gate and pace.is_known and now < pace.next_save - lead < last_chance:
         return _await_hold(state, run, lead, now)
@@ -73,7 +74,7 @@ def prepare_to_leave(config: Config, state: State, seen: Observation) -> Next:
 
 
 def stop_by(config: Config, state: State) -> float:
-    """For a pod that is being deleted. The other half of its grace period is for the final save."""
+    """When a pod that is being deleted stops its engine. The other half of its grace period is for the final save."""
     return state.leaving_since + config.grace_period / 2
 
 
@@ -100,7 +101,8 @@ def _after_check(state: State, attempt: Attempt, seen: Observation) -> Attempt:
 
 
 def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now: float) -> Next:
-    if obstacle := find_obstacle(config, state, run, now):
+    obstacle = find_obstacle(config, state, run, now)
+    if obstacle:
         return look_within(state._replace(phase=Serving(attempt.blocked(obstacle, now))), now, 1)
     state = state._replace(phase=Serving(attempt))
     if now < attempt.retry_at:
@@ -110,7 +112,10 @@ def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now:
     # If it saves seldom, no save will show that the store still works.
     if not attempt.checked_at or (is_seldom and now - attempt.checked_at > 1):
         return check(state, run, now, Need.HANDOVER)
-    is_stale = run.pace.is_known and attempt.checked_at < run.pace.next_save - lead - _FRESH_SECONDS <= now
+    is_stale = False
+    if run.pace.is_known:
+        recheck_at = run.pace.next_save - lead - _FRESH_SECONDS
+        is_stale = attempt.checked_at < recheck_at <= now
     if is_stale or gates.is_any_silent(state, now):
         return check(state, run, now, Need.CONTACT)
 

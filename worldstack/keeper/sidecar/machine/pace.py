@@ -28,7 +28,7 @@ class Pace(NamedTuple):
 
     @property
     def is_measured(self) -> bool:
-        """On this run of the engine."""
+        """Whether it has been measured on this run of the engine."""
         return bool(self.shortest_tick)
 
     @property
@@ -54,18 +54,20 @@ class Pace(NamedTuple):
 
     def after(self, save: Snapshot) -> "Pace":
         """What was known before this engine started holds only until two of its own saves have been seen."""
-        ticks, seconds = save.tick - self.tick, save.stamp - self.stamp
+        ticks = save.tick - self.tick
+        seconds = save.stamp - self.stamp
         pace = self._replace(tick=save.tick, stamp=save.stamp, saves_seen=self.saves_seen + 1)
         if not self.saves_seen or ticks <= 0 or seconds <= 0:
             return pace
         tick_seconds = seconds / ticks
         if self.saves_seen == 1:
-            save_ticks, shortest = math.gcd(self.tick, save.tick), tick_seconds
-        else:
-            save_ticks, shortest = math.gcd(self.save_ticks, save.tick), self.shortest_tick or tick_seconds
+            save_ticks = math.gcd(self.tick, save.tick)
+            return pace._replace(tick_seconds=tick_seconds, save_ticks=save_ticks, shortest_tick=tick_seconds)
+        save_ticks = math.gcd(self.save_ticks, save.tick)
+        shortest = min(self.shortest_tick or tick_seconds, tick_seconds)
         # One slow stretch does not yet make a slow world.
-        expected = min(tick_seconds, 2 * self.tick_seconds) if self.saves_seen > 1 and self.is_known else tick_seconds
-        return pace._replace(tick_seconds=expected, save_ticks=save_ticks, shortest_tick=min(shortest, tick_seconds))
+        expected = min(tick_seconds, 2 * self.tick_seconds) if self.is_known else tick_seconds
+        return pace._replace(tick_seconds=expected, save_ticks=save_ticks, shortest_tick=shortest)
 
     def has_ticked_since(self, time: float, final: Snapshot) -> bool:
         """Whether the last tick before a final save surely began after `time`. Ticks can be late, but never early."""

@@ -7,7 +7,7 @@ from worldstack.keeper.sidecar.machine.actions import Check, Look, Need, Next
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Looked, Observation
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
-from worldstack.keeper.sidecar.machine.states import Ending, Run, Settling, State
+from worldstack.keeper.sidecar.machine.states import Ending, Outcome, Run, Settling, State
 
 WAY_BACK = "`worldstack rollback --with-snapshots` goes back to the release before, with the world as that left it"
 _RETRY_SECONDS = 0.5
@@ -28,7 +28,7 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
         run = run._replace(places=looked.places | run.places)
     if looked.move and not looked.move.brings_world:
         run = run._replace(given=Snapshot("absent"), places={}, is_adopted=True, layout=looked.move.layout)
-        state = state._replace(layout=looked.move.layout)
+        state = state._replace(last_layout=looked.move.layout)
     if saved.revision == run.saved.revision or saved.state not in ("good", "wiped"):
         return state._replace(run=run)
     run = run._replace(saved=saved, saved_seen_at=now)
@@ -47,12 +47,13 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
 def unplanned_end(state: State, run: Run, seen: Observation) -> Next | None:
     """For a run that has ended by itself, or has shown that it must."""
     now, engine = seen.now, seen.engine
-    if isinstance(seen.result, Looked) and (move := seen.result.move) and move.brings_world:
-        return end(state, Ending(now, has_lost_play=bool(run.opened_at), move=move))
+    move = seen.result.move if isinstance(seen.result, Looked) else None
+    if move and move.brings_world:
+        return end(state, Ending(now, outcome=move, has_lost_play=bool(run.opened_at)))
     if run.verdict == "unrestored":
         return came_up_empty(state, now)
     if engine.run != run.number and not run.opened_at:
-        return None
+        return None  # It has yet to start.
     if engine.is_running and engine.run == run.number and (engine.is_listening or not run.opened_at):
         return None
     if engine.is_running and not run.closed_at:
@@ -63,7 +64,7 @@ def unplanned_end(state: State, run: Run, seen: Observation) -> Next | None:
     ending = Ending(
         now,
         failure="exited.",
-        is_rejected=run.is_on_trial or not run.opened_at,
+        outcome=Outcome.KEPT if run.opened_at and not run.is_on_probation else Outcome.REJECTED,
         has_lost_play=bool(run.opened_at),
         exit_status=1 if engine.exit_status is None else engine.exit_status,
     )
@@ -74,7 +75,7 @@ def came_up_empty(state: State, now: float) -> Next:
     run = state.run
     assert run
     failure = f"came up without its world, which was at tick {run.given.tick} and is safe."
-    ending = Ending(now, failure=failure, is_rejected=True, has_lost_play=bool(run.opened_at))
+    ending = Ending(now, failure=failure, outcome=Outcome.REJECTED, has_lost_play=bool(run.opened_at))
     return end(state._replace(run=run._replace(verdict="unrestored")), ending)
 
 
@@ -90,7 +91,7 @@ def promoted(state: State, now: float) -> State:
 
 
 def with_loss(state: State, seconds: int, now: float) -> State:
-    """One that bringing this pod's release in has caused."""
+    """Notes a loss that bringing this pod's release in has caused."""
     return state._replace(lost_seconds=max(state.lost_seconds, seconds), lost_at=now) if seconds else state
 
 
@@ -116,7 +117,7 @@ def check(state: State, run: Run, now: float, need: Need) -> Next:
 
 
 def quiet_seconds(run: Run) -> float:
-    """For the engine to run what it has queued, where no save shows that it has."""
+    """How long the engine needs to run what it has queued, where no save shows that it has."""
     if not run.pace.is_measured:
         return _UNKNOWN_PACE_QUIET
     # It ran no ticks during its last save. Waiting for as long again lets the count of ticks show that it kept pace.

@@ -11,6 +11,7 @@ from worldstack.keeper.sidecar.machine.states import (
     Exiting,
     Failed,
     Left,
+    Outcome,
     Phase,
     Preparing,
     Purpose,
@@ -37,9 +38,8 @@ def settling(config: Config, state: State, phase: Settling, seen: Observation) -
         return Next(state)
     if now < phase.retry_at:
         return Next(state, wake_at=phase.retry_at)
-    return Next(
-        state, Settle(state.lease, state.run, ending, _successor(state, ending, now), bool(state.leaving_since))
-    )
+    successor = _successor(state, ending, now)
+    return Next(state, Settle(state.lease, state.run, ending, successor, is_leaving=bool(state.leaving_since)))
 
 
 def _successor(state: State, ending: Ending, now: float) -> Peer | None:
@@ -51,13 +51,14 @@ def _successor(state: State, ending: Ending, now: float) -> Peer | None:
 
 
 def _settled(config: Config, state: State, phase: Settling, result: Settled, seen: Observation) -> State:
-    ending, was_on_probation = phase.ending, state.lease.is_on_probation or state.lease.release != config.release
+    ending = phase.ending
+    was_on_probation = state.lease.is_on_probation or state.lease.release != config.release
     is_ours = result.lease.holder == config.pod
     following: Phase
     if state.leaving_since:
         following = Left()
     elif is_ours and ending.failure:
-        following = Exiting(seen.engine.container, ending.exit_status, _last_words(config, state, ending))
+        following = Exiting(seen.engine.container, ending.exit_status, _exit_message(config, state, ending))
     elif is_ours:
         following = Preparing(seen.now) if seen.engine.is_container_up else Waiting()
     elif ending.failure and was_on_probation:
@@ -66,12 +67,12 @@ def _settled(config: Config, state: State, phase: Settling, result: Settled, see
         following = Standby() if seen.engine.is_ready else Waiting()
     if was_on_probation:
         state = with_loss(state._replace(failure=ending.failure or state.failure), result.lost_seconds, seen.now)
-    if ending.has_passed:
+    if ending.outcome is Outcome.PASSED:
         state = promoted(state, seen.now)
     return state._replace(phase=following, lease=result.lease, run=None, request=None)
 
 
-def _last_words(config: Config, state: State, ending: Ending) -> str:
+def _exit_message(config: Config, state: State, ending: Ending) -> str:
     words = f"{config.instance} {ending.failure}"
     return f"{words} {WAY_BACK}." if state.run and state.run.verdict == "unrestored" else words
 

@@ -129,20 +129,34 @@ class Stopping(NamedTuple):
     ended_at: float = 0
 
 
+class Outcome(Enum):
+    """What becomes of the saves of a run that has ended."""
+
+    KEPT = auto()
+    PASSED = auto()
+    """They are kept, and the final one shows that a release which was stopped as a test does tick."""
+    REJECTED = auto()
+    """The world goes back to what the run was given."""
+
+
 class Ending(NamedTuple):
     """How a run of the engine ended."""
 
     at: float
     purpose: Purpose | None = None
+    """Why the keeper stopped it, if it did."""
+    outcome: Outcome | Move = Outcome.KEPT
+    """A Move says that this engine saves under another name. The world goes there as it was given, for the next run."""
     failure: str = ""
-    is_rejected: bool = False
-    """The world goes back to what this run was given."""
     has_lost_play: bool = False
     held_since: float = 0
     """If the gates held its requests to the end, it acknowledged none after this."""
-    has_passed: bool = False
-    move: Move | None = None
     exit_status: int = 1
+
+    @property
+    def is_undone(self) -> bool:
+        """Whether the next run starts from what this one was given."""
+        return self.outcome is Outcome.REJECTED or isinstance(self.outcome, Move)
 
 
 class Settling(NamedTuple):
@@ -218,8 +232,8 @@ class Run(NamedTuple):
     """The journal has that verdict."""
     is_adopted: bool = False
     """It runs a world that it found under another name, and not `given`."""
-    is_on_trial: bool = False
-    """It is a new release, and has yet to pass probation."""
+    is_on_probation: bool = False
+    """It is a new release, and has yet to pass probation. The lease says so for a little longer."""
 
     @property
     def played_since(self) -> float:
@@ -228,7 +242,7 @@ class Run(NamedTuple):
 
 
 class Request(NamedTuple):
-    """Another pod's, for the world."""
+    """Another pod's request for the world."""
 
     peer: Peer
     since: float
@@ -251,7 +265,7 @@ UNKNOWN_GATE = ""
 
 
 class Contact(NamedTuple):
-    """With the world outside this pod."""
+    """How this pod is in touch with the store and the API server."""
 
     at: float = 0
     """When the store or the API server last answered."""
@@ -286,6 +300,9 @@ class State(NamedTuple):
     promoted_at: float = 0
     leaving_since: float = 0
     failure: str = ""
+    """What was wrong with this pod's release."""
     lost_seconds: int = 0
+    """The most play that bringing this pod's release in has lost."""
     lost_at: float = 0
-    layout: Layout | None = None
+    last_layout: Layout | None = None
+    """That of the latest run, even once it has ended. Only the status shows it."""

@@ -62,7 +62,8 @@ def step(config: Config, state: State, seen: Observation) -> Step:
     for _ in range(_MOST_CHANGES):
         if type(decided.state.phase) is type(state.phase):
             break
-        state, seen = _announcing_again(decided.state), seen._replace(result=None)
+        state = _announcing_again(decided.state)
+        seen = seen._replace(result=None)
         decided = _decide(config, state, seen)
     return _with_actions(config, decided, seen)
 
@@ -136,8 +137,10 @@ def _decide(config: Config, state: State, seen: Observation) -> Next:
     if run and isinstance(phase, _WITH_ENGINE):
         if state.leaving_since and seen.now >= stopping.leaving_deadline(config, state):
             return stopping.out_of_time(state, run, seen.now)
-        if not isinstance(phase, Stopping | Paused) and (ended := runs.unplanned_end(state, run, seen)):
-            return ended
+        if not isinstance(phase, Stopping | Paused):
+            ended = runs.unplanned_end(state, run, seen)
+            if ended:
+                return ended
     match phase:
         case Serving():
             return handover.serving(config, state, phase, seen)
@@ -171,15 +174,15 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
     state, now, engine = decided.state, seen.now, seen.engine
     actions: list[Action] = []
     wake_at = min(decided.wake_at, now + (1 if state.leaving_since else HEARTBEAT_SECONDS))
-    if engine.is_container_up and (order := _order(state, engine)):
+    order = _order(state, engine) if engine.is_container_up else None
+    if order:
         actions.append(order)
-    if isinstance(state.phase, _WITH_LEASE) and not isinstance(state.phase, Paused) and _has_lease(config, state):
+    if _announces_world(config, state):
         is_open = isinstance(state.phase, Probation | Serving) and not (state.run and state.run.closed_at)
         if is_open != state.announced.is_open or now >= state.announced.at + _announcing_seconds(state, now):
             actions.append(Announce(now, state.lease.epoch, is_open))
-            state = state._replace(
-                announced=Announcement(now, is_open, now if is_open else state.announced.last_open_at)
-            )
+            last_open_at = now if is_open else state.announced.last_open_at
+            state = state._replace(announced=Announcement(now, is_open, last_open_at))
         wake_at = min(wake_at, state.announced.at + _announcing_seconds(state, now))
     if not engine.is_ready and _may_replace_old_pod(config, state):
         actions.append(MarkReady())
@@ -193,8 +196,10 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
     return Step(state._replace(stepped_at=now), actions, wake_at)
 
 
-def _has_lease(config: Config, state: State) -> bool:
-    return state.lease.holder == config.pod
+def _announces_world(config: Config, state: State) -> bool:
+    """A pod that is paused does not, since it may have lost the lease."""
+    phase = state.phase
+    return state.lease.holder == config.pod and isinstance(phase, _WITH_LEASE) and not isinstance(phase, Paused)
 
 
 def _order(state: State, engine: Engine) -> Order | None:

@@ -7,7 +7,7 @@ from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Engine, Observation
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
 from worldstack.keeper.sidecar.machine.runs import came_up_empty, end, look_within, save_seconds
-from worldstack.keeper.sidecar.machine.states import Ending, Purpose, Run, State, Stopping
+from worldstack.keeper.sidecar.machine.states import Ending, Outcome, Purpose, Run, State, Stopping
 
 _PROMPT_SECONDS = 0.5
 _PANIC_STATUS = 2
@@ -23,7 +23,8 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
         if config.has_gate and gates.may_have_leaked(state, now):
             phase = phase._replace(drained_at=0, is_saved=False)
         # A gate that has lost us is about to send requests on. If the world is saved, the engine must not take them.
-        must_end = now >= kill_at(config, state, phase, engine) or (phase.is_saved and gates.is_any_silent(state, now))
+        is_exposed = phase.is_saved and gates.is_any_silent(state, now)
+        must_end = is_exposed or now >= kill_at(config, state, phase, engine)
         if engine.is_running and engine.is_listening and not must_end:
             looking = look_within(state._replace(phase=phase), now, HEARTBEAT_SECONDS)
             return looking._replace(wake_at=now + min(0.005 + (now - phase.since) / 10, 0.25))
@@ -50,23 +51,25 @@ def leaving_deadline(config: Config, state: State) -> float:
 
 def out_of_time(state: State, run: Run, now: float) -> Next:
     is_whole = isinstance(state.phase, Stopping) and state.phase.is_saved
-    is_rejected = (run.is_on_trial and not is_whole) or not run.opened_at
-    ending = Ending(now, Purpose.LEAVING, is_rejected=is_rejected, has_lost_play=bool(run.opened_at) and not is_whole)
-    return end(state, ending)
+    is_kept = run.opened_at and (is_whole or not run.is_on_probation)
+    outcome = Outcome.KEPT if is_kept else Outcome.REJECTED
+    return end(state, Ending(now, Purpose.LEAVING, outcome, has_lost_play=bool(run.opened_at) and not is_whole))
 
 
 def _ending(config: Config, run: Run, phase: Stopping, engine: Engine) -> Ending:
-    final, has_crashed = run.saved, engine.exit_status == _PANIC_STATUS
+    final = run.saved
+    has_crashed = engine.exit_status == _PANIC_STATUS
     has_final_save = run.saved_seen_at > phase.since and final.stamp >= int(phase.since) and not has_crashed
     ending = Ending(phase.ended_at, phase.purpose, held_since=phase.drained_at if config.has_gate else 0)
     has_ticked = phase.is_saved or final.tick > run.given.tick + 1
-    if run.is_on_trial and not (has_final_save and has_ticked):
+    if run.is_on_probation and not (has_final_save and has_ticked):
         failure = "did not tick: it made no save when one was due, and none when it was told to stop."
-        return ending._replace(failure=failure, is_rejected=True, has_lost_play=True)
+        return ending._replace(outcome=Outcome.REJECTED, failure=failure, has_lost_play=True)
     is_whole = phase.is_saved and not has_crashed
     if has_final_save and phase.drained_at:
         is_whole = is_whole or _had_caught_up(config, run, phase)
-    return ending._replace(has_lost_play=not is_whole, has_passed=phase.purpose is Purpose.TEST)
+    outcome = Outcome.PASSED if phase.purpose is Purpose.TEST else Outcome.KEPT
+    return ending._replace(outcome=outcome, has_lost_play=not is_whole)
 
 
 def _had_caught_up(config: Config, run: Run, phase: Stopping) -> bool:

@@ -16,14 +16,17 @@ from worldstack.keeper.sidecar.tasks.leases import ReplacedError
 
 
 def prepare(context: Context, task: Prepare) -> Prepared:
-    repository, lease = context.repository, context.leases.read(task.lease)
+    repository = context.repository
+    lease = context.leases.read(task.lease)
     if not lease or lease.holder != context.me.pod:  # With no engine, this pod has no better claim than any other.
         raise ReplacedError(lease or replace(task.lease, holder=""))
     repair_journal(repository)  # With no engine running, a damaged journal would keep the world down.
-    is_first, earlier_loss = not repository.journal.has_booted, repository.journal.last_loss
+    is_first = not repository.journal.has_booted
+    earlier_loss = repository.journal.last_loss
 
     # If only the stored lease has our name there, that was an earlier try of this task.
-    if lease.running and (lease.running != context.me.pod or task.lease.running == context.me.pod):
+    is_own_earlier_try = lease.running == context.me.pod and task.lease.running != context.me.pod
+    if lease.running and not is_own_earlier_try:
         _mark_unsettled_run(context, lease)
     elif lease.revision:
         _mark_missing_save(context, lease)
@@ -41,7 +44,8 @@ def prepare(context: Context, task: Prepare) -> Prepared:
 
 
 def _running_here(context: Context, lease: Lease, lost_seconds: int) -> Lease:
-    config, waiting = context.config, context.repository.journal.request
+    config = context.config
+    waiting = context.repository.journal.request
     return replace(
         lease,
         deployment=context.network.deployment(),
@@ -59,7 +63,8 @@ def _running_here(context: Context, lease: Lease, lost_seconds: int) -> Lease:
 
 def _mark_unsettled_run(context: Context, lease: Lease) -> None:
     """Its pod went without a word. If it was on probation, its saves are not the world."""
-    repository, now = context.repository, context.now()
+    repository = context.repository
+    now = context.now()
     repository.say(f"the last pod of {repository.instance} went without stopping its engine, so play may be lost")
     good = repository.journal.last_good
     if lease.is_on_probation and repository.journal.is_unproven and good:
@@ -78,7 +83,8 @@ def _mark_missing_save(context: Context, lease: Lease) -> None:
 
 
 def _mark_loss_since(context: Context, lease: Lease, found: Snapshot) -> None:
-    now, good = context.now(), context.repository.journal.last_good
+    now = context.now()
+    good = context.repository.journal.last_good
     if found.state == "good":
         saved_at = found.time
     elif good:

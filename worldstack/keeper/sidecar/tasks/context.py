@@ -21,10 +21,14 @@ class Context:
         recover: Callable[[CheckpointRepository], object] | None = None,
     ) -> None:
         """`recover` asks for the world of the last backup, if there is one."""
-        self.config, self.repository, self.network = config, repository, network
-        self.image, self.recover = image, recover
-        self.store, self.host = repository.store, repository.host
-        self.leases = StoredLease(repository.store, repository.instance)
+        self.config = config
+        self.repository = repository
+        self.network = network
+        self.image = image
+        self.recover = recover
+        self.store = repository.store
+        self.host = repository.host
+        self.leases = StoredLease(repository.store, repository.instance, config.pod)
         self.me = Peer(config.pod, config.prefix)
 
     def now(self) -> int:
@@ -32,7 +36,8 @@ class Context:
 
     def own_lease(self, known: Lease) -> Lease:
         """Only another pod's name in the lease says that it is no longer ours. One that has gone is written again."""
-        found, here = self.leases.read(known), self.network.deployment()
+        found = self.leases.read(known)
+        here = self.network.deployment()
         if known.holder != self.me.pod or (found and found.holder != self.me.pod):
             raise ReplacedError(found or known)
         if found and found.deployment == here:  # It differs once the cluster's authority has been rotated.

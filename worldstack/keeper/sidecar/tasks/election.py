@@ -12,7 +12,8 @@ from worldstack.keeper.store.base import ChangedError
 
 
 def seek(context: Context, task: Seek) -> Sighted:
-    network, lease = context.network, context.leases.read(task.known)
+    network = context.network
+    lease = context.leases.read(task.known)
     if lease and lease.holder == context.me.pod:
         return Sighted(lease)
     last = lease or task.known
@@ -23,7 +24,7 @@ def seek(context: Context, task: Seek) -> Sighted:
         return Sighted(lease, is_foreign, does_holder_answer=True)
 
     sighted = Sighted(lease, is_foreign, is_engine_alive=network.is_engine_on_nats(last.prefix))
-    if is_held and not is_foreign and last.running == last.holder:
+    if is_held and not is_foreign and last.running == last.holder and last.address:
         sighted = _after_asking_pod(context, sighted, last.address, last.holder)
     if not lease:
         sighted = _after_asking_gates(context, sighted, task.announced_address)
@@ -44,9 +45,10 @@ def _after_asking_pod(context: Context, sighted: Sighted, address: str, pod: str
 def _after_asking_gates(context: Context, sighted: Sighted, remembered: str) -> Sighted:
     network = context.network
     answer = network.address_known_to_gate()
-    if address := answer or remembered:
+    address = answer or remembered
+    if address:
         return _after_asking_pod(context, sighted._replace(announced_address=address), address)
-    if answer is None and any(network.is_port_open(each) for each in network.gates_in_dns()):
+    if answer is None and any(network.takes_requests(each) for each in network.gates_in_dns()):
         return sighted._replace(is_gate_silent=True)
     return sighted
 
@@ -55,8 +57,6 @@ def acquire(context: Context, task: Acquire) -> Sighted:
     found = context.leases.read(task.known)
     if found == task.replacing:
         lease = found or Lease(task.known.epoch, running=task.known.running)
-        if lease.holder and not lease.prefix:  # A pod of 0.2.0 does not say whether its engine runs.
-            lease = replace(lease, running=lease.holder)
         lease = replace(context.passed_to(lease, context.me), fallback="", fallback_prefix="")
         with suppress(ChangedError):  # Another pod was first, and the look below finds it.
             return Sighted(context.leases.write(lease))

@@ -33,7 +33,8 @@ def _own_or_reclaimed(context: Context, ours: Lease) -> Lease:
         return context.own_lease(ours)
     except ReplacedError as error:
         theirs = error.lease
-        if not (ours.world and theirs.world > ours.world):
+        is_ours_older = ours.world and ours.world < theirs.world
+        if not is_ours_older:
             raise
     with suppress(DamagedJournalError):  # The lease matters more than the mark.
         context.repository.change(lambda journal: journal.adding(Checkpoint("rewound", context.now())))
@@ -67,9 +68,10 @@ def renew(context: Context, task: Renew) -> Renewed:
 
 
 def check(context: Context, task: Check) -> Checked:
-    obstacle, network = _find_obstacle(context, task), context.network
+    obstacle = _find_obstacle(context, task)
+    network = context.network
     suspects = sorted(network.gates_in_dns() - task.heard_gates)
-    return Checked(obstacle, tuple(each for each in suspects if network.is_port_open(each)))
+    return Checked(obstacle, tuple(each for each in suspects if network.takes_requests(each)))
 
 
 def _find_obstacle(context: Context, task: Check) -> str:
@@ -81,8 +83,10 @@ def _find_obstacle(context: Context, task: Check) -> str:
     if task.need is Need.CONTACT:
         return ""
     try:
-        request = repository.load().request if task.need is Need.HANDOVER else None
-        needs_copy = task.need is Need.HANDOVER and not (request and request.may_discard)
+        needs_copy = False
+        if task.need is Need.HANDOVER:  # The next boot copies the world, unless it has leave to discard it.
+            request = repository.load().request
+            needs_copy = not (request and request.may_discard)
         repository.require_room(task.size, for_copy=needs_copy)
     except DamagedJournalError as error:
         return f"{error} `worldstack snapshot repair` mends it."
@@ -92,7 +96,8 @@ def _find_obstacle(context: Context, task: Check) -> str:
 
 
 def record(context: Context, task: Record) -> Recorded:
-    lease, verdict = _own_or_reclaimed(context, task.lease), task.verdict
+    lease = _own_or_reclaimed(context, task.lease)
+    verdict = task.verdict
     if verdict:
         with suppress(DamagedJournalError):  # Its repair leaves nothing waiting for a verdict.
             context.repository.change(lambda journal: decisions.after_verdict(journal, verdict, context.now()))

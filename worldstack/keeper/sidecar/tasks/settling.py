@@ -2,19 +2,28 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.health import describe_loss
+from worldstack.keeper.checkpoints.moves import Move
 from worldstack.keeper.checkpoints.repair import repair_journal
 from worldstack.keeper.formats.journal import Journal, KeeperError, loss_mark
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.sidecar.machine.actions import Settle
 from worldstack.keeper.sidecar.machine.observations import Settled
-from worldstack.keeper.sidecar.machine.states import Ending, Run
+from worldstack.keeper.sidecar.machine.states import Ending, Outcome, Run
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.leases import promoted
 
 _NOBODY = Peer("")
+
+
+class _NextHolder(NamedTuple):
+    receiver: Peer
+    """The pod that runs the world next."""
+    fallback: Peer = _NOBODY
+    """The pod to which it would give the world back."""
 
 
 def settle(context: Context, task: Settle) -> Settled:
@@ -22,11 +31,11 @@ def settle(context: Context, task: Settle) -> Settled:
     lease = context.own_lease(task.lease)
     if lease.epoch != task.lease.epoch and lease.running != context.me.pod:
         return Settled(lease)  # An earlier try got through, and the world has come back since.
-    if run and not ending.is_rejected and (ending.has_passed or not run.is_on_trial):
+    if run and _has_proved_itself(run, ending):
         lease = promoted(lease, context.config, run.pace)
-    if ending.has_passed:  # It had to be tested because its pace is not the last release's.
+    if ending.outcome is Outcome.PASSED:  # It had to be tested because its pace is not the last release's.
         lease = replace(lease, tick_seconds=0.0, save_ticks=0)
-    receiver, fallback = _choose_receiver(context, lease, task)
+    receiver, fallback = _next_holder(context, lease, task)
 
     repair_journal(repository)
     lost_seconds = record_end(context, run, ending) if run else 0
@@ -34,7 +43,8 @@ def settle(context: Context, task: Settle) -> Settled:
         repository.change(lambda journal: decisions.undone(journal, lease.request, context.now()))
 
     # A pod that never ran the world leaves the sign that an earlier one did not settle, for the next boot to mark.
-    if run or not lease.running or lease.running != task.lease.running:
+    is_earlier_run_unsettled = lease.running and lease.running == task.lease.running
+    if run or not is_earlier_run_unsettled:
         lease = _at_rest(lease, run, ending, lost_seconds)
     if receiver != context.me:
         lease = replace(context.passed_to(lease, receiver), request="")
@@ -48,55 +58,63 @@ def settle(context: Context, task: Settle) -> Settled:
     return Settled(lease, lost_seconds)
 
 
-def _choose_receiver(context: Context, lease: Lease, task: Settle) -> tuple[Peer, Peer]:
-    """Who runs the world next, and to whom that pod would give it back."""
-    fallback, successor = Peer(lease.fallback, lease.fallback_prefix), task.successor
-    is_giving_up = task.is_leaving or task.ending.failure
-    if task.ending.failure and fallback.pod and context.network.is_there(fallback):
-        return fallback, _NOBODY
-    if successor and context.network.is_there(successor):
-        if task.run and task.run.opened_at and not is_giving_up:
-            return successor, context.me
-        if fallback.pod == successor.pod:
-            return successor, _NOBODY
-        return successor, fallback
-    if not is_giving_up:
-        return context.me, fallback
-    if not task.is_leaving:
-        return context.me, _NOBODY
-    if fallback.pod and context.network.is_there(fallback):
-        return fallback, _NOBODY
-    return _NOBODY, _NOBODY
+def _has_proved_itself(run: Run, ending: Ending) -> bool:
+    if run.is_on_probation:
+        return ending.outcome is Outcome.PASSED
+    return ending.outcome is not Outcome.REJECTED
+
+
+def _next_holder(context: Context, lease: Lease, task: Settle) -> _NextHolder:
+    """The lease only goes to a pod that answers."""
+    fallback = Peer(lease.fallback, lease.fallback_prefix)
+    has_failed = bool(task.ending.failure)
+
+    def answers(peer: Peer) -> bool:
+        return bool(peer.pod) and context.network.is_there(peer)
+
+    if has_failed and answers(fallback):
+        return _NextHolder(fallback)
+    if task.successor and answers(task.successor):
+        could_take_it_back = task.run and task.run.opened_at and not (has_failed or task.is_leaving)
+        if could_take_it_back:
+            return _NextHolder(task.successor, context.me)
+        if fallback.pod == task.successor.pod:
+            return _NextHolder(task.successor)
+        return _NextHolder(task.successor, fallback)
+    if task.is_leaving:
+        return _NextHolder(fallback if answers(fallback) else _NOBODY)
+    # This pod runs it again. After a failure, the fallback has just been found to be gone.
+    return _NextHolder(context.me, _NOBODY if has_failed else fallback)
 
 
 def _at_rest(lease: Lease, run: Run | None, ending: Ending, lost_seconds: int) -> Lease:
+    """The lease of a world that no engine runs. It names the last save, if that is the world."""
     lease = replace(lease, running="", is_on_probation=False, lost_seconds=lost_seconds if ending.purpose else 0)
-    if run and not (ending.is_rejected or ending.move):
+    if run and not ending.is_undone:
         return replace(lease, tick=run.saved.tick, revision=run.saved.revision)
     return lease
 
 
 def record_end(context: Context, run: Run, ending: Ending) -> int:
     """Returns how many seconds of play it marked as lost."""
-    now, is_undone = int(ending.at), bool(ending.is_rejected or ending.move)
-    has_spare = _put_spare_back(context, is_undone)
+    now = int(ending.at)
+    has_spare = _put_spare_back(context, ending.is_undone)
     lost_seconds = 0
     if ending.has_lost_play:
-        kept_until = run.played_since if is_undone else max(run.played_since, _saved_at(context, run))
-        lost_seconds = loss_mark(now, (ending.held_since or ending.at) - kept_until).lost_seconds
+        kept_until = run.played_since if ending.is_undone else max(run.played_since, _saved_at(context, run))
+        played_until = ending.held_since or ending.at
+        lost_seconds = loss_mark(now, played_until - kept_until).lost_seconds
 
     def decide(journal: Journal) -> Journal:
         if lost_seconds:
             journal = decisions.with_loss(journal, now, lost_seconds)
-        if is_undone and has_spare:  # The last good copy is older than the world, and must not come back.
+        if ending.is_undone and has_spare:  # The last good copy is older than the world, and must not come back.
             return journal
-        if run.verdict and not run.is_recorded and (run.verdict == "unrestored" or not is_undone):
+        if run.verdict and not run.is_recorded and (run.verdict == "unrestored" or not ending.is_undone):
             journal = decisions.after_verdict(journal, run.verdict, now)
-        if ending.move:
-            journal = decisions.moved(journal, ending.move.layout)
-        # A repaired journal may lack the copy of what this run was given, and an older one must not come back.
-        has_only_older = journal.last_good and journal.last_good.tick < run.given.tick
-        if ending.is_rejected and not run.is_adopted and not has_only_older:
+        if isinstance(ending.outcome, Move):
+            journal = decisions.moved(journal, ending.outcome.layout)
+        if ending.outcome is Outcome.REJECTED and _can_go_back(journal, run):
             journal = replace(journal, is_replacing=True)
         return journal
 
@@ -107,9 +125,18 @@ def record_end(context: Context, run: Run, ending: Ending) -> int:
     return lost_seconds
 
 
+def _can_go_back(journal: Journal, run: Run) -> bool:
+    """Whether putting the last good copy back gives the world that this run started on."""
+    if run.is_adopted:
+        return False
+    # A repaired journal may lack that copy, and an older one must not come back in its place.
+    return journal.last_good is None or journal.last_good.tick >= run.given.tick
+
+
 def _put_spare_back(context: Context, is_wanted: bool) -> bool:
     """The copy on this pod's disk, if the store had no room for one. Returns whether this run had it."""
-    repository, spare = context.repository, context.host.open_spare()
+    repository = context.repository
+    spare = context.host.open_spare()
     if not spare:
         return False
     with spare:
