@@ -70,7 +70,7 @@ async def program() -> dict[str, Any]:
 def _receive() -> exchange.Received:
     received = exchange.receive()
     if exchange.is_driven_by_command():
-        tell_command("received", __version__)
+        tell_command(exchange.Label.RECEIVED, __version__)
     return received
 
 

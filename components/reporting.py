@@ -43,7 +43,7 @@ async def in_thread(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> 
 def warnings_to_pulumi() -> Iterator[None]:
     def log(warning: WorldstackWarning) -> None:
         if isinstance(warning, UncheckedWarning) and is_driven_by_command():
-            tell_command("unchecked", str(warning))
+            tell_command(Label.UNCHECKED, str(warning))
         else:
             pulumi.log.warn(str(warning))
 
@@ -56,7 +56,7 @@ def progress() -> Report:
 
     def log(message: str) -> None:
         if is_driven_by_command():
-            tell_command("progress", message)
+            tell_command(Label.PROGRESS, message)
         else:
             pulumi.log.info(message)
 
@@ -75,11 +75,11 @@ def show(verdict: Verdict) -> None:
         warn(warning)
     for loss in verdict.losses:
         if is_driven_by_command():
-            tell_command("loss", loss)
+            tell_command(Label.LOSS, loss)
         else:
             warn(f"With consent: {loss}")
     if verdict.migration and is_driven_by_command():
-        tell_command("migration", verdict.migration)
+        tell_command(Label.MIGRATION, verdict.migration)
     elif verdict.migration:
         warn(f"Migration {verdict.migration} will run, before any shard or service rolls.")
 

@@ -105,10 +105,10 @@ def test_the_programs_findings_are_told_apart_by_their_labels_and_not_by_their_w
     reported = []
     run = Run(reported.append, on_warning=lambda _: None)
     messages = [
-        ("info", exchange.labelled("received", "0.2.0")),
-        ("info", exchange.labelled("loss", "The world\nof game.")),
-        ("info", exchange.labelled("unchecked", "The registry.")),
-        ("info", exchange.labelled("progress", "Any words at all")),
+        ("info", exchange.labelled(exchange.Label.RECEIVED, "0.2.0")),
+        ("info", exchange.labelled(exchange.Label.LOSS, "The world\nof game.")),
+        ("info", exchange.labelled(exchange.Label.UNCHECKED, "The registry.")),
+        ("info", exchange.labelled(exchange.Label.PROGRESS, "Any words at all")),
         ("info", "Deployment/arena-game is ready"),
         ("warning", "Could not check, says a provider."),
     ]

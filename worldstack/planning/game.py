@@ -67,7 +67,9 @@ def game_options(
     own_nats: NatsOptions | None,
     workloads: dict[str, Any],
 ) -> ManifestOptions:
-    world, tier, settings = sources.world, sources.tier, sources.settings
+    world = sources.world
+    tier = sources.tier
+    settings = sources.settings
     _warn_of_snapshot_settings(sources)
     return ManifestOptions(
         namespace=sources.namespace,

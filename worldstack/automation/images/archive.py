@@ -46,7 +46,8 @@ def pack(files: Files, architecture: str, **settings: Any) -> PackedImage:
 
 def write_archive(path: Path, images: Iterable[tuple[str, PackedImage]]) -> None:
     """Write images under their names."""
-    index, members = [], dict[str, bytes]()
+    index = []
+    members: dict[str, bytes] = {}
     for name, image in images:
         config, layer = f"{image.content_hash}.json", f"{image.content_hash}.tar"
         members |= {config: image.config, layer: image.layer}

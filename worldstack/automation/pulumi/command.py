@@ -20,8 +20,9 @@ from worldstack.automation.pulumi.runtime import OLDEST_CLI, WRONG_CLI
 from worldstack.errors import WorldstackError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# Its input ends if we are killed. It then takes what Pulumi prints, which would otherwise die and leave its plugins,
-# and asks it to stop: first so that it saves its state and drops its lock, and after a minute at once.
+# A shell script that waits for its input to end, which happens if we are killed. It then reads Pulumi's output, or
+# Pulumi would die of a broken pipe and leave its plugins running. It asks Pulumi to save its state, drop its lock and
+# stop. After a minute it asks it to stop at once, and ten seconds later it kills it.
 _WATCHDOG = """read -r _
 cat "/dev/fd/$2" & cat "/dev/fd/$3" &
 for second in $(seq 0 70); do

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from pulumi import automation as auto
 
-from worldstack.automation.pulumi.exchange import split_label
+from worldstack.automation.pulumi.exchange import Label, split_label
 from worldstack.errors import WorldstackError, warn
 from worldstack.history.changes import Step
 from worldstack.k8s.objects.common import Manifest
@@ -54,16 +54,16 @@ class Run:
 
     def _on_message(self, diagnostic: auto.DiagnosticEvent) -> None:
         label, text = split_label(_COLOURS.sub("", diagnostic.message).strip())
-        if label == "received":
+        if label is Label.RECEIVED:
             self.was_received = True
-        elif label == "progress":
+        elif label is Label.PROGRESS:
             self._report(text)
-        elif label == "migration":
+        elif label is Label.MIGRATION:
             self.migration = text
-        elif label == "loss":
+        elif label is Label.LOSS:
             self.losses.append(text)
             self._on_warning(f"With consent: {text}")
-        elif label == "unchecked":
+        elif label is Label.UNCHECKED:
             self.unchecked.append(text)
             self._on_warning(text)
         elif diagnostic.severity == "warning":

@@ -6,26 +6,33 @@ label on each message. Under plain `pulumi up` there is no request, and messages
 
 import json
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from worldstack import __version__
 from worldstack.errors import WorldstackError
 from worldstack.inputs.request import Request
 from worldstack.planning.target import Target
 
-Label = Literal["received", "progress", "loss", "unchecked", "migration"]
-
 OTHER_PROGRAM = (
     f"The project's program is not that of worldstack {__version__}, which this command is. "
     "If the project's virtualenv has another version, run `pulumi install`."
 )
 _REQUEST_FILE = "WORLDSTACK_REQUEST_FILE"
-_LABELLED = re.compile(r"\[worldstack:(\w+)\] (.*)", re.DOTALL)
+
+
+class Label(Enum):
+    """These are no words, since Pulumi blanks out any text in its log that equals one of the stack's secrets."""
+
+    RECEIVED = "[[R]] "
+    PROGRESS = "[[P]] "
+    LOSS = "[[L]] "
+    UNCHECKED = "[[U]] "
+    MIGRATION = "[[M]] "
 
 
 class Received(NamedTuple):
@@ -65,10 +72,11 @@ def receive() -> Received:
 
 
 def labelled(label: Label, text: str) -> str:
-    return f"[worldstack:{label}] {text}"
+    return label.value + text
 
 
-def split_label(message: str) -> tuple[str | None, str]:
-    if match := _LABELLED.fullmatch(message):
-        return match[1], match[2]
+def split_label(message: str) -> tuple[Label | None, str]:
+    for label in Label:
+        if message.startswith(label.value):
+            return label, message.removeprefix(label.value)
     return None, message

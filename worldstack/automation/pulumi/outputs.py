@@ -25,7 +25,7 @@ def read_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, 
     def program() -> None:
         # Environments share a key. Pulumi keeps it once derived, but reads that start together each derive it anew.
         first, *others = sorted(names, key=is_environment, reverse=True)
-        read(first).apply(lambda _: list(map(read, others)))
+        read(first).apply(lambda _: [read(name) for name in others])
 
     with pulumi_errors():
         estate_stack(project, program).preview(parallel=64)
@@ -33,7 +33,7 @@ def read_outputs(project: Project, names: Iterable[str]) -> dict[str, dict[str, 
 
 
 def estate_stack(project: Project, program: Callable[[], None] = lambda: None) -> auto.Stack:
-    """It stays empty, so its passphrase protects nothing, but Pulumi wants one."""
+    """An empty stack in a project of its own. Its passphrase protects nothing, but Pulumi wants one."""
     has_passphrase = os.environ.keys() & {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
     variables = {} if has_passphrase else {"PULUMI_CONFIG_PASSPHRASE": ""}
     if url := os.environ.get("PULUMI_BACKEND_URL") or backend_url(project):
