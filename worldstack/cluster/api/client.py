@@ -17,12 +17,13 @@ from websocket import WebSocket
 from worldstack.cluster.api.kubeconfig import KubeconfigError, read_access
 from worldstack.cluster.api.transport import Transport
 from worldstack.errors import WorldstackError
-from worldstack.k8s.objects.common import Manifest, key_of, present
+from worldstack.k8s.objects.common import Manifest, key_of
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _PARALLEL = 16
+_READ_SECONDS = 120
 
 
 class ApiError(WorldstackError):
@@ -52,24 +53,28 @@ class Cluster:
         self.name = f'context "{context}"' if context else "the current context"
         self.was_unreachable = False
         self.opened_at = time.monotonic()
-        self._choice = (context, kubeconfig, cluster)
+        self._kubeconfig = kubeconfig
+        self._cluster = cluster
         self._kinds: dict[str, dict[str, Manifest]] = {}
 
     @cached_property
     def _transport(self) -> Transport:
         try:
-            return Transport(read_access(*self._choice, self.name), 4 * _PARALLEL)
+            access = read_access(self.context, self._kubeconfig, self._cluster, shown_as=self.name)
+            return Transport(access, connections=4 * _PARALLEL)
         except KubeconfigError as error:
             raise self._unreachable(str(error)) from None
         except (OSError, ValueError) as error:
             raise self._unreachable(f"The certificates or the proxy of {self.name} cannot be used: {error}") from None
 
     def kubectl(self, *words: str, namespace: str | None = None) -> str:
-        """A command for a person to paste. Their current context may be another cluster's."""
-        place = present(context=self.context, namespace=namespace)
-        return shlex.join(
-            ["kubectl", *(word for name, value in place.items() for word in (f"--{name}", value)), *words]
-        )
+        """Write a command for a person to paste. It names the context, since their current one may be another."""
+        command = ["kubectl"]
+        if self.context:
+            command += ["--context", self.context]
+        if namespace:
+            command += ["--namespace", namespace]
+        return shlex.join([*command, *words])
 
     def _unreachable(self, message: str) -> UnreachableError:
         self.was_unreachable = True
@@ -79,12 +84,15 @@ class Cluster:
     def _reply(
         self, method: str, path: str, body: Any = None, content_type: str = "application/json", **query: Any
     ) -> Iterator[BaseHTTPResponse]:
-        """One that has yet to be read, which can fail too."""
-        content, seconds = None if body is None else json.dumps(body).encode(), None if query.get("follow") else 120
+        """Give a response that has yet to be read. A failure while it is read is translated too."""
+        content = None if body is None else json.dumps(body).encode()
+        read_seconds = None if query.get("follow") else _READ_SECONDS
+        target = _target(path, query.items())
         try:
-            response = self._transport.request(method, _target(path, query.items()), content, content_type, seconds)
+            response = self._transport.request(method, target, content, content_type, read_seconds)
             if response.status >= 400:
-                raise ApiError(response.status, response.json() if response.data.startswith(b"{") else {})
+                is_json = response.data.startswith(b"{")
+                raise ApiError(response.status, response.json() if is_json else {})
             yield response
         except HTTPError as error:
             reason = getattr(error, "reason", error)
@@ -106,6 +114,7 @@ class Cluster:
             return dict(response.json())
 
     def read(self, path: str, **query: Any) -> Manifest | None:
+        """Returns None if nothing is there."""
         try:
             return self.request("GET", path, **query)
         except ApiError as error:
@@ -114,14 +123,16 @@ class Cluster:
             raise
 
     def kinds(self, api_version: str) -> dict[str, Manifest]:
-        """What the server says of each kind in one version of one group."""
+        """Read what the server says of each kind in one version of one group."""
         if api_version not in self._kinds:
             resources = (self.read(_root(api_version)) or {}).get("resources", [])
             self._kinds[api_version] = {each["kind"]: each for each in resources if "/" not in each["name"]}
         return self._kinds[api_version]
 
     def collection(self, api_version: str, kind: str, namespace: str | None) -> str:
-        if not (resource := self.kinds(api_version).get(kind)):
+        """Give the path under which objects of a kind are listed and created."""
+        resource = self.kinds(api_version).get(kind)
+        if not resource:
             raise UnknownKindError(
                 f"The cluster has no kind {kind} in {api_version}. Install its CRD, or check the spelling."
             )
@@ -129,13 +140,13 @@ class Cluster:
         return f"{_root(api_version)}{scope}/{resource['name']}"
 
     def path(self, manifest: Manifest) -> str:
-        metadata = manifest["metadata"]
-        return (
-            f"{self.collection(manifest['apiVersion'], manifest['kind'], metadata.get('namespace'))}/{metadata['name']}"
-        )
+        return f"{self._collection_of(manifest)}/{manifest['metadata']['name']}"
+
+    def _collection_of(self, manifest: Manifest) -> str:
+        return self.collection(manifest["apiVersion"], manifest["kind"], manifest["metadata"].get("namespace"))
 
     def get(self, manifest: Manifest) -> Manifest | None:
-        """The live object of this kind and name."""
+        """Read the live object of this kind and name, if there is one."""
         return self.read(self.path(manifest))
 
     def find(self, api_version: str, kind: str, namespace: str | None, selector: str | None = None) -> list[Manifest]:
@@ -145,28 +156,38 @@ class Cluster:
     def get_all(
         self, objects: Iterable[Manifest], on_forbidden: Callable[[str], object] | None = None
     ) -> dict[str, Manifest]:
-        """Those that exist, by key, in one request a kind."""
+        """Read those that exist, by key, in one request for each kind.
+
+        With `on_forbidden`, a kind that may not be read is left out, and the server's message is passed to that.
+        """
         groups: dict[tuple[str, str, str | None], list[Manifest]] = {}
         for each in objects:
             groups.setdefault((each["apiVersion"], each["kind"], each["metadata"].get("namespace")), []).append(each)
 
-        def fetch(group: tuple[str, str, str | None]) -> list[Manifest]:
-            keys = set(map(key_of, groups[group]))
+        def fetch(group: list[Manifest]) -> list[Manifest]:
             try:
-                found = self.find(*group) if len(keys) > 1 else [self.get(groups[group][0])]
+                return self._get_of_one_kind(group)
             except ApiError as error:
                 if error.status != 403 or not on_forbidden:
                     raise
                 on_forbidden(str(error))
                 return []
-            return [each for each in found if each and key_of(each) in keys]
 
-        return {key_of(each): each for found in in_parallel(fetch, groups) for each in found}
+        return {key_of(each): each for found in in_parallel(fetch, groups.values()) for each in found}
+
+    def _get_of_one_kind(self, objects: list[Manifest]) -> list[Manifest]:
+        first = objects[0]
+        keys = set(map(key_of, objects))
+        if len(keys) > 1:
+            found = self.find(first["apiVersion"], first["kind"], first["metadata"].get("namespace"))
+        else:
+            live = self.get(first)
+            found = [live] if live else []
+        return [each for each in found if key_of(each) in keys]
 
     def create(self, manifest: Manifest, manager: str) -> Manifest:
-        return self.request(
-            "POST", self.path(manifest).rpartition("/")[0], manifest, fieldManager=manager, fieldValidation="Strict"
-        )
+        path = self._collection_of(manifest)
+        return self.request("POST", path, manifest, fieldManager=manager, fieldValidation="Strict")
 
     def apply(self, manifest: Manifest, manager: str, **query: Any) -> Manifest:
         return self.request(
@@ -189,7 +210,11 @@ def _root(api_version: str) -> str:
 
 
 def _target(path: str, query: Iterable[tuple[str, Any]]) -> str:
-    given = [
-        (name, str(value).lower() if isinstance(value, bool) else value) for name, value in query if value is not None
-    ]
+    """Add a query to a path, without the parameters that are None."""
+    given = []
+    for name, value in query:
+        if isinstance(value, bool):
+            given.append((name, json.dumps(value)))
+        elif value is not None:
+            given.append((name, value))
     return f"{path}?{urlencode(given)}" if given else path

@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import IO, cast
 
 from kubernetes.stream.ws_client import ERROR_CHANNEL, STDERR_CHANNEL, STDIN_CHANNEL, STDOUT_CHANNEL
-from websocket import ABNF, WebSocketException
+from websocket import ABNF, WebSocket, WebSocketException
 
 from worldstack.cluster.api.client import Cluster
 from worldstack.errors import WorldstackError
@@ -42,13 +42,17 @@ class _CheckedOutput:
 
     def __init__(self, into: IO[bytes]) -> None:
         self.mark = secrets.token_hex(16)
-        self._into, self._tail, self._hash = into, b"", hashlib.sha256()
+        self._into = into
+        self._tail = b""
+        self._hash = hashlib.sha256()
 
     def write(self, data: bytes) -> None:
-        data, held = self._tail + data, len(self.mark) + _SHA256_LENGTH
-        self._into.write(data[:-held])
-        self._hash.update(data[:-held])
-        self._tail = data[-held:]
+        data = self._tail + data
+        tail_length = len(self.mark) + _SHA256_LENGTH
+        output = data[:-tail_length]
+        self._into.write(output)
+        self._hash.update(output)
+        self._tail = data[-tail_length:]
 
     @property
     def has_ended(self) -> bool:
@@ -57,6 +61,34 @@ class _CheckedOutput:
     @property
     def is_whole(self) -> bool:
         return self._tail == (self.mark + self._hash.hexdigest()).encode()
+
+
+class _Channels:
+    """What comes back from a command."""
+
+    def __init__(self, stdout: IO[bytes]) -> None:
+        self.stdout = _CheckedOutput(stdout)
+        self.stderr = bytearray()
+        self.status = bytearray()
+        """Kubernetes' own account of how the command ended, as JSON."""
+
+    def receive(self, socket: WebSocket) -> None:
+        """Read until the server closes the connection. The first byte of each message names its channel."""
+        while True:
+            opcode, message = socket.recv_data()
+            if opcode == ABNF.OPCODE_CLOSE:
+                return
+            if len(message) <= 1:
+                continue
+            channel, data = message[0], message[1:]
+            if channel == STDOUT_CHANNEL:
+                self.stdout.write(data)
+                if self.stdout.has_ended:
+                    _send_input(socket, b"\n")
+            elif channel == STDERR_CHANNEL:
+                self.stderr += data
+            elif channel == ERROR_CHANNEL:
+                self.status += data
 
 
 def execute(
@@ -72,37 +104,43 @@ def execute(
 
     The command starts only once all of `stdin` has arrived in the pod's `folder`.
     """
-    source, printed, complaints, status = stdin or io.BytesIO(), io.BytesIO(), io.BytesIO(), io.BytesIO()
-    output, size = _CheckedOutput(stdout or printed), source.seek(0, io.SEEK_END)
-    words = ["sh", "-c", _WRAPPER, "sh", folder, str(size), checksum(source), output.mark, *command]
-    query = [*(("command", word) for word in words), *((name, "true") for name in ("stdin", "stdout", "stderr"))]
+    stdin = stdin or io.BytesIO()
+    printed = io.BytesIO()
+    channels = _Channels(stdout or printed)
+    size, checksum = _size_and_checksum(stdin)
+    wrapped = ["sh", "-c", _WRAPPER, "sh", folder, str(size), checksum, channels.stdout.mark, *command]
+    query = [("command", word) for word in wrapped]
+    query += [("stdin", "true"), ("stdout", "true"), ("stderr", "true")]
     query.append(("container", container or pod["spec"]["containers"][0]["name"]))
-    streams = {STDOUT_CHANNEL: output.write, STDERR_CHANNEL: complaints.write, ERROR_CHANNEL: status.write}
-    where = f"pod {pod['metadata']['name']}"
+
+    name = pod["metadata"]["name"]
     try:
         with closing(cluster.open_socket(f"{cluster.path(pod)}/exec", query)) as socket:
-            while chunk := source.read(_CHUNK):
-                socket.send_binary(bytes([STDIN_CHANNEL]) + chunk)
-            while (frame := socket.recv_data())[0] != ABNF.OPCODE_CLOSE:
-                if len(data := frame[1]) > 1:
-                    streams[data[0]](data[1:])
-                    if data[0] == STDOUT_CHANNEL and output.has_ended:
-                        socket.send_binary(bytes([STDIN_CHANNEL]) + b"\n")
+            while chunk := stdin.read(_CHUNK):
+                _send_input(socket, chunk)
+            channels.receive(socket)
     except (WebSocketException, OSError) as error:
-        if not status.getvalue():
-            raise WorldstackError(f"Cannot run a command in {where}: {error}") from None
-    outcome = json.loads(status.getvalue() or "{}")
-    if outcome.get("status") != "Success":
-        reason = complaints.getvalue().decode(errors="replace").strip().removeprefix("worldstack: ")
-        raise WorldstackError(f"In {where}: {reason or outcome.get('message', 'the connection was lost')}")
-    if not output.is_whole:
-        raise WorldstackError(f"What {where} sent did not arrive whole. Run this again.")
+        # Once the status has come, it no longer matters how the connection ends.
+        if not channels.status:
+            raise WorldstackError(f"Cannot run a command in pod {name}: {error}") from None
+
+    status = json.loads(channels.status or "{}")
+    if status.get("status") != "Success":
+        reason = channels.stderr.decode(errors="replace").strip().removeprefix("worldstack: ")
+        raise WorldstackError(f"In pod {name}: {reason or status.get('message', 'the connection was lost')}")
+    if not channels.stdout.is_whole:
+        raise WorldstackError(f"What pod {name} sent did not arrive whole. Run this again.")
     return printed.getvalue().decode()
 
 
-def checksum(content: IO[bytes]) -> str:
-    """Of a whole file, which is left at its start."""
+def _send_input(socket: WebSocket, data: bytes) -> None:
+    socket.send_binary(bytes([STDIN_CHANNEL]) + data)
+
+
+def _size_and_checksum(content: IO[bytes]) -> tuple[int, str]:
+    """Read a whole file, and leave it at its start."""
+    size = content.seek(0, io.SEEK_END)
     content.seek(0)
-    found = hashlib.file_digest(cast(io.BufferedIOBase, content), "sha256").hexdigest()
+    checksum = hashlib.file_digest(cast(io.BufferedIOBase, content), "sha256").hexdigest()
     content.seek(0)
-    return found
+    return size, checksum

@@ -1,13 +1,13 @@
 """Requests and WebSockets to an API server, by the same TLS, proxy and identity.
 
-The Kubernetes library's own send no impersonation, and open a WebSocket through no proxy but an HTTP one.
+The Kubernetes library's own send no impersonation and no proxy login, and open no WebSocket through SOCKS.
 """
 
 import socket
 import ssl
 from ipaddress import ip_address
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment
 
 import socks
@@ -23,68 +23,115 @@ _CONNECT_SECONDS = 10
 
 class Transport:
     def __init__(self, access: Access, connections: int) -> None:
-        self._access, settings = access, access.settings
-        self._server, self._proxy = urlsplit(settings.host), urlsplit(access.proxy or _usual_proxy(settings.host))
-        self._tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-        # Go is less strict than Python 3.13, which rejects the authorities of older EKS and GKE clusters.
-        self._tls.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-        if not settings.verify_ssl:
-            self._tls.check_hostname, self._tls.verify_mode = False, ssl.CERT_NONE
-        if settings.cert_file:
-            self._tls.load_cert_chain(settings.cert_file, settings.key_file)
-        self._name = settings.tls_server_name or self._server.hostname
+        self._access = access
+        self._url: str = access.settings.host
+        self._server = urlsplit(self._url)
+        self._server_name = access.settings.tls_server_name or self._server.hostname
+        self._proxy = urlsplit(access.proxy or _proxy_from_environment(self._url))
+        self._tls = _tls_context(access.settings)
+        self._pool = self._new_pool(connections)
+
+    def request(
+        self, method: str, target: str, body: bytes | None, content_type: str, read_seconds: int | None
+    ) -> BaseHTTPResponse:
+        headers = self._access.headers()
+        headers.update({"Content-Type": content_type, "User-Agent": "worldstack"})
+        timeout = Timeout(connect=_CONNECT_SECONDS, read=read_seconds)
+        return self._pool.urlopen(
+            method, self._url + target, body=body, headers=headers, timeout=timeout, preload_content=False
+        )
+
+    def open_socket(self, target: str) -> WebSocket:
+        websocket = WebSocket()
+        websocket.connect(  # type: ignore[no-untyped-call]
+            self._url.replace("http", "ws", 1) + target,
+            socket=self._connect(),
+            header=[f"{name}: {value}" for name, value in self._access.headers().iteritems()],
+            # Version 5 adds only a way to close standard input, which we never do.
+            subprotocols=["v4.channel.k8s.io"],
+        )
+        return websocket
+
+    def _new_pool(self, connections: int) -> PoolManager:
         options: dict[str, Any] = {
             "maxsize": connections,
             "retries": Retry(total=2, backoff_factor=0.2, raise_on_status=False),
         }
         if self._server.scheme == "https":
-            options |= {"ssl_context": self._tls, "server_hostname": self._name, "cert_reqs": self._tls.verify_mode}
-        self._login = [unquote(each) for each in (self._proxy.username, self._proxy.password) if each]
-        if self._proxy.scheme.startswith("socks"):  # As in Go, the proxy looks the server's name up.
-            address = f"socks5h://{self._proxy.netloc.rpartition('@')[2]}"
-            self._pool: PoolManager = SOCKSProxyManager(address, *self._login, **options)  # type: ignore[arg-type]
-        elif self._proxy.netloc:
-            login = make_headers(proxy_basic_auth=":".join(self._login) or None)
-            self._pool = ProxyManager(self._proxy.geturl(), proxy_headers=login, **options)
-        else:
-            self._pool = PoolManager(**options)
+            options["ssl_context"] = self._tls
+            options["server_hostname"] = self._server_name
+            options["cert_reqs"] = self._tls.verify_mode
+        if not self._proxy.netloc:
+            return PoolManager(**options)
+        login = _login_of(self._proxy)
+        if _is_socks(self._proxy):
+            # With socks5h the proxy looks the server's name up, as it does for kubectl.
+            address = self._proxy.netloc.rpartition("@")[2]
+            return SOCKSProxyManager(f"socks5h://{address}", *login, **options)  # type: ignore[arg-type]
+        headers = make_headers(proxy_basic_auth=":".join(login) or None)
+        return ProxyManager(self._proxy.geturl(), proxy_headers=headers, **options)
 
-    def request(
-        self, method: str, target: str, body: bytes | None, content_type: str, seconds: int | None
-    ) -> BaseHTTPResponse:
-        (headers := self._access.headers()).update({"Content-Type": content_type, "User-Agent": "worldstack"})
-        url, timeout = self._access.settings.host + target, Timeout(connect=_CONNECT_SECONDS, read=seconds)
-        return self._pool.urlopen(method, url, body=body, headers=headers, timeout=timeout, preload_content=False)
-
-    def open_socket(self, target: str) -> WebSocket:
-        address = (self._server.hostname, self._server.port or (443 if self._server.scheme == "https" else 80))
+    def _connect(self) -> socket.socket:
+        is_https = self._server.scheme == "https"
+        default_port = 443 if is_https else 80
+        address = (self._server.hostname, self._server.port or default_port)
+        connection: socket.socket
         if self._proxy.netloc:
-            kind = socks.SOCKS5 if self._proxy.scheme.startswith("socks") else socks.HTTP
-            proxy = (kind, self._proxy.hostname, self._proxy.port, True, *self._login)
-            connection = socks.create_connection(address, _CONNECT_SECONDS, None, *proxy)
+            connection = socks.create_connection(
+                address,
+                _CONNECT_SECONDS,
+                proxy_type=socks.SOCKS5 if _is_socks(self._proxy) else socks.HTTP,
+                proxy_addr=self._proxy.hostname,
+                proxy_port=self._proxy.port,
+                proxy_rdns=True,
+                proxy_username=unquote(self._proxy.username or "") or None,
+                proxy_password=unquote(self._proxy.password or "") or None,
+            )
         else:
             connection = socket.create_connection(address, _CONNECT_SECONDS)
-        for option in ((socket.IPPROTO_TCP, socket.TCP_NODELAY), (socket.SOL_SOCKET, socket.SO_KEEPALIVE)):
-            connection.setsockopt(*option, 1)
-        if self._server.scheme == "https":
-            connection = self._tls.wrap_socket(connection, server_hostname=self._name)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if is_https:
+            connection = self._tls.wrap_socket(connection, server_hostname=self._server_name)
         connection.settimeout(None)
-        # Version 4 cannot close standard input, which we never do.
-        (opened := WebSocket()).connect(  # type: ignore[no-untyped-call]
-            self._access.settings.host.replace("http", "ws", 1) + target,
-            socket=connection,
-            header=[f"{name}: {value}" for name, value in self._access.headers().iteritems()],
-            subprotocols=["v4.channel.k8s.io"],
-        )
-        return opened
+        return connection
 
 
-def _usual_proxy(server: str) -> str:
-    """The one that HTTPS_PROXY and NO_PROXY give. Go uses none for this machine."""
-    proxies, parts = getproxies_environment(), urlsplit(server)
+def _tls_context(settings: Any) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+    # Go is less strict than Python 3.13, which rejects the authorities of older EKS and GKE clusters.
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not settings.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    if settings.cert_file:
+        context.load_cert_chain(settings.cert_file, settings.key_file)
+    return context
+
+
+def _is_socks(proxy: SplitResult) -> bool:
+    return proxy.scheme.startswith("socks")
+
+
+def _login_of(proxy: SplitResult) -> list[str]:
+    """Give its user and password, as far as it has them."""
+    return [unquote(each) for each in (proxy.username, proxy.password) if each]
+
+
+def _proxy_from_environment(url: str) -> str:
+    """Find the proxy that HTTPS_PROXY and NO_PROXY give. Like kubectl, use none for this machine."""
+    proxies = getproxies_environment()
+    server = urlsplit(url)
+    if _is_loopback(server.hostname or "") or should_bypass_proxies(url, proxies.get("no", "")):
+        return ""
+    proxy = proxies.get(server.scheme, "")
+    if proxy and "://" not in proxy:
+        return f"http://{proxy}"
+    return proxy
+
+
+def _is_loopback(host: str) -> bool:
     try:
-        is_local = ip_address(parts.hostname or "").is_loopback
+        return ip_address(host).is_loopback
     except ValueError:
-        is_local = parts.hostname == "localhost"
-    proxy = "" if is_local or should_bypass_proxies(server, proxies.get("no", "")) else proxies.get(parts.scheme, "")
-    return proxy if "://" in proxy or not proxy else f"http://{proxy}"
+        return host == "localhost"
