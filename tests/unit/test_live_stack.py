@@ -15,13 +15,12 @@ from support import RELEASES
 from support.memory_store import MemoryStore
 from support.projects import ONE_SHARD
 from support.snapshots import snapshot, write_backup
-from worldstack import WorldstackError, WorldstackWarning
+from worldstack import WorldstackError, WorldstackWarning, automation
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.backups import JobResult, StoredBackup
 from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
 from worldstack.operations import deployed, live_stack, restarting
 from worldstack.operations.keeper_client import StoreContents, StoredWorld
-from worldstack.operations.live_stack import LiveStack
 from worldstack.operations.snapshots import stored_backups
 from worldstack.operations.snapshots.zips import open_backup
 
@@ -33,13 +32,13 @@ POOL = {"game": {"pool_size": 2}}
 class Stack:
     """Stands in for a deployed stack's cluster and keepers."""
 
-    def __init__(self, plan):
-        self.plan = plan
+    def __init__(self, project, name):
         self.store = MemoryStore()
         self.stored = {}
         """The zip that each stored backup exports as."""
         self.said = []
-        self.live = LiveStack(plan, report=self.said.append)
+        self.live = automation.live_stack(project, name, report=self.said.append)
+        self.plan = self.live.plan
 
     def repository(self, instance):
         return CheckpointRepository(self.store, instance, keep=12)
@@ -105,7 +104,8 @@ def new_stack(project, monkeypatch):
     def new_stack(name="test", **config):
         defaults = {"tier": "local", "backups": False, "pins": {"db": "none"}, "shards": POOL}
         config = {key: value for key, value in (defaults | config).items() if value is not None}
-        stacks[name] = Stack(project.plan(name, **config))
+        project.configure(name, **config)
+        stacks[name] = Stack(automation.Project.find(project.root), name)
         return stacks[name]
 
     monkeypatch.setattr(deployed, "Cluster", lambda _: SimpleNamespace(find=find, read=lambda _: None))
@@ -138,7 +138,7 @@ def test_nothing_changes_if_the_confirmation_raises(new_stack, tmp_path):
     stack.play("game", GRACE)
     source.play("game", ADA)
     before = dict(stack.store.objects)
-    live = LiveStack(stack.plan, confirm=decline)
+    live = automation.LiveStack(stack.plan, confirm=decline)
     for change in (
         lambda: live.reset(),
         lambda: live.restore("game", to=1),

@@ -76,7 +76,9 @@ def cluster(workload, *looks):
         wanted = dict(each.split("=") for each in selector.split(",")) if selector else {}
         return [copy.deepcopy(each) for each in next(remaining) if wanted.items() <= each["metadata"]["labels"].items()]
 
-    return SimpleNamespace(opened_at=-1, find=find, get_all=lambda _: {key_of(workload): workload})
+    return SimpleNamespace(
+        opened_at=-1, find=find, get=lambda _: workload, get_all=lambda _: {key_of(workload): workload}
+    )
 
 
 def roll_out(monkeypatch, *answers, is_forced=False):
@@ -153,8 +155,10 @@ def test_a_pod_without_a_keeper_may_be_stopped_first(declared):
 
 def test_a_rollout_that_was_applied_past_that_refusal_fails_within_seconds(clock):
     workload = deployment(replicas=1, availableReplicas=0)
+    stuck = cluster(workload, [pod("old", spec={}), pod()])
+    stopping.force_old_pods_out(stuck, workload)
     with pytest.raises(WorldstackError, match=STEP):
-        list(readiness.await_workloads(cluster(workload, [pod("old", spec={}), pod()]), [workload]))
+        list(readiness.await_workloads(stuck, [workload]))
     assert clock.now < 5
 
 

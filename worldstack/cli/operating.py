@@ -126,9 +126,8 @@ def _print_status(found: "Status", plan: "Plan", output: Format) -> None:
     rows = map(_cells, [*found.workloads, *found.helpers])
     print_table([("NAME", "STATE", "IMAGE", "RESTARTS", "TICK", "SAVED"), *rows], widest=72)
     if plan.sources.is_dormant:
-        print(
-            f"\nThe stack is {'frozen' if plan.sources.lifecycle.state == 'frozen' else 'asleep'}, and keeps its data."
-        )
+        condition = "frozen" if plan.sources.lifecycle.state == "frozen" else "asleep"
+        print(f"\nThe stack is {condition}, and keeps its data.")
     if traffic := found.traffic:
         print(
             f"\nTraffic: {traffic.requests:,} requests and {traffic.failed:,} failed since the gate started; "

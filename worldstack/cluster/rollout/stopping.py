@@ -101,6 +101,8 @@ def _replaceable_pods(cluster: Cluster, workload: Manifest) -> list[Manifest] | 
     if not live or not is_observed(live):
         return None
     own = pods.of_workload(cluster, live)
+    if handovers.is_blocked_by_pod_without_keeper(live, own):
+        return []  # No new keeper will come. The wait for the rollout says what to do.
     old = [pod for pod in own if not handovers.has_newest_template(cluster, live, pod)]
     new = [pod for pod in own if pod not in old]
     if old and not any(status_if_any(cluster, pod) for pod in new):
