@@ -1,6 +1,7 @@
 """The docs' examples work."""
 
 import ast
+import inspect
 import re
 import runpy
 import shlex
@@ -16,6 +17,7 @@ from typer.main import get_command
 
 from support import ROOT
 from support.docs import PAGES, examples
+from worldstack.automation import LiveStack
 from worldstack.cli.app import app
 from worldstack.keeper.reporting.metrics import MEANINGS
 
@@ -123,6 +125,14 @@ def test_the_messages_that_the_runbook_lists_are_in_the_source():
 
     assert messages
     assert missing == []
+
+
+def test_the_python_page_has_each_method_of_a_live_stack_with_its_arguments():
+    page = (ROOT / "docs/python-api.md").read_text()
+    for name, method in inspect.getmembers(LiveStack, inspect.isfunction):
+        if not name.startswith("_"):
+            arguments = list(inspect.signature(method).parameters)[1:]
+            assert f"`{name}({', '.join(arguments)})`" in page.replace("=", "")
 
 
 def test_the_metrics_page_has_every_metric():
