@@ -1,4 +1,4 @@
-"""The docs' examples work."""
+"""The manual agrees with the code. test_examples.py runs its examples."""
 
 import ast
 import inspect
@@ -9,71 +9,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pulumi
 import pytest
-import tomli
-import yaml
-from typer.main import get_command
 
 from support import ROOT
-from support.docs import PAGES, examples
+from support.docs import PAGES
 from worldstack.automation import LiveStack
-from worldstack.cli.app import app
 from worldstack.keeper.reporting.metrics import MEANINGS
 
 
 def test_the_configuration_page_is_what_the_models_say():
     reference = runpy.run_path(ROOT / "docs/reference.py")
     assert reference["PAGE"].read_text() == reference["page"](), "run: python docs/reference.py"
-
-
-@pytest.mark.parametrize("text", examples("toml"), ids=len)
-def test_each_tier_plans(project, text):
-    project.add_tiers(text)
-    assert project.plan(tier=next(iter(tomli.loads(text))), tag="1").objects
-
-
-@pytest.mark.parametrize("text", examples("yaml", having="worldstack:stack"), ids=len)
-def test_each_stack_config_plans(project, text):
-    project.write("stacks/Pulumi.test.yaml", text)
-    assert project.plan().sources.config.model_fields_set == yaml.safe_load(text)["config"]["worldstack:stack"].keys()
-    assert project.plan().objects
-
-
-@pytest.mark.parametrize("text", examples("python", having="manifests("), ids=len)
-def test_the_pure_example_runs(project, monkeypatch, text):
-    monkeypatch.chdir(project.root)
-    exec(text, names := {})
-    assert {each["kind"] for each in names["objects"]} >= {"Deployment", "Service", "Ingress"}
-
-
-@pytest.mark.parametrize("text", examples("python", having="def transform("), ids=len)
-def test_the_transform_runs(project, text):
-    project.write("mine.py", text)
-    assert "priorityClassName" in str(project.plan(tier="production", tag="1", transforms=["mine.py"]).objects)
-
-
-@pytest.mark.parametrize("text", examples("python", having="Game("), ids=len)
-def test_the_components_example_runs_under_mocks_without_a_cluster(project, text, request):
-    request.getfixturevalue("monkeypatch").chdir(project.root)
-    made = []
-
-    class Mocks(pulumi.runtime.Mocks):
-        def new_resource(self, args):
-            made.append(args.name)
-            return args.name, args.inputs | ({"output": args.inputs["input"]} if "input" in args.inputs else {})
-
-        def call(self, args):
-            return {}
-
-    @pulumi.runtime.test
-    def program():
-        pulumi.runtime.set_mocks(Mocks(), preview=False)
-        exec(text, names := {})
-        return names["game"].urls.apply(lambda urls: made.extend(urls.values()))
-
-    program()
-    assert {"arena/arena-game-2-shard", "http://arena-game-shard.arena.svc:8080"} <= set(made)
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
@@ -138,15 +84,3 @@ def test_the_python_page_has_each_method_of_a_live_stack_with_its_arguments():
 def test_the_metrics_page_has_every_metric():
     page = (ROOT / "docs/monitoring.md").read_text()
     assert dict(re.findall(r"(?m)^\| `(\w+)` \| (.*) \|$", page)) == MEANINGS
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_command_and_flag_that_a_page_names_exists(page):
-    text = page.read_text()
-    scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-    for line in re.findall(r"`worldstack ([^`]+)`", text) + re.findall(r"(?m)^worldstack ([^#>\n]+)", scripts):
-        command, words = get_command(app), shlex.split(line.replace("[", "").replace("]", ""))
-        while words and hasattr(command, "commands") and not words[0].startswith("-"):
-            command = command.commands[words.pop(0)]
-        flags = {flag for each in command.params for flag in each.opts} | {"--help"}
-        assert {word.partition("=")[0] for word in words if word.startswith("-")} <= flags, line

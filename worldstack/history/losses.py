@@ -50,7 +50,8 @@ def consent(found: Iterable[Loss], after: Record, retire: list[str], problems: l
             problems.append(f"{loss.what} To consent, add to the stack config: retire: [{', '.join(loss.consent)}]")
         elif spent := [name for name in loss.consent if name in after.spent]:
             problems.append(
-                f"{loss.what} `retire` names {', '.join(spent)} for an earlier change. Deploy once without that."
+                f"{loss.what} `retire` names {', '.join(spent)} for an earlier change, and a consent counts once. "
+                "Take the name out and deploy without this change. Then add both again."
             )
         else:
             accepted.append(loss.what)

@@ -22,7 +22,7 @@ def backup_options(sources: Sources, database_image: str | None, problems: list[
         _warn_of_no_backups(sources)
         return None
     if not tier.snapshots.guard or tier.snapshots.storage == "none":
-        warn(f"backups: none are taken, as tier {tier_name} saves no world, or has no guard.")
+        warn(f"backups: none are taken, as tier {tier_name} saves no world, or sets snapshots.guard = false.")
         return None
     if not sources.is_standing:  # Or the next environment with its name would start from its worlds.
         if tier.protected:

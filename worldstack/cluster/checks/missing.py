@@ -80,6 +80,6 @@ def retained_volumes(cluster: Cluster, namespace: str) -> list[str]:
         if is_orphan and volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain":
             warnings.append(
                 f"PersistentVolume {volume['metadata']['name']} is retained, with the data that claim {claim['name']} "
-                "had. Nothing uses it, and it is yours to delete."
+                "had. Nothing uses it now. It may be the only copy of that data, so check before you delete it."
             )
     return warnings
