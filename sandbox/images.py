@@ -1,12 +1,16 @@
 """Pack the helpers' programs as images, under the names that production pulls, since the sandbox reaches no registry.
 
-Each has the paths and entrypoint of the official image, so one manifest serves both. Usage: images.py CACHE
+Each has the paths and entrypoint of the official image, so one manifest serves both.
+Usage: images.py CACHE helpers|tests
 """
 
+import io
 import os
 import re
 import subprocess
 import sys
+import tempfile
+import zipfile
 from pathlib import Path
 
 from worldstack.automation.images.archive import Link, pack, write_archive
@@ -21,6 +25,9 @@ NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
 """Has the NATS CLI, and is what release 0.1.0 runs."""
 
 Files = dict[str, Path | bytes | Link]
+
+LOADER: Files = {"/lib/ld-musl-any.so.1": Link("/bin/busybox")}
+"""A static busybox runs whichever applet it is given, so it can play the part of Alpine's loader."""
 
 
 def output(*command: str | Path) -> str:
@@ -40,7 +47,8 @@ def libraries(*programs: Path) -> list[Path]:
 
 def python(prefix: Path) -> Files:
     """Without bytecode, as the official image is."""
-    program, (standard,) = (prefix / "bin/python3").resolve(), prefix.glob("lib/python3.1[0-9]")
+    program = (prefix / "bin/python3").resolve()
+    (standard,) = prefix.glob("lib/python3.1[0-9]")
     unused = {"site-packages", "idlelib", "tkinter", "ensurepip", "test", "pydoc_data"}
     sources = [path for path in standard.rglob("*.py") if unused.isdisjoint(path.relative_to(standard).parts)]
     modules = [path for path in standard.glob("lib-dynload/*.so") if not re.search("tk|test|sqlite|curses", path.name)]
@@ -50,10 +58,27 @@ def python(prefix: Path) -> Files:
     }
 
 
+def bytecode(prefix: Path, files: Files) -> Files:
+    """The standard library among those files, compiled into the zip that Python searches first."""
+    (standard,) = prefix.glob("lib/python3.1[0-9]")
+    archive = io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as zipped:
+        for source in map(Path, files):
+            if source.suffix == ".py":
+                copy = Path(scratch, source.relative_to(standard))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(source.read_bytes())
+        output(prefix / "bin/python3", "-m", "compileall", "-q", "-b", "-o2", "-d", standard, scratch)
+        for compiled in sorted(Path(scratch).rglob("*.pyc")):
+            zipped.write(compiled, compiled.relative_to(scratch))
+    return {str(standard.with_name(standard.name.replace(".", "") + ".zip")): archive.getvalue()}
+
+
 def haproxy(root: Path) -> Files:
     """Debian's, with the libraries that were unpacked beside it."""
     os.environ["LD_LIBRARY_PATH"] = ":".join(map(str, root.glob("usr/lib/*-linux-*")))
-    needed = libraries(program := root / "usr/sbin/haproxy")
+    program = root / "usr/sbin/haproxy"
+    needed = libraries(program)
     del os.environ["LD_LIBRARY_PATH"]
     return {"/usr/local/sbin/haproxy": program, **{str(path).removeprefix(str(root)): path for path in needed}}
 
@@ -75,17 +100,14 @@ def postgres(prefix: Path) -> Files:
     }
 
 
-def main(cache: Path) -> None:
-    architecture = output("go", "env", "GOHOSTARCH").strip()
+def pack_helpers(cache: Path, architecture: str) -> None:
     tools = shell(cache)
-    # A static busybox runs whichever applet it is given, so it can play the part of Alpine's loader.
-    loader: Files = {"/lib/ld-musl-any.so.1": Link("/bin/busybox")}
     images = {
         "sandbox.local/busybox:1": pack(tools, architecture, Entrypoint=["sleep", "2147483647"], User="65535"),
         NATS_IMAGE: pack(
             tools | {"/usr/local/bin/nats-server": cache / "bin/nats-server"}, architecture, Cmd=["nats-server"]
         ),
-        KEEPER_IMAGE: pack(tools | loader | python(cache / "python"), architecture, Cmd=["python3"]),
+        KEEPER_IMAGE: pack(tools | LOADER | python(cache / "python"), architecture, Cmd=["python3"]),
         GATE_IMAGE: pack(
             tools | haproxy(cache / "haproxy"),
             architecture,
@@ -96,7 +118,6 @@ def main(cache: Path) -> None:
         RESTIC_IMAGE: pack(
             tools | {"/usr/bin/restic": cache / "bin/restic"}, architecture, Entrypoint=["/usr/bin/restic"]
         ),
-        NATS_BOX: pack(tools | loader | {"/usr/local/bin/nats": cache / "bin/nats"}, architecture, Cmd=["sh"]),
         COLLECTOR_IMAGE: pack(
             {"/otelcol-k8s": cache / "bin/otelcol"}, architecture, Entrypoint=["/otelcol-k8s"], User="10001:10001"
         ),
@@ -112,5 +133,16 @@ def main(cache: Path) -> None:
     write_archive(cache / "images.tar", images.items())
 
 
+def pack_for_tests(cache: Path, architecture: str) -> None:
+    """The tests start hundreds of keepers, and half of each start would go to compiling the standard library."""
+    tools = shell(cache) | LOADER
+    box = pack(tools | {"/usr/local/bin/nats": cache / "bin/nats"}, architecture, Cmd=["sh"])
+    write_archive(cache / "nats-box.tar", [(NATS_BOX, box)])
+    files = python(cache / "python")
+    compiled = pack(tools | files | bytecode(cache / "python", files), architecture, Cmd=["python3"])
+    write_archive(cache / "compiled-python.tar", [(KEEPER_IMAGE, compiled)])
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    pack_images = {"helpers": pack_helpers, "tests": pack_for_tests}[sys.argv[2]]
+    pack_images(Path(sys.argv[1]), output("go", "env", "GOHOSTARCH").strip())

@@ -50,11 +50,15 @@ require_sandbox_host() {
   fi
 }
 
-# install_sandbox [with-test-programs]
-install_sandbox() {
-  local go=$ROOT/sandbox/go stamps=$CACHE/installed
+lock_cache() {
   exec 9>"$CACHE/install.lock"
   flock --nonblock 9 || { step "Waiting for another ./dev to finish installing" && flock 9; }
+}
+
+# What the example game needs, and no more.
+install_sandbox() {
+  local go=$ROOT/sandbox/go stamps=$CACHE/installed
+  lock_cache
   install_system_packages
   once unpack_debian_programs "$stamps/debian" "Fetching containerd and etcd"
   once unpack_haproxy "$stamps/haproxy" "Fetching HAProxy"
@@ -62,15 +66,24 @@ install_sandbox() {
   once install_keepers_python "$stamps/python" "Fetching Python for the keeper's image"
   once install_backup_programs "$stamps/backups" "Fetching restic, and rclone for its store"
   command -v go >/dev/null || once install_go "$stamps/go" "Fetching Go"
-  once install_nats "$stamps/nats" "Installing NATS $NATS_VERSION and its CLI $NATS_CLI_VERSION"
+  once install_nats "$stamps/nats-server" "Installing NATS $NATS_VERSION"
   once install_collector "$stamps/collector" "Installing the collector $COLLECTOR_VERSION" "$go"/infra/{go.mod,collector/*}
   has_recent_pulumi || once install_pulumi "$stamps/pulumi" "Installing Pulumi $PULUMI_VERSION" "$go/pulumi/go.mod"
   once install_provider "$stamps/provider" "Installing Pulumi's Kubernetes provider $PROVIDER_VERSION" "$go"/provider/{go.mod,main.go}
-  [[ ${1:-} != with-test-programs ]] || once install_test_programs "$stamps/tests" "Fetching the tests' programs"
-  [[ ${1:-} != with-test-programs ]] || once install_linter "$stamps/linter" "Installing kube-linter" "$go/linter/go.mod"
   image_names >"$stamps/image-names"
   once pack_images "$stamps/images" "Packing the helpers' images" \
-    "$stamps"/{debian,haproxy,conda,python,backups,nats,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
+    "$stamps"/{debian,haproxy,conda,python,backups,nats-server,collector,image-names} "$ROOT"/sandbox/{images.py,postgres-entrypoint.sh}
+  exec 9>&-
+}
+
+# What the tests and the benchmarks need besides.
+install_test_tools() {
+  local stamps=$CACHE/installed
+  lock_cache
+  once install_test_programs "$stamps/tests" "Fetching the tests' programs"
+  once install_nats_cli "$stamps/nats-cli" "Installing the NATS CLI $NATS_CLI_VERSION"
+  once install_linter "$stamps/linter" "Installing kube-linter" "$ROOT/sandbox/go/linter/go.mod"
+  once pack_test_images "$stamps/test-images" "Packing the tests' images" "$stamps"/{images,nats-cli}
   exec 9>&-
 }
 
@@ -164,7 +177,9 @@ install_go() {
 go_build() {
   local compiled=0
   step "Building $(basename "$2") from source, which can take 10 minutes"
-  CGO_ENABLED=0 go build -C "$ROOT/sandbox/go/$1" -v -buildvcs=false -ldflags "-s -w ${4:-}" -o "$2" "$3" 2>&1 |
+  # The linker would drop the debugging information, and the compiler has memory to spare. Both save compile time alone.
+  CGO_ENABLED=0 GOGC=400 go build -C "$ROOT/sandbox/go/$1" -v -buildvcs=false -gcflags=all=-dwarf=false \
+    -ldflags "-s -w ${4:-}" -o "$2" "$3" 2>&1 |
     while read -r line; do
       case $line in
         "go: downloading"*) ;;
@@ -175,12 +190,16 @@ go_build() {
 }
 
 install_nats() {
-  local server=nats-server-v$NATS_VERSION-linux-$ARCH cli=nats-$NATS_CLI_VERSION-linux-$ARCH
+  local server=nats-server-v$NATS_VERSION-linux-$ARCH
   if download nats-io/nats-server "v$NATS_VERSION" "$server.tar.gz" SHA256SUMS; then
     install "$DOWNLOADS/$server/nats-server" "$CACHE/bin"
   else
     go_build infra "$CACHE/bin/nats-server" github.com/nats-io/nats-server/v2
   fi
+}
+
+install_nats_cli() {
+  local cli=nats-$NATS_CLI_VERSION-linux-$ARCH
   if download nats-io/natscli "v$NATS_CLI_VERSION" "$cli.zip" SHA256SUMS; then
     install "$DOWNLOADS/$cli/nats" "$CACHE/bin"
   else
@@ -228,4 +247,6 @@ install_provider() {
 
 image_names() { grep -rh '^[A-Z_]*_IMAGE = ' --include='*.py' "$ROOT/worldstack/options" | sort; }
 
-pack_images() { "$VENV/bin/python" "$ROOT/sandbox/images.py" "$CACHE"; }
+pack_images() { "$VENV/bin/python" "$ROOT/sandbox/images.py" "$CACHE" helpers; }
+
+pack_test_images() { "$VENV/bin/python" "$ROOT/sandbox/images.py" "$CACHE" tests; }

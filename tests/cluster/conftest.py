@@ -52,6 +52,7 @@ def sandbox(shortcuts, tmp_path_factory):
         if not prepared.exists():
             if not (sandbox.folder / "kubeconfig").exists():
                 sandbox.control("up")
+            sandbox.load_from_cache("compiled-python.tar")
             prepare(sandbox, tmp_path_factory.mktemp("images") / "project")
             prepared.touch()
     sandbox.env |= {"GOMAXPROCS": "1", "GOGC": "1000"}

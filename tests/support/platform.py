@@ -14,6 +14,7 @@ NATS_BOX = "docker.io/natsio/nats-box:0.19.5"
 
 def prepare(sandbox, scratch):
     """Arena's images as test.local/NAME:v1 and :v2, and a NATS that someone else runs, in namespace `platform`."""
+    sandbox.load_from_cache("nats-box.tar")
     sandbox.apply(namespace_manifest("platform", {"pod-security.kubernetes.io/enforce": "baseline"}))
     # With the pings that docs/references.md asks of a supplied NATS.
     settings = "echo 'ping_interval: 5s; ping_max: 5' >/nats.conf"

@@ -88,6 +88,11 @@ class Sandbox:
     def control(self, verb, *arguments):
         self.run(ROOT / "sandbox/cluster.sh", verb, self.folder, *arguments)
 
+    def load_from_cache(self, archive):
+        """Any other cluster pulls the official image."""
+        if (self.folder / "running").exists():
+            self.control("load", Path(os.environ["WORLDSTACK_CACHE"], archive))
+
     def kubectl(self, *arguments, **options):
         return self.run("kubectl", *arguments, stderr=subprocess.PIPE, **options)
 

@@ -68,7 +68,7 @@ def test_each_program_comes_from_its_makers_release(toolchain, tmp_path):
     release = ("mamba-org/micromamba-releases", "$MICROMAMBA_VERSION", "micromamba-linux-$CONDA_ARCH")
     toolchain.publish(*release, f"{release[-1]}.sha256", line="{sha256}")
 
-    printed = toolchain("install_micromamba; install_nats; install_collector; install_pulumi; install_provider")
+    printed = toolchain("for each in micromamba nats nats_cli collector pulumi provider; do install_$each; done")
 
     assert "built" not in printed
     assert {path.name: path.read_text().removeprefix("released ") for path in (tmp_path / "bin").iterdir()} == {
