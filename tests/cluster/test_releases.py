@@ -103,11 +103,9 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     taken = stack.report("snapshot list", env=old)
     player.join("edsger")
     before = urns()
-    if release.name == "0.1.0":
-        assert "second_pod: false" in stack.up(status=None)
-        stack.configure(shards={"*": {"second_pod": False}})
 
     if release.name == "0.1.0":  # Its pods let no other start beside them, so the changelog asks for two deploys.
+        assert "second_pod: false" in stack.up(status=None)
         stack.configure(shards={"*": {"second_pod": False}})
         stack.up()
         stack.configure()
