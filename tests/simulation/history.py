@@ -182,7 +182,8 @@ class History:
             self.kubernetes.delete(pod)
 
     def _force(self):
-        pod, kubernetes = self._holder(), self.kubernetes
+        pod = self._holder()
+        kubernetes = self.kubernetes
         is_old = pod and pod.release is not kubernetes.wanted and pod.release in kubernetes.replica_sets
         if is_old and self.world.is_api_server_up:
             self.clock.note(pod.name, "FORCE")
@@ -190,7 +191,8 @@ class History:
 
     def _roll_gate(self):
         staying = [gate for gate in self.world.gates if not gate.is_leaving]
-        old, new = staying[0], self.world.add_gate()
+        old = staying[0]
+        new = self.world.add_gate()
         self.clock.note(new.name, f"starts, to replace {old.name}")
         old.is_leaving = True
         self.clock.at(new.ready_at + 8, old.leave)

@@ -253,7 +253,8 @@ class Promises:
         return 1.1 * release.interval + 5 if is_measurable and release.interval <= LONGEST_WAIT else math.inf
 
     def _is_unavoidable(self, engine, since):
-        pod, until = engine.pod, min(engine.ended, self.clock.now)
+        pod = engine.pod
+        until = min(engine.ended, self.clock.now)
         if engine.release.flaw or self._may_look_hung(engine) or self._has_lost_a_spare(since):
             return True
         if engine.release.stop_seconds and engine.had_unknown_pace and pod.is_terminating:

@@ -34,7 +34,8 @@ def new_keeper(engine, request):
 @pytest.fixture
 def keeper(new_keeper, engine):
     """One that has started the world of ada."""
-    engine.save((keeper := new_keeper()).snapshot_key(), ADA)
+    keeper = new_keeper()
+    engine.save(keeper.snapshot_key(), ADA)
     keeper.prepare_boot("game:1")
     return keeper
 
@@ -48,7 +49,12 @@ def test_a_world_is_put_back_where_the_engine_reads_it(keeper, engine, left):
     engine.save(keeper.snapshot_key(), left)
     assert keeper.prepare_boot("game:1").tick == 70
     assert engine.load(keeper.snapshot_key()).startswith(ADA)
-    assert kinds(keeper) == ["deploy", *["discarded"] * (left == ADA[:-5]), *["rewound"] * (left != WIPED)]
+    expected = ["deploy"]
+    if left == ADA[:-5]:
+        expected.append("discarded")
+    if left != WIPED:
+        expected.append("rewound")
+    assert kinds(keeper) == expected
 
 
 def test_a_deleted_snapshot_is_put_back_and_a_foreign_one_is_left_alone(keeper, engine):
@@ -64,7 +70,8 @@ def test_a_deleted_snapshot_is_put_back_and_a_foreign_one_is_left_alone(keeper, 
 
 
 def test_a_damaged_checkpoint_is_passed_over_for_the_one_before(keeper, engine):
-    engine.save(keeper.snapshot_key(), newer := snapshot(90, 2, "ada", "grace"))
+    newer = snapshot(90, 2, "ada", "grace")
+    engine.save(keeper.snapshot_key(), newer)
     keeper.take_checkpoint(stale_after=10**10)
     copy = keeper.store.file_key(keeper.journal.last_good.file)
     keeper.store.put(copy, io.BytesIO(newer.replace(b"grace", b"grave")), keeper.store.get(copy, io.BytesIO()))
@@ -126,7 +133,8 @@ def test_a_large_world_that_saves_without_pause_is_copied_whole(keeper, engine):
             if done.is_set():
                 return
 
-    next(saves := save_until_done())
+    saves = save_until_done()
+    next(saves)
     with ThreadPoolExecutor() as pool:
         saving = pool.submit(list, saves)
         try:

@@ -27,23 +27,29 @@ def test_no_single_stray_not_found_changes_which_world_starts(engine, monkeypatc
     request, countdown = Connection.request, [-1]
 
     def straying(connection, subject, *arguments):
-        countdown[0] -= ".MSG.GET." in subject
-        if countdown[0] == 0 and ".MSG.GET." in subject:
-            return {"error": {"err_code": 10037}}
+        if ".MSG.GET." in subject:
+            countdown[0] -= 1
+            if countdown[0] == 0:
+                return {"error": {"err_code": 10037}}
         return request(connection, subject, *arguments)
 
     monkeypatch.setattr(Connection, "request", straying)
     monkeypatch.setattr(reading, "_DOUBT_SECONDS", 0)
     keeper = CheckpointRepository(open_store(engine.variables), "game", keep=2)
-    engine.save(key := keeper.snapshot_key(), snapshot(1, 1, "ada"))
+    key = keeper.snapshot_key()
+    engine.save(key, snapshot(1, 1, "ada"))
 
     def save(content):
         keeper.store.put(key, io.BytesIO(content), keeper.store.stat(key).revision)
 
     for position in itertools.count(1):
-        save(snapshot(tick := 10 * position, position, "ada"))
+        tick = 10 * position
+        save(snapshot(tick, position, "ada"))
         keeper.prepare_boot("v1")
-        keeper.ask(Request(Checkpoint("reset", 0))) if is_reset else save(snapshot(0, position))
+        if is_reset:
+            keeper.ask(Request(Checkpoint("reset", 0)))
+        else:
+            save(snapshot(0, position))
         countdown[0] = position
         assert keeper.prepare_boot("v1").tick == (0 if is_reset else tick), position
         if countdown[0] > 0:
@@ -55,7 +61,8 @@ def test_no_single_stray_not_found_changes_which_world_starts(engine, monkeypatc
 def test_the_pieces_of_failed_saves_and_of_killed_copies_are_removed(engine):
     keeper = CheckpointRepository(open_store(engine.variables), "game", keep=2)
     keeper.prepare_boot("v1")
-    engine.nats("object", "add", bucket := keeper.snapshot_key().bucket)
+    bucket = keeper.snapshot_key().bucket
+    engine.nats("object", "add", bucket)
     for subject in (f"{bucket}.C.late", f"{bucket}.C.killed", "studio_arena_checkpoints.C.1-killed"):
         engine.nats("request", f"$O.{subject}", "a chunk")
 

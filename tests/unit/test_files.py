@@ -30,7 +30,8 @@ def _doubling(line):
     ids=range(9),
 )
 def test_a_file_past_the_limits_is_refused(tmp_path, read, text, problem):
-    (path := tmp_path / "file").write_text(text)
+    path = tmp_path / "file"
+    path.write_text(text)
     with pytest.raises(WorldstackError, match=problem):
         read(path)
 
@@ -44,7 +45,8 @@ def test_a_file_past_the_limits_is_refused(tmp_path, read, text, problem):
     ],
 )
 def test_a_character_that_looks_like_another_is_named(tmp_path, read, text, cause):
-    (path := tmp_path / "file").write_text(text)
+    path = tmp_path / "file"
+    path.write_text(text)
     with pytest.raises(WorldstackError, match=cause):
         read(path)
 
@@ -71,7 +73,9 @@ _values = st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries
 @given(st.dictionaries(_keys, _values))
 def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path_factory, document):
     document = document | {"shared": [document, {"again": document}, document]}
-    (path := tmp_path_factory.getbasetemp() / "written.yaml").write_text(text := to_yaml([document]))
+    text = to_yaml([document])
+    path = tmp_path_factory.getbasetemp() / "written.yaml"
+    path.write_text(text)
     assert yaml.safe_load(text) == read_yaml(path) == document
 
 

@@ -25,7 +25,8 @@ BRING = Move("project", brings_world=True)
 @pytest.fixture
 def store(monkeypatch):
     monkeypatch.setattr(reading, "_DOUBT_SECONDS", 0)
-    (store := MemoryStore()).save(OLD, ADA)
+    store = MemoryStore()
+    store.save(OLD, ADA)
     return store
 
 
@@ -142,7 +143,8 @@ def test_with_no_room_and_no_old_pod_a_world_starts_and_outlasts_a_wipe(store):
 
 def test_a_failed_boot_in_a_full_store_leaves_the_world_that_is_still_there(store, monkeypatch):
     booted(store)
-    store.save(OLD, world := snapshot(9000, 200, "ada" * 2000))
+    world = snapshot(9000, 200, "ada" * 2000)
+    store.save(OLD, world)
     store.room = store.used + 2000
     keeper, put = booted(store), store.put
 

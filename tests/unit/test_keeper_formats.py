@@ -117,7 +117,8 @@ def test_sigv4_gives_its_specifications_signatures(path, headers, signature):
 
 def test_the_shipped_archive_runs_on_the_standard_library_alone(project, tmp_path):
     (code,) = [each for each in project.plan(tier="local", backups=False).objects if "binaryData" in each]
-    (archive := tmp_path / "keeper.pyz").write_bytes(base64.b64decode(code["binaryData"]["keeper.pyz"]))
+    archive = tmp_path / "keeper.pyz"
+    archive.write_bytes(base64.b64decode(code["binaryData"]["keeper.pyz"]))
     variables = {"CARDINAL_ORG": "a", "CARDINAL_PROJECT": "b", "NATS_URL": "nats://me:hunter2@127.0.0.1:1"}
     printed = subprocess.run([sys.executable, "-IS", archive, "report"], env=variables, capture_output=True, text=True)
     assert "cannot read NATS" in printed.stdout

@@ -130,7 +130,8 @@ class History(RuleBasedStateMachine):
                 keeper.ask(request, number=chosen.number if chosen else 0)
             except DamagedError:  # A keeper that was making room was killed before it could unlist this copy.
                 assert self.store.file_key(chosen.file) not in self.store.objects
-        if (waiting := self.journal().request) and waiting.outcome.request == str(self.clock):
+        waiting = self.journal().request
+        if waiting and waiting.outcome.request == str(self.clock):
             self.asked = world
 
     @rule(spare=st.sampled_from([0, 200, 3000, math.inf, math.inf]))

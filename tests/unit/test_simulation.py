@@ -12,7 +12,8 @@ HISTORIES = 2000
 @pytest.mark.parametrize("first", range(0, HISTORIES, BATCH))
 def test_no_history_breaks_a_promise(first):
     for seed in range(first, first + BATCH):
-        if failure := History(seed).run():
+        failure = History(seed).run()
+        if failure:
             pytest.fail(failure, pytrace=False)
 
 

@@ -11,14 +11,16 @@ SERVICE = GAME + '[[services]]\nid = "meta"\n'
 @pytest.fixture
 def load(tmp_path):
     def load(text):
-        (path := tmp_path / "world.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        path = tmp_path / "world.toml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return load_world(path)
 
     return load
 
 
 def published(name):
-    if not (path := SHARED / "worlds" / f"{name}.toml").exists():
+    path = SHARED / "worlds" / f"{name}.toml"
+    if not path.exists():
         pytest.skip("needs the published world.toml files, in ../shared/worlds")
     return path
 

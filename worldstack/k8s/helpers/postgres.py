@@ -39,15 +39,6 @@ def postgres_manifests(options: PostgresOptions, password: str | None = None) ->
 def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
     volumes = Volumes().add("socket", SOCKET_FOLDER, emptyDir={}).add("tmp", "/tmp", emptyDir={})
     volumes.add("shared-memory", "/dev/shm", emptyDir={"medium": "Memory"})
-
-    def ready(period: int, failures: int) -> Manifest:
-        return {
-            "exec": {"command": READY_COMMAND},
-            "periodSeconds": period,
-            "failureThreshold": failures,
-            "timeoutSeconds": 5,
-        }
-
     if options.recover_from:
         recovery = add_recovery(volumes, identity, options.recover_from, ["database", _DATA], VOLUME_FOLDER)
         recovery_mounts = list(DATABASE_MOUNTS)
@@ -55,7 +46,7 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
     else:
         recovery = []
         recovery_mounts = []
-        startup_probe = ready(period=1, failures=1800)
+        startup_probe = _ready_probe(period=1, failures=1800)
     server = container(
         "postgres",
         options.image,
@@ -72,8 +63,8 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
         resources=options.resources_over(_RESOURCES),
         volumeMounts=[*volumes.mounts, {"name": "data", "mountPath": VOLUME_FOLDER}, *recovery_mounts],
         startupProbe=startup_probe,
-        readinessProbe=ready(period=5, failures=3),
-        livenessProbe=ready(period=30, failures=10),
+        readinessProbe=_ready_probe(period=5, failures=3),
+        livenessProbe=_ready_probe(period=30, failures=10),
     )
     return pod_template(
         options.pods,
@@ -84,3 +75,12 @@ def _pod(options: PostgresOptions, identity: Identity) -> Manifest:
         terminationGracePeriodSeconds=120,
         volumes=volumes.volumes,
     )
+
+
+def _ready_probe(period: int, failures: int) -> Manifest:
+    return {
+        "exec": {"command": READY_COMMAND},
+        "periodSeconds": period,
+        "failureThreshold": failures,
+        "timeoutSeconds": 5,
+    }
