@@ -215,7 +215,9 @@ class Engine:
             self._plan_next_event()
             return
         self._plan += 1
-        began, flaw, had_commands = self.clock.now, self.release.flaw, self.queue
+        began = self.clock.now
+        flaw = self.release.flaw
+        had_commands = self.queue
         self.commands = self.commands | self.queue
         self.queue = 0
         self.next_tick_at = math.inf

@@ -127,11 +127,13 @@ def test_a_releases_store_is_exported_whole(release, tmp_path, monkeypatch):
 @pytest.fixture
 def volume(game, tmp_path):
     """An empty one, of which there is a backup."""
-    (lost := tmp_path / "lost/maps").mkdir(parents=True)
+    lost = tmp_path / "lost/maps"
+    lost.mkdir(parents=True)
     (lost / "north").write_text("hills")
     (lost.parent / "notes").write_text("rivers")
     game.job("volume-maps").back_up_volume(lost.parent)
-    (volume := tmp_path / "volume").mkdir()
+    volume = tmp_path / "volume"
+    volume.mkdir()
     return volume
 
 
@@ -250,7 +252,8 @@ def test_a_damaged_last_backup_stops_no_later_one_and_its_world_never_starts_emp
     flip_a_byte(tmp_path / "store")
     game.save("game", snapshot(0, 8))
     for tick in (7, 8):
-        game.save("lobby", news := snapshot(tick, tick, "news"))
+        news = snapshot(tick, tick, "news")
+        game.save("lobby", news)
         assert game.back_up() == {"lobby": news}
     with pytest.raises(KeeperError, match="could get no copy"):
         recover_world(game.repository(), game.keepers["game"])

@@ -81,7 +81,8 @@ def database(tmp_path, monkeypatch):
     """Its pod's init container has fetched the dump."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(recovery, "INIT_SCRIPT", str(tmp_path / "restore.sh"))
-    (backup := tmp_path / "backup").mkdir()
+    backup = tmp_path / "backup"
+    backup.mkdir()
     (backup / DATABASE).write_bytes(b"dump")
     member = {"file": DATABASE, "sha256": hashlib.sha256(b"dump").hexdigest(), "size": 4}
     index = {"version": 1, "created": "2026-01-01T00:00:00Z", "stack": "s", "organization": "o", "project": "p"}

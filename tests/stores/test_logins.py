@@ -21,8 +21,10 @@ from worldstack.keeper.store.nats_connection import Connection
 
 def round_trip(**variables):
     store, content = open_store(GAME | variables), os.urandom(300_000)
-    store.put(key := store.file_key("game/copy"), io.BytesIO(content), "")
-    store.get(key, found := io.BytesIO())
+    key = store.file_key("game/copy")
+    store.put(key, io.BytesIO(content), "")
+    found = io.BytesIO()
+    store.get(key, found)
     return found.getvalue() == content
 
 
@@ -91,7 +93,8 @@ def test_s3_is_reached_with_a_web_identity(tmp_path):
             seen.update(self.headers)
             self.send_error(404)
 
-    (token := tmp_path / "token").write_text("jwt\n")
+    token = tmp_path / "token"
+    token.write_text("jwt\n")
     with serving(Aws) as port:
         identity = {"AWS_WEB_IDENTITY_TOKEN_FILE": str(token), "AWS_ROLE_ARN": "arn:role"}
         store = open_store(

@@ -158,7 +158,8 @@ def test_a_keeper_that_was_killed_while_making_a_bucket_leaves_it_to_the_next_to
         engine = engine_of(servers)
         keeper = keeper_of(engine)
         keeper.prepare_boot("v1")
-        engine.save(key := keeper.snapshot_key(), snapshot(5, 5, "ada"))
+        key = keeper.snapshot_key()
+        engine.save(key, snapshot(5, 5, "ada"))
         before = keeper.store.buckets.settings(key.bucket)
         keeper.store.buckets.delete(key.bucket)
         with monkeypatch.context() as patch:

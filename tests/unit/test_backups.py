@@ -59,7 +59,8 @@ def test_a_backup_that_cannot_be_trusted_is_refused(tmp_path, changes, problem):
 
 
 def test_a_backup_cut_short_anywhere_is_refused(tmp_path):
-    write_backup(path := tmp_path / "b.zip", WORLD)
+    path = tmp_path / "b.zip"
+    write_backup(path, WORLD)
     whole = path.read_bytes()
     for length in range(len(whole)):
         path.write_bytes(whole[:length])
@@ -96,7 +97,8 @@ def test_a_backup_that_holds_nothing_is_refused(tmp_path, changes):
     ],
 )
 def test_an_odd_zip_is_refused_by_its_directory(tmp_path, offset, value, problem):
-    write_backup(path := tmp_path / "b.zip", WORLD)
+    path = tmp_path / "b.zip"
+    write_backup(path, WORLD)
     content = bytearray(path.read_bytes())
     at = content.rindex(b"PK\1\2") + offset
     content[at : at + len(value)] = value
@@ -106,7 +108,8 @@ def test_an_odd_zip_is_refused_by_its_directory(tmp_path, offset, value, problem
 
 
 def test_no_changed_byte_of_a_zip_gives_a_traceback_or_another_world(tmp_path):
-    write_backup(path := tmp_path / "b.zip", WORLD)
+    path = tmp_path / "b.zip"
+    write_backup(path, WORLD)
     whole = path.read_bytes()
     for at, bits in itertools.product(range(len(whole)), (1, 0x80)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ bits]) + whole[at + 1 :])

@@ -62,7 +62,9 @@ def test_explain_says_where_each_value_came_from(project, run):
         each["name"]: (each["value"], each["source"])
         for each in json.loads(run("explain", "test", "--format=json").out)
     }
-    stack, production, eu = "stacks/Pulumi.test.yaml", "stacks/tiers.toml [production]", "stacks/tiers.toml [eu]"
+    stack = "stacks/Pulumi.test.yaml"
+    production = "stacks/tiers.toml [production]"
+    eu = "stacks/tiers.toml [eu]"
     expected = {
         "context": ("production", production),
         "region": ("eu-west1", eu),
@@ -108,7 +110,8 @@ def test_a_rendered_folder_is_stable_pruned_and_free_of_secrets(project, run, tm
 
 
 def test_init_gives_stacks_that_render_and_overwrites_nothing(run, tmp_path):
-    (game := tmp_path / "game").mkdir()
+    game = tmp_path / "game"
+    game.mkdir()
     (game / "world.toml").write_text(ONE_SHARD.format(project="rampage"))
     run("init", "--context=kind-dev", folder=game)
     for stack in ("local", "staging", "production"):
@@ -121,27 +124,31 @@ def test_init_gives_stacks_that_render_and_overwrites_nothing(run, tmp_path):
 
 
 def test_init_beside_another_python_project_writes_nothing_and_offers_a_folder(run, tmp_path):
-    (game := tmp_path / "game").mkdir()
+    game = tmp_path / "game"
+    game.mkdir()
     (game / "world.toml").write_text(ONE_SHARD.format(project="rampage"))
     (game / "requirements.txt").write_text("requests\n")
     assert "worldstack init --world ../world.toml" in run("init", folder=game, status=2).err
     assert len(list(game.iterdir())) == 2
 
-    (deploy := game / "deploy").mkdir()
+    deploy = game / "deploy"
+    deploy.mkdir()
     run("init", "--world=../world.toml", "--context=gke-production", folder=deploy)
     assert "gke-production" not in (deploy / "stacks/tiers.toml").read_text()
     assert "rampage-game-shard" in run("render", "local", folder=deploy).out
 
 
 def test_render_takes_one_object_and_a_config_that_is_in_no_stacks_file(run, tmp_path):
-    (path := tmp_path / "made.json").write_text('{"tier": "staging", "tag": "7"}')
+    path = tmp_path / "made.json"
+    path.write_text('{"tier": "staging", "tag": "7"}')
     (found,) = yaml.safe_load_all(run("render", "made", "deployment/arena-lobby-*", "--stack-config", path).out)
     assert found["metadata"]["namespace"] == "arena-made"
     assert "Did you mean" in run("render", "made", "Service/arena-loby-shard", "--stack-config", path, status=2).err
 
 
 def test_init_takes_the_region_that_the_games_code_names(run, tmp_path):
-    (game := tmp_path / "game").mkdir()
+    game = tmp_path / "game"
+    game.mkdir()
     (game / "world.toml").write_text(ONE_SHARD.format(project="rampage"))
     (game / "main_test.go").write_text('var a = World{\n\tRegion: "local",\n}')
     (game / "a.go").write_text('// Region: "old"\nvar a = World{\n\tRegion:       "us-west-2",\n}')

@@ -30,5 +30,6 @@ def test_a_broken_reply_is_an_error_that_names_the_cluster(reply, is_log, cause)
             "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         }
         cluster = Cluster("c", json.dumps({"apiVersion": "v1", "kind": "Config", **config}))
+        read = cluster.lines if is_log else cluster.read
         with pytest.raises(UnreachableError, match=cause):
-            list(cluster.lines("/log")) if is_log else cluster.read("/version")
+            list(read("/path"))

@@ -24,7 +24,8 @@ NATS = ("nats-io/nats-server", "v$NATS_VERSION", "nats-server-v$NATS_VERSION-lin
 
 @pytest.fixture
 def toolchain(tmp_path):
-    (site := tmp_path / "site").mkdir()
+    site = tmp_path / "site"
+    site.mkdir()
 
     def run(script, status=0, **variables):
         env = os.environ | {"ROOT": str(ROOT), "WORLDSTACK_CACHE": str(tmp_path), "WORLDSTACK_BUILD_TOOLS": ""}
@@ -37,12 +38,17 @@ def toolchain(tmp_path):
 
     def publish(repository, tag, file, checksums, members=(), line="{sha256}  {name}"):
         tag, file, checksums, *members = run(f"echo {tag} {file} {checksums} {' '.join(members)}").split()
-        (folder := site / repository / "releases/download" / tag).mkdir(parents=True)
+        folder = site / repository / "releases/download" / tag
+        folder.mkdir(parents=True)
         for member in members:
-            (path := tmp_path / repository / member).parent.mkdir(parents=True, exist_ok=True)
+            path = tmp_path / repository / member
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"released {path.name}")
         stem, kind = (file[:-4], "zip") if file.endswith(".zip") else (file.removesuffix(".tar.gz"), "gztar")
-        shutil.make_archive(folder / stem, kind, tmp_path / repository) if members else (folder / file).write_text("it")
+        if members:
+            shutil.make_archive(folder / stem, kind, tmp_path / repository)
+        else:
+            (folder / file).write_text("it")
         sums = {name: hashlib.new(name, (folder / file).read_bytes()).hexdigest() for name in ("sha1", "sha256")}
         (folder / checksums).write_text(f"{'0' * 64}  {file}.sbom\n{line.format(name=file, **sums)}\n")
         return folder / file

@@ -151,10 +151,12 @@ def test_tiers_and_worlds_with_any_one_value_wrong(project, name, parse):
 @fuzzed
 @given(texts)
 def test_any_text_in_a_file_or_an_argument(tmp_path, text):
-    (path := tmp_path / "file").write_text(f"a: {text}")
+    path = tmp_path / "file"
+    path.write_text(f"a: {text}")
     for parse, argument in ((read_yaml_documents, path), (read_toml, path), (parse_target, text)):
         with suppress(WorldstackError):
-            to_yaml([{"found": [str(found := parse(argument)), *(found if isinstance(found, list) else [])]}])
+            found = parse(argument)
+            to_yaml([{"found": [str(found), *(found if isinstance(found, list) else [])]}])
     for parse in (parse_path, parse_duration):
         with suppress(ValueError):
             assert parse(text)
@@ -206,6 +208,7 @@ def test_a_journal_with_any_one_value_wrong_and_any_old_names(document, names):
 @fuzzed
 @given(st.binary(max_size=20) | st.just(b"eyJa.b.c\nSU" + b"A" * 56))
 def test_any_bytes_as_nats_credentials(tmp_path, content):
-    (path := tmp_path / "user.creds").write_bytes(content)
+    path = tmp_path / "user.creds"
+    path.write_bytes(content)
     with suppress(KeeperError):
         assert len(read_credentials(path)[1]) == 32

@@ -27,7 +27,9 @@ class History(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.store, self.clock, self.tick = MemoryStore(), 1, 0
+        self.store = MemoryStore()
+        self.clock = 1
+        self.tick = 0
         self.key = self.store.snapshot_key("game", "organization")
         self.is_running = False
         self.saved = []
@@ -67,7 +69,10 @@ class History(RuleBasedStateMachine):
         with self.keeper(fault) as keeper:
             given = keeper.prepare_boot(image)
         if self.asked is not None and not self.journal().request:
-            self.saved, self.kept, self.asked, self.was_damaged = self.asked, len(self.asked), None, False
+            self.saved = self.asked
+            self.kept = len(self.asked)
+            self.asked = None
+            self.was_damaged = False
         if not given:
             return
         found = self.players_in(self.key)
@@ -76,7 +81,10 @@ class History(RuleBasedStateMachine):
         else:
             assert found == self.saved
         assert self.asked is None
-        self.saved, self.kept, self.tick, self.was_damaged = found, len(found), given.tick, False
+        self.saved = found
+        self.kept = len(found)
+        self.tick = given.tick
+        self.was_damaged = False
         if fails:
             self.store.save(self.key, snapshot(0, self.clock))
         self.is_running = not fails

@@ -26,7 +26,9 @@ ASKED = (Asked(Peer("newer", "west")),)
 
 
 def test_players_of_a_game_that_saves_every_50_seconds_are_held_only_just_before_the_save():
-    state, held_at, actions = SERVING._replace(gates=()), [], []
+    state = SERVING._replace(gates=())
+    held_at = []
+    actions = []
     for tenths in range(10_010, 10_500):
         was_checking = any(isinstance(each, Check) for each in actions)
         result = Checked("") if was_checking else Looked(tenths / 10, LEASE, SAVED)

@@ -66,7 +66,9 @@ def with_lease_of_0_2_0(holder):
 
 def test_a_silent_holder_of_0_2_0_is_waited_for_and_its_loss_is_marked():
     context, sighted = with_lease_of_0_2_0("old")
-    state, now, actions = State(), 999, []
+    state = State()
+    now = 999
+    actions = []
     while not any(isinstance(each, Acquire) for each in actions):
         now += 1
         state, actions, _ = step(CONFIG, state, Observation(now, Engine(is_container_up=True), result=sighted))

@@ -18,7 +18,8 @@ def test_slugs_are_stable_and_tell_similar_branches_and_forks_apart():
 @settings(derandomize=True)
 @given(st.text(min_size=1, max_size=200))
 def test_any_branch_has_a_lawful_short_slug(branch):
-    assert is_environment(check_label(name := slug(branch)))
+    name = slug(branch)
+    assert is_environment(check_label(name))
     assert len(name) <= 32
 
 

@@ -30,7 +30,8 @@ def test_the_private_call_that_runs_a_command_still_takes_its_words_first():
 
 @pytest.mark.parametrize("printed", ["v3.237.0", "v4.0.0"])
 def test_a_cli_of_another_version_is_refused(tmp_path, monkeypatch, printed):
-    (program := tmp_path / "pulumi").write_text(f"#!/bin/sh\necho {printed}\n")
+    program = tmp_path / "pulumi"
+    program.write_text(f"#!/bin/sh\necho {printed}\n")
     program.chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(WorldstackError, match=f"needs Pulumi {OLDEST_CLI}"):

@@ -53,9 +53,8 @@ def test_without_a_login_a_public_image_is_found_and_a_private_one_is_not_taken_
 
 @pytest.mark.parametrize("kept_in", ["auths", "credHelpers", "credsStore"])
 def test_dockers_login_is_used_wherever_it_is_kept(host, tmp_path, monkeypatch, kept_in):
-    (helper := tmp_path / "docker-credential-mock").write_text(
-        """#!/bin/sh\necho '{"Username":"ci","Secret":"sesame"}'"""
-    )
+    helper = tmp_path / "docker-credential-mock"
+    helper.write_text("""#!/bin/sh\necho '{"Username":"ci","Secret":"sesame"}'""")
     helper.chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     settings = {"auths": {host: {"auth": LOGIN}}, "credHelpers": {host: "mock"}, "credsStore": "mock"}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
+from worldstack.keeper.host import replacing
 
 
 def read_built_images(project: Project, stack: str) -> dict[str, str]:
@@ -25,9 +26,8 @@ def write_built_images(project: Project, stack: str, images: Mapping[str, str]) 
     path = _file(project, stack)
     path.parent.mkdir(exist_ok=True)
     (path.parent / ".gitignore").write_text("*\n")
-    draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(images, indent=2) + "\n")
-    draft.replace(path)
+    with replacing(path) as file:
+        file.write(json.dumps(images, indent=2).encode() + b"\n")
 
 
 def _file(project: Project, stack: str) -> Path:

@@ -48,7 +48,8 @@ def _bring_replicas_in_line(game: Deployed, is_closed: bool) -> None:
         lagging = wait_while(lambda: _lagging_replicas(game, is_closed), _SECONDS_PER_TRY)
     if lagging:
         seconds = _TRIES * _SECONDS_PER_TRY
-        raise WorldstackError(f"The gate of stack {game.name} has not followed after {seconds} s. Run this again.")
+        state = "closed" if is_closed else "opened"
+        raise WorldstackError(f"Not every gate of stack {game.name} has {state} after {seconds} s. Run this again.")
 
 
 def _lagging_replicas(game: Deployed, is_closed: bool) -> list[Manifest]:

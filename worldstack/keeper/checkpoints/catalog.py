@@ -100,7 +100,8 @@ class Catalog:
                 dropped = decisions.to_drop(self.journal, error.shortfall or size, wanted)
                 if is_last_try or not dropped:
                     bucket = self._journal_key.bucket
-                    raise FullError(f"there is no room for a checkpoint in {bucket}. Give it more.") from None
+                    advice = "Raise checkpoints.max_bytes, or give the store more room."
+                    raise FullError(f"there is no room for a checkpoint in {bucket}. {advice}") from None
             self._drop(dropped)
 
     def delete_copies(self, names: set[str]) -> None:

@@ -88,7 +88,9 @@ def making_bucket(state: State, phase: MakingBucket, seen: Observation) -> Next:
 
 def booting(config: Config, state: State, phase: Booting, seen: Observation) -> Next:
     """The gate opens only after the first tick, so that an engine which dies in it has acknowledged nothing."""
-    now, engine, run = seen.now, seen.engine, state.run
+    now = seen.now
+    engine = seen.engine
+    run = state.run
     assert run
     if state.leaving_since:
         return end(state, Ending(now, Purpose.LEAVING, outcome=Outcome.REJECTED))

@@ -26,7 +26,9 @@ _FOREIGN_SECONDS = 60
 
 
 def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: Observation) -> Next:
-    now, result, watch = seen.now, seen.result, phase.watch
+    now = seen.now
+    result = seen.result
+    watch = phase.watch
     can_start = seen.engine.is_container_up
     if isinstance(phase, Standby) and not can_start:
         return Next(state._replace(phase=Waiting(watch)))  # It is no longer ready, so it would wait for ever.

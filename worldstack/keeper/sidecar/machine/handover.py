@@ -33,7 +33,9 @@ _FASTEST_TICK = 1 / 60
 
 
 def serving(config: Config, state: State, phase: Serving, seen: Observation) -> Next:
-    now, run, lease = seen.now, state.run, state.lease
+    now = seen.now
+    run = state.run
+    lease = state.lease
     assert run
     if state.leaving_since:
         return prepare_to_leave(config, state, seen)

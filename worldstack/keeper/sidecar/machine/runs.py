@@ -19,7 +19,9 @@ _SAVED_BYTES_A_SECOND = 10e6
 
 
 def after_look(config: Config, state: State, looked: Looked, seen: Observation) -> State:
-    now, run, saved = seen.now, state.run, looked.saved
+    now = seen.now
+    run = state.run
+    saved = looked.saved
     state = state._replace(lease=looked.lease)
     if not run or not saved:
         return state._replace(contact=state.contact._replace(troubled_at=now))

@@ -171,7 +171,9 @@ def _decide(config: Config, state: State, seen: Observation) -> Next:
 
 
 def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
-    state, now, engine = decided.state, seen.now, seen.engine
+    state = decided.state
+    now = seen.now
+    engine = seen.engine
     actions: list[Action] = []
     wake_at = min(decided.wake_at, now + (1 if state.leaving_since else HEARTBEAT_SECONDS))
     order = _order(state, engine) if engine.is_container_up else None

@@ -17,7 +17,9 @@ _KILL_MARGIN = 4
 
 def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -> Next:
     """The engine saves, closes its port, and then waits 10 s for streams that never end. Only that is cut short."""
-    now, engine, run = seen.now, seen.engine, state.run
+    now = seen.now
+    engine = seen.engine
+    run = state.run
     assert run
     if not phase.ended_at:
         if config.has_gate and gates.may_have_leaked(state, now):

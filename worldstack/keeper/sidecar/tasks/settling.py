@@ -27,7 +27,9 @@ class _NextHolder(NamedTuple):
 
 
 def settle(context: Context, task: Settle) -> Settled:
-    repository, ending, run = context.repository, task.ending, task.run
+    repository = context.repository
+    ending = task.ending
+    run = task.run
     lease = context.own_lease(task.lease)
     if lease.epoch != task.lease.epoch and lease.running != context.me.pod:
         return Settled(lease)  # An earlier try got through, and the world has come back since.
