@@ -13,7 +13,7 @@ from worldstack.cluster.apply.ownership import seeded_for_dry_run
 from worldstack.cluster.rollout.image_pull import PullTrials
 from worldstack.cluster.rollout.migrations import migrate
 from worldstack.cluster.rollout.password_rotation import admit_coming_login
-from worldstack.cluster.rollout.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, await_workloads
+from worldstack.cluster.rollout.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, follow_workloads
 from worldstack.cluster.rollout.stopping import require_safe_update
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
@@ -190,7 +190,7 @@ class Component(pulumi.ComponentResource):
         identities = await self._inputs.resolved([_identity(each) for each in workloads])
         assert cluster
         report = progress()
-        looks = await_workloads(cluster, identities or [], self._delivery.timeout)
+        looks = follow_workloads(cluster, identities or [], self._delivery.timeout)
         is_first_look = True
         # Each look has a thread of its own, so that no thread outlasts a program that has failed.
         while (look := await in_thread(lambda: next(looks, None))) is not None:

@@ -14,7 +14,8 @@ from worldstack.placeholders import has_placeholder, placeholder
 
 _PLACEHOLDER = re.compile(r"(<pending:[^<>]*>)")
 
-Spelling = Callable[[str], str]
+Escape = Callable[[str], str]
+"""Writes a value as the field that it goes into needs it: in base64 for a Secret, with `$$` for a variable."""
 
 
 def is_pending(value: object) -> bool:
@@ -50,24 +51,35 @@ class Inputs:
 
     def filled(self, value: Any) -> Any:
         """With the Inputs back in it. Only the fields that use an unknown or secret Input become so."""
+        return _map_marked_texts(value, self._as_output)
 
-        def fill(parts: list[str], spell: Spelling) -> pulumi.Output[str]:
-            return pulumi.Output.concat(*(self._values[it].apply(spell) if it in self._values else it for it in parts))
-
-        return _replaced(value, fill)
+    def _as_output(self, text: str, escape: Escape) -> pulumi.Output[str]:
+        parts: list[pulumi.Input[str]] = []
+        for part in _PLACEHOLDER.split(text):
+            if part in self._values:
+                parts.append(self._values[part].apply(escape))
+            else:
+                parts.append(part)
+        return pulumi.Output.concat(*parts)
 
     async def resolved(self, value: Any) -> Any:
         """With the Inputs' values, or None if a preview lacks one. `Output.all` would make a task of every field."""
         marks = [each for each in set(_PLACEHOLDER.findall(str(value))) if each in self._values]
         known = {mark: await self._values[mark].future() for mark in marks}
+        if None in known.values():
+            return None
 
-        def fill(parts: list[str], spell: Spelling) -> str:
-            return "".join(spell(str(known[it])) if it in known else it for it in parts)
+        def as_text(text: str, escape: Escape) -> str:
+            parts = []
+            for part in _PLACEHOLDER.split(text):
+                parts.append(escape(str(known[part])) if part in known else part)
+            return "".join(parts)
 
-        return None if None in known.values() else _replaced(value, fill)
+        return _map_marked_texts(value, as_text)
 
 
-def _replaced(value: Any, fill: Callable[[list[str], Spelling], Any]) -> Any:
+def _map_marked_texts(value: Any, fill: Callable[[str, Escape], Any]) -> Any:
+    """A copy of `value`, with `fill` called on each text that has a placeholder."""
     is_secret = isinstance(value, dict) and value.get("kind") == "Secret"
 
     def walk(inner: Any, path: FieldPath) -> Any:
@@ -75,8 +87,14 @@ def _replaced(value: Any, fill: Callable[[list[str], Spelling], Any]) -> Any:
             return inner
         if isinstance(inner, dict | list):
             return rebuilt(inner, {step: walk(child, (*path, step)) for step, child in children(inner).items()})
-        if is_secret and matches(path, ["data.*"]):
-            return fill(_PLACEHOLDER.split(inner), encode_secret)
-        return fill(_PLACEHOLDER.split(inner), literal if matches(path, ["**.env.*.value"]) else str)
+        return fill(inner, _escape_for(path, is_secret))
 
     return walk(value, ())
+
+
+def _escape_for(path: FieldPath, is_secret: bool) -> Escape:
+    if is_secret and matches(path, ["data.*"]):
+        return encode_secret
+    if matches(path, ["**.env.*.value"]):
+        return literal
+    return str

@@ -95,6 +95,18 @@ def exported(repository, instances, with_database, path):
         return {each.file: backup.archive.read(each.file) for each in backup.index.members}
 
 
+def test_a_job_says_whether_its_backup_has_every_world_as_it_is_now(game):
+    def is_current():
+        job = game.job()
+        assert job.back_up_game(ORIGIN, list(game.keepers.values()))
+        return job.is_current
+
+    game.save("game", snapshot(5, 5, "ada"))
+    assert not is_current()
+    game.save("lobby", snapshot(7, 7, "news"))
+    assert is_current()
+
+
 def test_a_stored_backup_is_exported_whole_or_in_part_and_keeps_the_last_dump_when_there_is_none(game, tmp_path):
     ada, news = snapshot(5, 5, "ada"), snapshot(7, 7, "news")
     game.save("game", ada)

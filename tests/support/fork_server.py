@@ -12,10 +12,12 @@ import socket
 import sys
 import threading
 
-import worldstack.automation.images.registry
+import worldstack.automation.doctor.examination
+import worldstack.automation.environments.management
 import worldstack.automation.releases.rollback
 import worldstack.cli.app
-import worldstack.components  # noqa: F401
+import worldstack.components
+import worldstack.operations.live_stack  # noqa: F401
 
 
 def serve(path):

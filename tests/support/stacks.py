@@ -119,7 +119,7 @@ class Stack:
         for manifest in (*objects[:1], *secrets, *objects[1:]):
             cluster.apply(manifest, "worldstack")
         if wait:
-            list(await_workloads(cluster, [each for each in objects if each["kind"] in WORKLOAD_KINDS]))
+            await_workloads(cluster, [each for each in objects if each["kind"] in WORKLOAD_KINDS])
         return urls(plan.world, plan.game)
 
     def outputs(self):

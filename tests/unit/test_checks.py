@@ -24,6 +24,7 @@ NATS = NatsIdentity(frozenset({"nats.platform:4222"}), "user game")
 OTHER_NATS = NatsIdentity(frozenset({"nats.elsewhere:4222"}), "user game")
 CLEAR = Facts(nats=NATS)
 NEW = History()
+GAME = "Deployment/arena-game-shard"
 SMALLER = {"shards": {"game": {"pool_size": 1}}}
 LARGER = {"shards": {"game": {"pool_size": 3}}}
 NEEDS_TOKEN = {"shards": {"game": {"env": {"TOKEN": {"secret": {"name": "tokens", "key": "game"}}}}}}
@@ -76,8 +77,12 @@ def test_a_new_stack_and_an_unchanged_one_pass_in_silence(plan_of):
         ({}, {"namespace": "terminating"}, ['Namespace "play" is being deleted']),
         ({}, {"unknown_kinds": ["HTTPRoute/arena: no such kind"], "rejections": ["404"]}, ["no such kind"]),
         ({}, {"rejections": ["a conflict", "not ours"]}, ["a conflict", "not ours"]),
-        ({}, {"unsafe_stops": ["game is not saving"]}, ["game is not saving"]),
-        ({}, {"blocked_handovers": ["game has no keeper"]}, ["game has no keeper"]),
+        ({"stopped": ["game"]}, {"overdue_saves": {GAME: 90}}, [f"{GAME} was not stopped, and plays on"]),
+        ({"asleep": True}, {"overdue_saves": {GAME: 90}}, ["it has not saved for 90 s"]),
+        ({"stopped": ["lobby"]}, {"overdue_saves": {GAME: 90}}, []),
+        ({}, {"without_keeper": {GAME}}, [f"{GAME} runs in a pod that has no keeper"]),
+        ({"shards": {"*": {"second_pod": False}}}, {"without_keeper": {GAME}}, []),
+        ({"stopped": ["game"]}, {"without_keeper": {GAME}}, []),
         ({}, {"placeholder_claims": ["PersistentVolumeClaim/data"]}, ["PersistentVolumeClaim/data has been deleted"]),
         (NEEDS_TOKEN, {"secrets": {"tokens": frozenset({"game"})}}, []),
         (NEEDS_TOKEN, {"secrets": {"tokens": None}}, ['Secret "tokens" in namespace play does not exist']),

@@ -42,7 +42,9 @@ def test_another_version_than_the_projects_stops(project, run):
     assert "binds this project to worldstack 0.0.1" in run("render", "test", status=2).err
 
 
-@pytest.mark.parametrize("arguments", ["--help", "render test", "diff missing", "start bad", "up bad", "preview bad"])
+@pytest.mark.parametrize(
+    "arguments", ["--help", "render test", "diff missing", "status bad", "start bad", "up bad", "preview bad"]
+)
 def test_help_render_and_config_errors_import_neither_pulumi_nor_the_cluster_client(project, arguments):
     project.configure("test", tier="local")
     project.configure("bad", tier="staging", stopped=["nobody"])

@@ -3,9 +3,11 @@
 import pytest
 
 from worldstack import WorldstackError
+from worldstack.automation.releases import rollback
 from worldstack.history.record import Record
 from worldstack.history.releases import KEPT, Release, rollback_target, succeeded, with_release
-from worldstack.history.stored import load_history
+from worldstack.history.stored import History, load_history
+from worldstack.inputs.project import Project
 
 
 def release(name, **more):
@@ -74,3 +76,18 @@ def test_a_release_that_was_rolled_back_is_stored_under_the_key_that_the_format_
     output = record.to_output()
     assert [each["is_fled"] for each in output["releases"]] == [False, True, False]
     assert load_history({"record": output}, "test").releases == record.releases
+
+
+def test_a_rollback_to_a_config_that_is_no_longer_valid_lists_the_images_to_pin(project, monkeypatch):
+    old_plan = project.plan(tier="staging", tag="1")
+    old = Record.of(old_plan).release(old_plan)
+    old.config["patches"] = [{"target": "ConfigMap/*-checkpoints", "merge": {"data": {"a": "b"}}}]
+    new_plan = project.plan(tier="staging", tag="2")
+    record = Record.of(new_plan)
+    releases = succeeded(with_release(succeeded(with_release([], old)), record.release(new_plan)))
+    monkeypatch.setattr(rollback, "read_history", lambda *_: History(record, record, releases))
+
+    with pytest.raises(WorldstackError, match="Release 1 has a config that is no longer valid") as refusal:
+        rollback.rollback(Project.find(project.root), "test")
+
+    assert f"instances.game-2.image: {old.images['game']}" in str(refusal.value)

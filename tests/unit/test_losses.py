@@ -39,10 +39,11 @@ def change(project):
         return Record.of(plan, previous, NatsIdentity.of(url, plan.namespace))
 
     def change(before, after):
-        problems, first = [], record(None, **before)
+        first = record(None, **before)
         second = record(first, **(before | after))
-        change.accepted = consent(losses(first, second), second, after.get("retire", []), problems)[1]
-        return "\n".join(problems)
+        decided = consent(losses(first, second), second, after.get("retire", []))
+        change.accepted = decided.accepted
+        return "\n".join(decided.refused)
 
     return change
 

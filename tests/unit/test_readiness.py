@@ -11,6 +11,7 @@ import pytest
 from worldstack import WorldstackError, WorldstackWarning
 from worldstack.cluster.api import keeper_status, waiting
 from worldstack.cluster.rollout import faults, readiness, stopping
+from worldstack.history.checks.stops import hands_over
 from worldstack.k8s.objects.common import COMPONENT_LABEL, INSTANCE_LABEL, key_of
 from worldstack.keeper.formats.status import KeeperStatus
 
@@ -93,7 +94,7 @@ def roll_out(monkeypatch, *answers, is_forced=False):
 
     monkeypatch.setattr(readiness, "read_status", read_status)
     monkeypatch.setattr(keeper_status, "read_status", read_status)
-    return list(readiness.await_workloads(cluster(deployment(), [pod()]), [deployment()], is_forced=is_forced))
+    return list(readiness.follow_workloads(cluster(deployment(), [pod()]), [deployment()], is_forced=is_forced))
 
 
 def test_only_a_proven_release_is_a_success(monkeypatch):
@@ -132,15 +133,14 @@ EXITED = {"terminated": {"exitCode": 2}}
 def test_a_fault_fails_the_wait_as_soon_as_it_is_sure_to_last(clock, looks, problem, seconds):
     workload = deployment(availableReplicas=0)
     with pytest.raises(WorldstackError, match=problem):
-        list(readiness.await_workloads(cluster(workload, *looks), [workload], timeout=60))
+        list(readiness.follow_workloads(cluster(workload, *looks), [workload], timeout=60))
     assert int(clock.now) in seconds
 
 
 def test_a_handover_from_a_pod_without_a_keeper_is_refused_with_the_step_to_take():
     live = deployment("Recreate", spec={})
     running = cluster(live, [pod("old", spec={})])
-    (problem,) = stopping.blocked_handovers(running, [deployment()])
-    assert STEP in problem
+    assert len(stopping.running_without_keeper(running, [deployment()])) == 1
     with pytest.raises(WorldstackError, match=STEP):
         stopping.require_safe_update(running, deployment(), live)
 
@@ -149,7 +149,7 @@ def test_a_handover_from_a_pod_without_a_keeper_is_refused_with_the_step_to_take
 def test_a_pod_without_a_keeper_may_be_stopped_first(declared):
     live = deployment("Recreate", spec={})
     running = cluster(live, [pod("old", spec={})])
-    assert stopping.blocked_handovers(running, [declared]) == []
+    assert not hands_over(declared)
     stopping.require_safe_update(running, declared, live)
 
 
@@ -158,7 +158,7 @@ def test_a_rollout_that_was_applied_past_that_refusal_fails_within_seconds(clock
     stuck = cluster(workload, [pod("old", spec={}), pod()])
     stopping.force_old_pods_out(stuck, workload)
     with pytest.raises(WorldstackError, match=STEP):
-        list(readiness.await_workloads(stuck, [workload]))
+        readiness.await_workloads(stuck, [workload])
     assert clock.now < 5
 
 

@@ -1,12 +1,13 @@
 """What a command asks of a run: how it reaches the program, what it changes, and how a record keeps it."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from pulumi import automation as auto
 
 from worldstack import WorldstackError
-from worldstack.automation.pulumi import exchange
+from worldstack.automation.pulumi import engine, exchange
 from worldstack.automation.pulumi.events import Run
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
@@ -99,6 +100,26 @@ def test_the_program_receives_the_request_and_the_config_that_the_command_sent(p
         monkeypatch.setattr(exchange, "__version__", "9")
         with pytest.raises(WorldstackError, match="the project's program runs on 9"):
             exchange.receive()
+
+
+def test_a_program_of_another_version_is_refused_before_it_runs_and_one_that_does_not_answer_after(project):
+    runs = []
+    stack = SimpleNamespace(
+        workspace=SimpleNamespace(work_dir=project.root, env_vars={}),
+        up=lambda *_, **__: runs.append("up"),
+        preview=lambda **_: runs.append("preview"),
+    )
+    target = Target(Project.find(project.root), "test")
+    project.write("Pulumi.yaml", "name: arena\nruntime: {name: python, options: {virtualenv: .venv}}\n")
+    installed = project.root / ".venv/lib/python3.11/site-packages/worldstack-0.1.0.dist-info"
+    installed.mkdir(parents=True)
+    (installed / "METADATA").write_text("Name: worldstack\nVersion: 0.1.0\n")
+
+    with pytest.raises(WorldstackError, match=r"the project's program runs on 0\.1\.0"):
+        engine.up(stack, target, Run(print), refresh=False)
+    with pytest.raises(WorldstackError, match="did not answer"):
+        engine.preview(stack, target, Run(print), refresh=False)
+    assert runs == ["preview"]
 
 
 def test_the_programs_findings_are_told_apart_by_their_labels_and_not_by_their_words():

@@ -1,50 +1,6 @@
-"""Workflows around a stack, for CI and for the command line. A failure is a WorldstackError."""
+"""The Python API: whatever a command does, a function here does too. A failure is a WorldstackError."""
 
-from worldstack.automation.deploying import start, up
-from worldstack.automation.destroying import destroy
-from worldstack.automation.environments.listing import Entry, list_estate
-from worldstack.automation.environments.management import Environments, Reaped
-from worldstack.automation.images.build import push_images
-from worldstack.automation.live import live_stack
-from worldstack.automation.previewing import preview
-from worldstack.automation.releases.listing import ListedRelease, list_releases
-from worldstack.automation.releases.promotion import promote
-from worldstack.automation.releases.rollback import Rollback, rollback
-from worldstack.history.changes import Change
-from worldstack.history.previews import Preview
-from worldstack.inputs.lifecycle import slug
-from worldstack.inputs.project import Project
-from worldstack.keeper.formats.backups import StoredBackup
-from worldstack.operations.live_stack import LiveStack
-from worldstack.operations.logs import LogLine
-from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
-from worldstack.operations.status.summary import Status
-from worldstack.operations.status.trouble import Trouble
+import lazy_loader
 
-__all__ = [
-    "Change",
-    "Entry",
-    "Environments",
-    "ListedCheckpoint",
-    "ListedRelease",
-    "LiveStack",
-    "LogLine",
-    "Preview",
-    "Project",
-    "Reaped",
-    "Rollback",
-    "Status",
-    "StoredBackup",
-    "Trouble",
-    "destroy",
-    "list_estate",
-    "list_releases",
-    "live_stack",
-    "preview",
-    "promote",
-    "push_images",
-    "rollback",
-    "slug",
-    "start",
-    "up",
-]
+# Each name in __init__.pyi is imported at its first use, so that a command which needs no Pulumi does not wait for it.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

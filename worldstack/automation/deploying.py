@@ -8,7 +8,7 @@ from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import Run
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.checks.missing import missing_objects, placeholder_claims, recreate_claim
-from worldstack.errors import warn
+from worldstack.errors import WorldstackError, warn
 from worldstack.history.previews import Preview
 from worldstack.history.routes import ROUTE_KINDS
 from worldstack.history.stored import load_history
@@ -26,10 +26,15 @@ def up(
     project: Project, stack: str, report: Report = print, *, previewed: Preview | None = None, tag: str | None = None
 ) -> dict[str, str]:
     """Deploy, and return the URLs. It previews first, unless it is given a preview that was just made."""
-    target = with_tag(Target(project, stack), tag)
-    if previewed:
-        return deploy_previewed(target, previewed, report)
-    return deploy_previewed(target, preview_target(target), report, was_shown=False)
+    target = Target(project, stack)
+    if not previewed:
+        target = with_tag(target, tag)
+        return deploy_previewed(target, preview_target(target), report, was_shown=False)
+    if not previewed.given_tag:
+        return deploy_previewed(with_tag(target, tag), previewed, report)
+    if tag not in (None, previewed.given_tag.tag):
+        raise WorldstackError(f"The preview is of tag {previewed.given_tag.tag}, not {tag}. Nothing was changed.")
+    return deploy_previewed(target.with_request(given_tag=previewed.given_tag), previewed, report)
 
 
 def start(project: Project, stack: str, report: Report = print) -> dict[str, str]:

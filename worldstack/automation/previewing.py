@@ -27,15 +27,10 @@ def preview(project: Project, stack: str, *, destroy: bool = False, tag: str | N
     """Say what `up` or `destroy` would do. What would stop it is in the result, and is not raised."""
     if destroy:
         return _preview_destroy(project, stack)
-    _, found = preview_with_tag(Target(project, stack), tag)
-    return found
-
-
-def preview_with_tag(target: Target, tag: str | None) -> tuple[Target, Preview]:
-    """Also returns the target with the digests that were previewed, so that exactly those can be deployed."""
     with collected_warnings() as warnings:
-        target = with_tag(target, tag)
-    return target, _with_warnings(preview_target(target), warnings)
+        target = with_tag(Target(project, stack), tag)
+    found = replace(preview_target(target), given_tag=target.request.given_tag)
+    return _with_warnings(found, warnings)
 
 
 def preview_target(target: Target) -> Preview:

@@ -66,7 +66,7 @@ def _hand_over(before: Plan, after: Plan) -> bool:
         cluster = Cluster(after.sources.tier.context)
         for workload in changed:
             cluster.apply(workload, MANAGER)
-        list(await_workloads(cluster, changed))
+        await_workloads(cluster, changed)
     return True
 
 

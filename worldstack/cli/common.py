@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from worldstack import automation
 from worldstack.errors import WorldstackError
-from worldstack.inputs.lifecycle import is_environment
 
 if TYPE_CHECKING:
     from worldstack.inputs.project import Project
-    from worldstack.inputs.sources import Sources
     from worldstack.operations.live_stack import LiveStack
     from worldstack.planning.plan import Plan
 
@@ -61,22 +60,11 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 FormatOption = Annotated[Format, typer.Option("--format")]
 
 
-def sources_of(stack: str, config: Path | None = None, tag: str | None = None) -> "Sources":
-    from worldstack.inputs.request import request_for_tag
-    from worldstack.inputs.sources import load_sources
-
-    found = project(stack, config)
-    if is_environment(stack) and stack not in [*found.stack_names, *found.configs]:  # Its config is in its record.
-        from worldstack.automation.environments.management import environment_sources
-
-        return environment_sources(found, stack)
-    return load_sources(found, stack, request_for_tag(tag))
-
-
 def plan_of(stack: str, config: Path | None = None, *, tag: str | None = None, any_tag: bool = False) -> "Plan":
+    from worldstack.automation.finding import find_sources
     from worldstack.planning.plan import plan, plan_for_any_tag
 
-    sources = sources_of(stack, config, tag)
+    sources = find_sources(project(stack, config), stack, tag)
     return plan_for_any_tag(sources) if any_tag else plan(sources)
 
 
@@ -105,10 +93,7 @@ def print_table(rows: Sequence[Sequence[str]], widest: int = 60) -> None:
 
 
 def live_stack(stack: str, config: Path | None = None, yes: bool = False) -> "LiveStack":
-    plan = plan_of(stack, config, any_tag=True)
-    from worldstack.operations.live_stack import LiveStack
-
-    return LiveStack(plan, report=note, confirm=lambda what: confirm(what, yes))
+    return automation.live_stack(project(stack, config), stack, note, confirm=lambda what: confirm(what, yes))
 
 
 def confirm(what: str, yes: bool) -> None:

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from worldstack import automation
 from worldstack.cli.common import (
     ConfigFile,
     Format,
@@ -25,7 +25,7 @@ from worldstack.errors import WorldstackError
 from worldstack.history.previews import Preview
 
 if TYPE_CHECKING:
-    from worldstack.planning.target import Target
+    from worldstack.inputs.project import Project
 
 commands = typer.Typer()
 
@@ -60,11 +60,11 @@ def preview(
 ) -> None:
     """Say what `up` would do to the players. Exits 2 if it would be refused."""
     try:
-        _, found = _previewed(stack, config, tag)
+        found = _preview(project(stack, config), stack, tag)
     except WorldstackError as error:  # So that a pull request's comment says it too.
         found = Preview(stack, refusals=[str(error)])
     if output is PreviewFormat.JSON:
-        print_json(asdict(found))
+        print_json({key: value for key, value in asdict(found).items() if key != "given_tag"})
     elif output is PreviewFormat.MARKDOWN:
         typer.echo(as_markdown(found), nl=False)
     else:
@@ -80,11 +80,10 @@ def up(
     stack: Stack, tag: Tag = None, yes: Yes = False, output: FormatOption = Format.TEXT, config: ConfigFile = None
 ) -> None:
     """Show the preview, ask, deploy, and print the URLs."""
-    target, found = _previewed(stack, config, tag)
+    chosen = project(stack, config)
+    found = _preview(chosen, stack, tag)
     _confirm(found, yes)
-    from worldstack.automation.deploying import deploy_previewed
-
-    print_urls(deploy_previewed(target, found, note), output)
+    print_urls(automation.up(chosen, stack, note, previewed=found), output)
 
 
 @commands.command()
@@ -99,20 +98,15 @@ def destroy(
 
     chosen = project(stack, config)
     read_stack_file(chosen, stack)  # A mistyped name is told before the slow imports.
-    from worldstack import automation
-
     _confirm(automation.preview(chosen, stack, destroy=True), yes)
     automation.destroy(chosen, stack, note, ignore_protect=ignore_protect)
 
 
-def _previewed(stack: str, config: Path | None, tag: str | None) -> tuple["Target", Preview]:
+def _preview(chosen: "Project", stack: str, tag: str | None) -> Preview:
     from worldstack.planning.target import Target
 
-    target = Target(project(stack, config), stack)
-    _ = target.plan  # A mistake is told before the slow imports.
-    from worldstack.automation.previewing import preview_with_tag
-
-    return preview_with_tag(target, tag)
+    _ = Target(chosen, stack).plan  # A mistake is told before the slow imports.
+    return automation.preview(chosen, stack, tag=tag)
 
 
 def _confirm(found: Preview, yes: bool) -> None:

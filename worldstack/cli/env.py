@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from worldstack import automation
 from worldstack.cli.common import (
     Format,
     FormatOption,
@@ -34,11 +35,9 @@ Timeout = Annotated[int, typer.Option(min=1, help="Seconds to wait for a namespa
 
 def environments(tier: str | None = None, holding: str | None = None) -> "Environments":
     found = project()
-    from worldstack.automation import Environments
-
     if holding and not tier:
-        return Environments.holding(found, holding, note)
-    return Environments(found, tier, note)
+        return automation.Environments.holding(found, holding, note)
+    return automation.Environments(found, tier, note)
 
 
 def _name(name: str | None, branch: str | None, pr: int | None) -> str:
@@ -96,9 +95,7 @@ def list_estate(
 ) -> None:
     """Show every stack, standing ones included, as the backend and the clusters have it now."""
     found = project()
-    from worldstack.automation import list_estate
-
-    entries = list_estate(found, with_retired=with_retired)
+    entries = automation.list_estate(found, with_retired=with_retired)
     if output is Format.JSON:
         print_json([asdict(entry) for entry in entries])
         return

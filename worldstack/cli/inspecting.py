@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from worldstack import automation
 from worldstack.cli.common import (
     ConfigFile,
     Format,
@@ -19,9 +20,9 @@ from worldstack.cli.common import (
     plan_of,
     print_json,
     print_table,
-    sources_of,
+    project,
 )
-from worldstack.errors import WorldstackError, counted, refuse, warn
+from worldstack.errors import WorldstackError, counted, refuse
 from worldstack.k8s.objects.common import key_of
 
 commands = typer.Typer()
@@ -91,18 +92,7 @@ def diff(
 
     Exits 0 in silence if they are the same, 1 if they differ, and 2 if they could not be compared.
     """
-    sources = sources_of(stack, config, tag)
-    from worldstack.cluster.api.client import Cluster
-    from worldstack.cluster.checks.diff import compare, deployed_given_tag
-    from worldstack.history.record import seeded_images
-    from worldstack.planning.plan import plan
-
-    cluster = Cluster(sources.tier.context)
-    planned = plan(sources.remembering(deployed_given_tag(cluster, sources)))
-    seeded = seeded_images(planned)
-    if tag and seeded:
-        warn(f"The tag has no effect on {', '.join(seeded)} once deployed: a seeded image is another writer's.")
-    found = compare(cluster, planned, only, drift=drift, primary=primary)
+    found = automation.diff(project(stack, config), stack, only, drift=drift, primary=primary, tag=tag)
     if output is Format.JSON:
         print_json([{"object": each.key, "action": each.action, "diff": each.text} for each in found.differences])
     else:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from worldstack import automation
 from worldstack.cli.common import (
     Format,
     FormatOption,
@@ -21,7 +22,7 @@ from worldstack.cli.common import (
 from worldstack.cli.previews import as_text
 
 if TYPE_CHECKING:
-    from worldstack.automation import ListedRelease, Rollback
+    from worldstack.automation import ListedRelease, Promotion, Rollback
 
 commands = typer.Typer()
 
@@ -38,16 +39,12 @@ def promote(
     found = project()
     found.existing_stack_file(target)
     plan_of(target, any_tag=True)  # A mistake in the config is told before the slow imports.
-    from worldstack.automation.releases.promotion import plan_promotion
 
-    edit = plan_promotion(found, source, target, tag)
-    previewed = edit.preview()
-    changes = edit.describe()
-    changes_nothing = not changes and not previewed.trips("change")
-    confirm("\n".join([*changes, as_text(previewed).rstrip()]), yes or changes_nothing)
-    print_urls(edit.deploy(previewed, note), output)
-    if changes:
-        note(f"Commit {found.shown(found.stack_file(target))}, or the next deploy will undo this.")
+    def ask(promotion: "Promotion") -> None:
+        changes_nothing = not promotion.edits and not promotion.preview.trips("change")
+        confirm("\n".join([*promotion.edits, as_text(promotion.preview).rstrip()]), yes or changes_nothing)
+
+    print_urls(automation.promote(found, source, target, note, tag=tag, confirm=ask), output)
 
 
 @commands.command()
@@ -55,9 +52,7 @@ def history(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     """Show the stack's releases, oldest first: who, when, what, and how each ended."""
     found = project()
     found.stack_file(stack)
-    from worldstack.automation import list_releases
-
-    releases = list_releases(found, stack)
+    releases = automation.list_releases(found, stack)
     if output is Format.JSON:
         print_json([release.model_dump(mode="json") for release in releases])
         return
@@ -89,10 +84,11 @@ def rollback(
 
     It edits the stack config and deploys that. Commit the change, or the next deploy will undo it.
     """
-    found = project()
-    from worldstack.automation import rollback
 
-    rollback(found, stack, note, to=to, with_snapshots=with_snapshots, confirm=lambda it: confirm(_describe(it), yes))
+    def ask(planned: "Rollback") -> None:
+        confirm(_describe(planned), yes)
+
+    automation.rollback(project(), stack, note, to=to, with_snapshots=with_snapshots, confirm=ask)
 
 
 def _describe(rollback: "Rollback") -> str:

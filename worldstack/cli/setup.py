@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from worldstack import automation
 from worldstack.cli.common import (
     ConfigFile,
     Format,
@@ -52,15 +53,11 @@ def start(
     Only the shards whose code changed restart.
     """
     plan_of(stack, config)  # A mistake in the config is told before the slow imports.
-    from worldstack.automation import start
-
     found = project(stack, config)
-    if not watch:
-        print_urls(start(found, stack, note), output)
-        return
-    from worldstack.automation.watching import keep_started
-
-    keep_started(found, stack, note, lambda urls: print_urls(urls, output))
+    if watch:
+        automation.keep_started(found, stack, note, lambda urls: print_urls(urls, output))
+    else:
+        print_urls(automation.start(found, stack, note), output)
 
 
 @commands.command()
@@ -77,10 +74,11 @@ def build(
     if tag and not push:
         raise WorldstackError("--tag is for --push. An image that is loaded is tagged by its content.")
     plan_of(stack, config, any_tag=True)
-    from worldstack.automation.images.build import build_images, buildable, push_images
-
     found = project(stack, config)
-    images = push_images(found, stack, tag, note) if push else build_images(buildable(found, stack), note)
+    if push:
+        images = automation.push_images(found, stack, tag, note)
+    else:
+        images = automation.build(found, stack, note)
     if output is Format.JSON:
         print_json(images)
     else:
@@ -90,10 +88,7 @@ def build(
 @commands.command()
 def doctor(stack: Stack, output: FormatOption = Format.TEXT, config: ConfigFile = None) -> None:
     """Check what a first deploy needs, and say how to mend what fails. It changes nothing. Exits 1 on a failure."""
-    plan = plan_of(stack, config, any_tag=True)
-    from worldstack.automation.doctor.examination import examine
-
-    results = examine(plan)
+    results = automation.examine(project(stack, config), stack)
     if output is Format.JSON:
         print_json(list(map(asdict, results)))
     else:

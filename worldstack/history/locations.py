@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -106,14 +105,24 @@ def _major(image: str) -> int | None:
 
 def _server(url: str, namespace: str) -> str:
     """`host:port`, spelt the same way from every namespace."""
-    host, _, port = url.strip().rpartition("://")[2].rpartition("@")[2].rstrip("/").lower().partition(":")
-    host = re.sub(r"\.svc(\.cluster\.local)?\.?$", "", host) if "." in host else f"{host}.{namespace}"
+    without_scheme = url.strip().rpartition("://")[2]
+    without_login = without_scheme.rpartition("@")[2]
+    host, _, port = without_login.rstrip("/").lower().partition(":")
+    if "." in host:
+        host = re.sub(r"\.svc(\.cluster\.local)?\.?$", "", host)
+    else:
+        host = f"{host}.{namespace}"
     return f"{host}:{port or 4222}"
 
 
 def _account(credentials: str) -> str | None:
     """The public key of the account that issued the user, which stays the same when the user is rotated."""
-    with suppress(ValueError, KeyError, IndexError):
-        claims = json.loads(base64.urlsafe_b64decode(re.findall(r"eyJ[\w-]+\.([\w-]+)\.", credentials)[0] + "=="))
-        return f"account {claims['nats'].get('issuer_account') or claims['iss']}"
-    return None
+    token = re.search(r"eyJ[\w-]+\.(?P<claims>[\w-]+)\.", credentials)
+    if not token:
+        return None
+    try:
+        claims = json.loads(base64.urlsafe_b64decode(token["claims"] + "=="))
+        account = claims["nats"].get("issuer_account") or claims["iss"]
+    except (ValueError, KeyError):  # It is no NATS user's token, so its account is unknown.
+        return None
+    return f"account {account}"

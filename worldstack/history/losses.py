@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from worldstack.errors import listed
 from worldstack.history.locations import DataLocation
@@ -34,29 +35,34 @@ def losses(before: Record, after: Record) -> list[Loss]:
     return [replace(loss, was_protected=before.protected) for loss in found]
 
 
-def consent(found: Iterable[Loss], after: Record, retire: list[str], problems: list[str]) -> tuple[Record, list[str]]:
-    """The next record, with the consents that it uses marked as spent, and the losses that go ahead.
+class Consent(NamedTuple):
+    record: Record
+    """The next record, with the consents that it uses marked as spent."""
+    accepted: list[str]
+    """The losses that go ahead."""
+    refused: list[str]
 
-    Each loss without consent is a problem.
-    """
+
+def consent(found: Iterable[Loss], after: Record, retire: list[str]) -> Consent:
     distinct = {loss.what: loss for loss in found}.values()
     accepted = []
+    refused = []
     for loss in distinct:
         if not loss.consent:
-            problems.append(loss.what)
+            refused.append(loss.what)
         elif after.state == "ephemeral" and not (after.protected or loss.was_protected):
             accepted.append(loss.what)
         elif not set(loss.consent) <= set(retire):
-            problems.append(f"{loss.what} To consent, add to the stack config: retire: [{', '.join(loss.consent)}]")
+            refused.append(f"{loss.what} To consent, add to the stack config: retire: [{', '.join(loss.consent)}]")
         elif spent := [name for name in loss.consent if name in after.spent]:
-            problems.append(
+            refused.append(
                 f"{loss.what} `retire` names {', '.join(spent)} for an earlier change, and a consent counts once. "
                 "Take the name out and deploy without this change. Then add both again."
             )
         else:
             accepted.append(loss.what)
     used = {name for loss in distinct for name in loss.consent}
-    return after.model_copy(update={"spent": sorted({*after.spent, *used})}), accepted
+    return Consent(after.model_copy(update={"spent": sorted({*after.spent, *used})}), accepted, refused)
 
 
 def _lost_worlds(before: Record, after: Record) -> Iterator[Loss]:

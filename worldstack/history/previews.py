@@ -1,9 +1,12 @@
 """What a preview found."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from worldstack.history.changes import Change
+
+if TYPE_CHECKING:  # Every command imports this module, and not every command needs the models.
+    from worldstack.inputs.request import GivenTag
 
 FailOn = Literal["restart", "data-loss", "change"]
 
@@ -22,6 +25,8 @@ class Preview:
     """Whether the stack has no instance yet."""
     gone: list[str] = field(default_factory=list)
     """Objects that the stack has made, and that the cluster no longer has. `up` makes them again."""
+    given_tag: "GivenTag | None" = None
+    """The tag that was previewed, with its digests. `up` deploys exactly those."""
 
     @property
     def loses_data(self) -> bool:

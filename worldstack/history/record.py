@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from worldstack.history.locations import DataLocation, NatsIdentity, data_location
 from worldstack.history.releases import Release, as_written, release_of
@@ -48,7 +48,8 @@ class Record(BaseModel):
     expires: datetime | None = None
     state: State
     has_backups: bool = False
-    has_database: bool = False
+    has_database: bool = Field(default=False, exclude=True)
+    """Not stored. It is known only for the record that a run is about to leave."""
     has_seeded_images: bool = False
 
     @classmethod

@@ -32,7 +32,8 @@ def export_folder(plan: Plan, folder: Path) -> tuple[int, list[str]]:
     folder.mkdir(parents=True, exist_ok=True)
     existing = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
     ours = {name for name, content in existing.items() if content.startswith(mark.rstrip().encode())}
-    if foreign := sorted(files.keys() & existing.keys() - ours):
+    others = existing.keys() - ours
+    if foreign := sorted(files.keys() & others):
         raise WorldstackError(
             f"{folder / foreign[0]}: was not written for this stack, and would be replaced. Use another folder."
         )

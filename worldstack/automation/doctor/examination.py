@@ -7,9 +7,11 @@ from worldstack.automation.doctor.cluster import check_permissions, check_router
 from worldstack.automation.doctor.findings import Finding, Outcome, failed, unchecked
 from worldstack.automation.doctor.project import check_region, check_registry, check_state, check_tools
 from worldstack.automation.doctor.references import check_references
+from worldstack.automation.finding import find_sources
 from worldstack.cluster.api.client import ApiError, Cluster
 from worldstack.errors import WorldstackError
-from worldstack.planning.plan import Plan
+from worldstack.inputs.project import Project
+from worldstack.planning.plan import plan_for_any_tag
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,9 @@ class Result:
     remedy: str = ""
 
 
-def examine(plan: Plan) -> list[Result]:
+def examine(project: Project, stack: str) -> list[Result]:
+    """What `worldstack doctor` does."""
+    plan = plan_for_any_tag(find_sources(project, stack))
     cluster = Cluster(plan.sources.tier.context)
     # Each is a generator, so it runs only when it is read below.
     checks = {

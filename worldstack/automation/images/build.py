@@ -36,6 +36,11 @@ def buildable(project: Project, stack: str) -> Sources:
     return sources
 
 
+def build(project: Project, stack: str, report: Report = print) -> dict[str, str]:
+    """Build the stack's images and load them into its cluster, for its next deploy. Returns them by name."""
+    return build_images(buildable(project, stack), report)
+
+
 def build_images(sources: Sources, report: Report) -> dict[str, str]:
     """Build and load the images, and note them for the stack's next deploy."""
     names = load_images(sources, report)

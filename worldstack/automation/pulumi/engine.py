@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pulumi import automation as auto
@@ -11,7 +12,7 @@ from pulumi.automation._stack import StackInitMode
 
 from worldstack.automation.pulumi.command import Stack, Workspace, pulumi_command
 from worldstack.automation.pulumi.events import Run, pulumi_errors
-from worldstack.automation.pulumi.exchange import OTHER_PROGRAM, sending
+from worldstack.automation.pulumi.exchange import OTHER_PROGRAM, require_same_version_in_virtualenv, sending
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
 from worldstack.inputs.stack import STACK_KEY
@@ -79,6 +80,7 @@ def preview_destroy(stack: auto.Stack, run: Run) -> None:
 
 def up(stack: auto.Stack, target: Target, run: Run, *, refresh: bool) -> dict[str, Any]:
     """Deploy, and return the outputs."""
+    require_same_version_in_virtualenv(Path(stack.workspace.work_dir))
     with pulumi_errors(run), sending(target) as request, variables(stack, **request):
         done = stack.up(_PARALLEL, on_event=run.on_event, color="never", show_secrets=False, refresh=refresh)
     _require_received(run)

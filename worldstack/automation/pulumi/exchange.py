@@ -10,17 +10,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from worldstack import __version__
 from worldstack.errors import WorldstackError
+from worldstack.field_paths import value_at
+from worldstack.files import read_yaml
 from worldstack.inputs.request import Request
 from worldstack.planning.target import Target
 
 OTHER_PROGRAM = (
-    f"The project's program is not that of worldstack {__version__}, which this command is. "
-    "If the project's virtualenv has another version, run `pulumi install`."
+    f"The project's program did not answer as worldstack {__version__} does. If the project's virtualenv has another "
+    "version, run `pulumi install`. If the program does not run `worldstack.components.program`, use `pulumi` itself."
 )
 _REQUEST_FILE = "WORLDSTACK_REQUEST_FILE"
 
@@ -63,12 +66,26 @@ def receive() -> Received:
     if not is_driven_by_command():
         return Received(Request(), None)
     content = json.loads(Path(os.environ[_REQUEST_FILE]).read_bytes())
-    if content["version"] != __version__:
+    _require_same_version(command=content["version"], program=__version__)
+    return Received(Request.model_validate(content["request"]), content["config"])
+
+
+def _require_same_version(command: str, program: str) -> None:
+    if command != program:
         raise WorldstackError(
-            f"The command is worldstack {content['version']}, and the project's program runs on {__version__}. "
+            f"The command is worldstack {command}, and the project's program runs on {program}. "
             "Install the same version for both: `pulumi install` updates the project's virtualenv."
         )
-    return Received(Request.model_validate(content["request"]), content["config"])
+
+
+def require_same_version_in_virtualenv(root: Path) -> None:
+    """A release that knows no requests would deploy without a word, so its version is read before Pulumi starts."""
+    virtualenv = value_at(read_yaml(root / "Pulumi.yaml"), ("runtime", "options", "virtualenv"))
+    if not isinstance(virtualenv, str):
+        return
+    folders = [str(folder) for folder in (root / virtualenv).glob("lib/*/site-packages")]
+    for installed in distributions(name="worldstack", path=folders):
+        _require_same_version(command=__version__, program=installed.version)
 
 
 def labelled(label: Label, text: str) -> str:

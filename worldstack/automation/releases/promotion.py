@@ -1,6 +1,7 @@
 """Giving one stack exactly the images that another runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from worldstack.automation.estate import read_history
@@ -8,6 +9,7 @@ from worldstack.automation.releases.edits import Edit
 from worldstack.cluster.api.client import Cluster
 from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.field_paths import FieldPath, with_value
+from worldstack.history.previews import Preview
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import Sources, load_sources
@@ -16,15 +18,38 @@ from worldstack.planning.images import image_settings
 from worldstack.progress import Report
 
 
+@dataclass(frozen=True)
+class Promotion:
+    """What a promotion is about to do."""
+
+    edits: list[str]
+    """The changes to the target's file."""
+    preview: Preview
+
+
 def promote(
-    project: Project, source: str, target: str, report: Report = print, *, tag: str | None = None
+    project: Project,
+    source: str,
+    target: str,
+    report: Report = print,
+    *,
+    tag: str | None = None,
+    confirm: Callable[[Promotion], object] = lambda _: None,
 ) -> dict[str, str]:
-    """Pin `source`'s digests in `target`'s config, deploy that, and return the URLs. The edit is yours to commit."""
-    edit = plan_promotion(project, source, target, tag)
-    return edit.deploy(edit.preview(), report)
+    """Pin `source`'s digests in `target`'s config, deploy that, and return the URLs. The edit is yours to commit.
+
+    `confirm` is called before anything changes, and may raise to call the promotion off.
+    """
+    edit = _edit_for(project, source, target, tag)
+    promotion = Promotion(edit.describe(), edit.preview())
+    confirm(promotion)
+    urls = edit.deploy(promotion.preview, report)
+    if promotion.edits:
+        report(f"Commit {project.shown(project.stack_file(target))}, or the next deploy will undo this.")
+    return urls
 
 
-def plan_promotion(project: Project, source: str, target: str, tag: str | None = None) -> Edit:
+def _edit_for(project: Project, source: str, target: str, tag: str | None) -> Edit:
     """With `tag`, it refuses if `source` has moved on to another tag."""
     from worldstack.automation.images.registry import by_digest
 

@@ -8,7 +8,7 @@ from worldstack.automation.estate import read_history
 from worldstack.automation.releases.edits import Edit
 from worldstack.automation.releases.worlds import describe_rewinds, last_saves_by, warn_of_other_formats
 from worldstack.errors import WorldstackError, collected_warnings, warn
-from worldstack.field_paths import with_value
+from worldstack.field_paths import FieldPath, with_value
 from worldstack.history.previews import Preview
 from worldstack.history.record import Record, configured_images, seeded_images
 from worldstack.history.releases import NOT_ROLLED_BACK, Release, rollback_target
@@ -139,13 +139,31 @@ def _edit_back_to(release: Release, now: Plan) -> Edit:
     request = Request(given_tag=release.given_tag, forget_given_tag=not release.given_tag, returns_to=release.number)
 
     # That config may no longer give the release's images, as when they were built here. Those are then pinned.
-    then = _plan(Edit(sources.project, sources.name, config, request).target.sources)
+    try:
+        then = _plan(Edit(sources.project, sources.name, config, request).target.sources)
+    except WorldstackError as error:
+        raise WorldstackError(_no_longer_valid(release, now, error)) from None
     configured, seeded = configured_images(then), seeded_images(then)
-    instances = {instance.id for instance in then.world.instances}
     for name, image in release.images_for(then.world).items():
         if configured[name] != image and name not in seeded:
-            config = with_value(config, ("instances" if name in instances else "services", name, "image"), image)
+            config = with_value(config, _pin_of(name, then), image)
     return Edit(sources.project, sources.name, config, request)
+
+
+def _no_longer_valid(release: Release, now: Plan, error: WorldstackError) -> str:
+    lines = [
+        f"Release {release.number} has a config that is no longer valid, so nothing was changed.",
+        str(error),
+        f"To go back to its images, set these in {now.sources.config_file}, and deploy:",
+    ]
+    for name, image in release.images_for(now.world).items():
+        lines.append(f"  {'.'.join(_pin_of(name, now))}: {image}")
+    return "\n".join(lines)
+
+
+def _pin_of(name: str, planned: Plan) -> FieldPath:
+    is_instance = any(instance.id == name for instance in planned.world.instances)
+    return ("instances" if is_instance else "services", name, "image")
 
 
 def _plan(sources: Sources) -> Plan:

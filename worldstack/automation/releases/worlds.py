@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from worldstack.errors import WorldstackError, could_not_check, warn
+from worldstack.k8s.keeper.cron_jobs import CHECKPOINTS_COMPONENT
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import KeeperClient, keeper_client
 from worldstack.operations.notices import other_world_notices
@@ -35,7 +36,7 @@ def describe_rewinds(game: Deployed, checkpoints: Sequence[ListedCheckpoint]) ->
 
 def warn_of_other_formats(game: Deployed, images: Mapping[str, str]) -> None:
     """An older engine may take a newer snapshot without an error, and lose or invent entities."""
-    if not game.cron_jobs("checkpoints"):
+    if not game.cron_jobs(CHECKPOINTS_COMPONENT):
         return
     try:
         with keeper_client(game) as keeper:

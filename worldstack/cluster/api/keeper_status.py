@@ -12,10 +12,6 @@ from worldstack.keeper.formats.paths import PORT, SCRATCH
 from worldstack.keeper.formats.status import PATH, KeeperStatus
 
 
-def has_keeper(pod_spec: Manifest) -> bool:
-    return any(each["name"] == KEEPER_CONTAINER for each in pod_spec.get("initContainers", []))
-
-
 def is_keeper_running(pod: Manifest) -> bool:
     statuses = pod["status"].get("initContainerStatuses", [])
     return any(each["name"] == KEEPER_CONTAINER and "running" in each["state"] for each in statuses)

@@ -11,7 +11,7 @@ from worldstack.cluster.apply.ownership import dry_run, require_ours
 from worldstack.cluster.checks.drift import live_and_declared, without_bookkeeping
 from worldstack.cluster.checks.owned import owned_objects
 from worldstack.errors import WorldstackError
-from worldstack.field_paths import children, leaves, value_at, with_value
+from worldstack.field_paths import children, leaves, matches, value_at, with_value
 from worldstack.inputs.request import GivenTag
 from worldstack.inputs.sources import Sources
 from worldstack.k8s.game.migrations import is_migration
@@ -50,7 +50,7 @@ class Difference:
     def _masked(self, side: Any, other: Any, label: str) -> Any:
         """Secret values are hidden. One that differs from the other side gets a label, so that the diff shows it."""
         for path, value in leaves(side):
-            is_secret_variable = path[-3::2] == ("env", "value") and is_secret_name(path[-2])
+            is_secret_variable = matches(path, ["**.env.*.value"]) and is_secret_name(path[-2])
             is_secret_data = self.key.startswith("Secret/") and path[:-1] == ("data",)
             if is_secret_variable or is_secret_data:
                 differs = value_at(other, path) not in (None, value)

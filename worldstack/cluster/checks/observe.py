@@ -7,9 +7,10 @@ from worldstack.cluster.checks import dry_runs, shards
 from worldstack.cluster.checks.missing import placeholder_claims
 from worldstack.cluster.checks.secrets import read_secret_keys
 from worldstack.cluster.rollout.migrations import is_due
-from worldstack.cluster.rollout.stopping import blocked_handovers, unsafe_stops
+from worldstack.cluster.rollout.stopping import overdue_saves, running_without_keeper
 from worldstack.errors import could_not_check
 from worldstack.history.checks.facts import Facts, NamespaceState
+from worldstack.history.checks.stops import hands_over, is_stopped, shards_of
 from worldstack.history.checks.urls import urls_of
 from worldstack.history.locations import NatsIdentity
 from worldstack.history.routes import ROUTE_KINDS
@@ -44,13 +45,14 @@ def observe(cluster: Cluster, plan: Plan, history: History, pending_nats: str | 
         rejections=dry_runs.rejections(cluster, plan),
         routes=_all_routes(cluster) if urls_of(plan.objects) else [],
         secrets=read_secret_keys(cluster, plan),
-        blocked_handovers=blocked_handovers(cluster, plan.objects),
+        without_keeper=running_without_keeper(cluster, [each for each in shards_of(plan) if hands_over(each)]),
     )
     if is_preview:
         return replace(facts, is_migration_due=_is_migration_due(cluster, plan))
     return replace(
         facts,
-        unsafe_stops=unsafe_stops(cluster, plan.objects),
+        # Asked before anything changes, since the gate and NATS may stop in the same run.
+        overdue_saves=overdue_saves(cluster, [each for each in shards_of(plan) if is_stopped(each)]),
         placeholder_claims=[key_of(claim) for claim in placeholder_claims(cluster, plan.objects)],
     )
 

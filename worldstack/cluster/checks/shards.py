@@ -4,7 +4,7 @@ import base64
 from functools import cache
 
 from worldstack.cluster.api.client import ApiError, Cluster
-from worldstack.cluster.api.keeper_status import has_keeper, read_status
+from worldstack.cluster.api.keeper_status import read_status
 from worldstack.cluster.api.pods import PodIndex
 from worldstack.errors import WorldstackError, could_not_check
 from worldstack.field_paths import value_at
@@ -12,6 +12,7 @@ from worldstack.history.checks.facts import OtherShard
 from worldstack.history.checks.writers import variables_of
 from worldstack.history.locations import NatsIdentity
 from worldstack.k8s.objects.common import INSTANCE_LABEL, OWNER_LABEL, Manifest
+from worldstack.k8s.objects.workloads import has_keeper
 from worldstack.options.values import SecretRef
 from worldstack.planning.plan import Plan
 

@@ -5,20 +5,17 @@ from typing import NamedTuple
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster
-from worldstack.cluster.api.keeper_status import has_keeper, status_if_any
+from worldstack.cluster.api.keeper_status import status_if_any
 from worldstack.cluster.rollout.faults import quote_log
 from worldstack.field_paths import value_at
+from worldstack.history.checks.stops import NO_KEEPER, hands_over
 from worldstack.k8s.objects.common import Manifest
+from worldstack.k8s.objects.workloads import has_keeper
 from worldstack.keeper.checkpoints.health import describe_loss
 from worldstack.keeper.formats.status import KeeperStatus
 
 HOLDUP_SECONDS = 35
 """A keeper tries a handover again within 30 s, so what it said before this run may no longer be true."""
-NO_KEEPER = (
-    "runs in a pod that has no keeper, so it cannot be handed over to a second pod. "
-    'Deploy once with `shards: {"*": {second_pod: false}}` in the stack config, which stops the old pod first. '
-    "Then remove that setting."
-)
 _REVISION = ("metadata", "annotations", "deployment.kubernetes.io/revision")
 
 
@@ -49,7 +46,7 @@ def find_holdup(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> Ho
     if not new_pod:
         return None
     new = status_if_any(cluster, new_pod)
-    if not new or not (new.has_given_back or new.obstacle or new.state == "Waiting"):
+    if not new or not (new.has_given_back or new.obstacle or new.is_waiting):
         return None
     old = _status_of_lease_holder(cluster, [pod for pod in remaining if pod is not new_pod])
 
@@ -63,14 +60,6 @@ def find_holdup(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> Ho
     if new.obstacle:
         return Holdup(Cause.WAITING, f"will not start: {new.obstacle}", new.is_stuck)
     return None
-
-
-def hands_over(workload: Manifest) -> bool:
-    """Whether a rollout of it starts a second pod, and leaves stopping the first to the keepers."""
-    spec = workload["spec"]
-    if spec.get("replicas") == 0 or not has_keeper(spec["template"]["spec"]):
-        return False
-    return bool(value_at(spec, ("strategy", "type")) != "Recreate")
 
 
 def pods_without_keeper(own: list[Manifest]) -> list[Manifest]:

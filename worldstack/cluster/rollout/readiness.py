@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster, in_parallel
-from worldstack.cluster.api.keeper_status import has_keeper, read_status
+from worldstack.cluster.api.keeper_status import read_status
 from worldstack.cluster.api.waiting import GracePeriod, polling
 from worldstack.cluster.rollout.faults import FAULT_SECONDS, describe_fault, unready_reason
 from worldstack.cluster.rollout.handovers import HOLDUP_SECONDS, Cause, find_holdup
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.objects.common import Manifest, key_of
+from worldstack.k8s.objects.workloads import has_keeper
 from worldstack.keeper.checkpoints.health import describe_loss
 from worldstack.keeper.formats.status import KeeperStatus
 
@@ -35,7 +36,13 @@ class Look(NamedTuple):
     """The names of those that are not ready yet."""
 
 
-def await_workloads(
+def await_workloads(cluster: Cluster, workloads: Iterable[Manifest], is_forced: bool = False) -> None:
+    """Return once `follow_workloads` has ended."""
+    for _ in follow_workloads(cluster, workloads, is_forced=is_forced):
+        pass
+
+
+def follow_workloads(
     cluster: Cluster, workloads: Iterable[Manifest], timeout: float = DEFAULT_TIMEOUT, is_forced: bool = False
 ) -> Iterator[Look]:
     """Follow workloads of one namespace until each runs its newest template, or has no pods if it is stopped.

@@ -5,13 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import ApiError, Cluster, in_parallel
-from worldstack.cluster.api.keeper_status import has_keeper, status_if_any, status_of_running_pod
+from worldstack.cluster.api.keeper_status import status_if_any, status_of_running_pod
 from worldstack.cluster.api.waiting import wait_for, wait_while
 from worldstack.cluster.rollout import handovers
 from worldstack.cluster.rollout.faults import START_SECONDS
 from worldstack.cluster.rollout.readiness import is_observed
 from worldstack.errors import WorldstackError, could_not_check
-from worldstack.k8s.objects.common import COMPONENT_LABEL, INSTANCE_LABEL, Manifest, key_of
+from worldstack.history.checks.stops import NO_KEEPER, hands_over, not_saving
+from worldstack.k8s.objects.common import COMPONENT_LABEL, Manifest, key_of
+from worldstack.k8s.objects.workloads import has_keeper
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.formats.subjects import RECONNECT_SECONDS
 
@@ -23,7 +25,7 @@ def require_safe_update(cluster: Cluster, declared: Manifest, live: Manifest) ->
     if has_keeper(declared["spec"]["template"]["spec"]):
         own = pods.of_workload(cluster, live)
         if handovers.is_blocked_by_pod_without_keeper(declared, own):
-            raise WorldstackError(f"{key_of(live)} {handovers.NO_KEEPER}")
+            raise WorldstackError(f"{key_of(live)} {NO_KEEPER}")
         for pod in handovers.pods_without_keeper(own):
             _require_settled_nats(cluster, live, pod)
     require_saving(cluster, declared, live)
@@ -31,53 +33,40 @@ def require_safe_update(cluster: Cluster, declared: Manifest, live: Manifest) ->
 
 def require_saving(cluster: Cluster, declared: Manifest, live: Manifest) -> None:
     """Refuse a change that deletes a world's pod outright while its saves are overdue."""
-    is_running_with_keeper = live["spec"]["replicas"] and has_keeper(live["spec"]["template"]["spec"])
-    if not is_running_with_keeper or handovers.hands_over(declared):
+    if hands_over(declared):
         return
+    if overdue := _status_if_overdue(cluster, live):
+        raise WorldstackError(not_saving(key_of(live), overdue.unsaved_seconds))
 
-    def status_if_overdue() -> KeeperStatus | None:
+
+def overdue_saves(cluster: Cluster, shards: Sequence[Manifest]) -> dict[str, int]:
+    """For each of these that runs and has stopped saving, the seconds since its last save."""
+    live = cluster.get_all(shards)
+    statuses = in_parallel(lambda workload: _status_if_overdue(cluster, workload), live.values())
+    return {key: status.unsaved_seconds for key, status in zip(live, statuses, strict=True) if status}
+
+
+def running_without_keeper(cluster: Cluster, shards: Sequence[Manifest]) -> frozenset[str]:
+    if not shards:
+        return frozenset()
+    try:
+        index = pods.PodIndex(pods.find(cluster, shards[0]["metadata"]["namespace"]))
+    except ApiError as error:
+        could_not_check(f"that each running instance has a keeper to hand its world over: {error}")
+        return frozenset()
+    return frozenset(key_of(each) for each in shards if handovers.pods_without_keeper(index.of(each)))
+
+
+def _status_if_overdue(cluster: Cluster, live: Manifest) -> KeeperStatus | None:
+    """A save that is overdue is given some time to land."""
+    if not live["spec"]["replicas"] or not has_keeper(live["spec"]["template"]["spec"]):
+        return None
+
+    def look() -> KeeperStatus | None:
         status = status_of_running_pod(cluster, pods.of_workload(cluster, live))
         return status if status and status.overdue_seconds else None
 
-    overdue = wait_while(status_if_overdue, handovers.HOLDUP_SECONDS)
-    if overdue:
-        raise WorldstackError(
-            f"{key_of(live)} was not stopped, and plays on: it has not saved for {overdue.unsaved_seconds} s. "
-            "Mend that and run this again. "
-            "To lose what is not saved, first use `worldstack restart STACK INSTANCE --force`."
-        )
-
-
-def unsafe_stops(cluster: Cluster, objects: Sequence[Manifest]) -> list[str]:
-    """Give a problem for each instance that a run would stop though it does not save.
-
-    This is asked before the run changes anything, since the gate and NATS may stop in the same run.
-    """
-    stopped = {key_of(each): each for each in _instances(objects) if each["spec"].get("replicas") == 0}
-
-    def problem(live: Manifest) -> str | None:
-        try:
-            require_saving(cluster, stopped[key_of(live)], live)
-        except WorldstackError as error:
-            return str(error)
-        return None
-
-    problems = in_parallel(problem, cluster.get_all(stopped.values()).values())
-    return [each for each in problems if each]
-
-
-def blocked_handovers(cluster: Cluster, objects: Sequence[Manifest]) -> list[str]:
-    """Give a problem for each instance that a run would hand over from a pod that has no keeper."""
-    instances = [each for each in _instances(objects) if handovers.hands_over(each)]
-    if not instances:
-        return []
-    try:
-        index = pods.PodIndex(pods.find(cluster, instances[0]["metadata"]["namespace"]))
-    except ApiError as error:
-        could_not_check(f"that each running instance has a keeper to hand its world over: {error}")
-        return []
-    blocked = [each for each in instances if handovers.pods_without_keeper(index.of(each))]
-    return [f"{key_of(each)} {handovers.NO_KEEPER}" for each in blocked]
+    return wait_while(look, handovers.HOLDUP_SECONDS)
 
 
 def force_old_pods_out(cluster: Cluster, workload: Manifest) -> None:
@@ -134,7 +123,3 @@ def _has_been_ready_for(pod: Manifest, seconds: float) -> bool:
         return False
     since = datetime.fromisoformat(pods.condition(pod, "Ready")["lastTransitionTime"])
     return datetime.now(UTC) - since > timedelta(seconds=seconds)
-
-
-def _instances(objects: Sequence[Manifest]) -> list[Manifest]:
-    return [each for each in objects if each["kind"] == "Deployment" and INSTANCE_LABEL in each["metadata"]["labels"]]

@@ -47,10 +47,10 @@ class Facts:
     """Read only for a stack with no record: the shards' Deployments and the claims that have its owner label."""
     running_instances: frozenset[str] = frozenset()
     """Read only after a run that failed: the stack's instances that can have players now."""
-    blocked_handovers: Sequence[str] = ()
-    """The error for each world whose running pod could not hand it over to the new one."""
-    unsafe_stops: Sequence[str] = ()
-    """Not read in a preview: the error for each world that the run would stop while it cannot save."""
+    without_keeper: frozenset[str] = frozenset()
+    """The shards' Deployments, as `Kind/name`, that run in a pod with no keeper."""
+    overdue_saves: Mapping[str, int] = field(default_factory=dict)
+    """Not read in a preview: the shards' Deployments that have stopped saving, with the seconds since the last save."""
     placeholder_claims: Sequence[str] = ()
     """Not read in a preview: the claims that were deleted, and that a StatefulSet has made a placeholder for."""
     is_migration_due: bool = False

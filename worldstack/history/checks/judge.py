@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from worldstack.history.checks.facts import Facts
 from worldstack.history.checks.secrets import is_made_by_controller, missing_secrets
+from worldstack.history.checks.stops import stop_errors
 from worldstack.history.checks.urls import taken_url_errors
 from worldstack.history.checks.verdict import Verdict
 from worldstack.history.checks.writers import check_second_writers, unrecorded_losses
@@ -15,19 +16,16 @@ from worldstack.planning.plan import Plan
 
 
 def judge(plan: Plan, history: History, facts: Facts) -> Verdict:
-    problems: list[str] = []
     record = Record.of(plan, history.record, facts.nats)
-    record, accepted = consent(_losses(plan, history, facts, record), record, plan.sources.config.retire, problems)
-
-    verdict = Verdict(record, problems, accepted)
+    decided = consent(_losses(plan, history, facts, record), record, plan.sources.config.retire)
+    verdict = Verdict(decided.record, problems=decided.refused, losses=decided.accepted)
     if history.record and not facts.nats.servers:
         verdict.unchecked.append(
             "that NATS is the same one as before, since the Secret with its address cannot be read."
         )
     check_second_writers(plan, facts, verdict)
     verdict.problems += _delivery_errors(plan, facts)
-    verdict.problems += facts.blocked_handovers
-    verdict.problems += facts.unsafe_stops
+    verdict.problems += stop_errors(plan, facts)
     for claim in facts.placeholder_claims:
         verdict.problems.append(f"{claim} has been deleted. `worldstack up` makes it again.")
 

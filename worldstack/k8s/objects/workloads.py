@@ -94,3 +94,7 @@ def _seeded_paths(fields: Sequence[str], pod_spec: Manifest) -> list[str]:
     if "replicas" in fields:
         paths.append("spec.replicas")
     return paths
+
+
+def has_keeper(pod_spec: Manifest) -> bool:
+    return any(each["name"] == KEEPER_CONTAINER for each in pod_spec.get("initContainers", []))

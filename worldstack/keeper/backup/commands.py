@@ -75,7 +75,7 @@ class BackupCommands:
         except KeeperError as error:
             earlier_troubles = job.troubles if job else []
             return JobResult(None, (*earlier_troubles, f"no backup of {repository.part} could be made: {error}"))
-        return JobResult(backup, tuple(job.troubles))
+        return JobResult(backup, tuple(job.troubles), job.is_current)
 
     def _back_up_game(self, job: BackupJob, instances: Sequence[str]) -> str | None:
         variables = self._variables

@@ -31,6 +31,8 @@ class BackupJob:
         self._repository = repository
         self.troubles: list[str] = []
         """What needs a person."""
+        self.is_current = True
+        """False once something could not be backed up as it is now."""
 
         lock.wait_for_other_jobs()
         repository.create()
@@ -78,6 +80,7 @@ class BackupJob:
             missing = [world.instance for world in worlds if world.instance not in writer.worlds]
             if is_dump_missing:
                 missing.append(DATABASE)
+            self.is_current = not missing
             writer.finish(lacking=self._carry_over(writer, missing))
             return self._store(writer.folder)
         finally:

@@ -128,6 +128,8 @@ class JobResult:
     backup: str | None = None
     """The ID of the backup that it took, if it took one."""
     troubles: tuple[str, ...] = ()
+    is_current: bool = False
+    """Whether the backup has every world and the database as they are now, and took none from the backup before."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -137,7 +139,7 @@ class JobResult:
         """Returns None for any other line of the job's log."""
         try:
             found = json.loads(line)
-            return cls(found["backup"], tuple(found.get("troubles", ())))
+            return cls(found["backup"], tuple(found.get("troubles", ())), found.get("is_current", False))
         except (ValueError, TypeError, KeyError):
             return None
 

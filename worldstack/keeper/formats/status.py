@@ -38,6 +38,11 @@ class KeeperStatus:
     """For how long its next save has been later than a healthy world's."""
     layout: str = ""
 
+    @property
+    def is_waiting(self) -> bool:
+        """It does not have the world yet."""
+        return self.state == "Waiting"
+
     def to_json(self) -> str:
         return json.dumps(vars(self))
 

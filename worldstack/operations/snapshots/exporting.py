@@ -1,7 +1,8 @@
 """Taking a backup, and exporting it as a zip.
 
-Where the tier has a store, the zip is an export of a backup taken into that store. Where it has none, or that fails, or
-only some instances are wanted, the same writer fills a temporary folder here, and the zip is an export of that.
+Where the tier has a store, the zip is an export of a backup taken into that store. Otherwise the same writer fills a
+temporary folder here, and the zip is an export of that. This is also the way if only some instances are wanted, if the
+store fails, or if the stored backup has older copies in it: a zip always has the game as it is now.
 """
 
 import tempfile
@@ -47,21 +48,20 @@ def _write_zip(
     keeper: KeeperClient, instances: Sequence[str], is_whole_game: bool, path: Path, report: Report
 ) -> list[str]:
     """Returns the problems that did not stop it."""
-    if is_whole_game and keeper.game.cron_jobs(BACKUP_COMPONENT):
-        try:
-            return _export_from_store(keeper, instances, path, report)
-        except WorldstackError as error:
-            # A zip matters most when the store is away.
-            warn(f"The zip is read straight from the stack, as it could not come from the backup store. {error}")
+    if not is_whole_game or not keeper.game.cron_jobs(BACKUP_COMPONENT):
+        return _export_from_stack(keeper, instances, is_whole_game, path, report)
+    try:
+        result = back_up_game(keeper.game)
+        report(f"Backed up the game as {result.backup}, and read it back")
+        if result.backup and result.is_current:
+            with path.open("wb") as file:
+                keeper.export_backup(result.backup, instances, with_database=True, into=file)
+            return list(result.troubles)
+        report("The zip is read straight from the stack, as a world or the database is empty or unreadable now")
+    except WorldstackError as error:
+        # A zip matters most when the store is away.
+        warn(f"The zip is read straight from the stack, as it could not come from the backup store. {error}")
     return _export_from_stack(keeper, instances, is_whole_game, path, report)
-
-
-def _export_from_store(keeper: KeeperClient, instances: Sequence[str], path: Path, report: Report) -> list[str]:
-    backup, troubles = back_up_game(keeper.game)
-    report(f"Backed up the game as {backup}, and read it back")
-    with path.open("wb") as file:
-        keeper.export_backup(backup, instances, with_database=True, into=file)
-    return troubles
 
 
 def _export_from_stack(

@@ -53,12 +53,12 @@ def back_up_now(game: Deployed, report: Report) -> str:
     return game_backup
 
 
-def back_up_game(game: Deployed) -> tuple[str, list[str]]:
-    """Take a backup of the worlds and the database alone. Returns its ID, and the troubles that did not stop it."""
+def back_up_game(game: Deployed) -> JobResult:
+    """Take a backup of the worlds and the database alone. Raises WorldstackError if none was taken."""
     result = _run(game, _cron_jobs_by_part(game)[GAME])
     if not result.backup:
         _refuse_without_backup(game, result.troubles)
-    return result.backup, list(result.troubles)
+    return result
 
 
 def names_a_stored_backup(text: str) -> bool:
