@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,7 +13,6 @@ import pytest
 
 from support import ROOT
 from support.platform import prepare
-from support.processes import in_background
 from support.repositories import studio_repository
 from support.sandbox import Sandbox
 from support.servers import reachable_from_pods, s3_server
@@ -24,22 +24,37 @@ from worldstack.keeper.store.base import Key
 _numbers = itertools.count()
 
 
+def _run_folder():
+    """All the workers share it, and it is removed at the end of the run."""
+    folder, _ = json.loads(os.environ["TEST_SANDBOX"])
+    return Path(folder)
+
+
+@contextmanager
+def _locked(name, mode=fcntl.LOCK_EX):
+    with (_run_folder() / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, mode)
+        yield
+
+
 @pytest.fixture(scope="session")
-def shortcuts(tmp_path_factory):
+def shortcuts():
     """The variables with which `worldstack` and Pulumi start on less CPU."""
     if "WORLDSTACK_CACHE" not in os.environ:
         pytest.exit("The cluster tests need the sandbox's toolchain. Run them with ./dev test.", 2)
-    folder = tmp_path_factory.mktemp("forks")
-    packages = subprocess.check_output([sys.executable, "-m", "pip", "list", "-v", "--format=json"])
-    (folder / "packages.json").write_bytes(packages)
-    command = ["nice", "-n5", sys.executable, "-P", ROOT / "tests/support/fork_server.py", folder / "socket"]
-    with in_background(command) as server:
-        server.await_line("listening")
-        yield {
-            "PYTHONPATH": str(ROOT / "tests/support/startup"),
-            "TEST_PIP_LIST": str(folder / "packages.json"),
-            "TEST_FORK_SERVER": str(folder / "socket"),
-        }
+    packages = _run_folder() / "packages.json"
+    socket = _run_folder() / "forks.sock"
+    with _locked("shortcuts"):
+        if not socket.exists():
+            packages.write_bytes(subprocess.check_output([sys.executable, "-m", "pip", "list", "-v", "--format=json"]))
+            # It outlives this worker, and ends with the run's folder.
+            server = [sys.executable, "-P", ROOT / "tests/support/fork_server.py", socket]
+            subprocess.run(["nice", "-n5", *server], stdout=subprocess.PIPE, check=True)
+    return {
+        "PYTHONPATH": str(ROOT / "tests/support/startup"),
+        "TEST_PIP_LIST": str(packages),
+        "TEST_FORK_SERVER": str(socket),
+    }
 
 
 @pytest.fixture(scope="session")
@@ -47,8 +62,7 @@ def sandbox(shortcuts, tmp_path_factory):
     sandbox = Sandbox(*json.loads(os.environ["TEST_SANDBOX"]))
     sandbox.env |= shortcuts
     prepared = sandbox.folder / "prepared"
-    with (sandbox.folder / "tests.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked("prepare"):
         if not prepared.exists():
             if not (sandbox.folder / "kubeconfig").exists():
                 sandbox.control("up")
@@ -71,9 +85,7 @@ def vault(sandbox):
 @pytest.fixture(autouse=True)
 def _share_the_sandbox(request):
     """A test that is marked `alone` waits until no other is running."""
-    folder, _ = json.loads(os.environ["TEST_SANDBOX"])
-    with Path(folder, "turn.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+    with _locked("turn", fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH):
         yield
 
 

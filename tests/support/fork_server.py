@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+from pathlib import Path
 
 import worldstack.automation.doctor.examination
 import worldstack.automation.environments.management
@@ -20,17 +21,31 @@ import worldstack.components
 import worldstack.operations.live_stack  # noqa: F401
 
 
+def go_to_background():
+    """Whoever started the server then sees the command end, and its output close."""
+    if os.fork():
+        os._exit(0)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for number in range(3):
+        os.dup2(nowhere, number)
+
+
 def serve(path):
-    """Returns only in a fork, with the connection of its client."""
+    """Returns only in a fork, with the connection of its client. The server ends when its socket is removed."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.create_server(path, family=socket.AF_UNIX)
-    print("listening", flush=True)
-    while True:
-        client, _ = listener.accept()
+    listener.settimeout(1)
+    go_to_background()
+    while Path(path).exists():
+        try:
+            client, _ = listener.accept()
+        except TimeoutError:
+            continue
         if not os.fork():
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             return client
         client.close()
+    sys.exit()
 
 
 def follow_signals(client):
@@ -59,7 +74,8 @@ def run_as(client):
 
 if __name__ == "__main__":
     gc.freeze()
-    status = run_as(connection := serve(sys.argv[1]))
+    connection = serve(sys.argv[1])
+    status = run_as(connection)
     sys.stdout.flush()
     connection.sendall(bytes([status]))
     os._exit(0)
