@@ -25,8 +25,8 @@ END
 }
 
 write_node_settings() {
-  printf '#!/bin/sh\nexec runc --rootless=true "$@"\n' >runc-without-cgroups
-  chmod +x runc-without-cgroups
+  printf '#!/bin/sh\nexec crun --cgroup-manager=disabled "$@"\n' >crun-without-cgroups
+  chmod +x crun-without-cgroups
   cat >cni/10-bridge.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "hairpinMode": true,
  "ipam": {"type": "host-local", "routes": [{"dst": "0.0.0.0/0"}],
@@ -44,7 +44,7 @@ disable_cgroup = true
 disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-options = {BinaryName = "$NODE_DIR/runc-without-cgroups"}
+options = {BinaryName = "$NODE_DIR/crun-without-cgroups"}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "$CACHE/debian/usr/lib/cni"
 conf_dir = "$NODE_DIR/cni"

@@ -34,6 +34,8 @@ isolate() {
   done
   # Pods stay in the caller's cgroups and make none of their own, which would outlive the node.
   for tree in $(findmnt -rn -t cgroup,cgroup2 -o TARGET); do mount -o remount,bind,ro "$tree"; done
+  # crun refuses a machine that has both versions of cgroups, so the node is shown only the first.
+  ! mountpoint --quiet /sys/fs/cgroup/unified || umount /sys/fs/cgroup/unified
   mount --bind varlog /var/log
   for folder in /var/lib/kubelet /var/lib/cni; do
     mkdir -p $folder

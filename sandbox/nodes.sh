@@ -80,6 +80,7 @@ remove() {
     power_off
   fi
   kubectl delete node "$NAME" --ignore-not-found >&2
+  lock_nodes
   rm -rf "$NODE_DIR"
 }
 

@@ -63,6 +63,7 @@ install_sandbox() {
   once unpack_debian_programs "$stamps/debian" "Fetching containerd and etcd"
   once unpack_haproxy "$stamps/haproxy" "Fetching HAProxy"
   once install_conda_programs "$stamps/conda" "Fetching Kubernetes, Traefik and Postgres"
+  once install_crun "$stamps/crun" "Fetching crun"
   once install_keepers_python "$stamps/python" "Fetching Python for the keeper's image"
   once install_backup_programs "$stamps/backups" "Fetching restic, and rclone for its store"
   command -v go >/dev/null || once install_go "$stamps/go" "Fetching Go"
@@ -145,6 +146,12 @@ unpack_haproxy() (
     --no-install-recommends haproxy >/dev/null
   for package in ./*.deb; do dpkg --extract "$package" . && rm "$package"; done
 )
+
+# It starts a container, or a command in one, on a fraction of runc's CPU.
+install_crun() {
+  conda_create crun crun=1.27
+  ln -sf "$CACHE/crun/bin/crun" "$CACHE/bin"
+}
 
 install_keepers_python() { conda_create python python=3.13; }
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,14 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "shared_game" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    items.sort(key=_place_in_the_run)
+    group_sizes = Counter(_group(item) for item in items if _group(item))
+    items.sort(key=lambda item: (_place_in_the_run(item), -group_sizes[_group(item)]))
+
+
+def _group(item):
+    """Its tests run one after another on one worker, so a large group must start early."""
+    marker = item.get_closest_marker("xdist_group")
+    return marker.args[0] if marker else None
 
 
 def _place_in_the_run(item):

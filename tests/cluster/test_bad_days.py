@@ -80,6 +80,7 @@ def test_a_release_that_hangs_in_its_first_tick_is_given_back_and_its_loss_is_to
     assert last - first <= assert_loss_is_told(stack) + 1  # The mark counts whole seconds.
 
 
+@pytest.mark.before_release
 def test_a_damaged_journal_stops_no_world_and_a_command_repairs_it(new_stack, sandbox, game):
     stack = new_stack(shards={"game": {"pool_size": 2}})
     stack.apply()

@@ -50,7 +50,7 @@ def test_a_read_only_preview_says_what_it_could_not_check(deployed, tmp_path):
 
 def test_someone_confined_to_a_namespace_can_deploy_into_it_once_it_is_there(new_stack, tmp_path):
     routing = 'routing = { kind = "ingress", host = "{instance}.{project}.test" }'
-    stack = new_stack(tier=f"create_namespace = false\n{routing}")
+    stack = new_stack(tier=f"create_namespace = false\n{routing}", stopped=["game"])
     assert "does not exist, and the tier sets create_namespace = false" in stack.up(status=None)
 
     stack.sandbox.kubectl("create", "namespace", stack.namespace)
@@ -60,7 +60,7 @@ def test_someone_confined_to_a_namespace_can_deploy_into_it_once_it_is_there(new
     assert list(stack.outputs()["cluster"]) == [f"namespace {stack.namespace}"]
 
     stack.pulumi("destroy", "--yes", "--skip-preview", env=confined)
-    assert not stack.get("deployments")
+    eventually(lambda: not stack.get("deployments"))
     assert stack.get("serviceaccount/admin")
 
 

@@ -6,9 +6,8 @@ import subprocess
 import pytest
 
 from support.objects import container
+from support.stacks import NEVER_SCHEDULED
 from support.waiting import eventually
-
-NEVER_READY = {"node_selector": {"nowhere": "true"}}
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +67,7 @@ def locks(stack):
 
 
 def test_ctrl_c_reaches_pulumi_once_and_a_held_lock_is_explained(new_stack):
-    stack = new_stack(pods=NEVER_READY)
+    stack = new_stack(pods=NEVER_SCHEDULED)
     stack.init()
     new_stack("selected").init()
     with stack.in_background("worldstack", "up", "test", "--yes") as process:
@@ -89,7 +88,7 @@ def test_a_killed_up_leaves_no_process_and_no_lock(new_stack):
         listed = subprocess.run(["ps", "--sid", str(process.pid), "-o", "stat=,comm="], capture_output=True, text=True)
         return [line for line in listed.stdout.splitlines() if not line.startswith("Z")]
 
-    stack = new_stack(pods=NEVER_READY)
+    stack = new_stack(pods=NEVER_SCHEDULED)
     with stack.in_background("worldstack", "up", "test", "--yes", start_new_session=True) as process:
         process.await_line("Created Deployment/")
         assert any("pulumi" in line for line in living())

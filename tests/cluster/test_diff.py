@@ -1,5 +1,8 @@
+"""`worldstack diff`, against what a real API server stores."""
+
 import json
 
+from support.stacks import NEVER_SCHEDULED
 from support.waiting import eventually
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.checks.diff import Comparison, compare
@@ -38,13 +41,13 @@ def add_admission_rule(sandbox, namespace):
 
 def test_the_diff_shows_what_admission_adds_and_drift_does_not(new_stack):
     resources = {"limits": {"cpu": "1000m", "memory": "1024Mi"}}
-    stack = new_stack(shards={"game": {"resources": resources, "tolerations": [{"key": "ours"}]}})
+    stack = new_stack(shards={"game": {"resources": resources, "tolerations": [{"key": "ours"}]}}, pods=NEVER_SCHEDULED)
     assert "+kind: Deployment" in stack.worldstack("diff", status=1)
     stack.apply(wait=False)
     assert stack.worldstack("diff") == stack.worldstack("diff", "--hash-diff") == ""
 
     add_admission_rule(stack.sandbox, stack.namespace)
-    admitted = eventually(lambda: stack.worldstack("diff", status=1))
+    admitted = eventually(lambda: stack.worldstack("diff", stack.shard, status=1))
     assert changed_lines(admitted) == ["+cost-centre: games", "+- key: spot"]
     assert stack.worldstack("diff", "--drift") == ""
 
@@ -58,7 +61,7 @@ def test_the_diff_shows_what_admission_adds_and_drift_does_not(new_stack):
 def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, game):
     extra = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "motd"}, "data": {"text": "hello"}}
     stack = new_stack(
-        shards={"game": {"pool_size": 2, "node_selector": {"kubernetes.io/os": "linux"}}}, objects=[extra]
+        shards={"game": {"pool_size": 2, "node_selector": {"nowhere": "either"}}}, pods=NEVER_SCHEDULED, objects=[extra]
     )
     stack.apply(wait=False)
 
@@ -79,15 +82,14 @@ def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, g
             f"Deployment/{game}-game-shard": "update",
             f"CronJob/{game}-checkpoints": "update",
             "ConfigMap/motd": "remove",
-            **{f"{kind}/{game}-game-2-shard": "remove" for kind in ("Deployment", "Service", "Ingress")},
+            **{f"{kind}/{game}-game-2-shard": "remove" for kind in ("Deployment", "Service")},
+            f"ConfigMap/{game}-gate-services": "update",
         }
 
 
 def test_no_secret_appears_even_after_an_edit_by_hand(new_stack, game):
-    stack = new_stack(pins={"nats": {"pulumi_secret": "nats"}})
-    stack.pulumi(
-        "config", "set", "--secret", "--path", "worldstack:secrets.nats", "nats://me:hunter2@nats.platform:4222"
-    )
+    stack = new_stack(pins={"nats": {"pulumi_secret": "nats"}}, stopped=["game"])
+    stack.set_secret("nats", "nats://me:hunter2@nats.platform:4222")
     logs = [stack.pulumi("up", "--yes", "--diff")]
     secret = f"secret/{game}-references"
     stored = stack.get(secret)["data"]["nats"]
@@ -101,7 +103,8 @@ def test_no_secret_appears_even_after_an_edit_by_hand(new_stack, game):
     }
     stack.kubectl("apply", "-f-", input=json.dumps(edited))
     logs += [stack.worldstack("diff", status=2), stack.pulumi("preview", "--diff", "--refresh", status=None)]
-    logs.append(drift := stack.worldstack("diff", "--drift", status=1))
+    drift = stack.worldstack("diff", "--drift", status=1)
+    logs.append(drift)
     assert changed_lines(drift) == ["-nats: '*** (live)'", "+nats: '*** (declared)'"]
     stack.configure(pins={})
     logs.append(stack.worldstack("diff", status=1))

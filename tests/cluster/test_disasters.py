@@ -36,9 +36,8 @@ def rows(stack, pod=None):
     return stack.psql("select name from players", pod).split()
 
 
-def test_up_alone_brings_back_a_deleted_namespace_and_deleted_volumes(new_stack, game):
-    pins = {"nats": "provision", "db": "provision"}
-    stack = new_stack(tier=BACKUPS, pins=pins, services={"files": {"grace_period": 0}})
+def test_up_alone_brings_back_a_deleted_namespace(new_stack, game):
+    stack = new_stack(tier=BACKUPS, pins={"nats": "provision"}, services={"files": {"grace_period": 0}})
     stack.project.append("world.toml", FILES)
     stack.up()
     player = stack.player()
@@ -52,8 +51,18 @@ def test_up_alone_brings_back_a_deleted_namespace_and_deleted_volumes(new_stack,
     stack.sandbox.kubectl("delete", "namespace", stack.namespace)
     log = stack.worldstack("up", "--yes")
     assert re.search("(?s)gone from the cluster.*comes back from the last backup.*is retained", log), log
-    assert eventually(player.players) == rows(stack) == ["ada"]
+    assert eventually(player.players) == ["ada"]
     assert stack.kubectl(*files, "cat /data/maps/one") == "hills\n"
+
+
+@pytest.mark.before_release
+def test_up_alone_brings_back_deleted_volumes_under_a_running_world(new_stack, game):
+    stack = new_stack(tier=BACKUPS, pins={"nats": "provision", "db": "provision"})
+    stack.up()
+    player = stack.player()
+    player.join("ada")
+    await_save(stack, player)
+    stack.back_up()
 
     player.join("grace")
     running = stack.uids_of("game")

@@ -6,7 +6,7 @@ from support.disasters import troubles
 from support.faults import checkpoints
 from worldstack import WorldstackError
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.before_release]
 
 NEWEST = {"STANDIN_NEWEST": "true"}
 
@@ -19,7 +19,6 @@ def test_two_organizations_on_the_newest_engine_are_two_writers(new_stack, game)
     assert "game: already run by" in new_stack("second", world="other.toml").up(status=None)
 
 
-@pytest.mark.before_release
 def test_a_world_follows_the_newest_engine_to_its_bucket_and_back(stack, tmp_path):
     stack.up()
     player = stack.player()
@@ -44,7 +43,6 @@ def test_a_world_follows_the_newest_engine_to_its_bucket_and_back(stack, tmp_pat
     player.expect("ada")
 
 
-@pytest.mark.before_release
 def test_a_world_that_comes_up_empty_or_much_smaller_fails_the_rollout_and_is_kept(new_stack):
     stack = new_stack(tier='snapshots.checkpoints.keep = 1\nshards."*".second_pod = false')
     stack.apply()

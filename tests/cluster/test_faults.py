@@ -71,6 +71,7 @@ def test_a_world_outlasts_an_image_that_cannot_read_it(played):
     played.player().expect("ada", "grace")
 
 
+@pytest.mark.before_release
 def test_failed_saves_are_cleared_away_while_the_world_runs_and_a_deleted_bucket_comes_back(stack, game):
     stack.apply()
     stack.player().join("ada")

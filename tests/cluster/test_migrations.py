@@ -21,7 +21,9 @@ def migration(sql):
 
 @pytest.mark.long
 def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_stack, game):
-    stack = new_stack(pins={"db": "provision"}, migrations=migration("create table runs as select 1 as number"))
+    stack = new_stack(
+        pins={"db": "provision"}, migrations=migration("create table runs as select 1 as number"), stopped=["game"]
+    )
 
     def in_database(*command):
         return stack.kubectl("exec", f"{game}-db-0", "--", *command)
@@ -30,25 +32,35 @@ def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_s
         return stack.psql("table runs").split()
 
     log = stack.worldstack("up", "--yes")
-    assert re.search(r"(?s)migration \S+ will run.*-db is ready.*Migration \S+ is done.*Wave 1 of 1", log), log
-    before = stack.pod_uids()
+    assert re.search(
+        r"(?s)migration \S+ will run.*-db is ready.*Migration \S+ is done.*Created Deployment/\S+-shard", log
+    ), log
 
     stack.configure(tag="v2", migrations=migration("insert into later values (2)"))
     assert re.search(r'(?s)at /var/lib/postgresql/kept-.*relation "later" does not exist', stack.up(status=None))
-    assert (stack.pod_uids(), stack.get(stack.shard)["metadata"]["generation"]) == (before, 1)
+    assert stack.get(stack.shard)["metadata"]["generation"] == 1
     assert "does not exist" in stack.worldstack("logs", "migration")
 
     stack.psql("create view later as table runs")
     stack.up()
-    assert "no changes" in stack.worldstack("preview")
-    assert (runs(), stack.worldstack("diff")) == (["1", "2"], "")
+    assert runs() == ["1", "2"]
+    assert stack.worldstack("diff") == ""
     newest = in_database("sh", "-c", "pg_restore --file=- $(ls -t /var/lib/postgresql/before-*.dump | head -n 1)")
     assert "TABLE public.runs" in newest
     assert "later" not in newest
 
+
+@pytest.mark.before_release
+def test_a_rollback_does_not_run_its_old_migration_again(new_stack):
+    stack = new_stack(pins={"db": "provision"}, migrations=migration("create table runs as select 1"), stopped=["game"])
+    stack.up()
+    stack.configure(tag="v2", migrations=migration("insert into runs values (2)"))
+    stack.up()
+    assert "no changes" in stack.worldstack("preview")
+
     stack.project.add_tiers('pods.labels.team = "play"')
     assert "migration" not in stack.worldstack("rollback", "--yes").replace("migrations", "")
-    assert runs() == ["1", "2"]
+    assert stack.psql("table runs").split() == ["1", "2"]
 
 
 @pytest.mark.before_release

@@ -72,6 +72,7 @@ def test_nats_takes_tls_and_credentials_and_a_twin_with_the_same_account_is_refu
 
 
 @pytest.mark.long
+@pytest.mark.before_release
 def test_a_stack_borrows_anothers_database_and_collector_and_spares_them_when_destroyed(new_stack, game):
     lender = new_stack("lender", pins={"db": "provision", "otel": "provision"})
     pins = {"db": {"stack": "lender"}, "otel": {"stack": "lender"}}

@@ -5,13 +5,14 @@ import pytest
 from support import ARENA
 from support.objects import managers
 from support.players import Player
+from support.stacks import NEVER_SCHEDULED
 from support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
 def refused(shared_game):
     """A first run with many faults, since all of a run's problems come at once."""
-    rival = shared_game.new_stack("rival", pods={"node_selector": {"nowhere": "true"}})
+    rival = shared_game.new_stack("rival", pods=NEVER_SCHEDULED)
     rival.apply(wait=False)
 
     typo = {"spec": {"template": {"spec": {"containers": [{"name": "proxy", "comand": ["x"]}]}}}}
@@ -71,6 +72,7 @@ def test_a_stack_whose_images_were_never_built_is_told_to_start(new_stack):
 
 
 def test_a_config_that_pulumi_would_misread_or_reveal_is_refused(stack):
+    stack.init()  # First, since it writes the file again.
     stack.configure(tag="UNQUOTED")
     stack.project.replace("stacks/Pulumi.test.yaml", "UNQUOTED", "1.10")
     assert "tag: 1.10 is not text. Put it in quotes." in stack.pulumi("preview", status=None)

@@ -16,7 +16,27 @@ def running(stack):
 
 
 @pytest.mark.long
-def test_a_rollback_takes_the_config_back_too_and_never_returns_to_what_it_left(stack):
+def test_a_rollback_takes_the_image_the_config_and_the_world_back(stack):
+    stack.configure(shards=with_variables(MOTD="1.10"))
+    stack.up()
+    player = stack.player()
+    player.join("ada")
+    stack.configure(shards=with_variables(MOTD="bad"))
+    stack.worldstack("up", "--tag=v2", "--yes")
+    assert running(stack) == ("v2", "bad")
+    player.join("grace")
+
+    stack.worldstack("rollback", "--with-snapshots", "--yes")
+
+    player.expect("ada")
+    assert running(stack) == ("v1", "1.10")
+    assert stack.worldstack("diff") == ""
+    assert [each["returns_to"] for each in history(stack)] == [None, None, 1]
+
+
+@pytest.mark.before_release
+@pytest.mark.long
+def test_a_rollback_keeps_the_configs_comments_and_never_returns_to_what_it_left(stack):
     path = stack.project.root / "stacks/Pulumi.test.yaml"
     stack.configure(shards={"game": {"env": {"MOTD": "1.10"}}})
     stack.up(env={"GITHUB_ACTOR": "ada"})

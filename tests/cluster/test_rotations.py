@@ -5,6 +5,8 @@ import pytest
 from support.load import NO_FAULTS, under_load
 from support.waiting import eventually
 
+pytestmark = [pytest.mark.long, pytest.mark.before_release]
+
 SERVICES = """
 [[services]]
 id = "scores"
@@ -17,7 +19,6 @@ def psql(stack, game, dsn, query="select 1", status=0):
     return stack.kubectl("exec", f"{game}-db-0", "--", "psql", dsn, "-Atc", query, status=status)
 
 
-@pytest.mark.long
 def test_rotating_both_passwords_under_load_loses_no_row_and_ends_the_old_ones(new_stack, sandbox, game):
     stack = new_stack(pins={"db": "provision", "nats": "provision"})
     stack.project.append("world.toml", SERVICES)
@@ -42,8 +43,6 @@ def test_rotating_both_passwords_under_load_loses_no_row_and_ends_the_old_ones(n
         sandbox.nats(f"--server={old_url}", "account", "info", status=1)
 
 
-@pytest.mark.before_release
-@pytest.mark.long
 def test_an_old_password_works_until_the_stacks_that_pin_it_have_the_new_one(new_stack, game):
     lender = new_stack(
         "lender", pins={"db": "provision"}, stopped=["game"], provisioned={"db": {"password_generation": 2}}

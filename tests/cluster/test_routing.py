@@ -89,7 +89,8 @@ def test_tls_is_served_and_the_debug_service_is_routed_only_with_debug(new_stack
         assert "Standin-Protocol" not in response.headers  # The router or the gate answered, not the shard.
 
 
-@WITH_AND_WITHOUT_THE_GATE
+@pytest.mark.before_release
+@pytest.mark.parametrize("gate", ["true", "false"], ids=["gate", "no gate"])
 def test_other_controllers_get_a_host_for_each_instance(new_stack, game, gate):
     stack = new_stack(tier=f"gate = {gate}\nrouting = {{ {ROUTERS['ingress']} }}", shards={"game": {"pool_size": 2}})
     urls = stack.apply()

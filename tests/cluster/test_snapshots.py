@@ -10,6 +10,7 @@ from support.disasters import await_save, troubles
 from support.faults import checkpoints, delete_pod, run_checkpoint_job
 from support.servers import webhook
 from support.snapshots import snapshot, write_backup
+from support.stacks import NEVER_SCHEDULED
 from support.waiting import eventually
 
 pytestmark = pytest.mark.long
@@ -46,6 +47,22 @@ def test_a_world_goes_back_to_a_checkpoint_or_a_time_and_what_it_replaced_is_kep
     assert stack.report("status")["workloads"][0]["state"] == "ready"
 
 
+def test_the_cron_job_pages_for_a_world_that_has_stopped_saving(new_stack, game):
+    stack = new_stack(shards={"game": NEVER_SCHEDULED})
+    stack.apply(wait=False)
+    stack.sandbox.nats("object", "add", f"studio_{game}_game_snapshot")
+    stack.save_snapshot(snapshot(7, 1, "ada"))
+
+    with webhook(stack.sandbox) as (url, pages):
+        stack.kubectl("set", "env", f"cronjob/{game}-checkpoints", f"WORLDSTACK_WEBHOOK={url}")
+        succeeded, log = run_checkpoint_job(stack, "stale")
+
+    assert not succeeded
+    assert "game: its snapshot is stale" in log
+    assert "game: its snapshot is stale" in pages[0]["text"]
+
+
+@pytest.mark.before_release
 def test_the_cron_job_pages_for_a_world_that_started_over_and_keeps_the_one_before(new_stack, game):
     stack = new_stack(tier="snapshots.checkpoints.keep = 1")
     stack.apply()

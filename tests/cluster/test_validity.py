@@ -1,6 +1,5 @@
 """What we write, judged by the programs that will read it."""
 
-import os
 import runpy
 from contextlib import suppress
 
@@ -10,7 +9,7 @@ import yaml
 from hypothesis import HealthCheck, assume, given, settings
 from pydantic import TypeAdapter, ValidationError
 
-from support import ROOT
+from support import ROOT, sample_size
 from support.objects import by_key
 from support.projects import ONE_SHARD
 from support.settings import schedules, stack_settings, tolerations, words
@@ -36,7 +35,7 @@ WITH_VOLUME = (
 def test_any_accepted_world_passes_the_api_servers_strict_validation(sandbox, game):
     sandbox.apply(namespace_manifest(game))
 
-    @settings(derandomize=True, max_examples=25, deadline=None, database=None)
+    @settings(derandomize=True, max_examples=sample_size(8, 25), deadline=None, database=None)
     @given(world_documents)
     def check(document):
         try:
@@ -89,7 +88,7 @@ def test_whatever_settings_render_accepts_the_api_server_accepts(sandbox, projec
     project.write("world.toml", WITH_VOLUME)
     admitted = set()
 
-    @seeded(int(os.environ.get("EXAMPLES", "150")))
+    @seeded(sample_size(50, 150))
     @given(stack_settings)
     def check(config):
         with suppress(WorldstackError), warnings_to(str):
@@ -99,7 +98,7 @@ def test_whatever_settings_render_accepts_the_api_server_accepts(sandbox, projec
                     admitted.add(str(each))
 
     check()
-    assert len(admitted) > 100
+    assert len(admitted) > sample_size(30, 100)
 
 
 @pytest.mark.parametrize(
@@ -114,17 +113,21 @@ def test_whatever_settings_render_accepts_the_api_server_accepts(sandbox, projec
 def test_we_refuse_a_value_exactly_when_the_api_server_does(sandbox, project, game, kind, values, path):
     sandbox.apply(namespace_manifest(game))
     job = by_key(project.plan(tier="local", namespace=game).objects)["CronJob/arena-checkpoints"]
-    steps, verdicts = parse_path(path.replace("**", ".".join(pod_spec_path(job)))), set()
+    steps = parse_path(path.replace("**", ".".join(pod_spec_path(job))))
+    adapter = TypeAdapter(kind)
+    verdicts = set()
     job = with_value(job, (*pod_spec_path(job), "tolerations"), [{"operator": "Exists"}])
 
-    @seeded(int(os.environ.get("EXAMPLES", "150")))
+    @seeded(sample_size(60, 150))
     @given(values)
     def check(value):
         try:
-            ours = TypeAdapter(kind).validate_python(value) and None
+            adapter.validate_python(value)
+            ours = None
         except ValidationError as error:
             ours = str(error)
-        assert bool(ours) == bool(theirs := refusal(sandbox, with_value(job, steps, value))), (ours, theirs)
+        theirs = refusal(sandbox, with_value(job, steps, value))
+        assert bool(ours) == bool(theirs), (ours, theirs)
         verdicts.add(bool(ours))
 
     check()
@@ -146,7 +149,8 @@ def test_every_tier_passes_kube_linter_and_the_restricted_level(sandbox, project
     ]
     for template in templates:  # The level is enforced on pods alone.
         spec = {"volumes": []} | template["spec"]
-        spec["volumes"] += [{"name": "data", "emptyDir": {}}] * ("data" not in children(spec["volumes"]))
+        if "data" not in children(spec["volumes"]):
+            spec["volumes"].append({"name": "data", "emptyDir": {}})
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial", "namespace": game}, "spec": spec}
         assert refusal(sandbox, pod) is None
         for each in [*spec.get("initContainers", []), *spec["containers"]]:

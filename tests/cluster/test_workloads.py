@@ -59,7 +59,8 @@ def test_one_instance_gets_its_own_variables_and_only_a_policy_of_block_stops_it
 
 
 @pytest.mark.long
-def test_services_get_their_volume_database_and_health_check_and_go_when_removed(stack, game):
+@pytest.mark.before_release
+def test_a_service_gains_a_volume_keeps_its_data_and_goes_when_removed(stack, game):
     world = ONE_SHARD.format(project=game)
     database = f"deployment/{game}-pg-service"
     stack.project.write("world.toml", world + DATABASE + TOOL)
@@ -78,6 +79,15 @@ def test_services_get_their_volume_database_and_health_check_and_go_when_removed
     stack.up()
     assert stack.psql("table players", database) == "ada|game\n"
     eventually(lambda: "tool" not in stack.kubectl("get", "deployments,services,pvc,pods"))
+
+
+def test_services_get_their_database_volume_and_health_check(new_stack, game):
+    stack = new_stack(services={"tool": {"grace_period": 0}})
+    stack.project.append("world.toml", DATABASE + TOOL + 'volume = "/data"')
+    stack.up()
+    stack.player().join("ada")
+    eventually(lambda: stack.psql("table players", f"deployment/{game}-pg-service") == "ada|game\n")
+    stack.kubectl("exec", f"deployment/{game}-tool-service", "--", "touch", "/data/written")
 
 
 def test_a_dsn_connects_whatever_its_password_holds(sandbox, game):

@@ -13,6 +13,9 @@ from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.rollout.readiness import WORKLOAD_KINDS, await_workloads
 from worldstack.k8s.objects.common import secret_manifest
 
+NEVER_SCHEDULED = {"node_selector": {"nowhere": "true"}}
+"""Settings for pods that count as running, and cost nothing."""
+
 _BASE_TIER = """
 [base]
 extends = "local"

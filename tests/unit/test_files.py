@@ -5,6 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support import sample_size
 from worldstack import WorldstackError
 from worldstack.files import read_toml, read_yaml
 from worldstack.yaml_text import dumped_by_pyyaml, to_yaml
@@ -69,7 +70,7 @@ _keys = st.text() | st.text("a\n ", min_size=130)  # A long one is written on li
 _values = st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries(_keys, inner), max_leaves=10)
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@settings(derandomize=True, deadline=None, database=None, max_examples=sample_size(25, 100))
 @given(st.dictionaries(_keys, _values))
 def test_what_we_write_reads_back_the_same_by_pyyamls_rules_and_pulumis(tmp_path_factory, document):
     document = document | {"shared": [document, {"again": document}, document]}

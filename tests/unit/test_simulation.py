@@ -4,12 +4,13 @@ import pytest
 
 from simulation.history import History
 from simulation.mistakes import MISTAKES
+from support import sample_size
 
 BATCH = 250
 HISTORIES = 2000
 
 
-@pytest.mark.parametrize("first", range(0, HISTORIES, BATCH))
+@pytest.mark.parametrize("first", range(0, sample_size(500, HISTORIES), BATCH))
 def test_no_history_breaks_a_promise(first):
     for seed in range(first, first + BATCH):
         failure = History(seed).run()
