@@ -66,7 +66,8 @@ def who(cluster):
     ],
 )
 def test_we_are_who_kubectl_is(sandbox, write, user):
-    theirs = json.loads(sandbox.kubectl("auth", "whoami", "--output=json", env={"KUBECONFIG": (path := write(user))}))
+    path = write(user)
+    theirs = json.loads(sandbox.kubectl("auth", "whoami", "--output=json", env={"KUBECONFIG": path}))
     assert who(Cluster("sandbox", path)) == theirs["status"]["userInfo"]
 
 
@@ -93,7 +94,8 @@ def test_the_first_of_several_files_has_the_current_context(sandbox, write, tmp_
 
 @pytest.mark.parametrize("scheme", ["socks5", "http"])
 def test_requests_and_commands_go_through_a_proxy(sandbox, write, scheme):
-    api, carried = ("127.0.0.1", sandbox.api_port), []
+    api = ("127.0.0.1", sandbox.api_port)
+    carried = []
 
     class Proxy(BaseRequestHandler):
         def handle(self):
@@ -103,12 +105,17 @@ def test_requests_and_commands_go_through_a_proxy(sandbox, write, scheme):
             carried.append(1)
             with socket.create_connection(api) as server, suppress(OSError):
                 ends = {server: self.request, self.request: server}
-                while data := (ready := select.select(ends, [], [])[0][0]).recv(1 << 16):
+                while True:
+                    (ready, *_), _, _ = select.select(ends, [], [])
+                    data = ready.recv(1 << 16)
+                    if not data:
+                        break
                     ends[ready].sendall(data)
 
     with serving(Proxy) as port:
         cluster = Cluster("sandbox", write({"tokenFile": "token"}, **{"proxy-url": f"{scheme}://127.0.0.1:{port}"}))
-        assert (execute(cluster, BOX, ["echo", "hello"]), len(carried)) == ("hello\n", 2)
+        assert execute(cluster, BOX, ["echo", "hello"]) == "hello\n"
+    assert len(carried) == 2
 
 
 def test_an_authority_without_key_identifiers_is_trusted_as_go_trusts_it(write, tmp_path):
@@ -129,7 +136,8 @@ def test_an_authority_without_key_identifiers_is_trusted_as_go_trusts_it(write, 
         def do_GET(self):
             self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"major": "1"}')
 
-    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
     with HTTPServer(("127.0.0.1", 0), Api) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         Thread(target=server.handle_request, daemon=True).start()

@@ -2,12 +2,12 @@
 
 from support.waiting import eventually
 from worldstack.cluster.api import mutex
-from worldstack.cluster.api.client import Cluster
 
 
 def test_a_dead_holders_lease_is_taken_over_renewed_while_held_and_then_removed(sandbox, game, monkeypatch):
     monkeypatch.setattr(mutex, "_SECONDS", 1)
-    cluster, waits = Cluster("sandbox", sandbox.env["KUBECONFIG"]), []
+    cluster = sandbox.cluster
+    waits = []
     lease = {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
@@ -17,6 +17,7 @@ def test_a_dead_holders_lease_is_taken_over_renewed_while_held_and_then_removed(
 
     with mutex.mutex(cluster, game, lambda: waits.append("told")):
         held = cluster.get(lease)["metadata"]
-        assert (held["uid"] != dead["metadata"]["uid"], waits) == (True, ["told"])
+        assert held["uid"] != dead["metadata"]["uid"]
+        assert waits == ["told"]
         eventually(lambda: cluster.get(lease)["metadata"]["resourceVersion"] != held["resourceVersion"])
     assert not cluster.get(lease)

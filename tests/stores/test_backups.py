@@ -11,7 +11,7 @@ import pytest
 from support import RELEASES
 from support.disasters import flip_a_byte
 from support.snapshots import snapshot
-from support.stores import engine_on
+from support.stores import CHEAP_RESTIC, engine_on
 from support.waiting import eventually
 from worldstack.keeper.backup.jobs import BackupJob
 from worldstack.keeper.backup.lock import JobLock
@@ -37,7 +37,7 @@ class Game:
         self.engine, self.jobs = engine, 0
         self.variables = engine.variables | {
             "WORLDSTACK_BACKUPS": str(folder),
-            "WORLDSTACK_RESTIC": shutil.which("restic"),
+            **CHEAP_RESTIC,
             "WORLDSTACK_RESTIC_RESTIC_PASSWORD": "sesame",
             "WORLDSTACK_BACKUP_KEEP": "--keep-last=1",
         }
@@ -128,7 +128,7 @@ def test_a_releases_store_is_exported_whole(release, tmp_path, monkeypatch):
     shutil.unpack_archive(release / "store.zip", tmp_path)
     variables = {
         "WORLDSTACK_BACKUPS": str(tmp_path / "studio_stored_kept_stored-kept"),
-        "WORLDSTACK_RESTIC": shutil.which("restic"),
+        **CHEAP_RESTIC,
         "WORLDSTACK_RESTIC_RESTIC_PASSWORD": "sesame",
     }
     found = exported(Repository(variables, "game", "aaaaaaaa"), ["game"], True, tmp_path / "b.zip")

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.sandbox import free_ports
+from support.stores import CHEAP_RESTIC
 from support.waiting import eventually
 from worldstack.k8s.keeper.recovery import recovered_probe
 from worldstack.keeper.backup import recovery
@@ -32,7 +33,7 @@ class Database:
         self.data, self.marker = folder / "volume/pgdata", folder / "volume" / RECOVERING
         self.variables = {
             "WORLDSTACK_BACKUPS": str(folder / "store"),
-            "WORLDSTACK_RESTIC": shutil.which("restic"),
+            **CHEAP_RESTIC,
             "WORLDSTACK_RESTIC_RESTIC_PASSWORD": "sesame",
         }
 

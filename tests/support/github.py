@@ -56,7 +56,8 @@ class Runner:
     def job(self, workflow, name, branch, **more):
         """In a fresh clone. Returns what its steps printed, and their summary."""
         temporary = Path(tempfile.mkdtemp(dir=self.origin.parent))
-        self.sandbox.run("git", "clone", "--quiet", f"--branch={branch}", self.origin, clone := temporary / "clone")
+        clone = temporary / "clone"
+        self.sandbox.run("git", "clone", "--quiet", f"--branch={branch}", self.origin, clone)
         document = yaml.safe_load((clone / f".github/workflows/worldstack-{workflow}.yml").read_text())
         job, head = document["jobs"][name], self.sandbox.run("git", "rev-parse", "HEAD", cwd=clone).strip()
         context = self.context | {"github.sha": head, "github.event.pull_request.head.sha": head} | more

@@ -24,7 +24,8 @@ class MemoryStore(Store):
         return Key("checkpoints", name)
 
     def stat(self, key, known=None):
-        revision = self.get(key, file := io.BytesIO())
+        file = io.BytesIO()
+        revision = self.get(key, file)
         return describe_file(file, revision) if revision else Snapshot("absent")
 
     def get(self, key, into):

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 import boto3
 
+from support import ROOT
 from support.servers import nats_server, s3_server
 
+CHEAP_RESTIC = {"WORLDSTACK_RESTIC": str(ROOT / "tests/support/restic/restic"), "PATH": os.environ["PATH"]}
 GAME = {"CARDINAL_ORG": "studio", "CARDINAL_PROJECT": "arena"}
 
 
