@@ -21,9 +21,7 @@ def migration(sql):
 
 @pytest.mark.long
 def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_stack, game):
-    stack = new_stack(
-        pins={"db": "provision"}, migrations=migration("create table runs as select 1 as number"), stopped=["game"]
-    )
+    stack = new_stack(pins={"db": "provision"}, migrations=migration("create table runs as select 1 as number"))
 
     def in_database(*command):
         return stack.kubectl("exec", f"{game}-db-0", "--", *command)
@@ -32,12 +30,12 @@ def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_s
         return stack.psql("table runs").split()
 
     log = stack.worldstack("up", "--yes")
-    assert re.search(
-        r"(?s)migration \S+ will run.*-db is ready.*Migration \S+ is done.*Created Deployment/\S+-shard", log
-    ), log
+    assert re.search(r"(?s)migration \S+ will run.*-db is ready.*Migration \S+ is done.*Wave 1 of 1", log), log
+    before = stack.pod_uids()
 
     stack.configure(tag="v2", migrations=migration("insert into later values (2)"))
     assert re.search(r'(?s)at /var/lib/postgresql/kept-.*relation "later" does not exist', stack.up(status=None))
+    assert stack.pod_uids() == before
     assert stack.get(stack.shard)["metadata"]["generation"] == 1
     assert "does not exist" in stack.worldstack("logs", "migration")
 
@@ -52,7 +50,7 @@ def test_a_migration_runs_once_after_a_dump_and_a_failed_one_rolls_nothing(new_s
 
 @pytest.mark.before_release
 def test_a_rollback_does_not_run_its_old_migration_again(new_stack):
-    stack = new_stack(pins={"db": "provision"}, migrations=migration("create table runs as select 1"), stopped=["game"])
+    stack = new_stack(pins={"db": "provision"}, migrations=migration("create table runs as select 1"))
     stack.up()
     stack.configure(tag="v2", migrations=migration("insert into runs values (2)"))
     stack.up()
