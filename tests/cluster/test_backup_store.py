@@ -1,6 +1,7 @@
 """A backup store that fails, and backups that are cut off. The world plays on, and never starts empty."""
 
 import signal
+import zipfile
 
 import pytest
 
@@ -27,6 +28,20 @@ def stored(new_stack, sandbox, tmp_path):
             await_save(stack, stack.player())
             stack.worldstack("snapshot backup")
         yield stack, folder, lambda **limits: backup_server(folder, port, **limits)
+
+
+def test_a_zip_is_an_export_of_a_stored_backup_and_is_written_while_the_store_is_away(stored, tmp_path):
+    stack, _, store = stored
+    with store():
+        exported = stack.back_up("--to", tmp_path / "exported")
+        assert len(backups(stack)) == 2
+    assert "straight from the stack" in stack.worldstack("snapshot backup", "--to", tmp_path / "direct")
+    (direct,) = (tmp_path / "direct").iterdir()
+    assert b"ada" in zipfile.ZipFile(direct).read("worlds/game")
+
+    stack.player().join("grace")
+    stack.worldstack("snapshot restore", "--from", exported, "--yes")
+    assert eventually(stack.player().players) == ["ada"]
 
 
 def test_a_backup_that_fails_or_is_killed_says_so_and_stops_neither_the_world_nor_the_next(stored, game):
