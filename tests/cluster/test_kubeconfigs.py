@@ -114,7 +114,7 @@ def test_requests_and_commands_go_through_a_proxy(sandbox, write, scheme):
 
     with serving(Proxy) as port:
         cluster = Cluster("sandbox", write({"tokenFile": "token"}, **{"proxy-url": f"{scheme}://127.0.0.1:{port}"}))
-        assert execute(cluster, BOX, ["echo", "hello"]) == "hello\n"
+        assert execute(cluster, BOX, ["echo", "hello"], folder="/dev/shm") == "hello\n"
     assert len(carried) == 2
 
 
