@@ -238,13 +238,16 @@ def exported_world(stack, folder):
         return backup.archive.read("worlds/game")
 
 
-def test_a_zip_is_an_export_of_a_stored_backup_unless_the_store_fails(new_stack, tmp_path, monkeypatch):
+def test_a_zip_is_an_export_of_a_stored_backup_unless_that_has_older_copies_or_fails(new_stack, tmp_path, monkeypatch):
     stack = new_stack(backups=None)
     stack.play("game", GRACE)
     stack.stored[StoredBackup("aaaaaaaa", 1000, "here", 0)] = write_backup(tmp_path / "stored.zip", ADA)
 
-    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult("aaaaaaaa"))
+    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult("aaaaaaaa", is_current=True))
     assert exported_world(stack, tmp_path / "first") == ADA
+
+    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult("aaaaaaaa", is_current=False))
+    assert exported_world(stack, tmp_path / "not-current") == GRACE
 
     monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult(None, ("the store is away",)))
     with pytest.warns(WorldstackWarning, match="(?s)straight from the stack.*the store is away"):
@@ -254,7 +257,7 @@ def test_a_zip_is_an_export_of_a_stored_backup_unless_the_store_fails(new_stack,
 def test_an_export_that_arrives_damaged_is_not_written(new_stack, tmp_path, monkeypatch):
     stack = new_stack(backups=None)
     stack.stored[StoredBackup("aaaaaaaa", 1000, "here", 0)] = write_backup(tmp_path / "b.zip", ADA, checksum="0" * 64)
-    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult("aaaaaaaa"))
+    monkeypatch.setattr(stored_backups, "_run", lambda *_: JobResult("aaaaaaaa", is_current=True))
     with pytest.raises(WorldstackError, match="does not match its checksum"):
         stack.live.export(tmp_path / "zips")
     assert not list((tmp_path / "zips").iterdir())
