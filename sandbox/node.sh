@@ -47,6 +47,8 @@ isolate() {
 # Descriptor 5 is the first node's network, which routes between all the others.
 join_network() {
   local first=/proc/self/fd/5 link=to-$SUBNET
+  # The kernel may not yet have removed the link of the last node that had this number.
+  nsenter --net=$first ip link delete "$link" 2>/dev/null || true
   ip link add uplink type veth peer name "$link" netns $first
   ip link set uplink up
   nsenter --net=$first ip link set "$link" up
