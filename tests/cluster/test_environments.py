@@ -64,7 +64,9 @@ def test_a_pull_requests_whole_life(new_studio, tmp_path):
     assert "docker login" in deploy(env={"DOCKER_CONFIG": "/nowhere"}, status=2)
     assert f"{studio.game}.pr-7.test:{studio.sandbox.web_port}/studio/{studio.game}/game\n" in deploy("--set=MOTD=007")
     assert studio.run("git", "status", "--porcelain", cwd=studio.clone) == ""
-    images = studio.kubectl("pr-7", "get", "deployments", "-ojsonpath={..containers[0].image}")
+    images = studio.kubectl(
+        "pr-7", "get", "deployments", "-lworldstack.dev/instance", "-ojsonpath={..containers[0].image}"
+    )
     assert images.split() == [game, lobby]
     player.join("ada")
     first = studio.estate()

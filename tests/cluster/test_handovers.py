@@ -229,7 +229,6 @@ def test_a_world_plays_on_while_its_keeper_or_nats_is_away_and_is_handed_over_as
 
 
 @pytest.mark.before_release
-@pytest.mark.alone
 def test_a_world_plays_on_while_the_api_server_is_away_and_is_paused_only_while_nats_is_too(new_stack, sandbox, game):
     """With both away, its keeper cannot tell that from being cut off."""
     stack = new_stack(pins={"nats": "provision"})
@@ -238,8 +237,7 @@ def test_a_world_plays_on_while_the_api_server_is_away_and_is_paused_only_while_
     player = stack.player()
     player.join("ada")
 
-    # The controllers too, or they would take the node for lost when the API server returns.
-    with sandbox.stopped("kube-controller"), sandbox.stopped("kube-apiserver"):
+    with sandbox.api_server_silent_to(stack.pods()["game"]):
         with under_load(player) as outcome:
             play_past_every_limit(player)
         assert outcome.faults == NO_FAULTS

@@ -41,6 +41,7 @@ def test_a_watched_status_tells_of_a_secret_that_has_changed_and_its_remedy_work
     stack.worldstack("status")
 
 
+@pytest.mark.before_release
 def test_status_takes_a_workload_that_leaves_its_replicas_to_kubernetes_for_one(new_stack, game):
     stack = new_stack(patches=[{"target": "Deployment/*-gate", "remove": ["spec.replicas"]}])
     stack.apply()

@@ -9,7 +9,6 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from signal import SIGCONT, SIGSTOP
 
 from support import ROOT, SHARED
 from support.processes import in_background, run_command
@@ -18,6 +17,7 @@ from worldstack.cluster.api.client import Cluster
 UNFORKED = {"TEST_FORK_SERVER": ""}
 """For a command that gets signals, or is another worldstack than this checkout's."""
 
+_API_SERVICE = "10.201.0.1"
 _RESERVATIONS = ExitStack()
 _RUNS_OR_ROUTES = (
     ("apps/v1", "Deployment"),
@@ -120,16 +120,16 @@ class Sandbox:
         self.ctr("tasks", "kill", f"--signal={signal}", identity)
 
     @contextmanager
-    def stopped(self, program):
-        """One of the node's own programs, such as kube-apiserver."""
-        process = (self.folder / "supervisor.pid").read_text().strip()
-        for name in ("unshare", "bash|node.sh", program):
-            (process,) = self.run("pgrep", "--parent", process, "--exact", name).split()
-        os.kill(int(process), SIGSTOP)
+    def api_server_silent_to(self, pod):
+        """Its packets vanish. An API server that was only stopped would still have its connections accepted."""
+        address = pod["status"]["podIP"]
+        table = "silent_" + address.replace(".", "_")
+        chain = f"type filter hook prerouting priority -500; ip saddr {address} ip daddr {_API_SERVICE} drop;"
+        self.run(*self.inside, "nft", "-f-", input=f"table ip {table} {{ chain inwards {{ {chain} }}; }}\n")
         try:
             yield
         finally:
-            os.kill(int(process), SIGCONT)
+            self.run(*self.inside, "nft", "delete", "table", "ip", table)
 
     def nats_shell(self, script, *arguments, input="", **options):
         """A script with the NATS CLI, on the platform's NATS."""
