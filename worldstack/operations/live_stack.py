@@ -80,10 +80,13 @@ class LiveStack:
             f"Until `worldstack open {game.name}`, every new request to stack {game.name} gets `unavailable`."
         )
         maintenance.close_gate(game)
+        self._report(f"Stack {game.name} is closed to players.")
 
     def open(self) -> None:
         """Open a closed game to players."""
-        maintenance.open_gate(self._read())
+        game = self._read()
+        maintenance.open_gate(game)
+        self._report(f"Stack {game.name} is open to players.")
 
     def checkpoints(self, instance: str | None = None) -> list[ListedCheckpoint]:
         """List each instance's checkpoints, oldest first. Without `instance`, removed instances are listed too."""

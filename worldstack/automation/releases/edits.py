@@ -32,16 +32,23 @@ class Edit:
         return require_allowed(preview_target(self.target))
 
     def describe(self) -> list[str]:
-        file = self.project.shown(self.project.stack_file(self.stack))
-        return [f"{file}: {change}" for change in self._changes()]
+        return [f"{self._file}: {change}" for change in self._changes()]
 
     def write(self) -> None:
         if self._changes():
             engine.write_config(engine.open_stack(self.project, self.stack), self.config)
 
     def deploy(self, previewed: Preview, report: Report) -> dict[str, str]:
+        changes_file = bool(self._changes())
         self.write()
-        return deploy_previewed(self.target, previewed, report)
+        urls = deploy_previewed(self.target, previewed, report)
+        if changes_file:
+            report(f"Commit {self._file}, or the next deploy will undo this.")
+        return urls
+
+    @property
+    def _file(self) -> str:
+        return self.project.shown(self.project.stack_file(self.stack))
 
     def _changes(self) -> list[str]:
         written = read_stack_file(self.project, self.stack).document

@@ -43,10 +43,7 @@ def promote(
     edit = _edit_for(project, source, target, tag)
     promotion = Promotion(edit.describe(), edit.preview())
     confirm(promotion)
-    urls = edit.deploy(promotion.preview, report)
-    if promotion.edits:
-        report(f"Commit {project.shown(project.stack_file(target))}, or the next deploy will undo this.")
-    return urls
+    return edit.deploy(promotion.preview, report)
 
 
 def _edit_for(project: Project, source: str, target: str, tag: str | None) -> Edit:

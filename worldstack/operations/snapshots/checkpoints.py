@@ -46,8 +46,8 @@ def choose_checkpoint(checkpoints: Sequence[ListedCheckpoint], instance: str, to
         wanted = f"from {to:%Y-%m-%d %H:%M:%S %Z} or before"
     if not fitting:
         raise WorldstackError(
-            f"{instance} has no checkpoint {wanted} that holds a world. In `worldstack snapshot list STACK`, "
-            f"those that do have a size. `worldstack restart STACK {instance}` takes one now."
+            f"{instance} has no checkpoint {wanted} that holds a world. "
+            "`worldstack snapshot list` shows the checkpoints, and those that hold a world have a size."
         )
     return fitting[-1]
 

@@ -57,7 +57,7 @@ def _write_zip(
             with path.open("wb") as file:
                 keeper.export_backup(result.backup, instances, with_database=True, into=file)
             return list(result.troubles)
-        report("The zip is read straight from the stack, as a world or the database is empty or unreadable now")
+        report("That backup is not the whole game as it is now, so the zip is read straight from the stack")
     except WorldstackError as error:
         # A zip matters most when the store is away.
         warn(f"The zip is read straight from the stack, as it could not come from the backup store. {error}")
