@@ -174,3 +174,21 @@ def test_a_pool_whose_first_instance_is_stopped_still_tries_a_release_on_one(pro
     objects = project.plan(tier="staging", tag="1", shards={"game": {"pool_size": 4}}, stopped=["game"]).objects
     found = waves(each for each in objects if each["kind"] == "Deployment" and "-game-" in each["metadata"]["name"])
     assert [sum(each["spec"]["replicas"] for each in wave) for wave in found] == [1, 2]
+
+
+def test_a_consent_counts_once(project):
+    names = ["game", "game-2", "lobby"]
+
+    def deploy(previous, url, retire):
+        plan = project.plan(tier="staging", tag="1", pins={"nats": url}, retire=retire)
+        record = Record.of(plan, previous, NatsIdentity.of(url, plan.namespace))
+        return consent(losses(previous, record) if previous else [], record, retire)
+
+    first = deploy(None, "nats://nats.first:4222", retire=[])
+    moved = deploy(first.record, "nats://nats.second:4222", retire=names)
+    assert moved.accepted
+    assert not moved.refused
+
+    moved_again = deploy(moved.record, "nats://nats.third:4222", retire=names)
+    assert not moved_again.accepted
+    assert "for an earlier change" in moved_again.refused[0]
