@@ -48,6 +48,8 @@ require_sandbox_host() {
       "  pip install -r requirements.txt" \
       "  worldstack start local    # after pointing the local tier at it: see docs/your-game.md"
   fi
+  # Postgres has the cache's path inside its image too, and every pod mounts an empty folder over /tmp.
+  [[ $CACHE != /tmp/* ]] || fail "The sandbox cannot run from a cache under /tmp. Set WORLDSTACK_CACHE to another folder."
 }
 
 lock_cache() {

@@ -93,7 +93,7 @@ def test_services_get_their_database_volume_and_health_check(new_stack, game):
 def test_a_dsn_connects_whatever_its_password_holds(sandbox, game):
     options = PostgresOptions(namespace=game, resources={"requests": {"cpu": "10m"}})
     sandbox.apply(namespace_manifest(game), *postgres_manifests(options, password="a?b@c/d$e%f"))
-    sandbox.kubectl("-n", game, "rollout", "status", "statefulset/postgres")
+    sandbox.kubectl("-n", game, "rollout", "status", "statefulset/postgres", "--timeout=180s")
     psql = ["-n", game, "exec", "postgres-0", "--", "psql", "-Atc", "select 1"]
 
     eventually(lambda: sandbox.kubectl(*psql, options.secret_values("a?b@c/d$e%f")["uri"]) == "1\n")
