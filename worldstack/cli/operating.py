@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_GameCommand = Annotated[str, typer.Argument(help="The command's name, as clients send it.")]
+
 _REFRESH_SECONDS = 2
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
@@ -109,6 +111,20 @@ def open_game(stack: Stack, config: ConfigFile = None) -> None:
 
 
 @commands.command()
+def block(
+    stack: Stack, command: _GameCommand, instance: Instance = None, yes: Yes = False, config: ConfigFile = None
+) -> None:
+    """Refuse one of the game's commands at the gate. Nothing restarts, and deploys leave it blocked."""
+    live_stack(stack, config, yes).block(command, instance)
+
+
+@commands.command()
+def unblock(stack: Stack, command: _GameCommand, instance: Instance = None, config: ConfigFile = None) -> None:
+    """Let a blocked command through again."""
+    live_stack(stack, config).unblock(command, instance)
+
+
+@commands.command()
 def rebind(stack: Stack, yes: Yes = False, config: ConfigFile = None) -> None:
     """Give each volume claim that has gone its old volume, if the cluster has retained that. Then run `up`."""
     live_stack(stack, config, yes).rebind()
@@ -143,6 +159,8 @@ def _print_status(found: "Status", plan: "Plan", output: Format) -> None:
             f"\nTraffic: {traffic.requests:,} requests and {traffic.failed:,} failed since the gate started; "
             f"{traffic.held:,} waiting and {traffic.open_streams:,} streams open now"
         )
+        if traffic.limited or traffic.blocked:
+            print(f"Refused: {traffic.limited:,} requests as too many or too large, and {traffic.blocked:,} as blocked")
     if plan.game.has_backups and any(row.tick for row in found.workloads):
         print("Last backup:", "none yet" if found.backup_age is None else f"{found.backup_age:,} s ago")
     for trouble in found.troubles:

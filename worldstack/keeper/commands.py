@@ -17,6 +17,7 @@ from pathlib import Path
 from worldstack.keeper.backup import outcomes
 from worldstack.keeper.checkpoints.repair import repair_journal
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
+from worldstack.keeper.formats.gate import BLOCKS_PATH
 from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, Request
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.reporting.metrics import serve_metrics
@@ -52,7 +53,7 @@ class Commands:
         variables = self._variables
         hold_seconds = int(variables["WORLDSTACK_HOLD_SECONDS"])
         gate = Gate(self._nats, Subjects(variables), PodAddresses(variables), variables["POD_IP"], hold_seconds)
-        serve_metrics(variables, gate.metrics, {})
+        serve_metrics(variables, gate.metrics, {BLOCKS_PATH.encode(): lambda: [json.dumps(gate.block_files)]})
         gate.run()
 
     def report(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from worldstack.errors import WorldstackError, warn
 from worldstack.keeper.formats.backups import StoredBackup
 from worldstack.keeper.formats.inspection import DEFAULT_LIMIT, NOW, WorldChanges, WorldContents
-from worldstack.operations import maintenance, notices, rebinding, restarting
+from worldstack.operations import blocking, maintenance, notices, rebinding, restarting
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import keeper_client
 from worldstack.operations.logs import LogLine, read_logs
@@ -93,6 +93,22 @@ class LiveStack:
         pausing.resume(game, self._report)
         maintenance.open_gate(game)
         self._report(f"Stack {game.name} is open to players.")
+
+    def block(self, command: str, instance: str | None = None) -> None:
+        """Refuse one of the game's commands at the gate, until `unblock`. Nothing restarts, and deploys leave it so."""
+        game = self._read()
+        blocks = blocking.blocks_to_add(game, command, instance)
+        place = blocking.where(blocks)
+        self._confirm(f"Until `worldstack unblock`, players who send {command} to {place} get `permission_denied`.")
+        blocking.add_blocks(game, blocks)
+        self._report(f"Stack {game.name} blocks {command} in {place}.")
+
+    def unblock(self, command: str, instance: str | None = None) -> None:
+        """Let a blocked command through again."""
+        game = self._read()
+        blocks = blocking.blocks_to_lift(game, command, instance)
+        blocking.lift_blocks(game, blocks)
+        self._report(f"Stack {game.name} no longer blocks {command} in {blocking.where(blocks)}.")
 
     def rebind(self) -> list[str]:
         """Give each volume claim that has gone the volume which the cluster has retained. Returns their names."""

@@ -19,13 +19,14 @@ from worldstack.k8s.objects.pods import (
 from worldstack.k8s.objects.variables import engine_variables
 from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import ROLLING, Identity, game_labels, instance_name
-from worldstack.keeper.formats.paths import GATE_CLOSED, GATE_SERVICES, GATE_SETTINGS, GATE_TOKEN, SCRATCH
+from worldstack.keeper.formats.paths import GATE_BLOCKS, GATE_CLOSED, GATE_SERVICES, GATE_SETTINGS, GATE_TOKEN, SCRATCH
 from worldstack.names import digest, dns_label
 from worldstack.options.game import ManifestOptions
 from worldstack.world import World
 
 GATE_COMPONENT = "gate"
 CONTROL_CONTAINER = "control"
+BLOCKS_VOLUME = "blocks"
 
 _RESOURCES = {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}}
 _NAMED_BY_ADDRESS = {"worldstack.dev/named-by": "address"}
@@ -45,6 +46,11 @@ def gate_pods_name(world: World) -> str:
 def closed_name(world: World) -> str:
     """The name of the ConfigMap that `worldstack close` makes. No stack declares it, so no deploy opens the game."""
     return dns_label(f"{world.project}-gate-closed")
+
+
+def blocks_name(world: World) -> str:
+    """The name of the ConfigMap that `worldstack block` makes. No stack declares that one either."""
+    return dns_label(f"{world.project}-gate-blocks")
 
 
 def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
@@ -138,6 +144,7 @@ def _pod(world: World, identity: Identity, files_name: str, services_name: str, 
     own.add_nats_files(options)
     own.add("services", GATE_SERVICES, configMap={"name": services_name})
     own.add("closed", GATE_CLOSED, configMap={"name": closed_name(world), "optional": True})
+    own.add(BLOCKS_VOLUME, GATE_BLOCKS, configMap={"name": blocks_name(world), "optional": True})
     own.add("token", GATE_TOKEN, projected={"defaultMode": 0o440, "sources": [_TOKEN]})
     variables = engine_variables(world, GATE_COMPONENT, options)
     variables["WORLDSTACK_HOLD_SECONDS"] = str(options.gate.hold_seconds)

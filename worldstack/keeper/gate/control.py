@@ -10,10 +10,9 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_CLOSED, GATE_SERVICES
+from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_SERVICES
 from worldstack.keeper.formats.subjects import (
     HEARTBEAT_SECONDS,
     SILENCE_SECONDS,
@@ -22,7 +21,8 @@ from worldstack.keeper.formats.subjects import (
     in_any_region,
 )
 from worldstack.keeper.gate.addresses import PodAddresses
-from worldstack.keeper.gate.proxy import CLOSED, HELD, READY, Proxy
+from worldstack.keeper.gate.orders import apply_orders, visible_files
+from worldstack.keeper.gate.proxy import HELD, READY, Proxy
 from worldstack.keeper.ports import Port, probe
 from worldstack.keeper.reporting.metrics import Sample
 from worldstack.keeper.store.base import StoreError
@@ -31,8 +31,6 @@ from worldstack.keeper.store.nats_connection import Connection
 _STARTING_SECONDS = 0.5
 """For the keepers to answer a new gate, before it takes requests."""
 _MOST_UNCONFIRMED = 2048
-_VISIBLE_FILES = "[!.]*"
-"""A ConfigMap's folder also has the kubelet's own entries, which start with a dot."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,7 @@ class Route:
     epoch: int = 0
     """That of its lease. 0 for a world that has never been announced, and is reached through its Service."""
     heard: float = -SILENCE_SECONDS
+    is_stalled: bool = False
     detour: str = ""
     """Its Service's address, while its keeper is silent and its pod does not answer."""
 
@@ -76,6 +75,7 @@ class Gate:
         """By instance, the last announcement whose address Kubernetes has not listed, and when it was heard."""
         self._holds: dict[str, _Hold] = {}
         self._handovers: dict[str, _Handovers] = {}
+        self.block_files: list[str] = []
         for subject in in_any_region(subjects.worlds):
             nats.subscribe(subject, self._on_announcement)
         nats.subscribe(subjects.routes, self._last_address)
@@ -126,8 +126,15 @@ class Gate:
             self._take(message, now)
             if not self._proxy:
                 return None
-            is_drained = not message["is_open"] and not self._proxy.in_flight(instance)
-        return {"gate": self._name, "at": message["at"], "is_drained": is_drained, "hold_seconds": self._hold_seconds}
+            if message.get("has_crashed") and self._routes[instance].address == message["address"]:
+                self._proxy.end_waiting_requests(instance)  # The engine prints its panic only once they have ended.
+            return {
+                "gate": self._name,
+                "at": message["at"],
+                "is_drained": not message["is_open"] and not self._proxy.in_flight(instance),
+                "hold_seconds": self._hold_seconds,
+                "open_streams": self._proxy.open_streams(instance),
+            }
 
     def _is_its_pod(self, instance: str, address: str) -> bool:
         """A pod that is leaving may be taken off Kubernetes' list while it still runs its world."""
@@ -152,7 +159,8 @@ class Gate:
             del self._unconfirmed[instance]
         known = self._routes.get(instance)
         if not known or message["epoch"] >= known.epoch or heard - known.heard > SILENCE_SECONDS:
-            self._routes[instance] = Route(message["address"], message["is_open"], message["epoch"], heard)
+            is_stalled = message.get("is_stalled", False)  # A keeper of 0.2.0 does not say.
+            self._routes[instance] = Route(message["address"], message["is_open"], message["epoch"], heard, is_stalled)
             self._count_handover(instance, known, heard)
         if self._proxy:
             self._put(instance)
@@ -178,10 +186,9 @@ class Gate:
         assert self._proxy
         route = self._routes[instance]
         destination = route.address if route.is_open else HELD
-        self._proxy.put(instance, route.detour or destination)
+        self._proxy.route(instance, route.detour or destination, route.is_stalled)
 
     def _update_proxy(self, is_ready: bool) -> None:
-        is_closed = any(Path(GATE_CLOSED).glob(_VISIBLE_FILES))
         self._deployment = self._subjects.deployment()
         with self._lock:
             if self._proxy:
@@ -194,15 +201,15 @@ class Gate:
                     self._routes.setdefault(instance, Route(address, epoch=1))
                 for instance in self._routes:
                     self._put(instance)
-            self._proxy.put(CLOSED, str(is_closed).lower())
+            self.block_files = apply_orders(self._proxy)
             if is_ready:
-                self._proxy.put(READY, "true")
+                self._proxy.set_flag(READY, True)
 
     def _be_ready_within(self, seconds: float) -> None:
         self._ready_at = min(self._ready_at, time.monotonic() + seconds)
 
     def _route_silent_worlds(self) -> None:
-        for path in Path(GATE_SERVICES).glob(_VISIBLE_FILES):
+        for path in visible_files(GATE_SERVICES):
             instance = path.name
             before = self._routes.get(instance)
             if before and not _is_in_doubt(before):
@@ -247,12 +254,12 @@ def _is_in_doubt(route: Route) -> bool:
 def _route_without_keeper(before: Route | None, service: str) -> Route:
     """A world whose keeper is away stays where it is while it answers there. After that, its Service knows best."""
     if before and before.is_open and _answers(before.address):
-        return replace(before, detour="")
+        return replace(before, detour="", is_stalled=False)
     *_, socket_address = socket.getaddrinfo(service, ENGINE_PORT)[0]
     address = str(socket_address[0])
     if not before:
         return Route(address)
-    return replace(before, detour=address if _answers(address) else "")
+    return replace(before, detour=address if _answers(address) else "", is_stalled=False)
 
 
 def _answers(address: str) -> bool:

@@ -1,17 +1,19 @@
-"""HAProxy's admin socket, through which its map of worlds is changed and its counters are read."""
+"""HAProxy's admin socket, through which its maps are changed and its counters are read."""
 
 import re
 import socket
 
-from worldstack.keeper.formats.paths import GATE_MAP, GATE_SOCKET
+from worldstack.keeper.formats.gate import SLOTS
+from worldstack.keeper.formats.paths import BLOCKS_MAP, GATE_MAPS, GATE_SOCKET, SLOTS_MAP, STALLED_MAP, WORLDS_MAP
 
 HELD = "held"
-"""In the map, in place of a world's address."""
-# The map's other keys, which are no worlds.
+"""In the map of worlds, in place of an address."""
+# That map's other keys, which are no worlds.
 CLOSED = "_closed"
 READY = "_ready"
 
 _PROMPT = b"> "
+_BACKENDS = ("worlds", "inspected")
 
 
 class Proxy:
@@ -19,41 +21,77 @@ class Proxy:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(GATE_SOCKET)
         self._run("prompt")  # This keeps the socket open between commands.
-        self._entries: dict[str, str] = {}
-        for line in self._run(f"show map {GATE_MAP}").splitlines():
-            if line:
-                _, key, value = line.split()
-                self._entries[key] = value
+        self._maps = {path: self._read_map(path) for path in GATE_MAPS}
 
     def addresses(self) -> dict[str, str]:
         """Of the worlds that it routes to."""
-        return {key: value for key, value in self._entries.items() if not key.startswith("_") and value != HELD}
+        entries = self._maps[WORLDS_MAP]
+        return {key: value for key, value in entries.items() if not key.startswith("_") and value != HELD}
 
-    def put(self, key: str, value: str) -> None:
-        if self._entries.get(key) != value:
-            verb = "set" if key in self._entries else "add"
-            self._run(f"{verb} map {GATE_MAP} {key} {value}")
-            self._entries[key] = value
+    def route(self, instance: str, destination: str, is_stalled: bool) -> None:
+        slots = self._maps[SLOTS_MAP]
+        if instance not in slots:  # Two share one only once more worlds have come and gone than a game may have.
+            self._put(SLOTS_MAP, instance, f"slot{len(slots) % SLOTS + 1}")
+        self._put(WORLDS_MAP, instance, destination)
+        self._put(STALLED_MAP, instance, "true" if is_stalled else "")
+
+    def set_flag(self, flag: str, is_set: bool) -> None:
+        self._put(WORLDS_MAP, flag, "true" if is_set else "false")
+
+    def set_blocks(self, commands: dict[str, list[str]]) -> None:
+        """`commands` are by instance."""
+        for instance in commands.keys() | self._maps[BLOCKS_MAP].keys():
+            names = commands.get(instance)
+            self._put(BLOCKS_MAP, instance, f",{','.join(names)}," if names else "")
+
+    def end_waiting_requests(self, instance: str) -> None:
+        """Its event streams, and the commands that wait for a reply."""
+        slot = self._maps[SLOTS_MAP][instance]
+        for backend in _BACKENDS:
+            self._run(f"shutdown sessions server {backend}/{slot}")
 
     def in_flight(self, instance: str) -> int:
-        return _total(r"conn_cur=(\d+)", self._run(f"show table in_flight key {instance}"))
+        return self._connections("in_flight", instance)
+
+    def open_streams(self, instance: str) -> int:
+        return self._connections("streams", instance)
 
     def counts(self) -> dict[str, float]:
         rows = [line.split(",") for line in self._run("show stat players 1 -1").strip().splitlines()]
         totals = dict(zip(*rows, strict=False))  # The first row has the names of the second's values.
-        table = self._run("show table counts")
+        of_scripts = re.findall(r"(\w+) (\d+)", self._run("show counts"))
         return {
             "gate_requests_total": int(totals["req_tot"]),
             "gate_failed_requests_total": int(totals["hrsp_5xx"]),
-            "gate_held_requests": _total(r"key=held .*\bconn_cur=(\d+)", table),
-            "gate_held_requests_total": _total(r"key=held .*\bconn_cnt=(\d+)", table),
-            "gate_open_streams": _total(r"key=streams .*\bconn_cur=(\d+)", table),
-            "gate_closed": self._entries.get(CLOSED) == "true",
+            "gate_open_streams": self._connections("streams"),
+            "gate_closed": self._maps[WORLDS_MAP].get(CLOSED) == "true",
+            **{f"gate_{name}": int(count) for name, count in of_scripts},
         }
 
     def check(self) -> None:
         """Raises OSError if HAProxy has gone."""
         self._run("show cli level")
+
+    def _connections(self, table: str, key: str = "") -> int:
+        rows = self._run(f"show table {table} key {key}" if key else f"show table {table}")
+        return sum(int(number) for number in re.findall(r"conn_cur=(\d+)", rows))
+
+    def _read_map(self, path: str) -> dict[str, str]:
+        rows = [line.split() for line in self._run(f"show map {path}").splitlines() if line]
+        return {key: value for _, key, value in rows}
+
+    def _put(self, path: str, key: str, value: str) -> None:
+        """An empty value removes the key."""
+        entries = self._maps[path]
+        if entries.get(key, "") == value:
+            return
+        if value:
+            verb = "set" if key in entries else "add"
+            self._run(f"{verb} map {path} {key} {value}")
+            entries[key] = value
+        else:
+            self._run(f"del map {path} {key}")
+            del entries[key]
 
     def _run(self, command: str) -> str:
         self._socket.sendall(f"{command}\n".encode())
@@ -64,7 +102,3 @@ class Proxy:
                 raise ConnectionResetError
             reply += more
         return reply.removesuffix(_PROMPT).decode()
-
-
-def _total(pattern: str, text: str) -> int:
-    return sum(int(number) for number in re.findall(pattern, text))

@@ -32,8 +32,10 @@ MEANINGS = {
     "handover_pause_seconds_total": "For how long it held them",
     "gate_requests_total": "Requests that reached this gate",
     "gate_failed_requests_total": "Those answered with a 5xx status, by the gate or by a shard",
-    "gate_held_requests": "Requests that had to wait for their world, and have yet to be answered",
+    "gate_held_requests": "Requests that are waiting for their world",
     "gate_held_requests_total": "Requests that have had to wait",
+    "gate_limited_requests_total": "Requests that were refused as too many or too large",
+    "gate_blocked_requests_total": "Commands that were refused as blocked",
     "gate_open_streams": "Event streams that are open",
     "gate_closed": "1 while the game is closed for maintenance",
 }

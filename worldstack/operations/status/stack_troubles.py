@@ -11,6 +11,7 @@ from worldstack.k8s.keeper.cron_jobs import DRILL_COMPONENT, cron_job_name
 from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.keeper.backup.outcomes import DRILL, Outcome
 from worldstack.keeper.formats.backups import GAME, volume_part
+from worldstack.operations.blocking import read_blocks, where
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.maintenance import closed_since
 from worldstack.operations.status.trouble import Trouble
@@ -30,6 +31,15 @@ def closed_game(game: Deployed) -> Iterator[Trouble]:
         yield Trouble("the game", what, f"worldstack snapshot restore {game.name} '*' --from BACKUP")
     elif since := closed_since(game):
         yield Trouble("the game", f"has been closed to players since {since}.", f"worldstack open {game.name}")
+
+
+def blocked_commands(game: Deployed) -> Iterator[Trouble]:
+    blocks = read_blocks(game)
+    for command in sorted({each.command for each in blocks}):
+        own = [each for each in blocks if each.command == command]
+        what = f"has been blocked in {where(own)} since {min(blocks[each] for each in own)}."
+        ending_options = "-- " if command.startswith("-") else ""
+        yield Trouble(f"the command {command}", what, f"worldstack unblock {game.name} {ending_options}{command}")
 
 
 def lost_nodes(game: Deployed, all_pods: list[Manifest]) -> Iterator[Trouble]:

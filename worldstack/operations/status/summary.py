@@ -52,6 +52,7 @@ class Status:
 
 def read_status(game: Deployed) -> Status:
     troubles = [*stack_troubles.missing_instances(game), *stack_troubles.closed_game(game)]
+    troubles += stack_troubles.blocked_commands(game)
     all_pods = pods.find(game.cluster, game.namespace)
     index = pods.PodIndex(all_pods)
     troubles += stack_troubles.lost_nodes(game, all_pods)

@@ -22,6 +22,9 @@ class Traffic:
     failed: int
     held: int
     open_streams: int
+    limited: int
+    """Refused as too many or too large, since each replica started."""
+    blocked: int
 
 
 def traffic_of(game: Deployed, index: pods.PodIndex) -> Traffic | None:
@@ -43,4 +46,6 @@ def traffic_of(game: Deployed, index: pods.PodIndex) -> Traffic | None:
         failed=totals["failed_requests_total"],
         held=totals["held_requests"],
         open_streams=totals["open_streams"],
+        limited=totals["limited_requests_total"],
+        blocked=totals["blocked_requests_total"],
     )

@@ -1,37 +1,69 @@
--- Holds a request while its world is away. Until it returns, none of the request has been sent on.
-local worlds = Map.new("$map", Map._str)
-local waiting = {}
+-- Holds a request while its world is away, and a command while it is stalled. None of it has been sent on meanwhile.
+local counts = require("counts")
+
+local worlds = Map.new("$worlds_map", Map._str)
+local stalled = Map.new("$stalled_map", Map._str)
+local queues = {}
 
 local function now()
   local time = core.now()
   return time.sec + time.usec / 1e6
 end
 
+local function queue_of(name)
+  queues[name] = queues[name] or {size = 0, tickets = {}, swept = 0}
+  return queues[name]
+end
+
+local function leave(queue, ticket)
+  if queue.tickets[ticket] then
+    queue.tickets[ticket] = nil
+    queue.size = queue.size - 1
+  end
+end
+
 -- A client that gives up ends its coroutine without a word, so a place that has not been renewed is free.
-local function enter(name, limit, ticket)
-  local queue = waiting[name] or {size = 0, renewed = {}, swept = 0}
-  waiting[name] = queue
-  if queue.size >= limit and now() - queue.swept > 0.5 then
+local function sweep(queue)
+  if now() - queue.swept > 0.5 then
     queue.swept = now()
-    for other in pairs(queue.renewed) do
-      if queue.swept - other.time > 0.5 then queue.renewed[other], queue.size = nil, queue.size - 1 end
+    for ticket in pairs(queue.tickets) do
+      if queue.swept - ticket.time > 0.5 then leave(queue, ticket) end
     end
   end
+end
+
+local function enter(queue, limit, ticket)
+  if queue.size >= limit then sweep(queue) end
   if queue.size >= limit then return false end
-  queue.renewed[ticket], queue.size = true, queue.size + 1
+  queue.tickets[ticket] = true
+  queue.size = queue.size + 1
   return true
 end
 
+local function must_wait(instance, is_command)
+  return worlds:lookup(instance) == "held" or (is_command and stalled:lookup(instance))
+end
+
 core.register_action("hold", {"http-req"}, function(txn)
-  local instance, began = txn:get_var("txn.instance"), now()
+  local instance = txn:get_var("txn.instance")
+  local is_command = txn:get_var("txn.method"):find("^SendCommand")
+  local began = now()
   local ticket = {time = began}
-  if not (enter(instance, $requests, ticket) and enter("_all", 4 * $requests, ticket)) then return end
-  while worlds:lookup(instance) == "held" and ticket.time - began < $seconds do
-    core.msleep(ticket.time - began < 2 and 10 or 100)
-    ticket.time = now()
+  local own, all = queue_of(instance), queue_of("_all")
+  counts.add("held_requests_total")
+  if enter(own, $requests, ticket) and enter(all, 4 * $requests, ticket) then
+    while must_wait(instance, is_command) and ticket.time - began < $seconds do
+      core.msleep(ticket.time - began < 2 and 10 or 100)
+      ticket.time = now()
+    end
   end
-  for _, name in ipairs({instance, "_all"}) do
-    local queue = waiting[name]
-    if queue.renewed[ticket] then queue.renewed[ticket], queue.size = nil, queue.size - 1 end
-  end
+  leave(own, ticket)
+  leave(all, ticket)
+  txn:set_var("txn.world", worlds:lookup(instance))
 end)
+
+counts.gauges.held_requests = function()
+  local all = queue_of("_all")
+  sweep(all)
+  return all.size
+end
