@@ -18,7 +18,7 @@ def _rate(metric: str, total: str = "sum") -> str:
     return f"{total}(rate(worldstack_{metric}{_GAME}[$__rate_interval]))"
 
 
-def _of_handovers(metric: str) -> str:
+def _increase(metric: str) -> str:
     return f"max by (world) (increase(worldstack_{metric}{_GAME}[$__rate_interval]))"
 
 
@@ -41,17 +41,20 @@ _GRAPHS = [
         },
     ),
     (
-        "Ticks a second, by the saves",
+        "Ticks a second",
         "none",
-        {"{{world}}": f"max by (world) (rate(worldstack_tick{_GAME}[$__rate_interval]))"},
+        {"{{world}}": _each_world("tick_rate"), "{{world}}, wanted": _each_world("wanted_tick_rate")},
     ),
-    ("Time since the last save", "s", {"{{world}}": f"time() - {_each_world('snapshot_timestamp_seconds')}"}),
+    ("Players connected", "none", {"{{world}}": _each_world("players")}),
+    ("Play that a crash would lose", "s", {"{{world}}": _each_world("unsaved_seconds")}),
+    ("Crashes", "none", {"{{world}}": _increase("crashes_total")}),
+    ("Refused requests", "reqps", {name: _rate(f"gate_{name}_requests_total") for name in ("limited", "blocked")}),
     ("Size of each world", "bytes", {"{{world}}": _each_world("world_bytes")}),
-    ("Handovers", "none", {"{{world}}": _of_handovers("handovers_total")}),
+    ("Handovers", "none", {"{{world}}": _increase("handovers_total")}),
     (
         "Pause of a handover",
         "s",
-        {"{{world}}": f"{_of_handovers('handover_pause_seconds_total')} / {_of_handovers('handovers_total')}"},
+        {"{{world}}": f"{_increase('handover_pause_seconds_total')} / {_increase('handovers_total')}"},
     ),
 ]
 

@@ -33,10 +33,12 @@ class Release:
     region: str = "west"
     stop_seconds: float = 0
     flaw: Flaw | None = None
+    tick_work: float = 0
+    """Each of its ticks takes this long, so it cannot keep its rate. Nothing may be lost for that."""
 
     @property
     def interval(self):
-        return self.tick_seconds * self.save_ticks
+        return max(self.tick_seconds, self.tick_work) * self.save_ticks
 
 
 @dataclass(frozen=True)
@@ -176,8 +178,11 @@ class Engine:
         self.next_tick_at = self.clock.now + self.release.tick_seconds
         self._plan_next_event()
 
+    def _tick_work(self):
+        return max(self.release.tick_work, self.world.tick_work)
+
     def _period(self):
-        return max(self.release.tick_seconds, self.world.tick_work)
+        return max(self.release.tick_seconds, self._tick_work())
 
     def _plain_ticks(self):
         """How many come before the next in which something happens."""
@@ -198,7 +203,7 @@ class Engine:
             self.queue = 0
             self.tick += ticks
             self.next_tick_at += ticks * period
-            self.busy_until = self.next_tick_at - period + self.world.tick_work
+            self.busy_until = self.next_tick_at - period + self._tick_work()
 
     def _plan_next_event(self):
         self._plan += 1
@@ -230,7 +235,7 @@ class Engine:
             )
             self._shut_down(status=2)
         elif flaw is not Flaw.HANGS_IN_FIRST_TICK:
-            work = max(self.stall_seconds, self.world.tick_work)
+            work = max(self.stall_seconds, self._tick_work())
             self.stall_seconds = 0
             if self.tick % self.release.save_ticks:
                 self._after(work, self._end_tick, began)

@@ -20,6 +20,7 @@ class Gate:
         self.is_leaving = False
         self._pod = None
         self._is_open = True
+        self._is_stalled = False
         self._epoch = 0
         self._heard_at = 0
         self._in_flight = 0
@@ -56,6 +57,7 @@ class Gate:
                 self.send_command(in_flight_for=self.clock.random.choice([0, 0.02, 0.3]))
             self._pod = pod
             self._is_open = announcement.is_open
+            self._is_stalled = announcement.is_stalled
             self._epoch = announcement.epoch
             self._heard_at = now
             if is_news:
@@ -89,6 +91,8 @@ class Gate:
 
     def _destination(self):
         if self.clock.now < self.ready_at:
+            return None
+        if self._is_stalled and self.clock.now - self._heard_at <= SILENCE_SECONDS:
             return None
         pod = self._pod if self._is_open else None
         if self.clock.now - self._heard_at > SILENCE_SECONDS and not (pod and pod.answers()):

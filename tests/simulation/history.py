@@ -9,6 +9,7 @@ from simulation.clock import BeyondPromisesError, BrokenPromiseError, Clock
 from simulation.engine import Flaw, Release, Saved
 from simulation.promises import Fault
 from simulation.store import JOURNAL, SNAPSHOT, KilledError, SimulatedHost, StoreClient
+from simulation.verdicts import check_verdicts
 from simulation.world import World
 from support.snapshots import envelope
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
@@ -59,6 +60,7 @@ class History:
 
     def _disturb(self):
         deeds = [self._roll_out] * 8 + [self._roll_out_bad_release] * 5 + [self._delete_pod] * 3
+        deeds += [self._roll_out_slow_release] * 2
         deeds += [self._roll_back, self._roll_back, self._force, self._roll_gate, self._take_checkpoint]
         faults = [
             self._kill_container,
@@ -92,8 +94,8 @@ class History:
     def _recover(self):
         """A full bucket of checkpoints and a damaged journal stay. They may hold a rollout up, but not the world."""
         self._pass(max(0, self._calm_at - self.clock.now))
-        if self.kubernetes.wanted.flaw:
-            self._pass(self.random.choice([5, 40]))
+        if self.kubernetes.wanted.flaw or self.kubernetes.wanted.tick_work:
+            self._pass(self.random.choice([5, 40, 150]))
             self._deploy(self._new_release())
         calm_at = self.clock.now
         patience = _RECOVERY_SECONDS + 4 * max(each.interval for each in self.releases)
@@ -120,6 +122,7 @@ class History:
             self.clock.run_until(min(end, self.clock.now + 3))
             self.world.send_commands()
             self.promises.check_rollout()
+            check_verdicts(self.world)
 
     def _holder(self):
         pod = self.promises.newest and self.promises.newest.pod
@@ -147,12 +150,14 @@ class History:
     # What people and Kubernetes do.
 
     def _new_release(self, **changes):
-        plain = replace(self.releases[-1], name=next(self._names), flaw=None, stop_seconds=0)
+        plain = replace(self.releases[-1], name=next(self._names), flaw=None, stop_seconds=0, tick_work=0)
         return replace(plain, **changes)
 
     def _deploy(self, release):
         flaw = f", which {release.flaw.value}" if release.flaw else ""
         slow = ", whose final save is slow" if release.stop_seconds else ""
+        if release.tick_work:
+            slow += ", which cannot keep its rate"
         self.clock.note(
             "", f"DEPLOY {release.name} in {release.region}{flaw}{slow}, saving every {release.interval:g} s"
         )
@@ -167,10 +172,16 @@ class History:
         changes = [{}] * 5 + [{"stop_seconds": 15}, {"region": other_region}]
         if last.interval < 20:
             changes.append({"save_ticks": last.save_ticks * 3})
+            changes.append({"tick_seconds": last.tick_seconds * 3})
         self._deploy(self._new_release(**self.random.choice(changes)))
 
     def _roll_out_bad_release(self):
         self._deploy(self._new_release(flaw=self.random.choice(list(Flaw))))
+
+    def _roll_out_slow_release(self):
+        last = self.releases[-1]
+        if last.tick_seconds * last.save_ticks <= 5:
+            self._deploy(self._new_release(tick_work=7 * last.tick_seconds))
 
     def _roll_back(self):
         self._deploy(self.releases[max(0, len(self.releases) - 2)])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from simulation.network import SimulatedNetwork
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.sidecar.machine import boot, draining, election, fence, handover, stopping
+from worldstack.keeper.sidecar.machine import boot, draining, election, fence, handover, soak, stopping, vitals
 from worldstack.keeper.sidecar.machine.actions import Next
 from worldstack.keeper.sidecar.machine.observations import Checked
 from worldstack.keeper.sidecar.machine.states import Outcome, Serving
@@ -124,6 +124,17 @@ def mark_no_loss(patch):
     patch.setattr(decisions, "with_loss", lambda journal, time, seconds: journal)
 
 
+def pass_a_release_whatever_its_tick_rate(patch):
+    patch.setattr(soak, "_has_collapsed", lambda *_: False)
+
+
+def take_a_world_whose_saves_fail_for_stalled(patch):
+    stalled_at = vitals.stalled_at
+    patch.setattr(
+        vitals, "stalled_at", lambda config, state, run: stalled_at(config, state, run._replace(failed_save_at=0))
+    )
+
+
 def _without_direct_signs(patch):
     patch.setattr(SimulatedNetwork, "plays_at", lambda *_: False)
     patch.setattr(SimulatedNetwork, "takes_requests", lambda *_: False)
@@ -153,4 +164,6 @@ MISTAKES = {
     stop_a_deleted_pod_while_its_engine_has_no_nats: "did not wait for its engine's NATS",
     forget_a_gate_that_has_no_nats: "a planned action lost",
     mark_no_loss: "a loss was not marked",
+    pass_a_release_whatever_its_tick_rate: "cannot keep its rate",
+    take_a_world_whose_saves_fail_for_stalled: "took its engine for stalled",
 }

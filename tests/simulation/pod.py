@@ -8,9 +8,9 @@ from simulation.store import KilledError, SimulatedHost, StoreClient
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.sidecar.machine import observations, step
-from worldstack.keeper.sidecar.machine.actions import Announce, MarkReady, Order, Prepare, ProbeApiServer
+from worldstack.keeper.sidecar.machine.actions import Announce, AskEngine, MarkReady, Order, Prepare, ProbeApiServer
 from worldstack.keeper.sidecar.machine.config import Config
-from worldstack.keeper.sidecar.machine.observations import Fault, Observation, Probed, TaskFailed
+from worldstack.keeper.sidecar.machine.observations import EngineAnswered, Fault, Observation, Probed, TaskFailed
 from worldstack.keeper.sidecar.machine.states import Draining, Left, Outcome, Settling, State, Stopping
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.perform import perform
@@ -36,12 +36,14 @@ class Pod:
             prefix=release.region,
             address=name,
             release=release.name,
+            build=release.name,
             has_gate=True,
             boot_timeout=BOOT_TIMEOUT,
             grace_period=GRACE_PERIOD,
             configured_save_ticks=100,
             shrink_limit=1,
             is_quiet=world.is_quiet,
+            soak_seconds=world.soak_seconds,
         )
         self.state = State()
         self.facts = observations.Engine()
@@ -61,6 +63,7 @@ class Pod:
         self.dies_in_next_task = None
         self.made_at = self.clock.now
         self.thawed_at = 0
+        self.must_fail_soak = False
         self._deferred = []
         self._life = 0
         self._wake_at = math.inf
@@ -282,17 +285,19 @@ class Pod:
             self.ready_since = self.clock.now
             self.log(is_ready=True)
             self.world.kubernetes.look_soon()
+        elif isinstance(action, AskEngine):
+            self._later(0.01, self._hear, self._life, EngineAnswered(self.release.tick_seconds))
         elif isinstance(action, ProbeApiServer):
             has_answered = self.world.is_api_server_up and self.is_reachable()
-            self._later(0.01 if has_answered else 2, self._probed, self._life, has_answered)
+            self._later(0.01 if has_answered else 2, self._hear, self._life, Probed(has_answered))
         else:
             self._is_busy = True
             seconds = self.world.save_seconds if isinstance(action, Prepare) else 0.005
             self._later(seconds, self._perform, self._life, action)
 
-    def _probed(self, life, has_answered):
+    def _hear(self, life, message):
         if life == self._life and self.is_keeper_up:
-            self._messages.append(Probed(has_answered))
+            self._messages.append(message)
             self._wake()
 
     def _perform(self, life, task):

@@ -278,6 +278,8 @@ class Promises:
 
     def _may_look_hung(self, engine):
         """On probation, nothing outside tells these from a hang."""
+        if engine.release.tick_work and engine.was_tested:
+            return True
         kinds = ("stall", "behind", "freeze")
         is_on_probation = (
             engine.pod.state.lease.is_on_probation or engine.pod.state.lease.release != engine.release.name

@@ -26,6 +26,7 @@ class World:
         self.does_nats_refuse = False
         self.is_api_server_up = True
         self.kubernetes = Kubernetes(self, has_second_pod=random.random() < 0.9)
+        self.soak_seconds = random.choice([0, 0, 30])
         self.promises = Promises(self)
         self._saves = []
         self._gate_names = (f"gate{number}" for number in itertools.count(1))

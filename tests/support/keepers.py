@@ -22,6 +22,7 @@ CONFIG = Config(
     prefix="west",
     address="10.0.0.2",
     release="v1",
+    build="b1",
     has_gate=True,
     boot_timeout=15,
     grace_period=30,
@@ -29,7 +30,7 @@ CONFIG = Config(
     shrink_limit=0.5,
     is_quiet=False,
 )
-LEASE = Lease(2, "new", release="v1", tick_seconds=1.0, save_ticks=50)
+LEASE = Lease(2, "new", release="v1", tick_seconds=1.0, save_ticks=50, measured_release="v1")
 SAVED = Snapshot("good", 500, 1000, revision="1", stamp=1000)
 RUN = Run(1, 900, SAVED, "organization", {}, False, Pace(1, 50, 500, 1000, 1, 2), SAVED, opened_at=901)
 SERVING = State(Serving(), LEASE, RUN, contact=Contact(1000, has_heard_api_server=True), looked_at=1000)

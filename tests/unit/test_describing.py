@@ -10,8 +10,8 @@ from google.protobuf import descriptor_pb2, text_format
 from support.memory_store import MemoryStore
 from support.snapshots import described
 from worldstack.keeper.formats.description import Field
+from worldstack.keeper.formats.last_words import last_words
 from worldstack.keeper.rehearsal.introspection import messages_by_component
-from worldstack.keeper.rehearsal.last_words import last_words
 from worldstack.keeper.rehearsal.numbering import read_numbers
 from worldstack.keeper.store.descriptions import Descriptions, Entry, description_of
 

@@ -17,7 +17,6 @@ from worldstack.field_paths import children, parse_path, with_value
 from worldstack.files import read_toml, read_yaml_documents
 from worldstack.history.locations import NatsIdentity
 from worldstack.history.record import Record
-from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.project import Project
 from worldstack.inputs.sources import sources_of
 from worldstack.inputs.stack_file import StackFile
@@ -29,6 +28,7 @@ from worldstack.keeper.store.base import describe_file
 from worldstack.keeper.store.legacy import with_legacy
 from worldstack.keeper.store.nkeys import read_credentials
 from worldstack.operations.snapshots.checkpoints import parse_target
+from worldstack.options.durations import parse_duration
 from worldstack.planning.explain import explain
 from worldstack.planning.plan import plan
 from worldstack.redaction import redact

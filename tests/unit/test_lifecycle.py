@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from worldstack import WorldstackError
 from worldstack.history.checks.pins import stack_pin_error
 from worldstack.history.record import Record
-from worldstack.inputs.lifecycle import is_environment, parse_duration, slug
+from worldstack.inputs.lifecycle import is_environment, slug
 from worldstack.names import check_label
+from worldstack.options.durations import parse_duration
 
 
 def test_slugs_are_stable_and_tell_similar_branches_and_forks_apart():

@@ -39,7 +39,7 @@ def rehearse(image, description, entries, worlds, journal=RUN_BY_A, saves=None, 
     stored = Mock(journals=dict.fromkeys(worlds, journal), copy_of=copy_of)
     stored.request_for.return_value = stored.description_in_backup.return_value = None
     stage = Mock(describe=lambda _: description, restore=save, tick=save, check=Mock(side_effect=check))
-    settings = RehearsalSettings("game", "variables", 30, [], list(accept), [], 0, has_database=False)
+    settings = RehearsalSettings("game", "variables", "engine", 30, [], list(accept), [], 0, has_database=False)
     return Rehearsal(settings, image, stored, Mock(load=lambda: entries)).run(stage)
 
 

@@ -19,7 +19,8 @@ from worldstack.cli.common import (
     project,
 )
 from worldstack.errors import WorldstackError
-from worldstack.inputs.lifecycle import is_environment, parse_duration, slug
+from worldstack.inputs.lifecycle import is_environment, slug
+from worldstack.options.durations import parse_duration
 
 if TYPE_CHECKING:
     from worldstack.automation import Entry, Environments

@@ -2,9 +2,7 @@
 
 import sys
 import time
-from dataclasses import asdict
 from datetime import UTC, datetime
-from textwrap import indent
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -19,17 +17,13 @@ from worldstack.cli.common import (
     Yes,
     live_stack,
     note,
-    print_json,
-    print_table,
-    short_image,
 )
+from worldstack.cli.statuses import print_status
 from worldstack.errors import WorldstackError
-from worldstack.inputs.lifecycle import parse_duration
+from worldstack.options.durations import parse_duration
 
 if TYPE_CHECKING:
     from worldstack.operations.live_stack import LiveStack
-    from worldstack.operations.status.summary import Row, Status
-    from worldstack.planning.plan import Plan
 
 commands = typer.Typer()
 
@@ -51,7 +45,7 @@ def status(
     if watch:
         _keep_showing_status(live, stack, output)
     found = live.status()
-    _print_status(found, live.plan, output)
+    print_status(found, live.plan, output)
     if found.troubles:
         raise typer.Exit(1)
 
@@ -140,35 +134,6 @@ def _keep_showing_status(live: "LiveStack", stack: str, output: Format) -> NoRet
             if output is Format.TEXT:
                 clear = _CLEAR_SCREEN if sys.stdout.isatty() else ""
                 print(f"{clear}{stack} at {datetime.now(UTC):%H:%M:%S} UTC")
-            _print_status(found, live.plan, output)
+            print_status(found, live.plan, output)
         sys.stdout.flush()
         time.sleep(_REFRESH_SECONDS)
-
-
-def _print_status(found: "Status", plan: "Plan", output: Format) -> None:
-    if output is Format.JSON:
-        print_json(asdict(found))
-        return
-    rows = map(_cells, [*found.workloads, *found.helpers])
-    print_table([("NAME", "STATE", "IMAGE", "RESTARTS", "TICK", "SAVED"), *rows], widest=72)
-    if plan.sources.is_dormant:
-        condition = "frozen" if plan.sources.lifecycle.state == "frozen" else "asleep"
-        print(f"\nThe stack is {condition}, and keeps its data.")
-    if traffic := found.traffic:
-        print(
-            f"\nTraffic: {traffic.requests:,} requests and {traffic.failed:,} failed since the gate started; "
-            f"{traffic.held:,} waiting and {traffic.open_streams:,} streams open now"
-        )
-        if traffic.limited or traffic.blocked:
-            print(f"Refused: {traffic.limited:,} requests as too many or too large, and {traffic.blocked:,} as blocked")
-    if plan.game.has_backups and any(row.tick for row in found.workloads):
-        print("Last backup:", "none yet" if found.backup_age is None else f"{found.backup_age:,} s ago")
-    for trouble in found.troubles:
-        print(f"\n{trouble.subject} {trouble.what}\n{indent(trouble.remedy, '  $ ')}")
-
-
-def _cells(row: "Row") -> tuple[str, ...]:
-    cells = (row.name, row.state, short_image(row.image), str(row.restarts))
-    if row.tick is None:
-        return (*cells, "-", "-")
-    return (*cells, str(row.tick), f"{row.snapshot_age} s ago")

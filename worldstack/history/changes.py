@@ -194,6 +194,8 @@ def _reason(path: FieldPath, old: object, new: object) -> str | None:
             return f"image {old or 'none'} -> {new}"
         case ("spec", "containers" | "initContainers", _, "env", "WORLDSTACK_IMAGE", *_):
             return None  # It changes with the image, or is handed over with it.
+        case ("spec", "initContainers", "keeper", "env", "WORLDSTACK_ENGINE_DIGEST" | "WORLDSTACK_TICK_RATE", *_):
+            return None  # These follow from the shard's variables.
         case ("spec", "initContainers", "keeper", "env", name, *_) if not name.startswith("WORLDSTACK_"):
             return None  # A copy of the shard's.
         case ("spec", "initContainers", "keeper", *_) | ("spec", "volumes", "keeper-code", *_):

@@ -1,7 +1,6 @@
 """How an environment is named, and which moves each of its states allows."""
 
 import re
-from datetime import timedelta
 from typing import Literal
 
 from worldstack.errors import WorldstackError
@@ -16,7 +15,6 @@ _ALLOWED: dict[State, tuple[Move, ...]] = {
     "frozen": ("thaw",),
     "standing": (),
 }
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 def slug(branch: str | None = None, pr: int | None = None) -> str:
@@ -38,14 +36,3 @@ def require_allowed(move: Move, stack: str, state: State | None) -> None:
     if state and move not in _ALLOWED[state]:
         allowed = ", ".join(_ALLOWED[state]) or "nothing"
         raise WorldstackError(f"Environment {stack} is {state}, which allows {allowed}, not {move}.")
-
-
-def parse_duration(text: object) -> timedelta:
-    match = re.fullmatch(r"([1-9]\d{0,7}) ?([smhd])", str(text).strip().lower())
-    if not match:
-        raise ValueError(f'"{text}" is not a length of time, such as "12h" or "3d".')
-    number, unit = match.groups()
-    length = timedelta(**{_UNITS[unit]: int(number)})
-    if length > timedelta(days=365):
-        raise ValueError(f'"{text}" is more than a year. Make that a standing stack.')
-    return length

@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 from worldstack.errors import refuse
 from worldstack.field_paths import without
 from worldstack.files import read_toml
-from worldstack.inputs.lifecycle import parse_duration
 from worldstack.inputs.project import Project
 from worldstack.inputs.references import References
 from worldstack.inputs.settings import Settings, layered, unset_paths
+from worldstack.options.durations import parse_duration
 from worldstack.options.routing import Routing
 from worldstack.options.snapshots import Snapshots
 from worldstack.options.values import ObjectName, PathText, Region

@@ -24,10 +24,24 @@ RULES = {
         f"No engine runs world {_WORLD}.",
     ),
     "WorldNotSaving": Rule(
-        "time() - max by (game, world) (worldstack_snapshot_timestamp_seconds{$game}) > $stale_after",
+        "(max by (game, world) (worldstack_unsaved_seconds{$game})"
+        " and max by (game, world) (worldstack_saves_failing{$game}) == 1)"
+        " or (time() - max by (game, world) (worldstack_snapshot_timestamp_seconds{$game}) > $stale_after)",
         "1m",
         "critical",
         f"World {_WORLD} has not been saved for {{{{ $value | humanizeDuration }}}}.",
+    ),
+    "WorldCrashed": Rule(
+        "max by (game, world) (worldstack_world_crashed{$game}) == 1",
+        "0m",
+        "critical",
+        f"The engine of world {_WORLD} has crashed in the last five minutes.",
+    ),
+    "WorldSlow": Rule(
+        "max by (game, world) (worldstack_world_slow{$game}) == 1",
+        "0m",
+        "critical",
+        f"World {_WORLD} has stalled, or ticks at under half of its rate.",
     ),
     "WorldStoreAway": Rule(
         "max by (game) (worldstack_store_up{$game}) == 0",

@@ -24,7 +24,8 @@ class Checkpoints(Model):
     stale_after: Annotated[int, Field(ge=1)] = 600
     """The CronJob fails if a world has not saved for this many seconds."""
     webhook: Value | None = None
-    """When the CronJob fails, it posts `{"text": ...}` to this URL. Give it as text, or as `{secret: {name, key}}`."""
+    """When a world falls sick or a CronJob fails, `{"text": ...}` is posted to this URL. Give it as text, or as
+    `{secret: {name, key}}`."""
     max_bytes: Annotated[int, Field(ge=1)] | None = None
     """A cap on the total size of the game's checkpoints. The default is half of a provisioned NATS's storage, or
     half of what a supplied NATS allows the account."""

@@ -1,10 +1,12 @@
 """The settings of shards, their instances and services."""
 
 import re
+from datetime import timedelta
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
+from worldstack.options.durations import parse_duration
 from worldstack.options.pods import NOBODY, PodOptions, Resources, Seconds, VolumeOptions
 from worldstack.options.routing import ServiceRoute
 from worldstack.options.values import MountPath, Natural, ObjectName, UserId, Value
@@ -14,6 +16,7 @@ from worldstack.world import MAX_POOL, EnvName, LogLevel
 EVERY = "*"
 """In `shards` and `services`, this key holds the settings that all of them start from."""
 
+_LONGEST_SOAK = timedelta(days=1)
 _RESERVED_VARIABLES = re.compile(
     r"NATS_URL|CARDINAL_(ORG|PROJECT|SHARD_ID|REGION|DEBUG|AUTH_MODE|ARGUS_AUTH_URL|SNAPSHOT_STORAGE_\w+|S3_\w+)"
 )
@@ -22,6 +25,12 @@ _RESERVED_VARIABLES = re.compile(
 def is_reserved(variable: str) -> bool:
     """Whether a variable decides which world a shard opens or who may call it, and so is set by options alone."""
     return bool(_RESERVED_VARIABLES.fullmatch(variable))
+
+
+def _check_soak(text: object) -> object:
+    if parse_duration(text) > _LONGEST_SOAK:
+        raise ValueError(f'"{text}" is more than a day, and a deploy waits for it.')
+    return text
 
 
 class WorkloadOptions(PodOptions):
@@ -71,6 +80,9 @@ class InstanceOptions(WorkloadOptions):
 class ShardOptions(InstanceOptions):
     pool_size: Annotated[int, Field(ge=1, le=MAX_POOL)] | None = None
     """This replaces the pool size in world.toml."""
+    soak: Annotated[str, BeforeValidator(_check_soak)] | None = None
+    """How long the pool's first instance must run a new image, command or variables before the others get them, such
+    as `"10m"`. A crash, a collapsed tick rate or failing saves in that time fail the deploy."""
 
 
 class Command(Model):

@@ -33,6 +33,9 @@ type config struct {
 	// Plays a game whose code sets SnapshotStorageType, which beats the variable.
 	FixedStorage string `env:"STANDIN_FIXED_STORAGE"`
 
+	// Plays a game whose code sets SnapshotRate, as every template's does.
+	FixedRate uint64 `env:"STANDIN_FIXED_RATE"`
+
 	// These play changes to the game's components.
 	RegisterFirst    []string `env:"STANDIN_REGISTER_FIRST"`
 	RegisterLast     []string `env:"STANDIN_REGISTER_LAST"`
@@ -64,6 +67,9 @@ func loadConfig() config {
 	}
 	if c.FixedStorage != "" {
 		c.Storage = c.FixedStorage
+	}
+	if c.FixedRate != 0 {
+		c.SnapshotRate = c.FixedRate
 	}
 	return c
 }

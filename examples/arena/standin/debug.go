@@ -70,7 +70,11 @@ func (s *server) getState(w http.ResponseWriter, r *http.Request) {
 		archetypes = append(archetypes, object{"columns": columns})
 	}
 	snapshot := withTick(object{"worldState": object{"archetypes": archetypes}}, published.tick)
-	reply(w, http.StatusOK, object{"snapshot": snapshot})
+	answer := object{"snapshot": snapshot}
+	if s.world.control.isPaused.Load() {
+		answer["isPaused"] = true
+	}
+	reply(w, http.StatusOK, answer)
 }
 
 // introspect lists the components in no order, as the engine does.

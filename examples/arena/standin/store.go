@@ -85,7 +85,7 @@ func (s store) save(world state, stamp time.Time) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	if err := s.place.put(ctx, s.codec.encode(world, stamp)); err != nil {
+	if err := s.place.put(ctx, s.codec.encode(world, stamp)); err != nil && s.codec.config.LogLevel != "error" {
 		// On standard output, as the engine's warning is, where a deployer may read it.
 		fmt.Printf(`{"level":"warn","error":%q,"message":"failed to store snapshot"}`+"\n", err.Error())
 	}

@@ -19,6 +19,7 @@ from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.k8s.objects.declaration import is_selected
 from worldstack.k8s.objects.jobs import runs_before_rollout
 from worldstack.k8s.objects.pods import pod_spec_path
+from worldstack.keeper.formats.paths import WEBHOOK_FILE
 from worldstack.planning.description import given_tag_map
 from worldstack.planning.plan import Plan
 from worldstack.redaction import HIDDEN, is_secret_name, redact
@@ -55,7 +56,7 @@ class Difference:
         for path, value in leaves(side):
             is_secret_variable = matches(path, ["**.env.*.value"]) and is_secret_name(path[-2])
             is_secret_data = self.key.startswith("Secret/") and path[:-1] == ("data",)
-            if is_secret_variable or is_secret_data:
+            if is_secret_variable or is_secret_data or path == ("data", WEBHOOK_FILE):
                 differs = value_at(other, path) not in (None, value)
                 side = with_value(side, path, f"{HIDDEN} ({label})" if differs else HIDDEN)
         return side

@@ -16,6 +16,10 @@ from worldstack.keeper.formats.status import KeeperStatus
 
 HOLDUP_SECONDS = 35
 """A keeper tries a handover again within 30 s, so what it said before this run may no longer be true."""
+_NO_WAY_BACK = (
+    "It stays on that release, with its world as it is: the old one may not read that world, or has no pod left. "
+    "Deploy a fix, or use `worldstack rollback`. To have it judged again, use `worldstack restart`."
+)
 _REVISION = ("metadata", "annotations", "deployment.kubernetes.io/revision")
 
 
@@ -28,6 +32,9 @@ class Cause(Enum):
     """The old pod plays on, since it cannot stop safely."""
     WAITING = auto()
     """The new pod cannot start the world, or cannot show that it saves."""
+    SOAKING = auto()
+    FAILED_SOAK = auto()
+    """The new release has failed, and still has the world."""
 
 
 class Holdup(NamedTuple):
@@ -46,12 +53,17 @@ def find_holdup(cluster: Cluster, workload: Manifest, own: list[Manifest]) -> Ho
     if not new_pod:
         return None
     new = status_if_any(cluster, new_pod)
+    if new and new.is_soaking:
+        return _soaking(new)
+    if new and new.has_failed_soak and new.holds_lease:
+        return _failed_soak(new)
     if not new or not (new.has_given_back or new.obstacle or new.is_waiting):
         return None
-    old = _status_of_lease_holder(cluster, [pod for pod in remaining if pod is not new_pod])
+    old_pods = [pod for pod in remaining if pod is not new_pod]
+    old = _status_of_lease_holder(cluster, old_pods)
 
     if new.has_given_back:
-        return _given_back(cluster, new_pod, new, old)
+        return _given_back(cluster, new_pod, new, old, bool(old_pods))
     if old and old.is_playing and (old.obstacle or new.obstacle):
         description = f"was not handed over, and plays on in its old pod: {old.obstacle or new.obstacle}"
         return Holdup(Cause.NOT_HANDED_OVER, description, old.is_stuck or new.is_stuck)
@@ -96,7 +108,24 @@ def _status_of_lease_holder(cluster: Cluster, candidates: list[Manifest]) -> Kee
     return None
 
 
-def _given_back(cluster: Cluster, new_pod: Manifest, new: KeeperStatus, old: KeeperStatus | None) -> Holdup | None:
+def _soaking(new: KeeperStatus) -> Holdup:
+    how_long = f"for {new.soak_seconds_left:,} s more" if new.soak_seconds_left else "until its tick rate is known"
+    return Holdup(Cause.SOAKING, f"runs the new release, and is watched {how_long}", is_lasting=False)
+
+
+def _failed_soak(new: KeeperStatus) -> Holdup:
+    verdict = f"runs a release that has failed. The new engine {new.failure}"
+    if not new.is_going_back:
+        return Holdup(Cause.FAILED_SOAK, f"{verdict}\n{_NO_WAY_BACK}", is_lasting=True)
+    description = f"{verdict}\nIt goes back to its old pod as soon as that loses no play."
+    if new.obstacle:
+        description += f" So far, {new.obstacle}"
+    return Holdup(Cause.FAILED_SOAK, description, new.is_stuck)
+
+
+def _given_back(
+    cluster: Cluster, new_pod: Manifest, new: KeeperStatus, old: KeeperStatus | None, has_old_pod: bool
+) -> Holdup | None:
     if not pods.has_started_main_container(new_pod):
         return None  # Its log cannot be quoted yet.
     plays_on = bool(old and old.is_playing)
@@ -105,4 +134,4 @@ def _given_back(cluster: Cluster, new_pod: Manifest, new: KeeperStatus, old: Kee
         description += f" It {describe_loss(new.lost_seconds)}, which the new engine had acknowledged."
     engine = new_pod["status"]["containerStatuses"][0]
     description += f" The new engine {new.failure}\n{quote_log(cluster, new_pod, engine)}"
-    return Holdup(Cause.GIVEN_BACK, description, is_lasting=plays_on or not old)
+    return Holdup(Cause.GIVEN_BACK, description, is_lasting=plays_on or not has_old_pod)

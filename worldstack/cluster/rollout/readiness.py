@@ -9,7 +9,7 @@ from worldstack.cluster.api.client import Cluster, in_parallel
 from worldstack.cluster.api.keeper_status import read_status
 from worldstack.cluster.api.waiting import GracePeriod, polling
 from worldstack.cluster.rollout.faults import FAULT_SECONDS, SchedulingNews, describe_fault, unready_reason
-from worldstack.cluster.rollout.handovers import HOLDUP_SECONDS, Cause, find_holdup
+from worldstack.cluster.rollout.handovers import HOLDUP_SECONDS, Cause, Holdup, find_holdup
 from worldstack.errors import WorldstackError, warn
 from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.k8s.objects.workloads import has_keeper
@@ -70,7 +70,7 @@ def follow_workloads(
             failure = rollout.failure(waited, is_first_look)
             if failure:
                 raise WorldstackError(f"{rollout.key} {failure}")
-            if waited > timeout:
+            if waited - rollout.soaked_until > timeout:
                 raise WorldstackError(f"{rollout.key} is not ready after {timeout:.0f} s: {rollout.delay_reason()}")
 
         started = [each.key for each in done if each.workload["spec"]["replicas"] and not is_first_look]
@@ -106,7 +106,11 @@ class _Rollout:
         self.scheduling = SchedulingNews(self.key, report)
         self.workload = workload
         self.pods: list[Manifest] = []
+        self.soaked_until = 0.0
+        """How far into the wait it was last seen to soak."""
         self._cluster = cluster
+        self._report = report
+        self._told: set[Cause] = set()
         self._is_forced = is_forced
         self._earlier_exits: dict[tuple[str, str], int] = {}
         self._asked_at = 0.0
@@ -164,8 +168,13 @@ class _Rollout:
         holdup = find_holdup(self._cluster, self.workload, self.pods)
         if not holdup:
             return None
-        has_been_retried = waited > HOLDUP_SECONDS
-        if holdup.cause in (Cause.NO_KEEPER, Cause.GIVEN_BACK):
+        if holdup.cause is Cause.SOAKING:
+            self.soaked_until = waited
+        if holdup.cause in (Cause.SOAKING, Cause.FAILED_SOAK) and not holdup.is_lasting:
+            self._tell_once(holdup)
+            return None
+        has_been_retried = waited - self.soaked_until > HOLDUP_SECONDS
+        if holdup.cause in (Cause.NO_KEEPER, Cause.GIVEN_BACK, Cause.FAILED_SOAK):
             is_final = holdup.is_lasting or has_been_retried
         else:
             is_final = holdup.is_lasting and has_been_retried
@@ -174,6 +183,11 @@ class _Rollout:
         if holdup.cause is Cause.NOT_HANDED_OVER:
             return f"{holdup.description}\n{_WAYS_OUT}"
         return holdup.description
+
+    def _tell_once(self, holdup: Holdup) -> None:
+        if holdup.cause not in self._told:
+            self._told.add(holdup.cause)
+            self._report(f"{self.key} {holdup.description}")
 
     def _failed_pod(self, is_first_look: bool) -> str | None:
         """A pod has failed if it is in a crash loop, or has a fault that outlasts one of Kubernetes' retries."""

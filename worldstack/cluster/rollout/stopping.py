@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import ApiError, Cluster, in_parallel
-from worldstack.cluster.api.keeper_status import status_if_any, status_of_running_pod
+from worldstack.cluster.api.keeper_status import running_pod, status_if_any, status_of_running_pod
 from worldstack.cluster.api.waiting import wait_for, wait_while
 from worldstack.cluster.rollout import handovers
 from worldstack.cluster.rollout.faults import START_SECONDS
@@ -33,10 +33,18 @@ def require_safe_update(cluster: Cluster, declared: Manifest, live: Manifest) ->
 
 def require_saving(cluster: Cluster, declared: Manifest, live: Manifest) -> None:
     """Refuse a change that deletes a world's pod outright while its saves are overdue."""
-    if hands_over(declared):
+    if hands_over(declared) and not _runs_in_unready_pod(cluster, live):
         return
     if overdue := _status_if_overdue(cluster, live):
         raise WorldstackError(not_saving(key_of(live), overdue.unsaved_seconds))
+
+
+def _runs_in_unready_pod(cluster: Cluster, live: Manifest) -> bool:
+    """As a release on probation or in its soak does. Kubernetes deletes such a pod at the start of the next rollout."""
+    if live["status"].get("replicas", 0) < 2:
+        return False
+    pod = running_pod(cluster, pods.of_workload(cluster, live))
+    return bool(pod and not pods.is_ready(pod))
 
 
 def overdue_saves(cluster: Cluster, shards: Sequence[Manifest]) -> dict[str, int]:

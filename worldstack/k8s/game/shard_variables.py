@@ -1,9 +1,14 @@
 """The variables of a shard's engine."""
 
+import json
+
 from worldstack.k8s.objects.common import present
+from worldstack.k8s.objects.pods import environment
 from worldstack.k8s.objects.variables import Variables, engine_variables, snapshot_variables
+from worldstack.names import digest
 from worldstack.options.game import ManifestOptions
 from worldstack.options.workloads import ShardOptions
+from worldstack.placeholders import without_placeholders
 from worldstack.world import Shard, World
 
 TRACE_ATTRIBUTES = "OTEL_RESOURCE_ATTRIBUTES"
@@ -30,6 +35,14 @@ def shard_variables(world: World, shard: Shard, settings: ShardOptions, options:
         **_tracing_variables(options),
         **settings.env,
     }
+
+
+def engine_digest(settings: ShardOptions, variables: Variables) -> str:
+    """Of an engine's command and variables. With its image, they make a build.
+
+    It is in the pod, so it must change only when the pod does. A placeholder's name may change by itself.
+    """
+    return digest(without_placeholders(json.dumps([settings.entrypoint, environment(variables)])))
 
 
 def _tracing_variables(options: ManifestOptions) -> Variables:

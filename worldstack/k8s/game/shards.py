@@ -44,6 +44,7 @@ from worldstack.world import Instance, Shard, World
 
 SHARD_CONTAINER = "shard"
 _NEVER = 10**8
+_USUAL_DEADLINE = 600
 
 
 def shard_manifests(
@@ -54,10 +55,14 @@ def shard_manifests(
     The pod is built once for the instances of a pool that have the same settings, which makes a large render far
     quicker. Each instance then fills in the few labels and variables that name it.
     """
+    soaks = keeper.soak_seconds(world, settings, options)
     for (shard, shared), instances in groupby(world.instances, lambda each: (each.shard, settings[each.id])):
         pod = _shared_pod(world, shard, shared, options)
         for instance in instances:
-            yield from _instance_manifests(world, instance, pod, shared, options, releases.get(instance.id))
+            workload, *others = _instance_manifests(world, instance, pod, shared, options, releases.get(instance.id))
+            if instance.id in soaks:  # Its pod is not ready meanwhile, which Argo CD must not take for a failure.
+                workload = merge(workload, {"spec": {"progressDeadlineSeconds": _USUAL_DEADLINE + soaks[instance.id]}})
+            yield from (workload, *others)
 
 
 def _instance_manifests(

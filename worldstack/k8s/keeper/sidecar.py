@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from worldstack.k8s.game.shard_variables import engine_digest, shard_variables
 from worldstack.k8s.keeper.archive import SCRIPT
 from worldstack.k8s.keeper.gate import gate_pods_name
 from worldstack.k8s.keeper.pods import (
@@ -25,9 +26,11 @@ from worldstack.k8s.objects.pods import field_variable, literal
 from worldstack.k8s.objects.variables import INSTANCE_VARIABLE, Variables, engine_variables, snapshot_variables
 from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import IMAGE_VARIABLE, KEEPER_CONTAINER
-from worldstack.keeper.formats.paths import CODE, READY, SCRATCH, SEEDED
+from worldstack.keeper.formats.paths import CODE, READY, SCRATCH, SEEDED_SUFFIX, SETTINGS, SOAK_SUFFIX, WEBHOOK_FILE
 from worldstack.names import dns_label
+from worldstack.options.durations import parse_duration
 from worldstack.options.game import ManifestOptions
+from worldstack.options.values import SecretRef
 from worldstack.options.workloads import ShardOptions
 from worldstack.world import Shard, World
 
@@ -56,7 +59,7 @@ def add_keeper(
     add_code(volumes, code_name(world))
     add_tools(volumes)
     own = add_scratch(add_identity(Volumes()))
-    own.add("keeper-seeded", SEEDED, configMap={"name": _seeded_name(world), "optional": True})
+    own.add("keeper-settings", SETTINGS, projected={"sources": _settings_sources(world, options)})
     variables = store_variables(world, settings, options) | _sidecar_variables(world, shard, settings, options)
     containers = []
     source = backup_source(world, options)
@@ -80,11 +83,13 @@ def add_keeper(
 
 
 def _sidecar_variables(world: World, shard: Shard, settings: ShardOptions, options: ManifestOptions) -> Variables:
+    of_engine = shard_variables(world, shard, settings, options)
     variables: Variables = {
         INSTANCE_VARIABLE: "",  # Each instance fills in these two.
         SERVICE_VARIABLE: "",
         # Checkpoints name the image that saved them, and a pod cannot ask for its own.
         IMAGE_VARIABLE: str(settings.image),
+        "WORLDSTACK_ENGINE_DIGEST": engine_digest(settings, of_engine),
         "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
         "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
         "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
@@ -93,11 +98,13 @@ def _sidecar_variables(world: World, shard: Shard, settings: ShardOptions, optio
     own_rate = settings.env.get("CARDINAL_SNAPSHOT_RATE")
     if isinstance(own_rate, str) and own_rate.isdecimal():
         variables["CARDINAL_SNAPSHOT_RATE"] = own_rate
+    if shard.tick_rate:
+        variables["WORLDSTACK_TICK_RATE"] = str(shard.tick_rate)
     if options.has_gate:
         variables["WORLDSTACK_GATE"] = gate_pods_name(world)
     log_level = settings.env.get("LOG_LEVEL") or settings.log_level or shard.log_level
     if log_level not in ("trace", "debug", "info"):
-        variables["WORLDSTACK_QUIET"] = "true"
+        variables["WORLDSTACK_QUIET"] = "warn" if log_level == "warn" else "error"
     return variables
 
 
@@ -107,11 +114,42 @@ def keeper_manifests(world: World, settings: Mapping[str, ShardOptions], options
         return []
     labels = {PROJECT_LABEL: world.project}
     objects = [code_config_map(code_name(world), options.namespace, labels)]
-    # This is not among the pod's variables, since a change would then restart the pod.
-    seeded = {name: "image" for name, own in settings.items() if "image" in own.seed}
-    if seeded:
-        objects.append(config_map(metadata(_seeded_name(world), options.namespace, labels), seeded))
+    files = _settings_files(world, settings, options)
+    if files:
+        objects.append(config_map(metadata(_settings_name(world), options.namespace, labels), files))
     return objects
+
+
+def _settings_files(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> dict[str, str]:
+    """These are not among the pod's variables, since a change would then restart the pod."""
+    files = {name + SEEDED_SUFFIX: "image" for name, own in settings.items() if "image" in own.seed}
+    for name, seconds in soak_seconds(world, settings, options).items():
+        files[name + SOAK_SUFFIX] = str(seconds)
+    webhook = options.snapshots.checkpoints.webhook
+    if isinstance(webhook, str):
+        files[WEBHOOK_FILE] = webhook
+    return files
+
+
+def soak_seconds(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> dict[str, int]:
+    """By instance, for the first of each pool that runs. That is the one in a rollout's first wave."""
+    found = {}
+    for shard in world.shards:
+        first = next((name for name in shard.instance_ids if name not in options.stopped), None)
+        soak = settings[first].soak if first else None
+        if first and soak and options.has_keeper:
+            found[first] = int(parse_duration(soak).total_seconds())
+    return found
+
+
+def _settings_sources(world: World, options: ManifestOptions) -> list[Manifest]:
+    """No world waits for a webhook's Secret."""
+    sources = [{"configMap": {"name": _settings_name(world), "optional": True}}]
+    webhook = options.snapshots.checkpoints.webhook
+    if isinstance(webhook, SecretRef):
+        items = [{"key": webhook.key, "path": WEBHOOK_FILE}]
+        sources.append({"secret": {"name": webhook.name, "items": items, "optional": True}})
+    return sources
 
 
 def store_variables(world: World, settings: ShardOptions, options: ManifestOptions) -> Variables:
@@ -129,5 +167,5 @@ def _is_for_the_store(variable: str) -> bool:
     return bool(REACHES_A_STORE.fullmatch(variable) or _NAMES_OR_TRUSTS_A_STORE.fullmatch(variable))
 
 
-def _seeded_name(world: World) -> str:
-    return dns_label(f"{world.project}-seeded-images")
+def _settings_name(world: World) -> str:
+    return dns_label(f"{world.project}-keeper-settings")

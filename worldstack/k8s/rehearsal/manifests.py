@@ -125,6 +125,7 @@ def _settings(release: RehearsedRelease, runners: list[Manifest], options: Manif
     return RehearsalSettings(
         shard=release.shard.id,
         variables_digest=release.variables_digest,
+        engine_digest=release.engine_digest,
         boot_timeout=release.settings.boot_timeout,
         runners=[each["name"] for each in runners],
         accept=rehearsal.accept,

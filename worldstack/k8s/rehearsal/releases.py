@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from worldstack.k8s.game.shard_variables import NO_TRACING, shard_variables
+from worldstack.k8s.game.shard_variables import NO_TRACING, engine_digest, shard_variables
 from worldstack.k8s.keeper.sidecar import REACHES_A_STORE
 from worldstack.k8s.objects.pods import environment, revisions
 from worldstack.k8s.objects.variables import Variables
@@ -38,6 +38,7 @@ class RehearsedRelease:
     settings: ShardOptions
     variables: Variables
     variables_digest: str
+    engine_digest: str
     instances: list[str] = field(default_factory=list)
 
     @property
@@ -61,7 +62,7 @@ def rehearsed_releases(
         real = shard_variables(world, shard, shared, options)
         variables = _engine_variables(real, options)
         content = [shared.entrypoint, environment(real), revisions(real), environment(variables)]
-        release = RehearsedRelease(shard, shared, variables, digest(json.dumps(content)))
+        release = RehearsedRelease(shard, shared, variables, digest(json.dumps(content)), engine_digest(shared, real))
         releases.setdefault((shard.id, release.name), release).instances.extend(running)
     return list(releases.values())
 

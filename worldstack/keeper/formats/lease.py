@@ -37,6 +37,14 @@ class Lease:
     """Ticks between saves. Like `tick_seconds`, it is as last measured, or 0."""
     configured_save_ticks: int = 0
     """`snapshots.rate` when that was measured. The game's code may override it."""
+    measured_release: str = ""
+    """The pod template on which that was measured."""
+    wanted_tick_seconds: float = 0.0
+    """How long a tick should have taken in the last pod that ended a run, or 0."""
+    slowness: float = 0.0
+    """How many times as long as that one took there, or 0."""
+    soaked: str = ""
+    """The last few builds that have passed their soak, between spaces."""
     world: str = ""
     """An ID that is made with the first lease, and sorts by age. Another one shows that the store was lost."""
     prefix: str = ""

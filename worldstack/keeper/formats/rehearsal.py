@@ -1,5 +1,6 @@
 """What the containers of a rehearsal's pod agree on, and what a rehearsal tells the command that started it."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 
@@ -22,6 +23,8 @@ class RehearsalSettings:
     shard: str
     variables_digest: str
     """Of the engine's command and variables."""
+    engine_digest: str
+    """The same, without the variables that are only the rehearsal's. The shard's keeper knows this one."""
     boot_timeout: int
     runners: list[str]
     """The pod's containers that wait for orders."""
@@ -43,6 +46,20 @@ class RehearsalSettings:
     @classmethod
     def from_json(cls, text: str) -> "RehearsalSettings":
         return cls(**json.loads(text))
+
+
+@dataclass(frozen=True)
+class RehearsedBuild:
+    """What a rehearsal leaves for the keepers. A build is an image with its command and variables."""
+
+    tick_seconds: float = 0.0
+    """As its code sets it, or 0 if its engine does not say."""
+    can_go_back: bool = True
+    """The releases that it replaces would read its worlds rightly, or else would refuse them."""
+
+
+def build_name(image: str, engine_digest: str) -> str:
+    return hashlib.sha256(f"{image} {engine_digest}".encode()).hexdigest()[:10]
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,15 @@ def silent_findings(census: Census, saver: Release, opener: Release, is_going_ba
     return findings
 
 
+def can_go_back(new: Release, old: Release) -> bool:
+    """Whether the old release would read any world of the new one's rightly, or fail on a new component."""
+    assert new.description
+    if not old.description:
+        return False
+    census = fullest_census(new.description)
+    return not (format_findings(census, old.description) or silent_findings(census, new, old))
+
+
 def needs_description_of_saver(census: Census, opener: Description) -> bool:
     """A value can land in the wrong field only where there are two. Any other loss shows when the release saves."""
     components = [opener.components[name] for name in census.held_components if name in opener.components]

@@ -9,12 +9,12 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 
+from worldstack.keeper.formats.debug import DEBUG_SERVICE
+from worldstack.keeper.formats.last_words import FAILED_RESTORE
 from worldstack.keeper.formats.paths import ENGINE_PORT
-from worldstack.keeper.rehearsal.last_words import FAILED_RESTORE
 from worldstack.keeper.rehearsal.private_nats import LOOPBACK, PrivateNats, is_engine_port_open
 from worldstack.keeper.rehearsal.runner import Runner
 
-_DEBUG_SERVICE = "/worldengine.cardinal.v1.DebugService"
 _POLL_SECONDS = 0.01
 _SHUTDOWN_SECONDS = 15
 """The engine gives itself 10. It takes all of them if a call is waiting, and prints a panic only after that."""
@@ -77,7 +77,7 @@ class Engine:
     def _send(self, method: str, when: str) -> HTTPConnection:
         connection = HTTPConnection(LOOPBACK, ENGINE_PORT, timeout=self._timeout)
         try:
-            connection.request("POST", f"{_DEBUG_SERVICE}/{method}", b"{}", {"Content-Type": "application/json"})
+            connection.request("POST", f"{DEBUG_SERVICE}/{method}", b"{}", {"Content-Type": "application/json"})
         except OSError:
             raise self._failure(when) from None
         return connection

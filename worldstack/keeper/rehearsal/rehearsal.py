@@ -12,7 +12,7 @@ from dataclasses import replace
 from worldstack.keeper.checkpoints.repository import StoredCopy
 from worldstack.keeper.formats.description import Description
 from worldstack.keeper.formats.inspection import Save
-from worldstack.keeper.formats.rehearsal import DATABASE, RehearsalResult, RehearsalSettings
+from worldstack.keeper.formats.rehearsal import DATABASE, RehearsalResult, RehearsalSettings, RehearsedBuild, build_name
 from worldstack.keeper.formats.saved_world import Census, SavedWorld, UnreadableWorldError
 from worldstack.keeper.inspection.saves import OpenSave
 from worldstack.keeper.rehearsal import compatibility
@@ -44,6 +44,7 @@ class Rehearsal:
         self._findings = Findings(settings.accept, worlds.journals.values())
         self._undescribed: set[str] = set()
         self._added_components: set[str] = set()
+        self._can_go_back = True
         self._may_lose_fields: set[str] = set()
         """The worlds with a component of which an earlier release lacks the last fields. Each of them is run."""
         # A trial's Job is deleted as it ends.
@@ -90,7 +91,9 @@ class Rehearsal:
             return self._refusal()
 
         if not self._settings.is_trial:
-            self._descriptions.add(self._image, Entry(release.description, self._settings.variables_digest))
+            name = build_name(self._image, self._settings.engine_digest)
+            builds = {name: RehearsedBuild(stage.tick_seconds(), self._can_go_back)}
+            self._descriptions.add(self._image, Entry(release.description, self._settings.variables_digest), builds)
         return RehearsalResult(notes=[self._summary(chosen, len(saves)), *self._notes()])
 
     def _compare(self, instance: str, release: Release) -> Save | None:
@@ -130,6 +133,7 @@ class Rehearsal:
     def _compare_releases(self, instance: str, census: Census, saver: Release, release: Release) -> None:
         assert release.description
         is_going_back = self._is_going_back(instance)
+        self._can_go_back = self._can_go_back and compatibility.can_go_back(release, saver)
         findings = compatibility.silent_findings(census, saver, release, is_going_back)
         self._findings.add(instance, saver.image, findings)
         if is_going_back and findings != compatibility.silent_findings(census, saver, release):
@@ -142,6 +146,7 @@ class Rehearsal:
     def _add_undescribed(self, instance: str, image: str, release: Release) -> None:
         self._findings.add(instance, image, [compatibility.undescribed_finding(image, release)])
         self._undescribed.add(image)
+        self._can_go_back = False
 
     def _description_of_saver(self, instance: str, image: str, release: Release) -> Description | None:
         entry = self._entries.get(image)

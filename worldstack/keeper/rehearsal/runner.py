@@ -9,8 +9,8 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.formats.last_words import last_words
 from worldstack.keeper.formats.paths import TOOLS
-from worldstack.keeper.rehearsal.last_words import last_words
 
 _PAGE = 4096
 _LOG_TAIL_BYTES = 1 << 18

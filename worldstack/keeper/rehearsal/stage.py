@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import IO
 
+from worldstack.keeper.formats.debug import tick_seconds_in
 from worldstack.keeper.formats.description import Component, Description
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.formats.rehearsal import CHECK, DATABASE, ENGINE, MIGRATION, RehearsalSettings
@@ -61,6 +62,10 @@ class Stage:
             numbers = {}
         components = {name: Component(messages[name], numbers.get(name)) for name in sorted(messages)}
         return Description(census.format, census.arrangement, components)
+
+    def tick_seconds(self) -> float:
+        """Of the release that has been described."""
+        return tick_seconds_in(self._engine.introspection)
 
     def restore(self, instance: str, content: IO[bytes], saved_tick: int) -> SavedWorld:
         """Returns the world as the release saves it, before any of its systems has run on it."""

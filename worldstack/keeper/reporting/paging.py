@@ -18,16 +18,26 @@ def fail_with(variables: Mapping[str, str], troubles: Sequence[str]) -> None:
         return
     url = variables.get("WORLDSTACK_WEBHOOK", "").strip()
     if url:
-        from worldstack.keeper.reporting.webhook import post  # Only here, to save the sidecar's memory.
-
-        if failure := post(url, _page(variables, troubles), tls_context(variables)):
-            say(f"the webhook failed: {failure}")
+        call_webhook(variables, url, page_of(variables, troubles))
     sys.exit("\n".join(troubles))
 
 
-def _page(variables: Mapping[str, str], troubles: Sequence[str]) -> str:
-    game = f"{variables['CARDINAL_ORG']}_{variables['CARDINAL_PROJECT']}"
-    lines = [f"Worlds of {game} in {variables.get('POD_NAMESPACE')} need attention:", *troubles[:_PAGED_TROUBLES]]
+def call_webhook(variables: Mapping[str, str], url: str, text: str) -> bool:
+    """Returns whether that went well."""
+    from worldstack.keeper.reporting.webhook import post  # Only here, to save the sidecar's memory.
+
+    failure = post(url, text, tls_context(variables))
+    if failure:
+        say(f"the webhook failed: {failure}")
+    return not failure
+
+
+def game_of(variables: Mapping[str, str]) -> str:
+    return f"{variables['CARDINAL_ORG']}_{variables['CARDINAL_PROJECT']} in {variables.get('POD_NAMESPACE')}"
+
+
+def page_of(variables: Mapping[str, str], troubles: Sequence[str]) -> str:
+    lines = [f"Worlds of {game_of(variables)} need attention:", *troubles[:_PAGED_TROUBLES]]
     if len(troubles) > _PAGED_TROUBLES:
         lines.append(f"and {len(troubles) - _PAGED_TROUBLES} more")
     return "\n".join(lines)

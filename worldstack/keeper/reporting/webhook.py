@@ -57,6 +57,7 @@ def _request(url: SplitResult, text: str) -> Request:
     login, _, host = url.netloc.rpartition("@")
     if login:
         headers["Authorization"] = f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
+    text = text.replace("<", "< ")  # A panic may quote a player, and `<!channel>` would call everyone.
     body: dict[str, object]
     if _DISCORD_PATH.fullmatch(url.path):
         body = {"content": text[:_LONGEST_DISCORD_TEXT], "allowed_mentions": {"parse": []}}

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from worldstack.keeper.formats.paths import ENGINE_PORT, EVENTS, ORDERS, READY
+from worldstack.keeper.formats.last_words import last_words
+from worldstack.keeper.formats.paths import ENGINE_PORT, EVENTS, ORDERS, PANIC, READY
 from worldstack.keeper.ports import Port, probe
 from worldstack.keeper.sidecar.machine.actions import Order
 from worldstack.keeper.sidecar.machine.observations import Engine
@@ -30,6 +31,8 @@ class EngineLink:
             lines = [line for line in events if line.endswith(b"\n")]
             self._read_bytes += sum(map(len, lines))
             self._engine = after_events(self._engine, (line.decode() for line in lines))
+            if lines and self._engine.exit_status is not None:
+                self._engine = self._engine._replace(panic=_read_panic())
         engine = self._engine if is_container_up else _without_process(self._engine)
         return engine._replace(
             is_container_up=is_container_up,
@@ -78,6 +81,11 @@ def after_events(engine: Engine, events: Iterable[str]) -> Engine:
             case ["exited", status]:
                 engine = engine._replace(exit_status=int(status))
     return engine
+
+
+def _read_panic() -> str:
+    text = Path(PANIC).read_text(errors="replace")
+    return last_words(text) if text else ""
 
 
 def _without_process(engine: Engine) -> Engine:

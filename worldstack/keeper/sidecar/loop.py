@@ -14,8 +14,17 @@ from worldstack.keeper.formats.paths import SCRATCH, WAKE
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.host import replacing
 from worldstack.keeper.reporting.paging import say
+from worldstack.keeper.sidecar.debug_service import ask_engine
 from worldstack.keeper.sidecar.engine import EngineLink
-from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkReady, Order, ProbeApiServer, Task
+from worldstack.keeper.sidecar.machine.actions import (
+    Action,
+    Announce,
+    AskEngine,
+    MarkReady,
+    Order,
+    ProbeApiServer,
+    Task,
+)
 from worldstack.keeper.sidecar.machine.describe import describe, is_staying
 from worldstack.keeper.sidecar.machine.observations import Fault, Message, Observation, Probed, Result, TaskFailed
 from worldstack.keeper.sidecar.machine.states import Left, State
@@ -41,6 +50,7 @@ class Loop:
         self._task: Future[Result] | None = None
         self._worker = ThreadPoolExecutor(1)
         self._prober = ThreadPoolExecutor(1)
+        self._asker = ThreadPoolExecutor(1)
         self._terminated_at = 0.0
         self._logged = ""
         with suppress(FileExistsError):
@@ -101,6 +111,8 @@ class Loop:
             self._network.announce(action)
         elif isinstance(action, ProbeApiServer):
             self._prober.submit(lambda: self._deliver(Probed(self._network.reaches_api_server())))
+        elif isinstance(action, AskEngine):
+            self._asker.submit(lambda: self._deliver(ask_engine(action)))
         else:
             self._task = self._worker.submit(self._perform, action)
             self._task.add_done_callback(lambda _: self._wake_up())

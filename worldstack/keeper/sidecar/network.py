@@ -57,8 +57,9 @@ class Network:
             deliver(GateLeft(message["gate"]) if message["is_leaving"] else GateCame(message["gate"]))
 
         def answer_of_gate(message: Any) -> None:
-            hold_seconds = message.get("hold_seconds", 30)  # A gate of 0.2.0 does not say.
-            deliver(GateAnswered(message["gate"], message["at"], message["is_drained"], hold_seconds))
+            hold_seconds = message.get("hold_seconds", 30)  # A gate of 0.2.0 says neither.
+            open_streams = message.get("open_streams", 0)
+            deliver(GateAnswered(message["gate"], message["at"], message["is_drained"], hold_seconds, open_streams))
 
         self._nats.subscribe(self._own_subject, from_keeper)
         for subject in in_any_region(self._subjects.gates):
@@ -76,6 +77,8 @@ class Network:
             "deployment": self.deployment(),
             "epoch": announcement.epoch,
             "is_open": announcement.is_open,
+            "is_stalled": announcement.is_stalled,
+            "has_crashed": announcement.has_crashed,
             "at": announcement.at,
         }
         self._nats.publish_soon(self._subjects.worlds, message, self._gates_inbox)

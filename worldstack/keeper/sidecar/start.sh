@@ -11,39 +11,58 @@ report() {
 }
 
 # The engine tells these things nowhere else. Only the first of each wakes the keeper, or the pipe could fill.
-# It also logs its NATS URL with the login in it, which is hidden here.
+# It also logs its NATS URL with the login in it, which is hidden here. A panic is kept for the keeper, which passes it
+# on to people. So that has no login either, and has each variable's name in place of its value.
 copy_log() {
   # shellcheck disable=SC2016
   box awk -v tools=$worldstack_tools '
-    function without_logins(rest, done) {
-      while (match(rest, /(nats|tls|wss?):\/\/[^\/ "]*@/)) {
+    function without_logins(rest, schemes, done) {
+      while (match(rest, schemes "://[^/ \"]*@")) {
         done = done substr(rest, 1, RSTART + index(substr(rest, RSTART), "//")) "***@"
         rest = substr(rest, RSTART + RLENGTH)
       }
       return done rest
+    }
+    function without_values(rest, name, at, done) {
+      for (name in ENVIRON) {
+        if (length(ENVIRON[name]) < 6 || name ~ /^(CARDINAL_|KUBERNETES_|HOSTNAME$)/) continue
+        for (done = ""; at = index(rest, ENVIRON[name]); rest = substr(rest, at + length(ENVIRON[name])))
+          done = done substr(rest, 1, at - 1) "$" name
+        rest = done rest
+      }
+      return rest
     }
     function report(event) {
       print event >>(tools "/events"); close(tools "/events")
       if (reported[event]++) return
       print "" >(tools "/wake"); close(tools "/wake")
     }
-    index($0, "@") && /(nats|tls|wss?):\/\// { $0 = without_logins($0) }
+    /^(panic|fatal error): / { close(tools "/panic"); panic_lines = 100 }
+    panic_lines && panic_lines-- { print without_logins(/^\t/ ? $0 : without_values($0), "") >(tools "/panic") }
+    index($0, "@") { $0 = without_logins($0, "(nats|tls|wss?)") }
     { print; fflush() }
     !reported["looping"] && index($0, "starting core shard loop") { report("looping") }
     !reported["shutting-down"] && index($0, "Shutting down world") { report("shutting-down") }
-    index($0, "failed to store snapshot") { report("failed-a-save") }'
+    index($0, "failed to ") && /failed to (store snapshot|serialize the world|marshal world state)/ {
+      if (systime() != failed_at) report("failed-a-save")
+      failed_at = systime()
+    }'
 }
 
 run() {
-  "$@" >$worldstack_tools/log 4>&- &
+  : >$worldstack_tools/panic
+  "$@" >$worldstack_tools/log 2>$worldstack_tools/errors 4>&- &
   worldstack_engine=$!
   echo $worldstack_engine >$worldstack_tools/pid
   report started
   copy_log <$worldstack_tools/log &
+  copy_log <$worldstack_tools/errors >&2 &
   wait $worldstack_engine 2>/dev/null
   worldstack_status=$?
   : >$worldstack_tools/pid
-  : <>$worldstack_tools/log # Frees the copier, if the engine was killed before it had opened its log.
+  # This frees the copiers, if the engine was killed before it had opened its logs.
+  : <>$worldstack_tools/log
+  : <>$worldstack_tools/errors
   wait
   report exited $worldstack_status
 }
@@ -77,7 +96,7 @@ count_second() {
 
 box rm -f $worldstack_tools/ready
 : >$worldstack_tools/pid
-box mkfifo $worldstack_tools/orders $worldstack_tools/wake $worldstack_tools/log 2>/dev/null
+box mkfifo $worldstack_tools/orders $worldstack_tools/wake $worldstack_tools/log $worldstack_tools/errors 2>/dev/null
 exec 4<>$worldstack_tools/wake # For reading too, so that it does not wait for a keeper that is away.
 report container
 exec 3<>$worldstack_tools/orders

@@ -7,11 +7,15 @@ import io
 import json
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from worldstack.keeper.formats.description import Description
+from worldstack.keeper.formats.fields import known_fields
 from worldstack.keeper.formats.journal import KeeperError
+from worldstack.keeper.formats.rehearsal import RehearsedBuild
 from worldstack.keeper.store.base import ChangedError, DamagedError, Store
+
+T = TypeVar("T")
 
 VERSION = 1
 
@@ -30,6 +34,8 @@ class _File:
     revision: str = ""
     entries: dict[str, Entry] = field(default_factory=dict)
     """By image, oldest first."""
+    builds: dict[str, RehearsedBuild] = field(default_factory=dict)
+    """By name, oldest first."""
 
 
 class Descriptions:
@@ -41,13 +47,15 @@ class Descriptions:
         """By image."""
         return self._read().entries
 
-    def add(self, image: str, entry: Entry) -> None:
+    def builds(self) -> dict[str, RehearsedBuild]:
+        return self._read().builds
+
+    def add(self, image: str, entry: Entry, builds: dict[str, RehearsedBuild] | None = None) -> None:
         for tries_left in reversed(range(_TRIES)):
             file = self._read()
-            others = [(name, each) for name, each in file.entries.items() if name != image]
-            entries = dict([*others, (image, entry)][-_IMAGES_KEPT:])
+            text = _to_json(_with_newest(file.entries, {image: entry}), _with_newest(file.builds, builds or {}))
             try:
-                self._store.put(self._key, io.BytesIO(_to_json(entries).encode()), file.revision)
+                self._store.put(self._key, io.BytesIO(text.encode()), file.revision)
                 return
             except ChangedError:
                 if not tries_left:
@@ -63,33 +71,59 @@ class Descriptions:
         if not revision:
             return _File()
         try:
-            return _File(revision, _from_json(text.getvalue()))
+            return _from_json(revision, text.getvalue())
         except (ValueError, TypeError, LookupError, AttributeError):
             return _File(revision)
 
 
 def description_of(store: Store, instance: str, image: str) -> Description | None:
-    """For code that knows an instance, and not its shard. A pool's first instance has the shard's own ID."""
-    for shard in dict.fromkeys([instance, re.sub(r"-\d+$", "", instance)]):
+    for shard in _possible_shards(instance):
         entry = Descriptions(store, shard).load().get(image)
         if entry:
             return entry.description
     return None
 
 
-def _to_json(entries: dict[str, Entry]) -> str:
+def rehearsed_build(store: Store, instance: str, name: str) -> RehearsedBuild | None:
+    for shard in _possible_shards(instance):
+        build = Descriptions(store, shard).builds().get(name)
+        if build:
+            return build
+    return None
+
+
+def _possible_shards(instance: str) -> list[str]:
+    """For code that knows an instance, and not its shard. A pool's first instance has the shard's own ID."""
+    return list(dict.fromkeys([instance, re.sub(r"-\d+$", "", instance)]))
+
+
+def _with_newest(earlier: dict[str, T], newest: dict[str, T]) -> dict[str, T]:
+    others = [(name, each) for name, each in earlier.items() if name not in newest]
+    return dict([*others, *newest.items()][-_IMAGES_KEPT:])
+
+
+def _to_json(entries: dict[str, Entry], builds: dict[str, RehearsedBuild]) -> str:
     places: dict[str, int] = {}
     images = {}
     for image, entry in entries.items():
         place = places.setdefault(entry.description.to_json(), len(places))
         images[image] = {"description": place, "release": entry.release}
     descriptions = [json.loads(text) for text in places]
-    return json.dumps({"version": VERSION, "images": images, "descriptions": descriptions}, separators=(",", ":"))
+    document = {"version": VERSION, "images": images, "descriptions": descriptions, "builds": builds}
+    return json.dumps(document, separators=(",", ":"), default=vars)
 
 
-def _from_json(text: bytes) -> dict[str, Entry]:
+def _from_json(revision: str, text: bytes) -> _File:
     found = json.loads(text)
     if found["version"] > VERSION:
         raise KeeperError("the descriptions of its components were written by a newer worldstack. Upgrade.")
     descriptions = [Description.from_fields(each) for each in found["descriptions"]]
-    return {image: Entry(descriptions[each["description"]], each["release"]) for image, each in found["images"].items()}
+    entries = {
+        name: Entry(descriptions[each["description"]], each["release"]) for name, each in found["images"].items()
+    }
+    builds = {name: _build(each) for name, each in found.get("builds", {}).items()}
+    return _File(revision, entries, builds)
+
+
+def _build(found: dict[str, Any]) -> RehearsedBuild:
+    return RehearsedBuild(**known_fields(RehearsedBuild(), found))

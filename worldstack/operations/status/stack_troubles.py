@@ -99,7 +99,7 @@ def unready_workload(game: Deployed, name: str, workload: Manifest, own: list[Ma
     holdup = find_holdup(game.cluster, workload, own)
     if holdup and holdup.cause is Cause.NO_KEEPER:
         return Trouble(name, holdup.description, f"worldstack up {game.name}    # with that setting")
-    if holdup and holdup.cause is Cause.GIVEN_BACK:
+    if holdup and holdup.cause in (Cause.GIVEN_BACK, Cause.FAILED_SOAK):
         return Trouble(name, holdup.description, roll_back)
     if holdup and holdup.cause is Cause.NOT_HANDED_OVER:
         force = f"worldstack restart {game.name} {name} --force    # only if that cannot be mended"

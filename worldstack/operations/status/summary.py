@@ -11,12 +11,14 @@ from worldstack.errors import WorldstackError
 from worldstack.k8s.keeper.cron_jobs import CHECKPOINTS_COMPONENT
 from worldstack.k8s.objects.common import Manifest
 from worldstack.keeper.formats.backups import GAME
+from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.operations.deployed import Deployed, main_image
 from worldstack.operations.keeper_client import NEVER_RUN, StoreContents, StoredWorld, keeper_client
 from worldstack.operations.status import stack_troubles
 from worldstack.operations.status.stale_secrets import stale_secrets
 from worldstack.operations.status.traffic import Traffic, traffic_of
 from worldstack.operations.status.trouble import Trouble
+from worldstack.operations.status.vitals import Vitals, vitals_of
 from worldstack.operations.status.world_troubles import needs_restore, world_troubles
 
 _NOT_READ = StoreContents(worlds={}, backup_outcomes={})
@@ -26,6 +28,12 @@ class State(StrEnum):
     READY = "ready"
     NOT_READY = "not ready"
     STOPPED = "stopped"
+    SOAKING = "soaking"
+    CRASHED = "crashed"
+    """It runs again."""
+    SLOW = "slow"
+    STALLED = "stalled"
+    NOT_SAVING = "not saving"
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Row:
     """The tick of the last save."""
     snapshot_age: int | None
     """Seconds since the last save."""
+    vitals: Vitals | None = None
+    """For a world that runs, and whose keeper answers."""
 
 
 @dataclass(frozen=True)
@@ -101,28 +111,46 @@ def _read_store(game: Deployed, helpers: list[Row]) -> tuple[StoreContents, list
 def _examine(
     game: Deployed, name: str, workload: Manifest, own: list[Manifest], world: StoredWorld | None
 ) -> tuple[Row, list[Trouble]]:
-    state = _state_of(workload, own, world)
+    keeper = world.keeper if world else None
+    is_held_up = _is_held_up(workload, own, keeper)
     troubles = []
     if world:
-        troubles += world_troubles(game, name, world, is_up=state is not State.NOT_READY)
+        troubles += world_troubles(game, name, world, is_up=not is_held_up)
     # A restore also mends a pod that will not start on its snapshot. A restart or a rollback would not.
-    if state is State.NOT_READY and not (world and needs_restore(world)):
+    if is_held_up and not (world and needs_restore(world)):
         troubles.append(stack_troubles.unready_workload(game, name, workload, own))
 
     image = game.running_image(own) or main_image(workload["spec"]["template"])
     restarts = sum(container["restartCount"] for pod in pods.current(own) for container in pods.containers(pod))
+    if keeper:
+        restarts += keeper.restarts_in_place
     tick = age = None
     if world and world.snapshot.time:
         tick = world.snapshot.tick
         age = max(0, int(time.time()) - world.snapshot.time)
-    return Row(name, state, image, restarts, tick, age), troubles
+    vitals = vitals_of(keeper, age) if keeper and keeper.is_playing else None
+    return Row(name, _state_of(workload, keeper, is_held_up), image, restarts, tick, age, vitals), troubles
 
 
-def _state_of(workload: Manifest, own: list[Manifest], world: StoredWorld | None) -> State:
+def _is_held_up(workload: Manifest, own: list[Manifest], keeper: KeeperStatus | None) -> bool:
+    """Whether it should run, and its rollout has not ended well. A soak is no trouble."""
+    if not workload["spec"]["replicas"]:
+        return False
+    if keeper and (keeper.has_failed_soak or not keeper.is_playing):
+        return True
+    return not (is_ready(workload, own) or (keeper and keeper.is_soaking))
+
+
+def _state_of(workload: Manifest, keeper: KeeperStatus | None, is_held_up: bool) -> State:
     if not workload["spec"]["replicas"]:
         return State.STOPPED
-    if not is_ready(workload, own):
+    if is_held_up:
         return State.NOT_READY
-    if world and world.keeper and not world.keeper.is_playing:
-        return State.NOT_READY
-    return State.READY
+    if not keeper:
+        return State.READY
+    if keeper.is_stalled:
+        return State.STALLED
+    if keeper.sicknesses:
+        worst, *_ = keeper.sicknesses
+        return State(worst)
+    return State.SOAKING if keeper.is_soaking else State.READY

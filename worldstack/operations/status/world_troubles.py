@@ -3,12 +3,11 @@
 import time
 
 from worldstack.keeper.checkpoints.health import Condition, assess, describe_loss, unsaved_seconds
+from worldstack.keeper.formats.status import KeeperStatus, Sickness
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import StoredWorld
 from worldstack.operations.status.trouble import Trouble
 
-_OVERDUE_SECONDS = 30
-"""An engine may take 20 s to find a NATS that has restarted."""
 _LOSS_SECONDS = 1800
 """A loss is shown for as long as its alert fires."""
 
@@ -20,11 +19,13 @@ def needs_restore(world: StoredWorld) -> bool:
 
 
 def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -> list[Trouble]:
+    troubles = []
+    if world.keeper:
+        troubles += _sicknesses(game, name, world.keeper)
     if world.is_journal_damaged:
         what = "has a damaged journal, so it takes no checkpoints and is not handed over."
-        return [Trouble(name, what, f"worldstack snapshot repair {game.name} {name}")]
+        return [*troubles, Trouble(name, what, f"worldstack snapshot repair {game.name} {name}")]
 
-    troubles = []
     now = int(time.time())
     if world.journal.request:
         what = "has a restore or reset that is not done yet, and waits for its next start. Run it again, or:"
@@ -35,7 +36,21 @@ def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -
     loss = world.journal.last_loss
     if loss and now - loss.time < _LOSS_SECONDS:
         what = f"{describe_loss(loss.lost_seconds)}, {max(0, now - loss.time):,} s ago. Nothing brings that back."
+        keeper = world.keeper
+        if keeper and keeper.last_crash and not keeper.crash_trouble and keeper.seconds_since_crash < _LOSS_SECONDS:
+            what += f" Its last crash: {keeper.last_crash}"
         troubles.append(Trouble(name, what, f"worldstack snapshot list {game.name} {name}"))
+    return troubles
+
+
+def _sicknesses(game: Deployed, name: str, keeper: KeeperStatus) -> list[Trouble]:
+    read_log = f"worldstack logs {game.name} {name}"
+    troubles = []
+    for sickness, what in keeper.sicknesses.items():
+        remedy = read_log
+        if sickness is Sickness.CRASHED and game.plan.game.has_gate:
+            remedy = f"worldstack block {game.name} COMMAND    # if a player's command causes it"
+        troubles.append(Trouble(name, what, remedy))
     return troubles
 
 
@@ -69,10 +84,11 @@ def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: boo
 
 
 def _saving_troubles(game: Deployed, name: str, world: StoredWorld, now: int) -> list[Trouble]:
+    """For a world whose keeper does not answer, or cannot tell since it does not know the world's pace."""
+    if world.keeper and (world.keeper.save_trouble or world.keeper.is_stalled):
+        return []
     has_run = world.snapshot.time or world.journal.checkpoints
     unsaved = unsaved_seconds(world.journal, world.snapshot, now) if has_run else 0
-    is_stale = unsaved > game.plan.game.snapshots.checkpoints.stale_after
-    is_overdue = world.keeper and world.keeper.overdue_seconds > _OVERDUE_SECONDS
-    if is_stale or is_overdue:
+    if unsaved > game.plan.game.snapshots.checkpoints.stale_after:
         return [Trouble(name, f"has not saved for {unsaved} s.", f"worldstack logs {game.name} {name}")]
     return []

@@ -26,7 +26,7 @@ func main() {
 		standin.Must(countRows(os.Getenv("DB_DSN"), os.Getenv("ARENA_NEEDS_TABLE")))
 	}
 	standin.Run(components, map[string]standin.System{
-		"join": join, "spawn": spawn, "create": create, "build": build, "stall": stall,
+		"join": join, "spawn": spawn, "create": create, "build": build, "stall": stall, "crash": crash,
 	})
 }
 
@@ -68,6 +68,11 @@ func stall(_ *standin.World, duration string) {
 	}
 	log.Printf("stalling for %s", length)
 	time.Sleep(length)
+}
+
+// crash plays a system with a bug that one player's command brings out.
+func crash(_ *standin.World, reason string) {
+	panic(reason)
 }
 
 // countRows plays a game that reads its rules from the database as it boots.

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from worldstack.keeper.checkpoints.decisions import Verdict
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.sidecar.machine.states import Ending, Run, State
+from worldstack.keeper.sidecar.machine.tick_rate import TickRate
 
 
 class Order(NamedTuple):
@@ -28,10 +29,19 @@ class Announce(NamedTuple):
     at: float
     epoch: int
     is_open: bool
+    is_stalled: bool = False
+    """Its commands are to be held, though it is open."""
+    has_crashed: bool = False
 
 
 class ProbeApiServer(NamedTuple):
     pass
+
+
+class AskEngine(NamedTuple):
+    """Ask the engine's debug service, if it has one, for its tick rate, or whether a debugger has paused it."""
+
+    about_pause: bool
 
 
 class Seek(NamedTuple):
@@ -88,11 +98,12 @@ class Check(NamedTuple):
 
 
 class Record(NamedTuple):
-    """Put a first save's verdict in the journal, and the end of probation and the pace in the lease."""
+    """Put a first save's verdict in the journal, and the end of probation, the soak and the pace in the lease."""
 
     lease: Lease
     run: Run
     verdict: Verdict | None
+    has_soaked: bool
 
 
 class Settle(NamedTuple):
@@ -101,10 +112,11 @@ class Settle(NamedTuple):
     ending: Ending
     successor: Peer | None
     is_leaving: bool
+    rate: TickRate = TickRate()
 
 
 Task = Seek | Acquire | Prepare | Look | Renew | Check | Record | Settle
-Action = Order | MarkReady | Announce | ProbeApiServer | Task
+Action = Order | MarkReady | Announce | ProbeApiServer | AskEngine | Task
 
 
 class Next(NamedTuple):

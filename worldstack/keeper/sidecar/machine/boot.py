@@ -1,7 +1,8 @@
 """From having the lease to a release that has proved itself: Preparing, MakingBucket, Booting and Probation."""
 
+from worldstack.keeper.formats.lease import Lease
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS, RECONNECT_SECONDS
-from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine import gates, soak
 from worldstack.keeper.sidecar.machine.actions import Need, Next, Prepare
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request, prepare_to_leave
@@ -54,6 +55,8 @@ def preparing(config: Config, state: State, phase: Preparing, seen: Observation)
 def _prepared(config: Config, state: State, result: Prepared, seen: Observation) -> State:
     lease, given = result.lease, result.given
     is_rate_kept = lease.configured_save_ticks == config.configured_save_ticks
+    told_seconds = state.rate.told_seconds or result.rehearsed.tick_seconds
+    tick_seconds = max(lease.tick_seconds, told_seconds) if lease.tick_seconds else 0
     run = Run(
         number=seen.engine.run + 1,
         began=seen.now,
@@ -61,20 +64,29 @@ def _prepared(config: Config, state: State, result: Prepared, seen: Observation)
         layout=result.layout,
         places=result.places,
         is_first_under_keeper=result.is_first_under_keeper,
-        pace=Pace(lease.tick_seconds, lease.save_ticks if is_rate_kept else 0, given.tick, seen.now),
+        pace=Pace(tick_seconds, lease.save_ticks if is_rate_kept else 0, given.tick, seen.now),
         saved=given,
         is_on_probation=lease.is_on_probation,
     )
     if lease.is_on_probation:
         state = with_loss(state, result.lost_seconds, seen.now)
+    state = soak.begin(config, state, lease, result.rehearsed.can_go_back)
     return state._replace(
         phase=Booting(),
+        rate=state.rate._replace(told_seconds=told_seconds, usual_seconds=_usual_tick_seconds(config, state, lease)),
         lease=lease,
         run=run,
         looked_at=seen.now,
         failure=state.failure if lease.is_on_probation else "",
         last_layout=result.layout,
     )
+
+
+def _usual_tick_seconds(config: Config, state: State, lease: Lease) -> float:
+    """world.toml may be out of date. So its rate can excuse a slower world, but never asks for a faster one."""
+    if state.rate.usual_seconds or not lease.wanted_tick_seconds:
+        return state.rate.usual_seconds
+    return max(lease.wanted_tick_seconds, config.declared_tick_seconds)
 
 
 def making_bucket(state: State, phase: MakingBucket, seen: Observation) -> Next:

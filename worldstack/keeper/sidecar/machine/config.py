@@ -10,6 +10,8 @@ class Config(NamedTuple):
     address: str
     release: str
     """The hash of the pod's template."""
+    build: str
+    """The name of its engine's image, command and variables."""
     has_gate: bool
     boot_timeout: int
     grace_period: int
@@ -17,3 +19,8 @@ class Config(NamedTuple):
     shrink_limit: float
     is_quiet: bool
     """At its log level the engine does not say when it starts to tick."""
+    logs_warnings: bool = True
+    """Its log level lets the engine say that a save has failed."""
+    declared_tick_seconds: float = 0
+    """By world.toml, which the engine does not read."""
+    soak_seconds: int = 0

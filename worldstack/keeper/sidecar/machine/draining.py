@@ -3,7 +3,7 @@
 from worldstack.keeper.sidecar.machine import gates
 from worldstack.keeper.sidecar.machine.actions import Need, Next
 from worldstack.keeper.sidecar.machine.config import Config
-from worldstack.keeper.sidecar.machine.handover import live_request, saves_too_seldom, stop_by
+from worldstack.keeper.sidecar.machine.handover import saves_too_seldom, stop_by, successor
 from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
 from worldstack.keeper.sidecar.machine.runs import check, look_within, quiet_seconds, time_of_proof
@@ -55,7 +55,7 @@ def _look(state: State, run: Run, phase: Draining, now: float) -> Next:
 
 def for_handover(config: Config, state: State, run: Run, phase: Draining, now: float) -> Next | None:
     attempt = phase.attempt
-    if not live_request(state, now):
+    if not successor(state, now):
         return Next(state._replace(phase=Serving(attempt._replace(checked_at=0))))
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)

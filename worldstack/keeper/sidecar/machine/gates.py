@@ -36,6 +36,7 @@ def after_message(state: State, message: GateCame | GateAnswered | GateLeft, now
             is_drained=message.is_drained,
             hold_seconds=message.hold_seconds,
             holding_since=since,
+            open_streams=message.open_streams,
         )
         gates.pop(UNKNOWN_GATE, None)
     return state._replace(gates=tuple(gates.items()))
@@ -52,6 +53,12 @@ def after_check(state: State, checked: Checked, now: float) -> State:
 
 def heard(state: State, now: float) -> frozenset[str]:
     return frozenset(name for name, gate in state.gates if not _is_silent(gate, now))
+
+
+def open_streams(state: State, now: float) -> int:
+    """-1 if no gate answers."""
+    counts = [gate.open_streams for _, gate in state.gates if not _is_silent(gate, now)]
+    return sum(counts) if counts else -1
 
 
 def is_any_silent(state: State, now: float) -> bool:

@@ -7,8 +7,9 @@ just before such a save is due. It is the rollout that waits for that moment, an
 
 import math
 
+from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
-from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine import gates, soak, vitals
 from worldstack.keeper.sidecar.machine.actions import Need, Next, Record
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
@@ -40,14 +41,32 @@ def serving(config: Config, state: State, phase: Serving, seen: Observation) -> 
     if state.leaving_since:
         return prepare_to_leave(config, state, seen)
     verdict = None if run.is_recorded else run.verdict
-    has_news = verdict or lease.is_on_probation or _has_new_pace(state, run)
+    has_just_soaked = state.has_soaked and not soak.has_soaked(config, lease)
+    has_news = verdict or lease.is_on_probation or has_just_soaked or _has_new_pace(config, state, run)
     if has_news and now - state.contact.troubled_at > HEARTBEAT_SECONDS:
-        return Next(state, Record(lease, run, verdict))
-    request = live_request(state, now)
-    if request and not lease.is_on_probation and not _may_be_deleted_soon(state, request, now):
+        return Next(state, Record(lease, run, verdict, state.has_soaked))
+    if successor(state, now):
         return _try_handover(config, state, run, _after_check(state, phase.attempt, seen), now)
+    return look_within(state._replace(phase=Serving()), now, _seconds_between_looks(config, state, run, now))
+
+
+def successor(state: State, now: float) -> Peer | None:
+    """The pod that should have the world now, in place of this one."""
+    request = live_request(state, now)
+    if soak.is_going_back(state):
+        return request.peer if request else soak.old_pod(state)
+    # While this pod is not ready, one that asks has only replaced the old pod.
+    if not request or state.lease.is_on_probation or soak.old_pod(state) or _may_be_deleted_soon(state, request, now):
+        return None
+    return request.peer
+
+
+def _seconds_between_looks(config: Config, state: State, run: Run, now: float) -> float:
     is_learning = run.pace.saves_seen < 2 and now - run.opened_at < _LEARNING_SECONDS
-    return look_within(state._replace(phase=Serving()), now, 0.5 if is_learning else HEARTBEAT_SECONDS)
+    if is_learning or (state.soak and not state.soak.fault):
+        return 0.5
+    until_stalled = vitals.stalled_at(config, state, run) - state.looked_at
+    return min(max(until_stalled, 0.5), HEARTBEAT_SECONDS)
 
 
 def live_request(state: State, now: float) -> Request | None:
@@ -80,10 +99,11 @@ def stop_by(config: Config, state: State) -> float:
     return state.leaving_since + config.grace_period / 2
 
 
-def _has_new_pace(state: State, run: Run) -> bool:
+def _has_new_pace(config: Config, state: State, run: Run) -> bool:
     pace, lease = run.pace, state.lease
     has_same_tick = math.isclose(pace.shortest_tick, lease.tick_seconds, rel_tol=0.2)
-    return pace.is_measured and not (has_same_tick and pace.save_ticks == lease.save_ticks)
+    is_recorded = has_same_tick and pace.save_ticks == lease.save_ticks and lease.measured_release == config.release
+    return pace.is_measured and not is_recorded
 
 
 def _may_be_deleted_soon(state: State, request: Request, now: float) -> bool:

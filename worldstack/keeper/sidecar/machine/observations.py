@@ -6,6 +6,7 @@ from typing import NamedTuple
 from worldstack.keeper.checkpoints.moves import Move, Places
 from worldstack.keeper.formats.journal import Layout
 from worldstack.keeper.formats.lease import Lease, Peer
+from worldstack.keeper.formats.rehearsal import RehearsedBuild
 from worldstack.keeper.formats.snapshot import Snapshot
 
 
@@ -28,6 +29,8 @@ class Engine(NamedTuple):
     """Those that it has logged. Each shows that it ticks."""
     was_told_to_stop: bool = False
     is_paused: bool = False
+    panic: str = ""
+    """The line of the panic that ended it, if it printed one."""
 
     @property
     def is_running(self) -> bool:
@@ -49,6 +52,7 @@ class GateAnswered(NamedTuple):
     to_announcement_at: float
     is_drained: bool
     hold_seconds: int
+    open_streams: int = 0
 
 
 class GateCame(NamedTuple):
@@ -65,7 +69,14 @@ class Probed(NamedTuple):
     has_answered: bool
 
 
-Message = Asked | Nudged | GateAnswered | GateCame | GateLeft | Probed
+class EngineAnswered(NamedTuple):
+    """The result of `AskEngine`."""
+
+    tick_seconds: float = 0
+    is_paused_by_debugger: bool = False
+
+
+Message = EngineAnswered | Asked | Nudged | GateAnswered | GateCame | GateLeft | Probed
 
 
 class Sighted(NamedTuple):
@@ -90,6 +101,7 @@ class Prepared(NamedTuple):
     layout: Layout
     is_first_under_keeper: bool
     lost_seconds: int
+    rehearsed: RehearsedBuild = RehearsedBuild()
 
 
 class Looked(NamedTuple):

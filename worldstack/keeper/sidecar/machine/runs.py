@@ -2,15 +2,17 @@
 
 from worldstack.keeper.checkpoints.decisions import judge
 from worldstack.keeper.formats.snapshot import Snapshot
-from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine import crashes, gates, vitals
 from worldstack.keeper.sidecar.machine.actions import Check, Look, Need, Next
 from worldstack.keeper.sidecar.machine.config import Config
-from worldstack.keeper.sidecar.machine.observations import Looked, Observation
+from worldstack.keeper.sidecar.machine.observations import Engine, Looked, Observation
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
 from worldstack.keeper.sidecar.machine.states import Ending, Outcome, Run, Settling, State
 
 WAY_BACK = "`worldstack rollback --with-snapshots` goes back to the release before, with the world as that left it"
 _RETRY_SECONDS = 0.5
+_PANIC_SECONDS = 2.5
+"""For an engine that has closed its port to print its panic. Its server takes a second to let the gates go."""
 _UNKNOWN_PACE_QUIET = 2.5
 _SURVIVAL_SECONDS = 1
 """A crash saves too, and then closes its port. So a save counts only once the engine has outlived it."""
@@ -31,9 +33,13 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
     if looked.move and not looked.move.brings_world:
         run = run._replace(given=Snapshot("absent"), places={}, is_adopted=True, layout=looked.move.layout)
         state = state._replace(last_layout=looked.move.layout)
-    if saved.revision == run.saved.revision or saved.state not in ("good", "wiped"):
+    if saved.revision == run.saved.revision:
         return state._replace(run=run)
-    run = run._replace(saved=saved, saved_seen_at=now)
+    if saved.state not in ("good", "wiped"):  # A save may have been under way.
+        is_gone = saved.state == "absent"
+        return state._replace(run=run if is_gone else run._replace(excused_at=now))
+    state = vitals.after_save(state, run, saved)
+    run = run._replace(saved=saved, saved_seen_at=now, failed_saves_at_last_save=run.failed_saves)
     if saved.state == "wiped" and run.given.state == "good" and not run.opened_at:
         return state._replace(run=run)  # A failed boot's, or an empty world's. Booting tells which.
     run = run._replace(first_save_seen_at=run.first_save_seen_at or now)
@@ -62,18 +68,34 @@ def unplanned_end(state: State, run: Run, seen: Observation) -> Next | None:
     if engine.is_running and engine.run == run.number and (engine.is_listening or not run.opened_at):
         return None
     if engine.is_running and not run.closed_at:
-        # After a panic it closes its port, and then waits for the event streams. Without those it is about to exit.
-        return Next(state._replace(run=run._replace(closed_at=now)), wake_at=now + _RETRY_SECONDS)
-    if engine.is_running and now - run.closed_at < _RETRY_SECONDS:
-        return Next(state, wake_at=run.closed_at + _RETRY_SECONDS)
+        # After a panic it closes its port, and then waits for the event streams, which the gates are told to end.
+        return Next(state._replace(run=run._replace(closed_at=now)), wake_at=now + _PANIC_SECONDS)
+    if engine.is_running and now - run.closed_at < _PANIC_SECONDS:
+        return Next(state, wake_at=run.closed_at + _PANIC_SECONDS)
     ending = Ending(
         now,
         failure="exited.",
         outcome=Outcome.KEPT if run.opened_at and not run.is_on_probation else Outcome.REJECTED,
         has_lost_play=bool(run.opened_at),
         exit_status=1 if engine.exit_status is None else engine.exit_status,
+        has_crashed=True,
     )
-    return end(state, ending)
+    return end(state._replace(crashes=crashes.after_crash(state.crashes, run, engine, now)), ending)
+
+
+def after_log(run: Run, engine: Engine, now: float) -> Run:
+    if engine.failed_saves > run.failed_saves:
+        run = run._replace(failed_saves=engine.failed_saves, failed_save_at=now)
+    if engine.is_shutting_down and not run.shutdown_seen_at:
+        run = run._replace(shutdown_seen_at=now)
+    if engine.has_begun_loop and not run.has_logged_loop:
+        run = run._replace(has_logged_loop=True)
+    return run
+
+
+def is_about_to_close(run: Run, now: float) -> bool:
+    """Nothing wakes the keeper when the port closes."""
+    return not run.closed_at and now - run.shutdown_seen_at < _CRASH_SECONDS
 
 
 def came_up_empty(state: State, now: float) -> Next:

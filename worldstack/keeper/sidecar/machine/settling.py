@@ -1,9 +1,9 @@
 """After the engine: Settling and Exiting."""
 
 from worldstack.keeper.formats.lease import Peer
+from worldstack.keeper.sidecar.machine import crashes, handover, soak
 from worldstack.keeper.sidecar.machine.actions import Next, Settle
 from worldstack.keeper.sidecar.machine.config import Config
-from worldstack.keeper.sidecar.machine.handover import live_request
 from worldstack.keeper.sidecar.machine.observations import Observation, Settled, TaskFailed
 from worldstack.keeper.sidecar.machine.runs import WAY_BACK, promoted, with_loss
 from worldstack.keeper.sidecar.machine.states import (
@@ -39,36 +39,53 @@ def settling(config: Config, state: State, phase: Settling, seen: Observation) -
     if now < phase.retry_at:
         return Next(state, wake_at=phase.retry_at)
     successor = _successor(state, ending, now)
-    return Next(state, Settle(state.lease, state.run, ending, successor, is_leaving=bool(state.leaving_since)))
+    return Next(state, Settle(state.lease, state.run, ending, successor, bool(state.leaving_since), state.rate))
 
 
 def _successor(state: State, ending: Ending, now: float) -> Peer | None:
-    if state.request and ending.purpose is Purpose.HANDOVER:
-        return state.request.peer
-    has_failed_probation = ending.failure and state.lease.is_on_probation
-    request = live_request(state, now)
-    return request.peer if request and (state.leaving_since or has_failed_probation) else None
+    request = handover.live_request(state, now)
+    asker = request.peer if request else None
+    if ending.purpose is Purpose.HANDOVER:
+        last_asker = state.request.peer if state.request else None
+        return handover.successor(state, now) or last_asker
+    if state.leaving_since:
+        return asker or soak.old_pod(state)
+    if ending.failure and state.lease.is_on_probation and not soak.is_going_back(state):
+        return asker
+    return handover.successor(state, now) if ending.has_crashed else None
 
 
 def _settled(config: Config, state: State, phase: Settling, result: Settled, seen: Observation) -> State:
     ending = phase.ending
     was_on_probation = state.lease.is_on_probation or state.lease.release != config.release
     is_ours = result.lease.holder == config.pod
+    has_crashed_in_play = ending.has_crashed and ending.outcome is Outcome.KEPT
     following: Phase
     if state.leaving_since:
         following = Left()
+    elif is_ours and has_crashed_in_play and seen.engine.is_container_up:
+        # Kubernetes would wait twice as long after each exit of the container.
+        start_at = seen.now + crashes.restart_delay(state.crashes)
+        following = Preparing(start_at, retry_at=start_at)
+        state = state._replace(crashes=state.crashes._replace(restarts_in_place=state.crashes.restarts_in_place + 1))
     elif is_ours and ending.failure:
         following = Exiting(seen.engine.container, ending.exit_status, _exit_message(config, state, ending))
     elif is_ours:
         following = Preparing(seen.now) if seen.engine.is_container_up else Waiting()
-    elif ending.failure and was_on_probation:
+    elif (ending.failure and was_on_probation) or soak.is_going_back(state):
         following = Failed()
     else:
         following = Standby() if seen.engine.is_ready else Waiting()
     if was_on_probation:
-        state = with_loss(state._replace(failure=ending.failure or state.failure), result.lost_seconds, seen.now)
+        state = state._replace(failure=ending.failure or state.failure)
+    if was_on_probation or state.soak:
+        state = with_loss(state, result.lost_seconds, seen.now)
     if ending.outcome is Outcome.PASSED:
         state = promoted(state, seen.now)
+    if state.soak and soak.is_going_back(state):  # It is tried once. If the old pod cannot read the world, that stays.
+        state = state._replace(soak=state.soak._replace(old_pod=None))
+    if not is_ours:
+        state = state._replace(rate=state.rate.unmeasured())
     return state._replace(phase=following, lease=result.lease, run=None, request=None)
 
 

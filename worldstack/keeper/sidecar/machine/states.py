@@ -9,6 +9,7 @@ from worldstack.keeper.formats.journal import Layout
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.machine.pace import Pace
+from worldstack.keeper.sidecar.machine.tick_rate import TickRate
 
 
 class Obstacle(NamedTuple):
@@ -152,6 +153,7 @@ class Ending(NamedTuple):
     held_since: float = 0
     """If the gates held its requests to the end, it acknowledged none after this."""
     exit_status: int = 1
+    has_crashed: bool = False
 
     @property
     def is_undone(self) -> bool:
@@ -221,9 +223,13 @@ class Run(NamedTuple):
     first_save_seen_at: float = 0
     failed_saves: int = 0
     failed_save_at: float = 0
+    failed_saves_at_last_save: int = 0
+    has_logged_loop: bool = False
     opened_at: float = 0
     is_exposed: bool = False
     """A gate that had lost this keeper may have sent the engine requests before it was opened."""
+    shutdown_seen_at: float = 0
+    """When it logged that it was shutting down."""
     closed_at: float = 0
     """When its port was found closed, though nobody had told it to stop."""
     verdict: Verdict | None = None
@@ -232,6 +238,10 @@ class Run(NamedTuple):
     """The journal has that verdict."""
     is_adopted: bool = False
     """It runs a world that it found under another name, and not `given`."""
+    asked_at: float = 0
+    """When its debug service was last asked something."""
+    excused_at: float = 0
+    """When there was last a reason, other than a stall, for no save to be seen."""
     is_on_probation: bool = False
     """It is a new release, and has yet to pass probation. The lease says so for a little longer."""
 
@@ -258,6 +268,7 @@ class Gate(NamedTuple):
     """After which it fails a request that it holds."""
     holding_since: float = 0
     """When it first answered in this hold."""
+    open_streams: int = 0
 
 
 UNKNOWN_GATE = ""
@@ -281,6 +292,31 @@ class Announcement(NamedTuple):
     at: float = 0
     is_open: bool = False
     last_open_at: float = 0
+    is_stalled: bool = False
+
+
+class Crashes(NamedTuple):
+    """Those of this pod's engines."""
+
+    total: int = 0
+    recent: tuple[float, ...] = ()
+    """The times of the last one, and of those shortly before it."""
+    cause: str = ""
+    """Of the last one."""
+    short_runs: int = 0
+    """How many runs in a row have crashed soon after they began."""
+    restarts_in_place: int = 0
+
+
+class Soak(NamedTuple):
+    """A new release is watched for a while after its probation. Its world is kept, whatever becomes of the release."""
+
+    seconds: int
+    old_pod: Peer | None
+    """The one that would take the world back. It stays for as long as this pod is not ready."""
+    earlier_slowness: float
+    since: float = 0
+    fault: str = ""
 
 
 class State(NamedTuple):
@@ -304,5 +340,10 @@ class State(NamedTuple):
     lost_seconds: int = 0
     """The most play that bringing this pod's release in has lost."""
     lost_at: float = 0
+    rate: TickRate = TickRate()
+    crashes: Crashes = Crashes()
+    soak: Soak | None = None
+    """Until it has been passed."""
+    has_soaked: bool = False
     last_layout: Layout | None = None
     """That of the latest run, even once it has ended. Only the status shows it."""

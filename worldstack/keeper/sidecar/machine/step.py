@@ -4,13 +4,26 @@ from typing import NamedTuple, assert_never
 
 from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
-from worldstack.keeper.sidecar.machine import boot, draining, election, fence, gates, handover, runs, settling, stopping
+from worldstack.keeper.sidecar.machine import (
+    boot,
+    draining,
+    election,
+    fence,
+    gates,
+    handover,
+    runs,
+    settling,
+    soak,
+    stopping,
+    vitals,
+)
 from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkReady, Next, Order, ProbeApiServer
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import (
     Asked,
     Checked,
     Engine,
+    EngineAnswered,
     GateCame,
     Looked,
     Message,
@@ -42,6 +55,7 @@ from worldstack.keeper.sidecar.machine.states import (
 )
 
 _MOST_CHANGES = 8
+_CLOSING_POLL_SECONDS = 0.05
 _WITH_ENGINE = (Booting, Probation, Serving, Draining, Stopping, Paused)
 _WITH_LEASE = (Preparing, MakingBucket, *_WITH_ENGINE, Settling)
 
@@ -77,8 +91,8 @@ def _take_in(config: Config, state: State, seen: Observation) -> State:
     now, result = seen.now, seen.result
     if seen.engine.is_leaving != bool(state.leaving_since):
         state = state._replace(leaving_since=now if seen.engine.is_leaving else 0)
-    if state.run and seen.engine.run == state.run.number and seen.engine.failed_saves > state.run.failed_saves:
-        state = state._replace(run=state.run._replace(failed_saves=seen.engine.failed_saves, failed_save_at=now))
+    if state.run and seen.engine.run == state.run.number:
+        state = state._replace(run=runs.after_log(state.run, seen.engine, now))
     if config.has_gate:
         state = gates.with_exposure(state, seen.engine, now)
     for message in seen.messages:
@@ -103,6 +117,8 @@ def _after_message(state: State, message: Message, now: float) -> State:
         return _after_request(state, message.peer, now)
     if isinstance(message, Probed):
         return state._replace(contact=fence.after_probe(state.contact, message, now))
+    if isinstance(message, EngineAnswered):
+        return vitals.after_answer(state, message, now)
     if isinstance(message, Nudged):
         return state
     if isinstance(message, GateCame):
@@ -133,6 +149,7 @@ def _after_record(state: State, result: Recorded, now: float) -> State:
 
 
 def _decide(config: Config, state: State, seen: Observation) -> Next:
+    state = soak.judge(config, state, seen.now)
     phase, run = state.phase, state.run
     if run and isinstance(phase, _WITH_ENGINE):
         if state.leaving_since and seen.now >= stopping.leaving_deadline(config, state):
@@ -180,11 +197,13 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
     if order:
         actions.append(order)
     if _announces_world(config, state):
-        is_open = isinstance(state.phase, Probation | Serving) and not (state.run and state.run.closed_at)
-        if is_open != state.announced.is_open or now >= state.announced.at + _announcing_seconds(state, now):
-            actions.append(Announce(now, state.lease.epoch, is_open))
-            last_open_at = now if is_open else state.announced.last_open_at
-            state = state._replace(announced=Announcement(now, is_open, last_open_at))
+        last = state.announced
+        news = _announcement(config, state, now)
+        has_changed = (news.is_open, news.is_stalled) != (last.is_open, last.is_stalled)
+        if has_changed or now >= last.at + _announcing_seconds(state, now):
+            actions.append(news)
+            last_open_at = now if news.is_open else last.last_open_at
+            state = state._replace(announced=Announcement(now, news.is_open, last_open_at, news.is_stalled))
         wake_at = min(wake_at, state.announced.at + _announcing_seconds(state, now))
     if not engine.is_ready and _may_replace_old_pod(config, state):
         actions.append(MarkReady())
@@ -193,9 +212,21 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
         state = state._replace(contact=state.contact._replace(probed_at=now))
     if state.run and now - state.contact.at > HEARTBEAT_SECONDS:
         wake_at = min(wake_at, now + 1)
+    if state.run and runs.is_about_to_close(state.run, now):
+        wake_at = min(wake_at, now + _CLOSING_POLL_SECONDS)
+    question = vitals.question(config, state, now)
+    if state.run and question:
+        actions.append(question)
+        state = state._replace(run=state.run._replace(asked_at=now))
     if decided.task is not None and not seen.is_busy:
         actions.append(decided.task)
     return Step(state._replace(stepped_at=now), actions, wake_at)
+
+
+def _announcement(config: Config, state: State, now: float) -> Announce:
+    has_crashed = bool(state.run and state.run.closed_at)
+    is_open = isinstance(state.phase, Probation | Serving) and not has_crashed
+    return Announce(now, state.lease.epoch, is_open, vitals.must_hold_commands(config, state), has_crashed)
 
 
 def _announces_world(config: Config, state: State) -> bool:
@@ -236,4 +267,4 @@ def _may_replace_old_pod(config: Config, state: State) -> bool:
     """Without a gate, players reach only a pod that is ready, so they cannot wait for its probation."""
     if not isinstance(state.phase, Probation | Serving):
         return False
-    return not (state.lease.is_on_probation and state.lease.fallback and config.has_gate)
+    return not (soak.old_pod(state) or (state.lease.is_on_probation and state.lease.fallback and config.has_gate))

@@ -20,6 +20,7 @@ def prepare(context: Context, task: Prepare) -> Prepared:
     lease = context.leases.read(task.lease)
     if not lease or lease.holder != context.me.pod:  # With no engine, this pod has no better claim than any other.
         raise ReplacedError(lease or replace(task.lease, holder=""))
+    rehearsed = context.rehearsed()
     repair_journal(repository)  # With no engine running, a damaged journal would keep the world down.
     is_first = not repository.journal.has_booted
     earlier_loss = repository.journal.last_loss
@@ -40,7 +41,7 @@ def prepare(context: Context, task: Prepare) -> Prepared:
     repository.remove_failed_saves()
     layout = repository.journal.layout
     lost_seconds = max(lost_seconds, _lost_since(repository.journal, earlier_loss))
-    return Prepared(lease, given, other_places(repository, layout), layout, is_first, lost_seconds)
+    return Prepared(lease, given, other_places(repository, layout), layout, is_first, lost_seconds, rehearsed)
 
 
 def _running_here(context: Context, lease: Lease, lost_seconds: int) -> Lease:

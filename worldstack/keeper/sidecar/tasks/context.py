@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.lease import Lease, Peer
+from worldstack.keeper.formats.rehearsal import RehearsedBuild
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.network import Network
 from worldstack.keeper.sidecar.tasks.leases import ReplacedError
+from worldstack.keeper.store.descriptions import rehearsed_build
 from worldstack.keeper.store.leases import StoredLease
 
 
@@ -30,6 +32,12 @@ class Context:
         self.host = repository.host
         self.leases = StoredLease(repository.store, repository.instance, config.pod)
         self.me = Peer(config.pod, config.prefix)
+        self._rehearsed: RehearsedBuild | None = None
+
+    def rehearsed(self) -> RehearsedBuild:
+        """With no rehearsal, nothing has compared the two releases in either direction."""
+        self._rehearsed = self._rehearsed or rehearsed_build(self.store, self.config.instance, self.config.build)
+        return self._rehearsed or RehearsedBuild()
 
     def now(self) -> int:
         return int(self.host.now())

@@ -15,6 +15,7 @@ def seek(context: Context, task: Seek) -> Sighted:
     network = context.network
     if not task.known.epoch:  # Before this pod first asks for a world, so that an old pod plays on.
         context.store.require_conditional_writes()
+        context.rehearsed()  # Now, and not while the players wait.
     lease = context.leases.read(task.known)
     if lease and lease.holder == context.me.pod:
         return Sighted(lease)

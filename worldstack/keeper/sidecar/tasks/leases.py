@@ -6,6 +6,8 @@ from worldstack.keeper.formats.lease import Lease
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.pace import Pace
 
+_SOAKED_BUILDS = 10
+
 
 class ReplacedError(Exception):
     """The lease is no longer this pod's."""
@@ -32,4 +34,10 @@ def promoted(lease: Lease, config: Config, pace: Pace) -> Lease:
         tick_seconds=pace.shortest_tick,
         save_ticks=pace.save_ticks,
         configured_save_ticks=config.configured_save_ticks,
+        measured_release=config.release,
     )
+
+
+def with_soaked_build(lease: Lease, config: Config) -> Lease:
+    builds = [each for each in lease.soaked.split() if each != config.build]
+    return replace(lease, soaked=" ".join([*builds, config.build][-_SOAKED_BUILDS:]))

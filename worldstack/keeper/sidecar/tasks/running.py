@@ -11,7 +11,7 @@ from worldstack.keeper.sidecar.machine.actions import Check, Look, Need, Record,
 from worldstack.keeper.sidecar.machine.observations import Checked, Looked, Recorded, Renewed
 from worldstack.keeper.sidecar.machine.states import Run
 from worldstack.keeper.sidecar.tasks.context import Context
-from worldstack.keeper.sidecar.tasks.leases import ReplacedError, promoted
+from worldstack.keeper.sidecar.tasks.leases import ReplacedError, promoted, with_soaked_build
 from worldstack.keeper.store.base import FullError
 
 _ADOPTION_SECONDS = 15
@@ -103,6 +103,8 @@ def record(context: Context, task: Record) -> Recorded:
             context.repository.change(lambda journal: decisions.after_verdict(journal, verdict, context.now()))
         context.host.drop_spare()
     recorded = promoted(lease, context.config, task.run.pace)
+    if task.has_soaked:
+        recorded = with_soaked_build(recorded, context.config)
     if recorded != lease:
         context.leases.write(recorded)
     return Recorded(recorded, has_verdict=bool(verdict))

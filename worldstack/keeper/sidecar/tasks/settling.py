@@ -37,6 +37,8 @@ def settle(context: Context, task: Settle) -> Settled:
         lease = promoted(lease, context.config, run.pace)
     if ending.outcome is Outcome.PASSED:  # It had to be tested because its pace is not the last release's.
         lease = replace(lease, tick_seconds=0.0, save_ticks=0)
+    if task.rate.slowness and not ending.is_undone:
+        lease = replace(lease, wanted_tick_seconds=task.rate.wanted_seconds, slowness=task.rate.slowness)
     receiver, fallback = _next_holder(context, lease, task)
 
     repair_journal(repository)
@@ -77,7 +79,8 @@ def _next_holder(context: Context, lease: Lease, task: Settle) -> _NextHolder:
     if has_failed and answers(fallback):
         return _NextHolder(fallback)
     if task.successor and answers(task.successor):
-        could_take_it_back = task.run and task.run.opened_at and not (has_failed or task.is_leaving)
+        is_unfit = has_failed and task.ending.is_undone
+        could_take_it_back = task.run and task.run.opened_at and not (is_unfit or task.is_leaving)
         if could_take_it_back:
             return _NextHolder(task.successor, context.me)
         if fallback.pod == task.successor.pod:

@@ -1,0 +1,69 @@
+"""A world's tick rate of late, beside the rate that it should have."""
+
+from typing import NamedTuple
+
+WINDOW_SECONDS = 15
+"""A rate is judged over at least this long, so that a moment's stall is no slow world."""
+SLOW = 2
+"""A world is slow once its ticks take this many times as long as they should."""
+_RECOVERED = 1.7
+
+
+class Stretch(NamedTuple):
+    """From one save to the next that was seen."""
+
+    ticks: int
+    seconds: float
+
+
+class TickRate(NamedTuple):
+    stretches: tuple[Stretch, ...] = ()
+    """The fewest of the latest that fill the window."""
+    told_seconds: float = 0
+    """How long a tick should take, as this release's engine has said. Only its debug service does."""
+    usual_seconds: float = 0
+    """The best that this release or those before it have kept up for a whole window."""
+    is_slow: bool = False
+
+    @property
+    def wanted_seconds(self) -> float:
+        """0 while it is not known, as are the next two."""
+        return self.told_seconds or self.usual_seconds
+
+    @property
+    def tick_seconds(self) -> float:
+        return _seconds(self.stretches) / sum(each.ticks for each in self.stretches) if self.stretches else 0
+
+    @property
+    def slowness(self) -> float:
+        return self.tick_seconds / self.wanted_seconds if self.wanted_seconds else 0
+
+    @property
+    def is_window_full(self) -> bool:
+        return _seconds(self.stretches) >= WINDOW_SECONDS
+
+    def after(self, stretch: Stretch) -> "TickRate":
+        stretches = (*self.stretches, stretch)
+        while _seconds(stretches[1:]) >= WINDOW_SECONDS:
+            stretches = stretches[1:]
+        rate = self._replace(stretches=stretches)
+        if not rate.is_window_full:
+            return rate
+        rate = rate._replace(usual_seconds=min(self.usual_seconds or rate.tick_seconds, rate.tick_seconds))
+        return rate._replace(is_slow=rate.slowness > (_RECOVERED if self.is_slow else SLOW))
+
+    def unmeasured(self) -> "TickRate":
+        return self._replace(stretches=(), is_slow=False)
+
+    def comparison(self) -> str:
+        figures = f"{1 / self.tick_seconds:.3g} times a second"
+        if self.told_seconds:
+            return f"{figures}, where it should tick {1 / self.told_seconds:.3g}."
+        return (
+            f"{figures}, where it used to tick {1 / self.usual_seconds:.3g}. "
+            "If that is meant, give the shard's tick_rate in world.toml."
+        )
+
+
+def _seconds(stretches: tuple[Stretch, ...]) -> float:
+    return sum(each.seconds for each in stretches)
