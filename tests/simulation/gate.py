@@ -85,7 +85,7 @@ class Gate:
         return self.name not in dict(pod.state.gates) and pod.state.phase.since - self.began < _UNSEEN_SECONDS
 
     def _arrive(self, engine):
-        if engine.pod.answers():
+        if engine.is_alive and engine.pod.answers():
             self.world.promises.acknowledged(engine)
         self._in_flight -= 1
 

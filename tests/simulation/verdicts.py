@@ -36,7 +36,10 @@ def _check_good_release(world, pod, status):
         raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} took its engine for stalled")
 
     is_slowed_by_its_saves = world.save_seconds > pod.release.interval
-    if status.tick_trouble and not (may_be_slow or is_slowed_by_its_saves):
+    # Any fault may keep a rate that was slow from being measured again.
+    was_slow = world.promises.has_suffered(pod, pod.made_at, now, *_SLOWING_FAULTS)
+    may_still_seem_slow = was_slow and world.promises.has_suffered(pod, since, now)
+    if status.tick_trouble and not (may_still_seem_slow or is_slowed_by_its_saves):
         raise BrokenPromiseError(f"a healthy world was called sick: {pod.name} {status.tick_trouble}")
     if (status.save_trouble or status.crash_trouble or status.has_failed_soak) and not world.promises.faults:
         trouble = status.save_trouble or status.crash_trouble or status.failure

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from support.disasters import run_job
 from support.waiting import eventually
+from worldstack.cluster.api.keeper_status import status_if_any
 from worldstack.keeper.formats.snapshot import describe
 
 
@@ -22,6 +23,12 @@ def checkpoints(stack):
 
 def loss_marks(stack):
     return [each for each in checkpoints(stack) if each["kind"] == "rewound"]
+
+
+def keeper_status(stack, pod=None):
+    """That of the only pod of `game`, unless another is given. It is empty while the keeper does not answer."""
+    found = status_if_any(stack.sandbox.cluster, pod or stack.pods()["game"])
+    return vars(found) if found else {}
 
 
 def with_variables(**variables):

@@ -17,6 +17,7 @@ class Player:
     def __init__(self, url, project, instance, organization="studio"):
         self.url = urlsplit(url)
         self.timeout = 60
+        self.login = LOGIN
         self._kept_connection = None
         self.address = {
             "region": "us-west1",
@@ -42,7 +43,7 @@ class Player:
     def post(self, method, body=None):
         connection = self._kept_connection or self.connect()
         try:
-            headers = LOGIN | {"Host": self.url.hostname, "Content-Type": "application/json"}
+            headers = self.login | {"Host": self.url.hostname, "Content-Type": "application/json"}
             connection.request("POST", self.url.path + API + method, json.dumps(body or {}).encode(), headers)
             yield connection.getresponse()
         except OSError:

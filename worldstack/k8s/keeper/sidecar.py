@@ -113,11 +113,13 @@ def keeper_manifests(world: World, settings: Mapping[str, ShardOptions], options
     if not options.has_keeper:
         return []
     labels = {PROJECT_LABEL: world.project}
-    objects = [code_config_map(code_name(world), options.namespace, labels)]
-    files = _settings_files(world, settings, options)
-    if files:
-        objects.append(config_map(metadata(_settings_name(world), options.namespace, labels), files))
-    return objects
+    # The second is there even if it is empty. Pulumi would delete it only after the new pods had read it.
+    return [
+        code_config_map(code_name(world), options.namespace, labels),
+        config_map(
+            metadata(_settings_name(world), options.namespace, labels), _settings_files(world, settings, options)
+        ),
+    ]
 
 
 def _settings_files(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> dict[str, str]:

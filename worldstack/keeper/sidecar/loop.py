@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from worldstack.keeper.formats.paths import SCRATCH, WAKE
-from worldstack.keeper.formats.status import KeeperStatus
+from worldstack.keeper.formats.status import KeeperStatus, Sickness
 from worldstack.keeper.host import replacing
 from worldstack.keeper.reporting.paging import say
 from worldstack.keeper.sidecar.debug_service import ask_engine
@@ -53,6 +53,7 @@ class Loop:
         self._asker = ThreadPoolExecutor(1)
         self._terminated_at = 0.0
         self._logged = ""
+        self._sicknesses: set[Sickness] = set()
         with suppress(FileExistsError):
             os.mkfifo(WAKE)
         self._wake = os.open(WAKE, os.O_RDWR | os.O_NONBLOCK)
@@ -150,6 +151,10 @@ class Loop:
         if news != self._logged:
             self._logged = news
             say(f"{status.state}: {reason}" if reason else status.state)
+        for sickness, trouble in status.sicknesses.items():
+            if sickness not in self._sicknesses:
+                say(f"{status.instance} {trouble}")
+        self._sicknesses = set(status.sicknesses)
 
 
 def _stored_state() -> State:
