@@ -7,6 +7,7 @@ from worldstack.cluster.api import pods
 from worldstack.cluster.api.nodes import pods_on_lost_nodes
 from worldstack.cluster.rollout.faults import describe_fault, unready_reason
 from worldstack.cluster.rollout.handovers import Cause, find_holdup
+from worldstack.cluster.rollout.readiness import is_ready
 from worldstack.k8s.keeper.cron_jobs import DRILL_COMPONENT, cron_job_name
 from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.keeper.backup.outcomes import DRILL, Outcome
@@ -108,6 +109,8 @@ def unready_workload(game: Deployed, name: str, workload: Manifest, own: list[Ma
         return Trouble(name, describe_fault(game.cluster, *failing[0]), roll_back)
     if holdup:
         return Trouble(name, holdup.description, read_log)
+    if is_ready(workload, own):
+        return Trouble(name, "is starting its engine again.", read_log)
     return Trouble(name, f"is not ready: {unready_reason(own)}", read_log)
 
 
