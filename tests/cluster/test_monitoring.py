@@ -96,6 +96,12 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
             shown = stack.worldstack("status")
         assert re.search(r"(?s)\nnats +ready.*\ngate +ready.*1 streams open now\nLast backup: \d+ s ago", shown), shown
 
+        player.send_once("stall", "20s")
+        until(firing=["WorldSlow"])
+        until(clear=["WorldSlow"])
+        player.send_once("crash", "a bug")
+        until(firing=["WorldCrashed"], clear=["WorldDown"])
+
         nats = stack.pods()[f"{game}-nats"]
         sandbox.kill(nats, signal="SIGSTOP")
         until(firing=["WorldStoreAway", "WorldNotSaving"])
@@ -115,7 +121,7 @@ def test_each_alert_fires_on_its_fault_and_clears_and_the_dashboard_has_data(new
         stack.kubectl("set", "env", stack.shard, "--containers=shard", "STANDIN_UNKNOWN_COMPONENT-")
         stack.kubectl("rollout", "status", stack.shard)
         player.expect("ada")
-        until(clear=["WorldDown", "WorldMetricsMissing"])
+        until(clear=["WorldDown", "WorldMetricsMissing", "WorldCrashed"])
 
         for path, text in leaves(json.loads(DASHBOARD_FILE.read_text())):
             if path[-1] == "expr":

@@ -22,7 +22,7 @@ def check_verdicts(world):
 def _check_slow_release(world, pod, status):
     """One that follows a slow one may pass, and so may one that had no release to replace."""
     soak = pod.state.soak
-    if soak and soak.earlier_slowness < 2:
+    if soak and soak.earlier_slowness < 2 and soak.earlier_tick_seconds < 2 * pod.release.tick_seconds:
         pod.must_fail_soak = True
     if status.is_proven and pod.must_fail_soak and not world.promises.faults:
         raise BrokenPromiseError(f"a bad release was accepted: {pod.name} cannot keep its rate")

@@ -17,6 +17,10 @@ WELL = {
     "store_up": "1x150",
     "wipe_healed_timestamp_seconds": "-10000x150",
     "lost_play_timestamp_seconds": "-10000x150",
+    "unsaved_seconds": "3x150",
+    "saves_failing": "0x150",
+    "world_crashed": "0x150",
+    "world_slow": "0x150",
     "handover_stuck": "0x150",
     "handover_failed": "0x150",
     "backup_age_seconds": "600x150",
@@ -29,6 +33,8 @@ WELL = {
 FAULTS = {
     "WorldDown": ("world_open", "1x59 0x19 1x70"),
     "WorldNotSaving": ("snapshot_timestamp_seconds", "0+60x59 3540x19 4800+60x70"),
+    "WorldCrashed": ("world_crashed", "0x59 1x19 0x70"),
+    "WorldSlow": ("world_slow", "0x59 1x19 0x70"),
     "WorldStoreAway": ("store_up", "1x59 0x19 1x70"),
     "WorldWiped": ("wipe_healed_timestamp_seconds", "-10000x59 3600x90"),
     "WorldLostPlay": ("lost_play_timestamp_seconds", "-10000x59 3600x90"),
@@ -75,3 +81,8 @@ def test_an_alert_fires_alone_on_its_fault_and_clears_and_has_its_runbook_entry(
 
 def test_a_game_that_is_closed_on_purpose_pages_no_one(project):
     promtool(project, dict([FAULTS["GateFailingRequests"]], gate_closed="0x59 1x30 0x60"), {78: [], 140: []})
+
+
+def test_saves_that_fail_are_one_alert_from_the_start_until_they_are_mended(project):
+    failing = dict([FAULTS["WorldNotSaving"]], saves_failing="0x59 1x19 0x70")
+    promtool(project, failing, {59: [], 62: ["WorldNotSaving"], 78: ["WorldNotSaving"], 82: []})

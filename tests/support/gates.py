@@ -21,6 +21,7 @@ from worldstack.keeper.gate import proxy
 _TRANSLATOR = """
 listen engine
   bind 127.0.0.1:{port} proto h2
+  http-reuse never
   server recorder 127.0.0.1:{recorder}
 """
 
@@ -49,8 +50,7 @@ class LocalGate:
         """A body that is a list is sent in those pieces, with no length."""
         with closing(self.connect()) as connection:
             all_headers = {"Content-Type": "application/json", "X-Email": "ada"} | (headers or {})
-            with suppress(ConnectionError):  # The reply may come first.
-                connection.request("POST", f"/arena/{instance}{API}{method}", body, all_headers)
+            connection.request("POST", f"/arena/{instance}{API}{method}", body, all_headers)
             response = connection.getresponse()
             return Reply(response.status, response.headers, response.read())
 

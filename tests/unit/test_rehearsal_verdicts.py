@@ -3,6 +3,7 @@
 import re
 import tempfile
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -11,6 +12,8 @@ from support.snapshots import archetype_world, described, message, read_world
 from worldstack.keeper.checkpoints.repository import StoredCopy
 from worldstack.keeper.formats.journal import Checkpoint, Journal
 from worldstack.keeper.formats.rehearsal import RehearsalSettings
+from worldstack.keeper.rehearsal import compatibility
+from worldstack.keeper.rehearsal.compatibility import Release
 from worldstack.keeper.rehearsal.rehearsal import Rehearsal
 from worldstack.keeper.rehearsal.stage import CheckError
 from worldstack.keeper.store.descriptions import Entry
@@ -85,3 +88,17 @@ def test_a_consent_for_what_is_not_known_holds_only_for_the_image_that_it_was_gi
     accept = consents(rehearse("b", TAG, {}, worlds))
     assert not rehearse("b", TAG, {}, worlds, accept=accept).problems
     assert rehearse("c", TAG, {}, worlds, accept=accept).problems
+
+
+@pytest.mark.parametrize(
+    ("new", "can_go_back"),
+    [
+        (TAG, True),
+        (described(tag="ID text, Name text", pet="Name text"), True),  # If a world has it, the old engine refuses that.
+        (described(tag="ID text, Name text, Gems integer"), False),
+        (replace(TAG, format=2), False),
+    ],
+)
+def test_a_world_may_go_back_only_to_a_release_that_cannot_misread_it(new, can_go_back):
+    assert compatibility.can_go_back(Release("b", new), Release("a", TAG)) == can_go_back
+    assert not compatibility.can_go_back(Release("b", new), Release("a", None))

@@ -99,7 +99,10 @@ class LiveStack:
         game = self._read()
         blocks = blocking.blocks_to_add(game, command, instance)
         place = blocking.where(blocks)
-        self._confirm(f"Until `worldstack unblock`, players who send {command} to {place} get `permission_denied`.")
+        self._confirm(
+            f"Until `worldstack unblock`, players who send {command} to {place} get `permission_denied`. "
+            "So do those whose clients compress a command, since its name cannot be read."
+        )
         blocking.add_blocks(game, blocks)
         self._report(f"Stack {game.name} blocks {command} in {place}.")
 

@@ -41,7 +41,7 @@ RULES = {
         "max by (game, world) (worldstack_world_slow{$game}) == 1",
         "0m",
         "critical",
-        f"World {_WORLD} has stalled, or ticks at under half of its rate.",
+        f"World {_WORLD} has stalled, or has lost much of its tick rate.",
     ),
     "WorldStoreAway": Rule(
         "max by (game) (worldstack_store_up{$game}) == 0",

@@ -13,5 +13,5 @@ def parse_duration(text: object) -> timedelta:
     number, unit = match.groups()
     length = timedelta(**{_UNITS[unit]: int(number)})
     if length > timedelta(days=365):
-        raise ValueError(f'"{text}" is more than a year. Make that a standing stack.')
+        raise ValueError(f'"{text}" is more than a year.')
     return length

@@ -26,8 +26,10 @@ class Gate(Switchable):
     """How many requests a second one player may send, at each replica of the gate. Those beyond that get
     `resource_exhausted`. 0 turns the limit off."""
     max_request_bytes: Annotated[int, Field(ge=0, le=2**30)] = 1_048_576
-    """A request with a larger body gets `resource_exhausted`. A compressed body may have a thousandth of this. 0 turns
-    the limit off."""
+    """A request with a larger body gets `resource_exhausted`. 0 turns this limit and the next off."""
+    max_compressed_bytes: Annotated[int, Field(ge=0, le=2**30)] = 1024
+    """The limit for a body that the client has compressed. The gate cannot unpack it, and the engine may get a thousand
+    times as much."""
     max_connections: Annotated[int, Field(ge=1, le=1_000_000)] = 8000
     """How many connections each replica takes from the router. Behind an HTTP/1.1 router, each event stream is one.
     Allow about 50 kB of memory for each."""

@@ -60,6 +60,9 @@ class InstanceOptions(WorkloadOptions):
     no room for a second pod, but a bad release causes an outage."""
     boot_timeout: Annotated[int, Field(ge=1, le=3600)] = 15
     """How many seconds a new engine has to restore its world. After that, the old pod takes the world back."""
+    slowdown_limit: Annotated[float, Field(ge=0.2, le=1)] = 0.5
+    """A world that loses more than this share of its tick rate is slow. That pages, and fails a release which has
+    caused it. 1 allows any loss."""
 
     @field_validator("env")
     @classmethod

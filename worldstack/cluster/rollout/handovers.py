@@ -18,7 +18,7 @@ HOLDUP_SECONDS = 35
 """A keeper tries a handover again within 30 s, so what it said before this run may no longer be true."""
 _NO_WAY_BACK = (
     "It stays on that release, with its world as it is: the old one may not read that world, or has no pod left. "
-    "Deploy a fix, or use `worldstack rollback`. To have it judged again, use `worldstack restart`."
+    "Deploy a fix, or use `worldstack rollback`. If the cause has passed, `worldstack restart` has it judged again."
 )
 _REVISION = ("metadata", "annotations", "deployment.kubernetes.io/revision")
 

@@ -59,6 +59,7 @@ def gate_files(world: World, routing: Routing, options: ManifestOptions) -> dict
         "limits": _indented(_limit_rules(options)),
         "player_rate": options.gate.player_rate,
         "max_bytes": options.gate.max_request_bytes,
+        "max_compressed_bytes": options.gate.max_compressed_bytes,
         "connections": options.gate.max_connections,
         "all_connections": options.gate.max_connections + _PROBE_CONNECTIONS,
         "requests": options.gate.hold_requests,

@@ -26,7 +26,16 @@ from worldstack.k8s.objects.pods import field_variable, literal
 from worldstack.k8s.objects.variables import INSTANCE_VARIABLE, Variables, engine_variables, snapshot_variables
 from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import IMAGE_VARIABLE, KEEPER_CONTAINER
-from worldstack.keeper.formats.paths import CODE, READY, SCRATCH, SEEDED_SUFFIX, SETTINGS, SOAK_SUFFIX, WEBHOOK_FILE
+from worldstack.keeper.formats.paths import (
+    CODE,
+    READY,
+    REHEARSED_FILE,
+    SCRATCH,
+    SEEDED_SUFFIX,
+    SETTINGS,
+    SOAK_SUFFIX,
+    WEBHOOK_FILE,
+)
 from worldstack.names import dns_label
 from worldstack.options.durations import parse_duration
 from worldstack.options.game import ManifestOptions
@@ -91,6 +100,7 @@ def _sidecar_variables(world: World, shard: Shard, settings: ShardOptions, optio
         IMAGE_VARIABLE: str(settings.image),
         "WORLDSTACK_ENGINE_DIGEST": engine_digest(settings, of_engine),
         "WORLDSTACK_SHRINK_LIMIT": str(options.snapshots.shrink_limit),
+        "WORLDSTACK_SLOWDOWN_LIMIT": str(settings.slowdown_limit),
         "WORLDSTACK_BOOT_TIMEOUT": str(settings.boot_timeout),
         "WORLDSTACK_GRACE_PERIOD": str(settings.grace_period),
         "CARDINAL_SNAPSHOT_RATE": str(options.snapshots.rate),  # A first guess at the pace, which the keeper measures.
@@ -127,6 +137,8 @@ def _settings_files(world: World, settings: Mapping[str, ShardOptions], options:
     files = {name + SEEDED_SUFFIX: "image" for name, own in settings.items() if "image" in own.seed}
     for name, seconds in soak_seconds(world, settings, options).items():
         files[name + SOAK_SUFFIX] = str(seconds)
+    if options.has_rehearsal:
+        files[REHEARSED_FILE] = "true"
     webhook = options.snapshots.checkpoints.webhook
     if isinstance(webhook, str):
         files[WEBHOOK_FILE] = webhook

@@ -24,7 +24,7 @@ MEANINGS = {
     "unsaved_seconds": "The most play that a crash would lose now",
     "crashes_total": "Crashes of the engine in this pod",
     "world_crashed": "1 for five minutes after a crash",
-    "world_slow": "1 while the world is stalled, or ticks at under half of its rate",
+    "world_slow": "1 while the world is stalled, or has lost much of its tick rate",
     "saves_failing": "1 while the world's saves fail",
     "store_up": "1 if the keeper's last read of the store went well",
     "wipes_healed_total": "Wiped snapshots that this keeper has put back",

@@ -25,7 +25,9 @@ class Pager:
         self._variables = variables
         self._webhook = webhook
         self._memory = memory
-        self._paged = set(map(Sickness, json.loads(memory.read_text() or "[]"))) if memory.exists() else set()
+        told = json.loads(memory.read_text() or "{}") if memory.exists() else {}
+        self._paged = set(map(Sickness, told.get("paged", [])))
+        self._crashes_told: int = told.get("crashes", 0)
 
     def run(self, status: Callable[[], KeeperStatus]) -> None:
         """Never returns."""
@@ -40,25 +42,35 @@ class Pager:
     def tell(self, status: KeeperStatus) -> bool:
         """Returns False if the webhook has failed."""
         for sickness in Sickness:
-            news = self._news(status, sickness)
+            was_paged = sickness in self._paged
+            news = self._recovery(status, sickness) if was_paged else self._page(status, sickness)
             url = self._webhook.read_text().strip() if news and self._webhook.exists() else ""
             if not url:
                 continue
             if not call_webhook(self._variables, url, news):
                 return False
-            self._paged ^= {sickness}
+            if was_paged:
+                self._paged.remove(sickness)
+            else:
+                self._paged.add(sickness)
+            if sickness is Sickness.CRASHED:
+                self._crashes_told = status.crashes
             with replacing(self._memory) as file:
-                file.write(json.dumps(sorted(self._paged)).encode())
+                file.write(json.dumps({"paged": sorted(self._paged), "crashes": self._crashes_told}).encode())
         return True
 
-    def _news(self, status: KeeperStatus, sickness: Sickness) -> str:
+    def _page(self, status: KeeperStatus, sickness: Sickness) -> str:
         trouble = status.sicknesses.get(sickness)
-        if sickness not in self._paged:
-            return page_of(self._variables, [f"{status.instance} {trouble}"]) if trouble else ""
-        is_in_doubt = status.holds_lease and not (status.looks_well or status.tick_trouble)
-        if trouble or is_in_doubt:
+        is_old_news = sickness is Sickness.CRASHED and status.crashes == self._crashes_told
+        if not trouble or is_old_news:
             return ""
+        return page_of(self._variables, [f"{status.instance} {trouble}"])
+
+    def _recovery(self, status: KeeperStatus, sickness: Sickness) -> str:
         world = f"World {status.instance} of {game_of(self._variables)}"
-        if status.holds_lease:
+        if not status.holds_lease:
+            return f"{world} has left the pod in which it was sick."
+        shows_itself = status.looks_well or status.tick_trouble
+        if shows_itself and sickness not in status.sicknesses:
             return f"{world} {_RECOVERIES[sickness]}."
-        return f"{world} has left the pod in which it was sick."
+        return ""

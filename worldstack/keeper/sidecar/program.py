@@ -12,7 +12,15 @@ from pathlib import Path
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats import status
 from worldstack.keeper.formats.journal import KeeperError
-from worldstack.keeper.formats.paths import PORT, SCRATCH, SEEDED_SUFFIX, SETTINGS, SOAK_SUFFIX, WEBHOOK_FILE
+from worldstack.keeper.formats.paths import (
+    PORT,
+    REHEARSED_FILE,
+    SCRATCH,
+    SEEDED_SUFFIX,
+    SETTINGS,
+    SOAK_SUFFIX,
+    WEBHOOK_FILE,
+)
 from worldstack.keeper.formats.rehearsal import build_name
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.formats.subjects import Subjects
@@ -128,6 +136,8 @@ def _config(variables: Mapping[str, str], subjects: Subjects) -> Config:
         is_quiet="WORLDSTACK_QUIET" in variables,
         logs_warnings=variables.get("WORLDSTACK_QUIET") != "error",
         declared_tick_seconds=1 / declared_rate if declared_rate else 0,
+        slowdown_limit=float(variables["WORLDSTACK_SLOWDOWN_LIMIT"]),
+        expects_rehearsal=Path(SETTINGS, REHEARSED_FILE).exists(),
         soak_seconds=int(soak.read_text()) if soak.exists() else 0,
     )
 

@@ -23,14 +23,29 @@ copy_log() {
       }
       return done rest
     }
-    function without_values(rest, name, at, done) {
-      for (name in ENVIRON) {
-        if (length(ENVIRON[name]) < 6 || name ~ /^(CARDINAL_|KUBERNETES_|HOSTNAME$)/) continue
-        for (done = ""; at = index(rest, ENVIRON[name]); rest = substr(rest, at + length(ENVIRON[name])))
-          done = done substr(rest, 1, at - 1) "$" name
-        rest = done rest
+    function replaced(rest, text, by, at, done) {
+      while (at = index(rest, text)) {
+        done = done substr(rest, 1, at - 1) by
+        rest = substr(rest, at + length(text))
       }
-      return rest
+      return done rest
+    }
+    function without_values(text, name, lines, number, names, value, longest) {
+      for (name in ENVIRON) {
+        if (name ~ /^(CARDINAL_|KUBERNETES_|HOSTNAME$)/) continue
+        for (number = split(ENVIRON[name], lines, "\n"); number; number--) {
+          gsub(/^[ \t]+|[ \t\r]+$/, "", lines[number])
+          if (length(lines[number]) >= 6 && index(text, lines[number])) names[lines[number]] = name
+        }
+      }
+      # The longest first, since one value may be a part of another.
+      while (1) {
+        longest = ""
+        for (value in names) if (length(value) > length(longest)) longest = value
+        if (longest == "") return text
+        text = replaced(text, longest, "$" names[longest])
+        delete names[longest]
+      }
     }
     function report(event) {
       print event >>(tools "/events"); close(tools "/events")

@@ -5,8 +5,7 @@ local counts = require("counts")
 local blocks = Map.new("$blocks_map", Map._str)
 
 local MAX_BYTES = $max_bytes
--- The gate cannot unpack a body, so it counts the most that gzip could make of it.
-local GZIP_RATIO = 1000
+local MAX_COMPRESSED_BYTES = $max_compressed_bytes
 -- A client that is cut off while it sends may never read its refusal. So this much more of a body is thrown away.
 local DRAINED_BYTES = 16 * 1024 * 1024
 
@@ -15,7 +14,7 @@ local BLOCKED = {code = "permission_denied", grpc_code = 7, status = 403, count 
 
 local TOO_MANY = "a player may send $player_rate requests a second"
 local TOO_LARGE = "a request may have " .. MAX_BYTES .. " bytes"
-local TOO_LARGE_UNPACKED = "a compressed request may have " .. MAX_BYTES // GZIP_RATIO .. " bytes. Send it as it is"
+local TOO_LARGE_COMPRESSED = "a compressed request may have " .. MAX_COMPRESSED_BYTES .. " bytes. Send it uncompressed"
 local UNREADABLE = "some commands are blocked, and this one's name cannot be read. It must not be compressed"
 
 local function header(headers, name)
@@ -65,7 +64,7 @@ local Inspection = {id = "inspect", flags = filter.FLT_CFG_FL_HTX}
 Inspection.__index = Inspection
 
 function Inspection:new()
-  return setmetatable({size = 0}, Inspection)
+  return setmetatable({size = 0, drained = 0}, Inspection)
 end
 
 function Inspection:http_headers(txn, message)
@@ -84,15 +83,23 @@ function Inspection:http_headers(txn, message)
 end
 
 function Inspection:http_payload(txn, message)
-  local piece = message:body()
-  if not piece or piece == "" then return end
-  local kind, why = self:fault_in(piece)
-  if kind then
-    local status, headers, body = refusal(self.content_type, kind, why)
-    local reply = txn:reply({status = status, body = body})
-    for key, value in pairs(headers) do reply:add_header(key, value) end
-    txn:done(reply)
-  end
+  local piece = message:body() or ""
+  if not self.fault and piece ~= "" then self.fault, self.why = self:fault_in(piece) end
+  if not self.fault then return end
+  self.drained = self.drained + #piece
+  if message:eom() or self.drained > DRAINED_BYTES then self:refuse(txn) end
+  message:remove()
+end
+
+function Inspection:http_end(txn, message)
+  if self.fault and not message:is_resp() then self:refuse(txn) end
+end
+
+function Inspection:refuse(txn)
+  local status, headers, body = refusal(self.content_type, self.fault, self.why)
+  local reply = txn:reply({status = status, body = body})
+  for key, value in pairs(headers) do reply:add_header(key, value) end
+  txn:done(reply)
 end
 
 function Inspection:fault_in(piece)
@@ -100,8 +107,8 @@ function Inspection:fault_in(piece)
   if envelope_bytes == 5 and piece:byte() & 1 == 1 then self.is_compressed = true end
   self.size = self.size + #piece
   if MAX_BYTES > 0 and self.size > MAX_BYTES then return LIMITED, TOO_LARGE end
-  if MAX_BYTES > 0 and self.is_compressed and self.size * GZIP_RATIO > MAX_BYTES then
-    return LIMITED, TOO_LARGE_UNPACKED
+  if MAX_BYTES > 0 and self.is_compressed and self.size > MAX_COMPRESSED_BYTES then
+    return LIMITED, TOO_LARGE_COMPRESSED
   end
   if not self.names_in then return end
 

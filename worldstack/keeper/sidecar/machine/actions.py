@@ -113,6 +113,9 @@ class Settle(NamedTuple):
     successor: Peer | None
     is_leaving: bool
     rate: TickRate = TickRate()
+    """The measure for the next release. One that has yet to pass its soak gives none."""
+    old_pod: Peer | None = None
+    """The one that stood by during that soak."""
 
 
 Task = Seek | Acquire | Prepare | Look | Renew | Check | Record | Settle

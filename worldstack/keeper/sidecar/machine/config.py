@@ -1,5 +1,6 @@
 """What a keeper is told when its pod starts."""
 
+import math
 from typing import NamedTuple
 
 
@@ -24,3 +25,10 @@ class Config(NamedTuple):
     declared_tick_seconds: float = 0
     """By world.toml, which the engine does not read."""
     soak_seconds: int = 0
+    slowdown_limit: float = 0.5
+    expects_rehearsal: bool = False
+
+    @property
+    def most_slowness(self) -> float:
+        """How many times as long as they should a healthy world's ticks may take."""
+        return 1 / (1 - self.slowdown_limit) if self.slowdown_limit < 1 else math.inf

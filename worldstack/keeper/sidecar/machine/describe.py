@@ -81,7 +81,7 @@ def _with_figures(status: KeeperStatus, config: Config, state: State, now: float
     return replace(
         status,
         is_stalled=is_stalled,
-        looks_well=not status.overdue_seconds and vitals.looks_well(state, run),
+        looks_well=not status.overdue_seconds and vitals.looks_well(config, state, run),
         tick_rate=0.0 if is_stalled else _per_second(rate.tick_seconds),
         wanted_tick_rate=_per_second(rate.wanted_seconds),
         players=gates.open_streams(state, now),

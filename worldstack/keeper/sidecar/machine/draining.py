@@ -63,7 +63,11 @@ def for_handover(config: Config, state: State, run: Run, phase: Draining, now: f
         if not _is_save_near(run, now):  # That save began too early, and the next is too far off to hold for.
             attempt = attempt._replace(misses=attempt.misses + 1, retry_at=now + 0.1)
             return Next(state._replace(phase=Serving(attempt)))
-    elif saves_too_seldom(config, run, phase.since) and _is_quiet(run, phase, now) and not state.contact.store_error:
+    elif (
+        saves_too_seldom(config, run, phase.since)
+        and _is_quiet(state, run, phase, now)
+        and not state.contact.store_error
+    ):
         return stop(state, phase, now, is_saved=False)
     if now >= phase.until:
         what = f"it is behind, or its saves fail: none came while its requests were held for {now - phase.since:.0f} s."
@@ -81,7 +85,7 @@ def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: 
         )  # So its saves are kept, whatever the last does.
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)
-    is_due = now >= phase.until or (_is_quiet(run, phase, now) and not _is_save_near(run, now))
+    is_due = now >= phase.until or (_is_quiet(state, run, phase, now) and not _is_save_near(run, now))
     result = seen.result
     could_save = isinstance(result, Checked) and not result.obstacle
     if is_due and (could_save or now >= last_chance(config, state)):
@@ -115,8 +119,8 @@ def _is_saved(run: Run, phase: Draining) -> bool:
     return bool(phase.drained_at and run.pace.saves_seen and run.pace.stamp >= phase.drained_at)
 
 
-def _is_quiet(run: Run, phase: Draining, now: float) -> bool:
-    return bool(phase.drained_at) and now - phase.drained_at >= quiet_seconds(run)
+def _is_quiet(state: State, run: Run, phase: Draining, now: float) -> bool:
+    return bool(phase.drained_at) and now - phase.drained_at >= quiet_seconds(state, run)
 
 
 def _is_save_near(run: Run, now: float) -> bool:

@@ -41,7 +41,7 @@ def serving(config: Config, state: State, phase: Serving, seen: Observation) -> 
     if state.leaving_since:
         return prepare_to_leave(config, state, seen)
     verdict = None if run.is_recorded else run.verdict
-    has_just_soaked = state.has_soaked and not soak.has_soaked(config, lease)
+    has_just_soaked = state.has_soaked and soak.is_new_build(config, lease)
     has_news = verdict or lease.is_on_probation or has_just_soaked or _has_new_pace(config, state, run)
     if has_news and now - state.contact.troubled_at > HEARTBEAT_SECONDS:
         return Next(state, Record(lease, run, verdict, state.has_soaked))
@@ -142,7 +142,7 @@ def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now:
         return check(state, run, now, Need.CONTACT)
 
     if is_seldom:
-        safe_at = now + quiet_seconds(run)
+        safe_at = now + quiet_seconds(state, run)
     elif run.pace.is_known and is_time_to_hold(run, lead, now):
         safe_at = max(now, run.pace.next_save)
     else:

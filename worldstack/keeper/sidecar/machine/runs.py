@@ -38,7 +38,7 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
     if saved.state not in ("good", "wiped"):  # A save may have been under way.
         is_gone = saved.state == "absent"
         return state._replace(run=run if is_gone else run._replace(excused_at=now))
-    state = vitals.after_save(state, run, saved)
+    state = vitals.after_save(config, state, run, saved)
     run = run._replace(saved=saved, saved_seen_at=now, failed_saves_at_last_save=run.failed_saves)
     if saved.state == "wiped" and run.given.state == "good" and not run.opened_at:
         return state._replace(run=run)  # A failed boot's, or an empty world's. Booting tells which.
@@ -143,10 +143,10 @@ def check(state: State, run: Run, now: float, need: Need) -> Next:
     return Next(state, Check(state.lease, need, run.saved.size, gates.heard(state, now)))
 
 
-def quiet_seconds(run: Run) -> float:
+def quiet_seconds(state: State, run: Run) -> float:
     """How long the engine needs to run what it has queued, where no save shows that it has."""
-    if not run.pace.is_measured:
-        return _UNKNOWN_PACE_QUIET
+    if not run.pace.is_measured:  # An earlier run in this pod may have shown that its ticks are long.
+        return max(_UNKNOWN_PACE_QUIET, 3 * state.rate.tick_seconds)
     # It ran no ticks during its last save. Waiting for as long again lets the count of ticks show that it kept pace.
     seconds = 3 * run.pace.tick_seconds + save_seconds(run) + 0.5
     if run.pace.saves_seen == 2:  # That one interval may have had a stall, so a save may be under way at any time.

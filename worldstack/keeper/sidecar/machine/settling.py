@@ -39,7 +39,10 @@ def settling(config: Config, state: State, phase: Settling, seen: Observation) -
     if now < phase.retry_at:
         return Next(state, wake_at=phase.retry_at)
     successor = _successor(state, ending, now)
-    return Next(state, Settle(state.lease, state.run, ending, successor, bool(state.leaving_since), state.rate))
+    task = Settle(state.lease, state.run, ending, successor, is_leaving=bool(state.leaving_since))
+    if state.soak:
+        return Next(state, task._replace(old_pod=state.soak.old_pod))
+    return Next(state, task._replace(rate=state.rate.as_baseline()))
 
 
 def _successor(state: State, ending: Ending, now: float) -> Peer | None:
@@ -49,7 +52,7 @@ def _successor(state: State, ending: Ending, now: float) -> Peer | None:
         last_asker = state.request.peer if state.request else None
         return handover.successor(state, now) or last_asker
     if state.leaving_since:
-        return asker or soak.old_pod(state)
+        return asker
     if ending.failure and state.lease.is_on_probation and not soak.is_going_back(state):
         return asker
     return handover.successor(state, now) if ending.has_crashed else None

@@ -313,9 +313,12 @@ class Soak(NamedTuple):
 
     seconds: int
     old_pod: Peer | None
-    """The one that would take the world back. It stays for as long as this pod is not ready."""
+    """The one that would take the world back, until that has been tried. It stays while this pod is not ready."""
     earlier_slowness: float
+    """That of the release before, or 0 if its keeper did not say."""
+    earlier_tick_seconds: float
     since: float = 0
+    """When its probation ended."""
     fault: str = ""
 
 
@@ -345,5 +348,6 @@ class State(NamedTuple):
     soak: Soak | None = None
     """Until it has been passed."""
     has_soaked: bool = False
+    """It has been passed, or this pod needs none."""
     last_layout: Layout | None = None
     """That of the latest run, even once it has ended. Only the status shows it."""

@@ -11,7 +11,7 @@ from worldstack.keeper.sidecar.machine.actions import AskEngine
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import EngineAnswered
 from worldstack.keeper.sidecar.machine.states import Draining, Probation, Run, Serving, State
-from worldstack.keeper.sidecar.machine.tick_rate import SLOW, Stretch
+from worldstack.keeper.sidecar.machine.tick_rate import Stretch
 
 _SICK_SECONDS = 10
 """No shorter silence is worth a person's time, however often the world saves."""
@@ -22,13 +22,14 @@ def playing_run(state: State) -> Run | None:
     return state.run if isinstance(state.phase, Probation | Serving | Draining) else None
 
 
-def after_save(state: State, run: Run, saved: Snapshot) -> State:
+def after_save(config: Config, state: State, run: Run, saved: Snapshot) -> State:
     """`run` has yet to take the save in. Ticks that waited for a store or a debugger say nothing of the game."""
     stretch = Stretch(saved.tick - run.pace.tick, saved.stamp - run.pace.stamp)
     is_undisturbed = max(run.failed_save_at, run.excused_at, state.contact.troubled_at) < run.pace.stamp
-    if not (run.opened_at and is_undisturbed and stretch.ticks > 0 and stretch.seconds > 0):
+    is_start_known = run.opened_at and (run.pace.saves_seen or not run.is_adopted)
+    if not (is_start_known and is_undisturbed and stretch.ticks > 0 and stretch.seconds > 0):
         return state
-    return state._replace(rate=state.rate.after(stretch))
+    return state._replace(rate=state.rate.after(stretch, config.most_slowness))
 
 
 def question(config: Config, state: State, now: float) -> AskEngine | None:
@@ -109,9 +110,9 @@ def save_trouble(config: Config, state: State, now: float) -> str:
     return ""
 
 
-def looks_well(state: State, run: Run) -> bool:
+def looks_well(config: Config, state: State, run: Run) -> bool:
     has_saved = run.pace.saves_seen > 0 and run.failed_save_at < run.saved_seen_at
-    return has_saved and state.rate.slowness <= SLOW
+    return has_saved and state.rate.slowness <= config.most_slowness
 
 
 def overrides_save_rate(config: Config, run: Run) -> bool:

@@ -35,9 +35,9 @@ class Context:
         self._rehearsed: RehearsedBuild | None = None
 
     def rehearsed(self) -> RehearsedBuild:
-        """With no rehearsal, nothing has compared the two releases in either direction."""
+        """A stack that turns rehearsals off has its worlds handed on unchecked, in either direction."""
         self._rehearsed = self._rehearsed or rehearsed_build(self.store, self.config.instance, self.config.build)
-        return self._rehearsed or RehearsedBuild()
+        return self._rehearsed or RehearsedBuild(can_go_back=not self.config.expects_rehearsal)
 
     def now(self) -> int:
         return int(self.host.now())

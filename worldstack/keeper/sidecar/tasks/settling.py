@@ -71,6 +71,8 @@ def _has_proved_itself(run: Run, ending: Ending) -> bool:
 def _next_holder(context: Context, lease: Lease, task: Settle) -> _NextHolder:
     """The lease only goes to a pod that answers."""
     fallback = Peer(lease.fallback, lease.fallback_prefix)
+    if task.is_leaving and task.old_pod and not fallback.pod:
+        fallback = task.old_pod
     has_failed = bool(task.ending.failure)
 
     def answers(peer: Peer) -> bool:
