@@ -73,6 +73,7 @@ class Engine:
         self.has_half_run_a_tick = False
         self.has_stopped_unseen = False
         self.was_tested = False
+        self.was_deleted = False
         self.began = self.clock.now
         self.restored_at = self.clock.now
         self.ended = math.inf
@@ -109,7 +110,9 @@ class Engine:
     def terminate(self):
         if self.is_alive and not self.is_stopping:
             self.stop_began = self.stop_began or self.clock.now
-            self._after(0.001, self._notice_signal)
+            # In a slow world a tick is always due as well, and Go's select may take that first.
+            more_ticks = self.clock.random.randrange(4) if self.release.tick_work else 0
+            self._after(0.001 + more_ticks * self.release.tick_work, self._notice_signal)
 
     def kill(self, status=137):
         if self.is_alive:

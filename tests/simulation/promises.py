@@ -52,6 +52,8 @@ class Promises:
         self._expected = 0
         """A bit for each command that has been acknowledged, and has not been judged as lost."""
         self._marks = set()
+        self._doubted = []
+        """Losses whose marks are due only once the next run has saved."""
         self._engines = []
 
     def has_suffered(self, pod, since, until, *kinds):
@@ -130,6 +132,7 @@ class Promises:
         pod, phase = engine.pod, engine.pod.state.phase
         is_test = verb == "stop" and isinstance(phase, Stopping) and phase.purpose is Purpose.TEST
         engine.was_tested = engine.was_tested or is_test
+        engine.was_deleted = pod.is_terminating
         if engine.release.flaw or not engine.has_acknowledged:
             return
         if verb == "pause" and not self._may_be_paused(pod):
@@ -194,8 +197,13 @@ class Promises:
 
     def check_marks(self):
         """With no fault and no bad release, nothing may even look lost, unless the saves take most of their 2 s."""
+        self._read_marks()
+        for loser, times in self._doubted:
+            if not self.has_suffered(None, times[0], self.clock.now, "lost store"):
+                self._require_mark(loser, times)
         has_seemed_bad = any(each.release.flaw or self._has_stopped_like_a_hang(each) for _, each in self.commands)
-        is_good_day = not self.faults and not has_seemed_bad
+        has_deleted_a_slow_world = any(each.release.tick_work and each.was_deleted for each in self._engines)
+        is_good_day = not (self.faults or has_seemed_bad or has_deleted_a_slow_world)
         if self._marks and is_good_day and self.world.save_seconds < 1:
             raise BrokenPromiseError("a loss was marked on a good day")
 
@@ -240,6 +248,13 @@ class Promises:
             raise BrokenPromiseError(f"a loss was not kept short: {what}")
         if loser.has_stopped_unseen:
             return  # A stall ended just as it was stopped, before its pace was known. The manual lists that.
+        if loser.pod.state.doubtful_stop:
+            self._doubted.append((loser, times))
+            return
+        self._require_mark(loser, times)
+
+    def _require_mark(self, loser, times):
+        what = f"what {loser.pod.name} acknowledged from {times[0] - START:.2f} to {times[-1] - START:.2f}"
         # If its keeper could not settle, the next one can only count from the final save.
         is_unsettled = loser.stop_began and isinstance(loser.pod.state.phase, Left) and loser.pod.state.lease.running
         least = 0 if is_unsettled else times[-1] - times[0]

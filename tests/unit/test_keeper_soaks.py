@@ -6,6 +6,8 @@ import pytest
 
 from simulation.engine import Flaw, Release
 from simulation.history import History
+from simulation.store import JOURNAL
+from worldstack.keeper.formats.journal import Journal
 from worldstack.keeper.formats.status import Sickness
 from worldstack.keeper.sidecar.machine.describe import describe
 
@@ -16,8 +18,8 @@ BASIC = Release("v1", tick_seconds=1, save_ticks=50)
 class Story(History):
     """A good day's game, which has run long enough for its keeper to know it."""
 
-    def __init__(self, first=MULTI_SHARD, soak_seconds=0, has_second_pod=True):
-        super().__init__(seed=0)
+    def __init__(self, first=MULTI_SHARD, soak_seconds=0, has_second_pod=True, seed=0):
+        super().__init__(seed)
         self.releases = [first]
         self.world.soak_seconds = soak_seconds
         self.world.save_seconds = 0.01
@@ -42,6 +44,10 @@ class Story(History):
     @property
     def status(self):
         return describe(self.holder.config, self.holder.state, self.clock.now)
+
+    @property
+    def last_loss(self):
+        return Journal.from_json(self.world.disk.read(JOURNAL)[1]).last_loss
 
     def seconds_until(self, condition):
         began = self.clock.now
@@ -82,8 +88,9 @@ def test_a_crashed_world_is_back_as_soon_the_third_time_and_one_that_keeps_crash
     assert story.holder.facts.container == 1
 
 
-def test_a_slow_release_goes_back_and_loses_nothing():
-    story = Story()
+@pytest.mark.parametrize("seed", range(5))
+def test_a_slow_release_goes_back_and_loses_nothing(seed):
+    story = Story(seed=seed)
     story.deploy(tick_work=0.35)
     story.seconds_until(lambda: story.status.has_failed_soak)
     assert story.status.tick_rate == pytest.approx(1 / 0.35, rel=0.05)
@@ -91,6 +98,20 @@ def test_a_slow_release_goes_back_and_loses_nothing():
     story.seconds_until(lambda: story.holder.release.name == "v1" and story.status.is_proven)
     story.wait(10)
     assert not story.promises.losses
+    assert not story.last_loss
+
+
+def test_a_stall_that_looked_like_a_slow_release_is_marked_as_a_loss_once_the_next_save_tells_them_apart():
+    story = Story()
+    story.deploy()
+    story.seconds_until(lambda: story.status.state == "Probation")
+    story.wait(1.5)
+    story.suffer("stall")
+    story.holder.engine.stall(10.5)
+    story.seconds_until(lambda: story.holder.state.doubtful_stop)
+    story.seconds_until(lambda: story.status.is_proven)
+    assert story.promises.losses == 1
+    assert story.status.lost_seconds == story.last_loss.lost_seconds >= 4
 
 
 def test_a_slow_release_is_no_measure_for_the_next_pod_or_the_next_release():

@@ -104,6 +104,8 @@ class Record(NamedTuple):
     run: Run
     verdict: Verdict | None
     has_soaked: bool
+    lost_seconds: float = 0
+    """To mark, for a doubtful stop."""
 
 
 class Settle(NamedTuple):
@@ -114,8 +116,10 @@ class Settle(NamedTuple):
     is_leaving: bool
     rate: TickRate = TickRate()
     """The measure for the next release. One that has yet to pass its soak gives none."""
+    earlier_loss: float = 0
+    """The seconds to mark for an earlier run's stop, which this run has not cleared of doubt."""
     old_pod: Peer | None = None
-    """The one that stood by during that soak."""
+    """The one that stood by during its soak."""
 
 
 Task = Seek | Acquire | Prepare | Look | Renew | Check | Record | Settle

@@ -42,9 +42,11 @@ def serving(config: Config, state: State, phase: Serving, seen: Observation) -> 
         return prepare_to_leave(config, state, seen)
     verdict = None if run.is_recorded else run.verdict
     has_just_soaked = state.has_soaked and soak.is_new_build(config, lease)
-    has_news = verdict or lease.is_on_probation or has_just_soaked or _has_new_pace(config, state, run)
+    doubt = state.doubtful_stop
+    lost_seconds = doubt.lost_seconds if doubt and doubt.had_stalled else 0
+    has_news = verdict or lease.is_on_probation or has_just_soaked or lost_seconds or _has_new_pace(config, state, run)
     if has_news and now - state.contact.troubled_at > HEARTBEAT_SECONDS:
-        return Next(state, Record(lease, run, verdict, state.has_soaked))
+        return Next(state, Record(lease, run, verdict, state.has_soaked, lost_seconds))
     if successor(state, now):
         return _try_handover(config, state, run, _after_check(state, phase.attempt, seen), now)
     return look_within(state._replace(phase=Serving()), now, _seconds_between_looks(config, state, run, now))

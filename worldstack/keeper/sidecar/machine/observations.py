@@ -127,6 +127,7 @@ class Checked(NamedTuple):
 class Recorded(NamedTuple):
     lease: Lease
     has_verdict: bool
+    lost_seconds: int = 0
 
 
 class Settled(NamedTuple):

@@ -40,9 +40,16 @@ def settling(config: Config, state: State, phase: Settling, seen: Observation) -
         return Next(state, wake_at=phase.retry_at)
     successor = _successor(state, ending, now)
     task = Settle(state.lease, state.run, ending, successor, is_leaving=bool(state.leaving_since))
+    if state.doubtful_stop and _ends_the_doubt(state, ending):
+        task = task._replace(earlier_loss=state.doubtful_stop.lost_seconds)
     if state.soak:
         return Next(state, task._replace(old_pod=state.soak.old_pod))
     return Next(state, task._replace(rate=state.rate.as_baseline()))
+
+
+def _ends_the_doubt(state: State, ending: Ending) -> bool:
+    """A stop that is still doubtful counts as a loss, unless this is that stop, and another run follows here."""
+    return ending.purpose is not Purpose.TEST or bool(state.leaving_since)
 
 
 def _successor(state: State, ending: Ending, now: float) -> Peer | None:
@@ -87,6 +94,8 @@ def _settled(config: Config, state: State, phase: Settling, result: Settled, see
         state = promoted(state, seen.now)
     if state.soak and soak.is_going_back(state):  # It is tried once. If the old pod cannot read the world, that stays.
         state = state._replace(soak=state.soak._replace(old_pod=None))
+    if state.run and _ends_the_doubt(state, ending):
+        state = state._replace(doubtful_stop=None)
     if not is_ours:
         state = state._replace(rate=state.rate.unmeasured())
     return state._replace(phase=following, lease=result.lease, run=None, request=None)

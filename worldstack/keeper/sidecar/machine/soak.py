@@ -75,7 +75,7 @@ def _fault(config: Config, state: State, run: Run, soak: Soak, now: float) -> st
 
 
 def _is_in_doubt(config: Config, state: State, run: Run, soak: Soak) -> bool:
-    if not isinstance(state.phase, Serving) or run.closed_at:
+    if not isinstance(state.phase, Serving) or run.closed_at or state.doubtful_stop:
         return True
     if _has_collapsed(config, state, soak) or vitals.is_stalled(config, state):
         return True

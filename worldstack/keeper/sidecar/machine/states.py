@@ -308,6 +308,18 @@ class Crashes(NamedTuple):
     restarts_in_place: int = 0
 
 
+class DoubtfulStop(NamedTuple):
+    """An engine that was stopped as a test was in the middle of a tick. Its next run shows whether that lost play.
+
+    If all of its ticks are that long, it ran its queue while the gate held requests. If not, it had stalled.
+    """
+
+    mean_tick: float
+    lost_seconds: float
+    """If it had."""
+    had_stalled: bool = False
+
+
 class Soak(NamedTuple):
     """A new release is watched for a while after its probation. Its world is kept, whatever becomes of the release."""
 
@@ -345,6 +357,8 @@ class State(NamedTuple):
     lost_at: float = 0
     rate: TickRate = TickRate()
     crashes: Crashes = Crashes()
+    doubtful_stop: DoubtfulStop | None = None
+    """Until it has been cleared, or marked as a loss."""
     soak: Soak | None = None
     """Until it has been passed."""
     has_soaked: bool = False

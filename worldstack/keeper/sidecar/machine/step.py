@@ -143,6 +143,8 @@ def _after_request(state: State, peer: Peer, now: float) -> State:
 def _after_record(state: State, result: Recorded, now: float) -> State:
     if state.lease.is_on_probation and state.run and not result.lease.is_on_probation:
         state = runs.promoted(state, now)
+    if result.lost_seconds:
+        state = runs.with_loss(state._replace(doubtful_stop=None), result.lost_seconds, now)
     if result.has_verdict and state.run:
         state = state._replace(run=state.run._replace(is_recorded=True))
     return state._replace(lease=result.lease)

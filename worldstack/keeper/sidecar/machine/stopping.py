@@ -7,7 +7,7 @@ from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Engine, Observation
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
 from worldstack.keeper.sidecar.machine.runs import came_up_empty, end, look_within, save_seconds
-from worldstack.keeper.sidecar.machine.states import Ending, Outcome, Purpose, Run, State, Stopping
+from worldstack.keeper.sidecar.machine.states import DoubtfulStop, Ending, Outcome, Purpose, Run, State, Stopping
 
 _PROMPT_SECONDS = 0.5
 _PANIC_STATUS = 2
@@ -36,7 +36,11 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
         return look_within(state, now, 0)
     if run.verdict == "unrestored":
         return came_up_empty(state, now)
-    return end(state, _ending(config, run, phase, engine))
+    ending = _ending(config, run, phase, engine)
+    if state.soak and ending.has_lost_play and _may_only_be_slow(config, run, phase, ending):
+        doubt = DoubtfulStop(_mean_tick(run, phase), phase.drained_at - run.played_since)
+        return end(state._replace(doubtful_stop=doubt), ending._replace(has_lost_play=False))
+    return end(state, ending)
 
 
 def kill_at(config: Config, state: State, phase: Stopping, engine: Engine) -> float:
@@ -84,5 +88,17 @@ def _had_caught_up(config: Config, run: Run, phase: Stopping) -> bool:
         return pace.has_ticked_since(phase.drained_at, final)
     # An engine that begins its final save at once was between two ticks. It stamps the save after encoding the world.
     was_idle = final.stamp - phase.since < _PROMPT_SECONDS + save_seconds(run)
-    mean_tick = (phase.since - pace.stamp) / max(1, final.tick - pace.tick)
-    return was_idle and (not config.has_gate or phase.since - phase.drained_at >= 2 * mean_tick)
+    return was_idle and (not config.has_gate or _was_held_for_two_ticks(run, phase))
+
+
+def _may_only_be_slow(config: Config, run: Run, phase: Stopping, ending: Ending) -> bool:
+    was_held = config.has_gate and phase.drained_at > 0
+    return was_held and ending.outcome is Outcome.PASSED and _was_held_for_two_ticks(run, phase)
+
+
+def _was_held_for_two_ticks(run: Run, phase: Stopping) -> bool:
+    return phase.since - phase.drained_at >= 2 * _mean_tick(run, phase)
+
+
+def _mean_tick(run: Run, phase: Stopping) -> float:
+    return (phase.since - run.pace.stamp) / max(1, run.saved.tick - run.pace.tick)

@@ -16,6 +16,7 @@ from worldstack.keeper.sidecar.machine.tick_rate import Stretch
 _SICK_SECONDS = 10
 """No shorter silence is worth a person's time, however often the world saves."""
 _GUESSED_INTERVALS = 10
+_ALIKE = 1.5
 
 
 def playing_run(state: State) -> Run | None:
@@ -29,7 +30,11 @@ def after_save(config: Config, state: State, run: Run, saved: Snapshot) -> State
     is_start_known = run.opened_at and (run.pace.saves_seen or not run.is_adopted)
     if not (is_start_known and is_undisturbed and stretch.ticks > 0 and stretch.seconds > 0):
         return state
-    return state._replace(rate=state.rate.after(stretch, config.most_slowness))
+    doubt = state.doubtful_stop
+    if doubt and not doubt.had_stalled:
+        is_as_slow = _ALIKE * stretch.seconds / stretch.ticks > doubt.mean_tick
+        doubt = None if is_as_slow else doubt._replace(had_stalled=True)
+    return state._replace(rate=state.rate.after(stretch, config.most_slowness), doubtful_stop=doubt)
 
 
 def question(config: Config, state: State, now: float) -> AskEngine | None:

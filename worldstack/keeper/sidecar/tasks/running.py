@@ -12,6 +12,7 @@ from worldstack.keeper.sidecar.machine.observations import Checked, Looked, Reco
 from worldstack.keeper.sidecar.machine.states import Run
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.leases import ReplacedError, promoted, with_soaked_build
+from worldstack.keeper.sidecar.tasks.settling import mark_earlier_loss
 from worldstack.keeper.store.base import FullError
 
 _ADOPTION_SECONDS = 15
@@ -102,9 +103,10 @@ def record(context: Context, task: Record) -> Recorded:
         with suppress(DamagedJournalError):  # Its repair leaves nothing waiting for a verdict.
             context.repository.change(lambda journal: decisions.after_verdict(journal, verdict, context.now()))
         context.host.drop_spare()
+    lost_seconds = mark_earlier_loss(context, task.run, task.lost_seconds)
     recorded = promoted(lease, context.config, task.run.pace)
     if task.has_soaked:
         recorded = with_soaked_build(recorded, context.config)
     if recorded != lease:
         context.leases.write(recorded)
-    return Recorded(recorded, has_verdict=bool(verdict))
+    return Recorded(recorded, bool(verdict), lost_seconds)

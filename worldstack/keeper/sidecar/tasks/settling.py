@@ -42,7 +42,9 @@ def settle(context: Context, task: Settle) -> Settled:
     receiver, fallback = _next_holder(context, lease, task)
 
     repair_journal(repository)
-    lost_seconds = record_end(context, run, ending) if run else 0
+    lost_seconds = 0
+    if run:
+        lost_seconds = max(mark_earlier_loss(context, run, task.earlier_loss), record_end(context, run, ending))
     if ending.failure and lease.request and receiver.pod == lease.fallback:
         repository.change(lambda journal: decisions.undone(journal, lease.request, context.now()))
 
@@ -130,6 +132,15 @@ def record_end(context: Context, run: Run, ending: Ending) -> int:
         cause = ending.failure or "was stopped before a save showed that it had caught up."
         context.repository.say(f"{context.config.instance} {describe_loss(lost_seconds)}. Its engine {cause}")
     return lost_seconds
+
+
+def mark_earlier_loss(context: Context, run: Run, seconds: float) -> int:
+    """That of the stop before this run. Returns how many seconds it marked."""
+    if not seconds:
+        return 0
+    repair_journal(context.repository)
+    context.repository.change(lambda journal: decisions.with_loss(journal, int(run.began), seconds))
+    return loss_mark(int(run.began), seconds).lost_seconds
 
 
 def _can_go_back(journal: Journal, run: Run) -> bool:
