@@ -67,38 +67,51 @@ def _successor(state: State, ending: Ending, now: float) -> Peer | None:
 
 def _settled(config: Config, state: State, phase: Settling, result: Settled, seen: Observation) -> State:
     ending = phase.ending
-    was_on_probation = state.lease.is_on_probation or state.lease.release != config.release
     is_ours = result.lease.holder == config.pod
-    has_crashed_in_play = ending.has_crashed and ending.outcome is Outcome.KEPT
-    following: Phase
+    following = _following(config, state, ending, is_ours, seen)
+    if ending.has_crashed and isinstance(following, Preparing):
+        state = state._replace(crashes=state.crashes._replace(restarts_in_place=state.crashes.restarts_in_place + 1))
+    if not is_ours:
+        state = state._replace(rate=state.rate.unmeasured())
+    state = _with_verdict(config, state, ending, result.lost_seconds, seen.now)
+    return state._replace(phase=following, lease=result.lease, run=None, request=None)
+
+
+def _following(config: Config, state: State, ending: Ending, is_ours: bool, seen: Observation) -> Phase:
+    engine = seen.engine
     if state.leaving_since:
-        following = Left()
-    elif is_ours and has_crashed_in_play and seen.engine.is_container_up:
+        return Left()
+    if not is_ours:
+        if (ending.failure and _was_on_probation(config, state)) or soak.is_going_back(state):
+            return Failed()
+        return Standby() if engine.is_ready else Waiting()
+    if ending.has_crashed and ending.outcome is Outcome.KEPT and engine.is_container_up:
         # Kubernetes would wait twice as long after each exit of the container.
         start_at = seen.now + crashes.restart_delay(state.crashes)
-        following = Preparing(start_at, retry_at=start_at)
-        state = state._replace(crashes=state.crashes._replace(restarts_in_place=state.crashes.restarts_in_place + 1))
-    elif is_ours and ending.failure:
-        following = Exiting(seen.engine.container, ending.exit_status, _exit_message(config, state, ending))
-    elif is_ours:
-        following = Preparing(seen.now) if seen.engine.is_container_up else Waiting()
-    elif (ending.failure and was_on_probation) or soak.is_going_back(state):
-        following = Failed()
-    else:
-        following = Standby() if seen.engine.is_ready else Waiting()
+        return Preparing(start_at, retry_at=start_at)
+    if ending.failure:
+        return Exiting(engine.container, ending.exit_status, _exit_message(config, state, ending))
+    return Preparing(seen.now) if engine.is_container_up else Waiting()
+
+
+def _with_verdict(config: Config, state: State, ending: Ending, lost_seconds: int, now: float) -> State:
+    """What the end of this run says of the pod's release."""
+    was_on_probation = _was_on_probation(config, state)
     if was_on_probation:
         state = state._replace(failure=ending.failure or state.failure)
     if was_on_probation or state.soak:
-        state = with_loss(state, result.lost_seconds, seen.now)
+        state = with_loss(state, lost_seconds, now)
     if ending.outcome is Outcome.PASSED:
-        state = promoted(state, seen.now)
-    if state.soak and soak.is_going_back(state):  # It is tried once. If the old pod cannot read the world, that stays.
+        state = promoted(state, now)
+    if state.soak and soak.is_going_back(state):  # That is tried once. If the old pod cannot read the world, it stays.
         state = state._replace(soak=state.soak._replace(old_pod=None))
     if state.run and _ends_the_doubt(state, ending):
         state = state._replace(doubtful_stop=None)
-    if not is_ours:
-        state = state._replace(rate=state.rate.unmeasured())
-    return state._replace(phase=following, lease=result.lease, run=None, request=None)
+    return state
+
+
+def _was_on_probation(config: Config, state: State) -> bool:
+    return state.lease.is_on_probation or state.lease.release != config.release
 
 
 def _exit_message(config: Config, state: State, ending: Ending) -> str:
