@@ -118,6 +118,10 @@ def test_the_first_tag_that_is_given_restarts_no_shard_whose_digest_is_the_same(
         return sandbox.kubectl(f"--namespace={game}-staging", "get", "pods", "-lworldstack.dev/instance", "-oname")
 
     run = repository.run
+    # If another test had loaded the same image into the node, the pods would show the digest of that archive.
+    for shard in ("game", "lobby"):
+        own_code = f'package main\n\nfunc init() {{ println("{game}") }}\n'
+        (repository.root / "shards" / shard / "own.go").write_text(own_code)
     config = {"config": {"worldstack:stack": {"tier": "staging", "tag": "first"}}}
     (repository.root / "stacks/Pulumi.staging.yaml").write_text(yaml.safe_dump(config))
     run("worldstack", "init")
