@@ -2,28 +2,20 @@
 
 import json
 import os
-from contextlib import closing, contextmanager, suppress
+import subprocess
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socket import create_connection
 from unittest import mock
 
 from support.players import API
 from support.processes import in_background
 from support.sandbox import free_ports
-from support.servers import serving
 from support.waiting import eventually
 from worldstack.keeper.formats.paths import GATE_SETTINGS, GATE_SOCKET
 from worldstack.keeper.gate import proxy
-
-# Python has no server of HTTP/2, so the same HAProxy passes each request on.
-_TRANSLATOR = """
-listen engine
-  bind 127.0.0.1:{port} proto h2
-  http-reuse never
-  server recorder 127.0.0.1:{recorder}
-"""
 
 
 @dataclass
@@ -41,7 +33,11 @@ class Reply:
 class LocalGate:
     port: int
     proxy: proxy.Proxy
-    received: list
+    bodies: Path
+
+    @property
+    def received(self):
+        return [path.read_bytes() for path in sorted(self.bodies.iterdir())]
 
     def connect(self):
         return HTTPConnection("127.0.0.1", self.port, timeout=60)
@@ -61,7 +57,6 @@ def local_gate(folder, objects):
     (files,) = (each["data"] for each in objects if "haproxy.cfg" in each.get("data", {}))
     port, health_port, engine_port = free_ports(3)
     socket = f"/tmp/worldstack-gate-{port}.sock"  # A socket's path must be short.
-    received = []
 
     def localised(text):
         text = text.replace("0.0.0.0:8080", f"0.0.0.0:{engine_port}").replace('bind "${POD_IP}', "# ")
@@ -73,63 +68,34 @@ def local_gate(folder, objects):
         (folder / name).write_text(localised(text))
     unpacked = Path(os.environ["WORLDSTACK_CACHE"], "haproxy")
     variables = {"LD_LIBRARY_PATH": ":".join(map(str, unpacked.glob("usr/lib/*-linux-gnu")))}
-    command = [unpacked / "usr/sbin/haproxy", "-db", "-f", folder / "haproxy.cfg", "-f", folder / "engine.cfg"]
+    command = [unpacked / "usr/sbin/haproxy", "-db", "-f", folder / "haproxy.cfg"]
     names = ("GATE_SOCKET", "SLOTS_MAP", "WORLDS_MAP", "STALLED_MAP", "BLOCKS_MAP")
     with (
-        serving(_recorder(received)) as recorder,
+        _recorder(folder, engine_port) as bodies,
         mock.patch.multiple(
             proxy,
             GATE_MAPS=list(map(localised, proxy.GATE_MAPS)),
             **{name: localised(getattr(proxy, name)) for name in names},
         ),
+        in_background(command, env=variables) as haproxy,
     ):
-        (folder / "engine.cfg").write_text(_TRANSLATOR.format(port=engine_port, recorder=recorder))
-        with in_background(command, env=variables) as haproxy:
-            eventually(lambda: Path(socket).exists() or haproxy.poll() is not None)
-            assert haproxy.poll() is None, haproxy.output()
-            gate = LocalGate(port, eventually(proxy.Proxy), received)
-            Path(socket).unlink()
-            for instance in ("game", "game-2"):
-                gate.proxy.route(instance, "127.0.0.1", is_stalled=False)
-            yield gate
-            assert "Lua" not in haproxy.output()
+        eventually(lambda: Path(socket).exists() or haproxy.poll() is not None)
+        assert haproxy.poll() is None, haproxy.output()
+        gate = LocalGate(port, eventually(proxy.Proxy), bodies)
+        Path(socket).unlink()
+        for instance in ("game", "game-2"):
+            gate.proxy.route(instance, "127.0.0.1", is_stalled=False)
+        yield gate
+        assert "Lua" not in haproxy.output()
 
 
-def _recorder(received):
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def handle(self):
-            with suppress(ConnectionError):  # The gate ends the connection of a request that it refuses.
-                super().handle()
-
-        def do_POST(self):
-            body = self._read_body()
-            if body is None:
-                self.close_connection = True
-                return
-            received.append(body)
-            self.send_response(200)
-            is_stream = self.path.endswith("StartEventStream")
-            self.send_header("Content-Length", "1000" if is_stream else "2")  # So a stream never ends.
-            self.end_headers()
-            self.wfile.write(b"{}")
-
-        def _read_body(self):
-            """None if it was cut short."""
-            if "Content-Length" in self.headers:
-                length = int(self.headers["Content-Length"])
-                body = self.rfile.read(length)
-                return body if len(body) == length else None
-            body = b""
-            while line := self.rfile.readline():
-                length = int(line, 16)
-                body += self.rfile.read(length + 2)[:length]
-                if not length:
-                    return body
-            return None
-
-        def log_message(self, *_):
-            pass
-
-    return Handler
+@contextmanager
+def _recorder(folder, port):
+    """Gives the folder of the bodies."""
+    bodies = folder / "bodies"
+    bodies.mkdir()
+    subprocess.run(["go", "build", "-o", folder / "recorder", Path(__file__).with_name("recorder.go")], check=True)
+    with in_background([folder / "recorder", f"127.0.0.1:{port}", bodies]) as recorder:
+        eventually(lambda: create_connection(("127.0.0.1", port))).close()
+        yield bodies
+        assert "connection error" not in recorder.output()  # That would fail the other players' requests too.

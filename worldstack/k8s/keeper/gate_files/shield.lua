@@ -86,6 +86,11 @@ function Inspection:http_payload(txn, message)
   local piece = message:body() or ""
   if not self.fault and piece ~= "" then self.fault, self.why = self:fault_in(piece) end
   if not self.fault then return end
+  -- HAProxy ends a stream whose headers have yet to leave in a way that breaks its connection, which others share.
+  if message:output() > 0 then
+    filter.wake_time(1)
+    return 0
+  end
   self.drained = self.drained + #piece
   if message:eom() or self.drained > DRAINED_BYTES then self:refuse(txn) end
   message:remove()
