@@ -21,6 +21,12 @@ def deploying(stack):
     return stack.in_background("pulumi", "up", "--yes", "--skip-preview", "--stack", stack.name)
 
 
+def await_failure(deploy):
+    """Returns what it printed, on one line."""
+    assert deploy.wait(2 * PATIENCE) != 0
+    return " ".join(deploy.output().split())
+
+
 def await_soak(stack):
     """Returns the new pod."""
 
@@ -43,8 +49,7 @@ def test_a_release_that_cannot_keep_its_rate_goes_back_with_all_play_and_one_tha
     with deploying(stack) as deploy:
         await_soak(stack)
         player.send_once("join", "grace")
-        assert deploy.wait(2 * PATIENCE) != 0
-        printed = " ".join(deploy.output().split())
+        printed = await_failure(deploy)
     assert "went back to its old pod, which plays on" in printed
     assert re.search(r"ticked 3\.\d+ times a second, where it should tick 20\.", printed), printed
     assert stack.uids_of("game-2") == before
@@ -72,8 +77,7 @@ def test_a_crash_in_the_soak_sends_the_instance_back_with_what_was_saved_since(n
         assert stack.report("status")["workloads"][0]["state"] == "soaking"
         player.join("grace")
         player.send_once("crash", "index out of range")
-        assert deploy.wait(2 * PATIENCE) != 0
-        printed = " ".join(deploy.output().split())
+        printed = await_failure(deploy)
     assert "went back to its old pod, which plays on" in printed
     assert re.search(r"crashed after \d+ s of its soak: panic: index out of range", printed), printed
     assert stack.uids_of("game-2") == before
@@ -127,8 +131,7 @@ def test_a_world_that_the_old_release_cannot_read_stays_as_it_is(new_stack, chan
         player.send_once(*command)
         player.join("grace")
         player.send_once("crash", "index out of range")
-        assert deploy.wait(2 * PATIENCE) != 0
-        printed = " ".join(deploy.output().split())
+        printed = await_failure(deploy)
     assert "It stays on that release, with its world as it is" in printed, printed
     assert stack.uids_of("game-2") == before
     eventually(lambda: stack.uids_of("game") == {new_pod["metadata"]["uid"]})

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from worldstack.k8s.game.route_objects import TRAEFIK, Backend, gke_policies, http_route, ingress, traefik_middleware
 from worldstack.k8s.objects.common import PROJECT_LABEL, Manifest, metadata, present
 from worldstack.k8s.objects.workloads import Identity
+from worldstack.keeper.formats.debug import DEBUG_SERVICE
 from worldstack.names import dns_label, sanitise
 from worldstack.options.game import ManifestOptions
 from worldstack.options.routing import Routing, ServiceRoute
@@ -13,7 +14,6 @@ from worldstack.world import World
 SHARD_PORT = 8080
 
 _GAME_API = "/worldengine.cardinal.v1.CardinalService"
-_DEBUG_API = "/worldengine.cardinal.v1.DebugService"
 
 
 class ServiceAddress(NamedTuple):
@@ -92,7 +92,7 @@ def api_service(identity: Identity, routing: Routing | None) -> Manifest:
 
 def routed_apis(options: ManifestOptions) -> list[str]:
     """By API, not by instance: a game whose own code turns debug on must not expose it."""
-    return [_GAME_API, _DEBUG_API] if options.debug else [_GAME_API]
+    return [_GAME_API, DEBUG_SERVICE] if options.debug else [_GAME_API]
 
 
 def _service_annotations(routing: Routing | None) -> dict[str, str]:

@@ -2,10 +2,10 @@
 
 import json
 import re
-import socket
 
 from worldstack.keeper.formats.debug import DEBUG_SERVICE, tick_seconds_in
 from worldstack.keeper.formats.paths import ENGINE_PORT
+from worldstack.keeper.sidecar.bare_http import body_of_reply
 from worldstack.keeper.sidecar.machine.actions import AskEngine
 from worldstack.keeper.sidecar.machine.observations import EngineAnswered
 
@@ -27,7 +27,4 @@ def ask_engine(question: AskEngine) -> EngineAnswered:
 
 def _call(method: str, most_bytes: int) -> bytes:
     head = f"POST {DEBUG_SERVICE}/{method} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: 2"
-    with socket.create_connection(("127.0.0.1", ENGINE_PORT), _TIMEOUT) as connection:
-        connection.sendall(f"{head}\r\n\r\n{{}}".encode())
-        _, _, body = connection.makefile("rb").read(most_bytes).partition(b"\r\n\r\n")
-    return body
+    return body_of_reply(("127.0.0.1", ENGINE_PORT), f"{head}\r\n\r\n{{}}", _TIMEOUT, most_bytes)

@@ -12,9 +12,8 @@ from worldstack.keeper.formats.last_words import last_words
 from worldstack.keeper.formats.paths import ENGINE_PORT, EVENTS, ORDERS, PANIC, READY
 from worldstack.keeper.ports import Port, probe
 from worldstack.keeper.sidecar.machine.actions import Order
-from worldstack.keeper.sidecar.machine.observations import Engine
+from worldstack.keeper.sidecar.machine.observations import KILLED, Engine
 
-_KILLED = 137
 _LONGEST_MESSAGE = 2000
 """So that an order is one write to the pipe, which nothing can split."""
 
@@ -90,7 +89,7 @@ def _read_panic() -> str:
 
 def _without_process(engine: Engine) -> Engine:
     """The engine ends with its container."""
-    return engine._replace(exit_status=_KILLED) if engine.is_running else engine
+    return engine._replace(exit_status=KILLED) if engine.is_running else engine
 
 
 def _is_listening() -> bool:

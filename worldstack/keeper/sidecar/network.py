@@ -11,6 +11,7 @@ from worldstack.keeper.formats.paths import ENGINE_PORT, METRICS_PORT
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.keeper.formats.subjects import Subjects, in_any_region
 from worldstack.keeper.ports import Port, probe
+from worldstack.keeper.sidecar.bare_http import body_of_reply
 from worldstack.keeper.sidecar.machine.actions import Announce
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.fence import PROBE_SECONDS
@@ -136,7 +137,5 @@ class Network:
 
 
 def _status_at(address: str) -> KeeperStatus:
-    with socket.create_connection((address, METRICS_PORT), _CONNECT_SECONDS) as connection:
-        connection.sendall(f"GET {status.PATH} HTTP/1.0\r\n\r\n".encode())
-        _, _, body = connection.makefile("rb").read(1 << 16).partition(b"\r\n\r\n")
+    body = body_of_reply((address, METRICS_PORT), f"GET {status.PATH} HTTP/1.0\r\n\r\n", _CONNECT_SECONDS, 1 << 16)
     return KeeperStatus.from_fields(json.loads(body))

@@ -1,6 +1,6 @@
 """Counting an engine's crashes, and choosing when to start it again."""
 
-from worldstack.keeper.sidecar.machine.observations import Engine
+from worldstack.keeper.sidecar.machine.observations import KILLED, Engine
 from worldstack.keeper.sidecar.machine.states import Crashes, Run
 
 SICK_SECONDS = 300
@@ -9,7 +9,6 @@ _SHORT_RUN_SECONDS = 20
 _PROMPT_RESTARTS = 4
 _LONGEST_DELAY = 10
 """Well under the time for which the gate holds a request."""
-_KILLED = 137
 
 
 def after_crash(crashes: Crashes, run: Run, engine: Engine, now: float) -> Crashes:
@@ -47,6 +46,6 @@ def _cause(engine: Engine) -> str:
         return engine.panic
     if engine.exit_status is None:
         return "it closed its port, and was ended before it had said why."
-    if engine.exit_status == _KILLED:
+    if engine.exit_status == KILLED:
         return "it was killed, perhaps for lack of memory."
     return f"it exited with status {engine.exit_status}."

@@ -9,6 +9,9 @@ from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.rehearsal import RehearsedBuild
 from worldstack.keeper.formats.snapshot import Snapshot
 
+KILLED = 137
+"""The exit status of a process that got SIGKILL."""
+
 
 class Engine(NamedTuple):
     """The shard's container, and the latest run of the engine in it."""
