@@ -9,7 +9,7 @@ import pulumi
 
 from worldstack.automation.pulumi.runtime import refuse_force, require_supported_provider, stop_quietly
 from worldstack.cluster.api.client import Cluster
-from worldstack.cluster.apply.ownership import seeded_for_dry_run
+from worldstack.cluster.apply.ownership import scaled_by_gate, seeded_for_dry_run
 from worldstack.cluster.rollout.image_pull import PullTrials
 from worldstack.cluster.rollout.migrations import migrate
 from worldstack.cluster.rollout.password_rotation import admit_coming_login
@@ -23,7 +23,7 @@ from worldstack.components.reporting import in_thread, plain_errors, progress
 from worldstack.errors import WorldstackError, listed
 from worldstack.history.routes import ROUTE_KINDS
 from worldstack.k8s.game.waves import waves
-from worldstack.k8s.objects.common import DATABASE_LABEL, Manifest, key_of
+from worldstack.k8s.objects.common import DATABASE_LABEL, INSTANCE_LABEL, Manifest, key_of
 from worldstack.k8s.objects.declaration import declare, is_selected, owner_of, seeded_paths, without_seeds
 from worldstack.k8s.objects.jobs import (
     MIGRATION_COMPONENT,
@@ -33,6 +33,7 @@ from worldstack.k8s.objects.jobs import (
     is_rehearsal,
     runs_before_rollout,
 )
+from worldstack.merging import merge
 from worldstack.names import digest, dns_label
 from worldstack.options.delivery import DeliveryRules
 from worldstack.options.helpers import HelperPlace
@@ -75,6 +76,7 @@ class Component(pulumi.ComponentResource):
         self._inputs = Inputs()
         self._trials = PullTrials()
         self._has_new_login = False
+        self._scaled: pulumi.Output[Any] | None = None
         self._cluster = cluster_of(self.get_provider("kubernetes:core/v1:Service"))
         self._hooks = Hooks(self._cluster, self._inputs, self._before_update)
 
@@ -206,7 +208,18 @@ class Component(pulumi.ComponentResource):
             place = [self._cluster, self._inputs.filled(_identity(manifest))]
             live = then(place, lambda known: in_thread(_if_readable, *known))
             properties["spec"] = then(live, lambda it: self._inputs.filled(seeded_for_dry_run(manifest, it))["spec"])
+        if _takes_replicas(manifest) and pulumi.runtime.is_dry_run():
+            properties["metadata"] = self._metadata_for_dry_run(manifest)
         return properties
+
+    def _metadata_for_dry_run(self, shard: Manifest) -> pulumi.Output[Any]:
+        """An update first drops the gate's claim on the replicas. A preview cannot, so its dry run has to force."""
+        if self._scaled is None:
+            place = [self._cluster, self._inputs.filled(shard["metadata"]["namespace"])]
+            self._scaled = then(place, lambda known: in_thread(scaled_by_gate, *known))
+        forcing = merge(shard["metadata"], {"annotations": {"pulumi.com/patchForce": "true"}})
+        name = shard["metadata"]["name"]
+        return then(self._scaled, lambda scaled: self._inputs.filled(forcing if name in scaled else shard["metadata"]))
 
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
         if self._kind in ("Postgres", "Nats") and manifest["kind"] == "Secret":
@@ -238,6 +251,12 @@ class Component(pulumi.ComponentResource):
                 report(f"{key} is ready")
             is_first_look = False
         return None
+
+
+def _takes_replicas(manifest: Manifest) -> bool:
+    """Whether it is an instance's Deployment that may not sleep, though it may have done."""
+    is_instance = manifest["kind"] == "Deployment" and INSTANCE_LABEL in manifest["metadata"]["labels"]
+    return is_instance and "replicas" in manifest["spec"]
 
 
 def _is_mocked(metadata: Sequence[Any]) -> bool:

@@ -203,7 +203,7 @@ def test_the_streams_of_one_world_are_counted_and_ended_apart_from_anothers(gate
         second.request("POST", f"/arena/game-2{API}CardinalService/StartEventStream", body)
         stream, _ = first.getresponse(), second.getresponse()
         assert [gate.proxy.open_streams(each) for each in ("game", "game-2")] == [1, 1]
-        gate.proxy.end_waiting_requests("game")
+        gate.proxy.end_streams("game")
         with pytest.raises((IncompleteRead, ConnectionError)):
             stream.read()
         assert [gate.proxy.open_streams(each) for each in ("game", "game-2")] == [0, 1]

@@ -22,6 +22,8 @@ class Outcome:
     """When each lost command was acknowledged."""
     lost: int = 0
     doubled: int = 0
+    missed: list = field(default_factory=list)
+    """The players of whom another shard should have been told, and was not."""
 
     @property
     def longest_pause(self):

@@ -22,6 +22,13 @@ func record(w http.ResponseWriter, r *http.Request) {
 	if err := os.WriteFile(fmt.Sprintf("%s/%09d", os.Args[2], count.Add(1)), body, 0o600); err != nil {
 		panic(err)
 	}
+	if strings.HasSuffix(r.URL.Path, "WithReply") {
+		if r.Header.Get("Recorder-Exit") != "" {
+			os.Exit(0)
+		}
+		<-r.Context().Done()
+		return
+	}
 	_, _ = io.WriteString(w, "{}")
 	if strings.HasSuffix(r.URL.Path, "StartEventStream") {
 		_ = http.NewResponseController(w).Flush()

@@ -1,6 +1,6 @@
 """A real Pulumi preview, told in the game's terms."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from worldstack.automation.estate import read_history
@@ -26,8 +26,10 @@ from worldstack.field_paths import value_at, with_value
 from worldstack.history.changes import Change, Step, changes_of
 from worldstack.history.checks.room import shortages
 from worldstack.history.previews import Preview
+from worldstack.history.requests import requests_change
 from worldstack.inputs.project import Project
-from worldstack.k8s.objects.common import INSTANCE_LABEL, Manifest, key_of
+from worldstack.k8s.objects.common import INSTANCE_LABEL, SLEEP_LABEL, STARTS_ASLEEP, Manifest, key_of
+from worldstack.k8s.objects.workloads import is_asleep, may_sleep
 from worldstack.planning.plan import Plan
 from worldstack.planning.plan import plan as plan_of
 from worldstack.planning.target import Target
@@ -82,8 +84,11 @@ def preview_target(target: Target) -> Preview:
         warn_of_missing(_shard_images(step.new for step in run.steps) - _shard_images(run.existing))
         gone = _gone_objects(cluster, run.existing)
         steps = _with_recreations(_from_running_images(cluster, target.plan, run.existing, run.steps), gone)
-        _warn_of_shortages(cluster, target.plan, steps)
-    found = _preview_of(target.stack, run, steps)
+        sleepers = _sleepers(cluster, target.plan, run.existing)
+        _warn_of_shortages(cluster, target.plan, steps, sleepers)
+    found = _preview_of(target.stack, run, steps, asleep=[_instance_of(each) or "" for each in sleepers])
+    requests = requests_change(run.existing, run.steps)
+    found = replace(found, requests=requests if requests.is_any else None)
     return _with_warnings(replace(found, gone=[key_of(each) for each in gone]), warnings)
 
 
@@ -113,8 +118,10 @@ def _silent_run() -> Run:
     return Run(report=lambda _: None, on_warning=lambda _: None)
 
 
-def _preview_of(stack: str, run: Run, steps: list[Step], refusal: WorldstackError | None = None) -> Preview:
-    changes = changes_of(steps)
+def _preview_of(
+    stack: str, run: Run, steps: list[Step], refusal: WorldstackError | None = None, asleep: Container[str] = ()
+) -> Preview:
+    changes = changes_of(steps, asleep)
     if run.migration:
         changes.insert(0, Change("migration", (run.migration,), "run"))
     return Preview(
@@ -157,17 +164,31 @@ def _gone_objects(cluster: Cluster, existing: list[Manifest]) -> list[Manifest]:
         return []
 
 
-def _warn_of_shortages(cluster: Cluster, plan: Plan, steps: list[Step]) -> None:
+def _sleepers(cluster: Cluster, plan: Plan, existing: list[Manifest]) -> list[Manifest]:
+    """The live Deployments of the instances that sleep now."""
+    if not any(map(may_sleep, existing)):
+        return []
+    try:
+        return list(filter(is_asleep, cluster.find("apps/v1", "Deployment", plan.namespace, SLEEP_LABEL)))
+    except (UnreachableError, ApiError):  # The program has said so.
+        return []
+
+
+def _warn_of_shortages(cluster: Cluster, plan: Plan, steps: list[Step], sleepers: list[Manifest]) -> None:
     """It is no refusal, since an autoscaler may add a node."""
     changed = [step for step in steps if step.new and step.kind in WORKLOAD_KINDS]
-    starting = {key_of(step.manifest) for step in changed if _starts_pods(step)}
+    asleep = set(map(key_of, sleepers))
+    starting = {key_of(step.manifest) for step in changed if _starts_pods(step, key_of(step.manifest) in asleep)}
     if not starting or cluster.was_unreachable:
         return
     for shortage in shortages(plan.objects, starting, read_room(cluster, plan.namespace)):
         warn(shortage)
 
 
-def _starts_pods(step: Step) -> bool:
+def _starts_pods(step: Step, sleeps_now: bool) -> bool:
+    sleeps = value_at(step.new, ("metadata", "labels", SLEEP_LABEL))
+    if sleeps and (sleeps_now or (not step.old and sleeps == STARTS_ASLEEP)):
+        return False
     paths = [("spec", "template"), ("spec", "replicas")]
     return any(value_at(step.old, path) != value_at(step.new, path) for path in paths)
 

@@ -18,7 +18,7 @@ from worldstack.cli.common import (
     print_urls,
     project,
 )
-from worldstack.errors import WorldstackError
+from worldstack.errors import WorldstackError, listed
 from worldstack.inputs.lifecycle import is_environment, slug
 from worldstack.options.durations import parse_duration
 
@@ -110,6 +110,8 @@ def _row(entry: "Entry") -> list[str]:
         health = f"{entry.retired:%Y-%m-%dT%H:%MZ}: {entry.reason}"
     elif entry.is_expired:
         health += ", but expired"
+    if entry.asleep:
+        health += f"; asleep: {listed(entry.asleep)}"
     return [
         entry.stack,
         entry.owner or "-",

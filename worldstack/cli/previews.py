@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator
 from textwrap import indent
+from typing import TYPE_CHECKING
 
 import typer
 
 from worldstack.errors import counted
 from worldstack.history.changes import Change
 from worldstack.history.previews import Preview
+
+if TYPE_CHECKING:
+    from worldstack.history.requests import Requests, RequestsChange
 
 COMMENT_LIMIT = 65536
 
@@ -23,6 +27,13 @@ _SIGN_AND_VERB = {
     "replace": ("!", "be replaced"),
     "run": ("!", "run"),
     "update": ("~", "be updated"),
+}
+_COSTS_OF_NATS = {
+    "stalled": (
+        "Until a world has reconnected, each save holds its tick up for 2 s, and each command to another shard for up "
+        "to 10 s. Those commands can be lost."
+    ),
+    "reconnecting": "Its servers restart one by one. A world's tick waits for a second or so while it finds another.",
 }
 
 
@@ -47,10 +58,11 @@ def _headline(preview: Preview) -> str:
     if preview.refusals:
         return "this would be refused"
     shards = [each for each in preview.changes if each.what == "shard"]
-    disconnected = _count(each for each in shards if each.players == "failing" or each.effect == "stop")
+    disconnected = _count(each for each in shards if each.players == "failing" or _stops_players(each))
     held = _count(each for each in shards if each.players == "held")
     handed_over = _count(each for each in shards if each.players == "unnoticed")
     removed = _count(each for each in shards if each.effect == "remove")
+    stalls = any(each.players == "stalled" for each in preview.changes)
     urls_go = any(each.urls == "removed" for each in preview.changes)
 
     parts = []
@@ -68,6 +80,8 @@ def _headline(preview: Preview) -> str:
         parts.append(
             f"{counted(handed_over, 'instance')} would be handed over, with a short pause and streams reopened"
         )
+    if stalls:
+        parts.append("NATS would restart, which stalls each world that saves or sends a command meanwhile")
     if removed:
         parts.append(f"the URLs of {counted(removed, 'instance')} would go")
     elif urls_go:
@@ -81,6 +95,10 @@ def _headline(preview: Preview) -> str:
     if preview.unchecked:
         parts.append("not everything could be checked")
     return "; ".join(parts)
+
+
+def _stops_players(change: Change) -> bool:
+    return change.effect == "stop" and change.players != "asleep"
 
 
 def _count(changes: Iterable[Change]) -> int:
@@ -98,11 +116,41 @@ def _lines(preview: Preview) -> Iterator[str]:
     )
     for prefix, messages in notes:
         yield from (prefix + indent(message, "  ").lstrip() for message in messages)
+    if preview.requests:
+        yield from _requests_lines(preview.requests)
     yield from map(_line, preview.changes)
+
+
+def _requests_lines(change: "RequestsChange") -> Iterator[str]:
+    if (change.before, change.after) == (change.before_asleep, change.after_asleep):
+        yield f"~ The stack asks for {_compared(change.before, change.after)}"
+        return
+    yield f"~ With every instance awake, the stack asks for {_compared(change.before, change.after)}"
+    yield f"~ With all asleep that may be, it asks for {_compared(change.before_asleep, change.after_asleep)}"
+
+
+def _compared(before: "Requests", after: "Requests") -> str:
+    figures = (
+        (before.millicores / 1000, after.millicores / 1000, "CPUs"),
+        (before.memory / 2**20, after.memory / 2**20, "MiB of memory"),
+        (before.storage / 2**30, after.storage / 2**30, "GiB of storage"),
+    )
+    parts = []
+    for old, new, unit in figures:
+        difference = f" ({round(new - old, 3):+,.10g})" if new != old else ""
+        parts.append(f"{round(new, 3):,.10g} {unit}{difference}")
+    return ", ".join(parts)
 
 
 def _line(change: Change) -> str:
     names = ", ".join(change.names) if len(change.names) <= 4 else f"{change.names[0]} and {len(change.names) - 1} more"
     sign, verb = _SIGN_AND_VERB[change.effect]
+    if change.players == "asleep" and change.effect == "restart":
+        sign = "~"
+        verb = "sleep on, and wake with this"
     line = f"{sign} {change.what} {names} will {verb}"
-    return f"{line}: {'; '.join(change.reasons)}" if change.reasons else line
+    if change.reasons:
+        line += f": {'; '.join(change.reasons)}"
+    if change.players in _COSTS_OF_NATS:
+        line += f"\n  {_COSTS_OF_NATS[change.players]}"
+    return line

@@ -5,10 +5,11 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from worldstack.cli.common import Format, print_json, print_table, short_image
-from worldstack.errors import listed
+from worldstack.errors import counted, listed
 
 if TYPE_CHECKING:
     from worldstack.operations.status.summary import Row, Status
+    from worldstack.operations.status.traffic import ShardCommands
     from worldstack.operations.status.vitals import Vitals
     from worldstack.planning.plan import Plan
 
@@ -31,6 +32,8 @@ def print_status(found: "Status", plan: "Plan", output: Format) -> None:
         )
         if traffic.limited or traffic.blocked:
             print(f"Refused: {traffic.limited:,} requests as too many or too large, and {traffic.blocked:,} as blocked")
+        for line in _notes_on_shard_commands(traffic.shard_commands):
+            print(line)
     if plan.game.has_backups and any(row.tick for row in found.workloads):
         print("Last backup:", "none yet" if found.backup_age is None else f"{found.backup_age:,} s ago")
     for line in _notes_on_save_rates(found.workloads):
@@ -52,6 +55,17 @@ def _cells_of_vitals(vitals: "Vitals") -> tuple[str, ...]:
     players = "-" if vitals.players is None else f"{vitals.players:,}"
     size = "-" if vitals.size is None else f"{vitals.size:,}"
     return (rate, players, size, f"{vitals.unsaved_seconds:,} s")
+
+
+def _notes_on_shard_commands(commands: "ShardCommands") -> list[str]:
+    lines = []
+    if commands.delivered or commands.waiting:
+        lines.append(
+            f"Commands between shards: {commands.delivered:,} kept and then delivered; {commands.waiting:,} waiting now"
+        )
+    for instance, count in commands.dropped.items():
+        lines.append(f"Dropped: up to {counted(count, 'command')} from other shards to {instance}")
+    return lines
 
 
 def _notes_on_save_rates(rows: "list[Row]") -> list[str]:

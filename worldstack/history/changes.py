@@ -1,21 +1,25 @@
 """What Pulumi's steps mean for the game."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from worldstack.field_paths import FieldPath, leaves, value_at
 from worldstack.history.routes import ROUTE_KINDS, hosts_and_paths
 from worldstack.k8s.objects.common import (
+    COMPONENT_LABEL,
     HELPER_LABEL,
     INSTANCE_LABEL,
     RESTARTS_ANNOTATION,
     REVISION_ANNOTATION,
     SERVICE_LABEL,
     SHARD_LABEL,
+    SLEEP_LABEL,
+    STARTS_ASLEEP,
     Manifest,
 )
+from worldstack.k8s.objects.workloads import may_sleep
 
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete", "run"]
 
@@ -66,13 +70,16 @@ class Change:
     effect: Effect
     reasons: tuple[str, ...] = ()
     players: str = field(default="", compare=False)
-    """For a shard's restart: whether it is `unnoticed`, or their requests are `held` for seconds, or are `failing`."""
+    """For a shard's restart: whether it is `unnoticed`, or their requests are `held` for seconds, or are `failing`.
+
+    It is `asleep` if it has none. For a restart of NATS: whether the worlds are `stalled`, or only `reconnecting`.
+    """
     urls: Literal["", "removed", "changed"] = field(default="", compare=False)
     """For a route: what becomes of the URLs that it served."""
 
 
-def changes_of(steps: Sequence[Step]) -> list[Change]:
-    """Workloads come first. The instances of a pool that change alike are one change."""
+def changes_of(steps: Sequence[Step], asleep: Container[str] = ()) -> list[Change]:
+    """Workloads come first. The instances of a pool that change alike are one change. `asleep` names instances."""
     added_or_removed = set()
     served = set()
     for step in steps:
@@ -85,7 +92,7 @@ def changes_of(steps: Sequence[Step]) -> list[Change]:
     for step in steps:
         pool = ""
         if step.role and step.kind in ("Deployment", "StatefulSet"):
-            change = _workload_change(step, step.role)
+            change = _workload_change(step, step.role, step.labels.get(INSTANCE_LABEL) in asleep)
             pool = step.labels.get(SHARD_LABEL, change.names[0])
         elif step.kind == "PersistentVolumeClaim":
             change = _volume_change(step)
@@ -104,9 +111,15 @@ def _in_natural_order(names: list[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: (len(name), name)))
 
 
-def _workload_change(step: Step, role: str) -> Change:
+def _workload_change(step: Step, role: str, is_asleep: bool) -> Change:
     effect, reasons = _workload_effect(step)
     players = _players(step) if role == "shard" and effect == "restart" else ""
+    if is_asleep and effect in ("restart", "stop", "update"):
+        players = "asleep"
+    if is_asleep and step.new and step.new["spec"].get("replicas"):
+        effect = "start"
+    if effect == "restart" and step.labels.get(COMPONENT_LABEL) == "nats":
+        players = "stalled" if step.manifest["spec"]["replicas"] == 1 else "reconnecting"
     return Change(role, (step.labels[_ROLE_LABELS[role]],), effect, reasons, players)
 
 
@@ -160,12 +173,16 @@ def _workload_effect(step: Step) -> tuple[Effect, tuple[str, ...]]:
         return "remove", ()
     runs = _has_pods(step.new)
     if not step.old:
+        if step.labels.get(SLEEP_LABEL) == STARTS_ASLEEP:
+            return "create", ("asleep",)
         return ("start" if runs else "create"), ()
     if runs != _has_pods(step.old):
         return ("start" if runs else "stop"), ()
     reasons = tuple(sorted(set(_reasons(step.old["spec"]["template"], step.new["spec"]["template"]))))
     if runs and (reasons or step.is_replaced):
         return "restart", reasons or ("replaced",)
+    if may_sleep(step.new) != may_sleep(step.old) and runs:
+        return "update", ("it sleeps when idle" if may_sleep(step.new) else "it no longer sleeps",)
     return "update", reasons
 
 

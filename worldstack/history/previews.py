@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from worldstack.history.changes import Change
 
 if TYPE_CHECKING:  # Every command imports this module, and not every command needs the models.
+    from worldstack.history.requests import RequestsChange
     from worldstack.inputs.request import GivenTag
 
 FailOn = Literal["restart", "data-loss", "change"]
@@ -31,6 +32,8 @@ class Preview:
     """What the rehearsals that passed have to say, if they were asked for. One that fails is among the refusals."""
     given_tag: "GivenTag | None" = None
     """The tag that was previewed, with its digests. `up` deploys exactly those."""
+    requests: "RequestsChange | None" = None
+    """The CPU, memory and storage that the stack asks for, if the change alters them."""
 
     @property
     def loses_data(self) -> bool:

@@ -4,6 +4,7 @@ A command imports what only it needs, so that the others start sooner and the si
 """
 
 import json
+import math
 import os
 import signal
 import sys
@@ -17,14 +18,12 @@ from pathlib import Path
 from worldstack.keeper.backup import outcomes
 from worldstack.keeper.checkpoints.repair import repair_journal
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.formats.gate import BLOCKS_PATH
 from worldstack.keeper.formats.journal import Checkpoint, Journal, KeeperError, Request
-from worldstack.keeper.formats.subjects import Subjects
-from worldstack.keeper.reporting.metrics import serve_metrics
 from worldstack.keeper.reporting.paging import fail_with, say
 from worldstack.keeper.reporting.report import files_by_instance, report
 from worldstack.keeper.store.base import NoConnectionError, Store, chunks
 from worldstack.keeper.store.jetstream import JetStream
+from worldstack.keeper.store.leases import read_lease
 from worldstack.keeper.store.nats_connection import Connection
 
 IDLE_SECONDS = 30
@@ -47,14 +46,9 @@ class Commands:
         run_sidecar(self._variables, self._store, self._nats)
 
     def gate(self) -> None:
-        from worldstack.keeper.gate.addresses import PodAddresses
-        from worldstack.keeper.gate.control import Gate
+        from worldstack.keeper.gate.program import run_gate
 
-        variables = self._variables
-        hold_seconds = int(variables["WORLDSTACK_HOLD_SECONDS"])
-        gate = Gate(self._nats, Subjects(variables), PodAddresses(variables), variables["POD_IP"], hold_seconds)
-        serve_metrics(variables, gate.metrics, {BLOCKS_PATH.encode(): lambda: [json.dumps(gate.block_files)]})
-        gate.run()
+        run_gate(self._variables, self._nats)
 
     def report(self) -> None:
         sys.stdout.writelines(report(self._store, self._nats, self._variables))
@@ -164,13 +158,22 @@ class Commands:
         """Returns what needs a person."""
         repository = self._repository(instance)
         try:
-            troubles = repository.take_checkpoint(int(self._variables["WORLDSTACK_STALE_AFTER"]))
+            troubles = repository.take_checkpoint(self._stale_after(instance))
             repository.catalog.remove_orphans(files)
         except KeeperError as error:
             return [f"no checkpoint could be made: {error}"]
         if repository.catalog.was_full:
             troubles.append("the store is full, and older checkpoints were dropped to make room")
         return troubles
+
+    def _stale_after(self, instance: str) -> float:
+        """A sleeper makes no saves, and one that has just woken has yet to."""
+        stale_after = int(self._variables["WORLDSTACK_STALE_AFTER"])
+        if instance not in self._variables.get("WORLDSTACK_SLEEPERS", "").split():
+            return stale_after
+        lease = read_lease(self._store, instance)
+        has_been_awake = lease and lease.holder and time.time() - lease.woke_at > stale_after
+        return stale_after if has_been_awake else math.inf
 
     def _late_backups(self) -> Iterator[str]:
         for part in self._variables.get("WORLDSTACK_BACKUP_PARTS", "").split():

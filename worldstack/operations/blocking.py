@@ -1,7 +1,6 @@
 """Refusing one of the game's commands at its gate. Each block is a key of one ConfigMap."""
 
 import json
-import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 
@@ -15,9 +14,9 @@ from worldstack.keeper.formats.gate import BLOCKS_PATH, EVERY_WORLD, Block
 from worldstack.keeper.formats.paths import METRICS_PORT
 from worldstack.operations.deployed import Deployed, means_all
 from worldstack.operations.gate_orders import await_replicas
+from worldstack.options.workloads import COMMAND_NAME
 from worldstack.validation import choose_from, quoted
 
-_COMMAND_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 """The engine's own rule."""
 
 
@@ -28,7 +27,7 @@ def read_blocks(game: Deployed) -> dict[Block, str]:
 
 
 def blocks_to_add(game: Deployed, command: str, instance: str | None) -> list[Block]:
-    if not _COMMAND_NAME.fullmatch(command):
+    if not COMMAND_NAME.fullmatch(command):
         raise WorldstackError(f"{quoted(command)} is not the name of a command: up to 128 letters, digits, - and _.")
     game.require_deployed()
     if "gate" not in game.helpers:

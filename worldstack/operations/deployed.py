@@ -20,6 +20,7 @@ from worldstack.k8s.objects.common import (
     SHARD_LABEL,
     Manifest,
 )
+from worldstack.k8s.objects.workloads import is_asleep, may_sleep
 from worldstack.planning.description import SCOPES_ANNOTATION
 from worldstack.planning.plan import Plan
 from worldstack.validation import choose_from
@@ -139,7 +140,13 @@ class Deployed:
 
     def is_stopped(self, name: str) -> bool:
         """Whether its config stops it."""
-        return not self.workloads[name]["spec"]["replicas"] and not self.is_paused(name)
+        return not (self.workloads[name]["spec"]["replicas"] or self.is_paused(name) or self.may_sleep(name))
+
+    def may_sleep(self, name: str) -> bool:
+        return name in self.workloads and may_sleep(self.workloads[name])
+
+    def is_asleep(self, name: str) -> bool:
+        return is_asleep(self.workloads[name])
 
     @property
     def has_paused_workloads(self) -> bool:

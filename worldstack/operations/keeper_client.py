@@ -78,10 +78,7 @@ class KeeperClient:
         self._descriptions: dict[tuple[str, str], Description | None] = {}
 
     def read_store(self) -> StoreContents:
-        # Asking a keeper that already runs saves the start of another Python.
-        sidecar = self._sidecar_pod()
-        text = ask_keeper(self.game.cluster, sidecar, "/report") if sidecar else self._run("report")
-        lines = [json.loads(line) for line in text.splitlines()]
+        lines = [json.loads(line) for line in self._report().splitlines()]
         if not lines or "error" not in lines[-1]:
             raise WorldstackError("the keeper stopped before it had answered")
         *instances, summary = lines
@@ -91,6 +88,17 @@ class KeeperClient:
             worlds={each["instance"]: _stored_world(each) for each in instances},
             backup_outcomes={part: Outcome(**fields) for part, fields in summary.get("backups", {}).items()},
         )
+
+    def _report(self) -> str:
+        """Asking a keeper that already runs saves the start of another Python."""
+        sidecar = self._sidecar_pod(includes_sleepers=True)
+        try:
+            if sidecar:
+                return ask_keeper(self.game.cluster, sidecar, "/report")
+        except WorldstackError:
+            if not (sidecar and self._may_sleep(sidecar)):
+                raise
+        return self._run("report")
 
     def export_world(self, instance: str, into: IO[bytes]) -> None:
         """Write the world that the instance would start from. Nothing is written if that is an empty one."""
@@ -174,14 +182,19 @@ class KeeperClient:
         command = [*KEEPER_COMMAND, *arguments]
         return execute(self.game.cluster, sidecar, command, stdin, stdout, SCRATCH, KEEPER_CONTAINER)
 
-    def _sidecar_pod(self, instance: str | None = None) -> Manifest | None:
+    def _sidecar_pod(self, instance: str | None = None, includes_sleepers: bool = False) -> Manifest | None:
         """Find a pod whose keeper answers, which it does by the time that the engine's container has started."""
         of_instance = f"{INSTANCE_LABEL}={instance}" if instance else INSTANCE_LABEL
         selector = f"{PROJECT_LABEL}={self.game.plan.world.project},{of_instance}"
         for pod in pods.not_terminating(self.game.cluster.find("v1", "Pod", self.game.namespace, selector)):
+            if self._may_sleep(pod) and not includes_sleepers:  # It could go in the middle of a command.
+                continue
             if is_keeper_running(pod) and pods.has_started_main_container(pod):
                 return pod
         return None
+
+    def _may_sleep(self, pod: Manifest) -> bool:
+        return self.game.may_sleep(pod["metadata"]["labels"][INSTANCE_LABEL])
 
     def _own_pod(self) -> Manifest:
         if self._started_pod:

@@ -15,11 +15,15 @@ GAME_STOPS = "The game is closed, and its shards and services are stopped, until
 
 
 def restart_notice(game: Deployed, names: Sequence[str]) -> str:
+    asleep = [name for name in names if game.is_asleep(name)]
+    if len(asleep) == len(names):
+        return f"No player is in {listed(names)} of stack {game.name}: a sleeper gets a new pod when it wakes."
+    names = [name for name in names if name not in asleep]
     effects = {game.workloads[name]["metadata"].get("annotations", {}).get(RESTARTS_ANNOTATION) for name in names}
     if effects <= {"unnoticed", "held"}:
         return (
             f"This restarts {', '.join(names)} in stack {game.name}. Players' requests wait, and event streams "
-            "must be reopened. Commands from other shards are dropped during the pause."
+            "must be reopened."
         )
     return f"This disconnects the players of {', '.join(names)} in stack {game.name}."
 
@@ -29,7 +33,7 @@ def force_notices(game: Deployed, names: Sequence[str]) -> list[str]:
     notices = []
     own = game.pods()
     for name in names:
-        if name not in game.instances or game.is_stopped(name):
+        if name not in game.instances or game.is_stopped(name) or game.is_asleep(name):
             continue
         status = status_of_running_pod(game.cluster, own[name])
         age = f", {status.unsaved_seconds:,} s ago" if status and status.is_playing else ""

@@ -14,11 +14,13 @@ class Rule(NamedTuple):
 
 
 _WORLD = "{{ $labels.world }}"
+_KNOWN_WORLDS = '{__name__=~"worldstack_world_(open|asleep)",$game}'
 
 # Each goes by the age of the last success, or by a recent event, so each clears by itself.
 RULES = {
     "WorldDown": Rule(
-        "max by (game, world) (worldstack_world_open{$game}) == 0",
+        "max by (game, world) (worldstack_world_open{$game}) == 0"
+        " unless max by (game, world) (worldstack_world_asleep{$game})",
         "2m",
         "critical",
         f"No engine runs world {_WORLD}.",
@@ -26,7 +28,8 @@ RULES = {
     "WorldNotSaving": Rule(
         "(max by (game, world) (worldstack_unsaved_seconds{$game})"
         " and max by (game, world) (worldstack_saves_failing{$game}) == 1)"
-        " or (time() - max by (game, world) (worldstack_snapshot_timestamp_seconds{$game}) > $stale_after)",
+        " or (time() - max by (game, world) (worldstack_snapshot_timestamp_seconds{$game}) > $stale_after"
+        " unless time() - max by (game, world) (worldstack_woke_timestamp_seconds{$game}) < $stale_after)",
         "1m",
         "critical",
         f"World {_WORLD} has not been saved for {{{{ $value | humanizeDuration }}}}.",
@@ -74,8 +77,7 @@ RULES = {
         f"The new pod of world {_WORLD} could not run it, and the old one plays on.",
     ),
     "WorldMetricsMissing": Rule(
-        "(count by (game) (count by (game, world) (worldstack_world_open{$game})) < $instances)"
-        " or absent(worldstack_world_open{$game})",
+        f"(count by (game) (count by (game, world) ({_KNOWN_WORLDS})) < $instances) or absent({_KNOWN_WORLDS})",
         "5m",
         "critical",
         "Not every world gives metrics, so its other alerts cannot fire.",
@@ -108,6 +110,13 @@ RULES = {
         "2m",
         "warning",
         "Players' requests keep waiting for a world.",
+        needs="gate",
+    ),
+    "ShardCommandsDropped": Rule(
+        "sum by (game, world) (increase(worldstack_shard_commands_dropped_total{$game}[10m])) > 0",
+        "0m",
+        "warning",
+        f"World {_WORLD} may have missed commands from other shards.",
         needs="gate",
     ),
     "GateMetricsMissing": Rule(

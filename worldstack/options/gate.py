@@ -30,6 +30,16 @@ class Gate(Switchable):
     max_compressed_bytes: Annotated[int, Field(ge=0, le=2**30)] = 1024
     """The limit for a body that the client has compressed. The gate cannot unpack it, and the engine may get a thousand
     times as much."""
+    kept_commands: Annotated[int, Field(ge=0, le=100_000)] = 10_000
+    """How many commands from other shards are kept for one world while it is away. With 0 the gate does not listen for
+    them, and no instance can sleep."""
+    kept_bytes: Annotated[int, Field(ge=1024, le=2**30)] = 32 * 2**20
+    """How much memory the kept commands of all worlds may take."""
+    kept_seconds: Annotated[int, Field(ge=1, le=86400)] = 300
+    """How long such a command is kept. After that it is dropped, and counted."""
+    wakes_a_minute: Annotated[int, Field(ge=1, le=10000)] = 30
+    """How many sleeping instances each replica wakes in a minute for players' requests. It wakes as many again for
+    commands from other shards, and for `keep_awake`. The others wait their turn."""
     max_connections: Annotated[int, Field(ge=1, le=1_000_000)] = 8000
     """How many connections each replica takes from the router. Behind an HTTP/1.1 router, each event stream is one.
     Allow about 50 kB of memory for each."""

@@ -9,14 +9,17 @@ from pydantic import BeforeValidator, Field, field_validator
 from worldstack.options.durations import parse_duration
 from worldstack.options.pods import NOBODY, PodOptions, Resources, Seconds, VolumeOptions
 from worldstack.options.routing import ServiceRoute
-from worldstack.options.values import MountPath, Natural, ObjectName, UserId, Value
+from worldstack.options.values import MountPath, Natural, ObjectName, UserId, Value, checked
 from worldstack.validation import AnyCase, Model
 from worldstack.world import MAX_POOL, EnvName, LogLevel
 
 EVERY = "*"
 """In `shards` and `services`, this key holds the settings that all of them start from."""
 
+COMMAND_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+
 _LONGEST_SOAK = timedelta(days=1)
+_SHORTEST_IDLENESS = timedelta(seconds=5)
 _RESERVED_VARIABLES = re.compile(
     r"NATS_URL|CARDINAL_(ORG|PROJECT|SHARD_ID|REGION|DEBUG|AUTH_MODE|ARGUS_AUTH_URL|SNAPSHOT_STORAGE_\w+|S3_\w+)"
 )
@@ -31,6 +34,21 @@ def _check_soak(text: object) -> object:
     if parse_duration(text) > _LONGEST_SOAK:
         raise ValueError(f'"{text}" is more than a day, and a deploy waits for it.')
     return text
+
+
+def _check_sleep(text: object) -> object:
+    if text is not False and parse_duration(text) < _SHORTEST_IDLENESS:
+        raise ValueError(f'"{text}" is too short for a world to start in. Give at least "5s".')
+    return text
+
+
+def _check_command_name(name: str) -> str:
+    if not COMMAND_NAME.fullmatch(name):
+        raise ValueError(f'"{name}" is not the name of a command: up to 128 letters, digits, - and _.')
+    return name
+
+
+CommandName = Annotated[str, checked(_check_command_name)]
 
 
 class WorkloadOptions(PodOptions):
@@ -86,6 +104,18 @@ class ShardOptions(InstanceOptions):
     soak: Annotated[str, BeforeValidator(_check_soak)] | None = None
     """How long the pool's first instance must run a new image, command or variables before the others get them, such
     as `"10m"`. A crash, a collapsed tick rate or failing saves in that time fail the deploy."""
+    sleep_after: Annotated[str | Literal[False], BeforeValidator(_check_sleep)] = False
+    """How long an instance may have no request, no open stream and no command from a shard before it saves and gives up
+    its pod, such as `"15m"`. A sleeping world does not tick. `false` keeps it awake."""
+    keep_awake: Annotated[int, Field(ge=0, le=MAX_POOL)] = 0
+    """How many idle instances of the pool stay awake. When one of them is used, another is woken."""
+    sleep_through: list[CommandName] = Field(default_factory=list)
+    """These commands from other shards neither wake an instance nor keep it awake. A sleeper refuses them."""
+
+    @property
+    def sleep_seconds(self) -> int:
+        """0 if it never sleeps."""
+        return int(parse_duration(self.sleep_after).total_seconds()) if self.sleep_after else 0
 
 
 class Command(Model):

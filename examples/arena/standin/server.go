@@ -39,6 +39,7 @@ func serve(world *World) *server {
 	s := &server{world: world}
 	routes := http.NewServeMux()
 	routes.HandleFunc(api+"CardinalService/SendCommand", s.authenticated(s.sendCommand))
+	routes.HandleFunc(api+"CardinalService/SendCommandWithReply", s.authenticated(s.sendCommandWithReply))
 	routes.HandleFunc(api+"CardinalService/StartEventStream", s.authenticated(s.streamEvents))
 	if world.config.Debug {
 		s.addDebugRoutes(routes)
@@ -70,7 +71,36 @@ func (s *server) authenticated(next http.HandlerFunc) http.HandlerFunc {
 }
 
 func (s *server) sendCommand(w http.ResponseWriter, r *http.Request) {
-	var request struct{ Command command }
+	if _, isQueued := s.enqueue(w, r); isQueued {
+		reply(w, http.StatusOK, object{})
+	}
+}
+
+// sendCommandWithReply answers with the next event of the name asked for, whoever caused it.
+func (s *server) sendCommandWithReply(w http.ResponseWriter, r *http.Request) {
+	events := make(chan event, 64)
+	s.streams.Store(events, nil)
+	defer s.streams.Delete(events)
+	eventName, isQueued := s.enqueue(w, r)
+	for isQueued {
+		select {
+		case next := <-events:
+			if next.Name == eventName {
+				reply(w, http.StatusOK, object{"event": next})
+				return
+			}
+		case <-r.Context().Done():
+			return
+		}
+	}
+}
+
+// enqueue queues the request's command, or refuses it.
+func (s *server) enqueue(w http.ResponseWriter, r *http.Request) (eventName string, isQueued bool) {
+	var request struct {
+		Command   command
+		EventName string
+	}
 	refuse := func(why string) { reply(w, http.StatusBadRequest, object{"code": "invalid_argument", "message": why}) }
 	switch err := json.NewDecoder(r.Body).Decode(&request); {
 	case err != nil:
@@ -81,8 +111,9 @@ func (s *server) sendCommand(w http.ResponseWriter, r *http.Request) {
 		refuse("unknown command " + request.Command.Name)
 	default:
 		s.world.commands.add(request.Command)
-		reply(w, http.StatusOK, object{})
+		return request.EventName, true
 	}
+	return "", false
 }
 
 func (s *server) streamEvents(w http.ResponseWriter, r *http.Request) {

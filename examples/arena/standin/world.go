@@ -125,8 +125,11 @@ func (w *World) Send(instance, name, argument string) {
 		log.Printf("failed to send %s: not connected", subject)
 		return
 	}
-	if _, err := w.nats.Request(subject, encodeArgument(argument), 10*time.Second); err != nil {
+	response, err := w.nats.Request(subject, encodeArgument(argument), 10*time.Second)
+	if err != nil {
 		log.Printf("failed to send %s: %v", subject, err)
+	} else if status := last(fields(response.Data, 3)); number(status, 1) != 0 {
+		log.Printf("failed to send %s: %s", subject, last(fields(status, 2)))
 	}
 }
 

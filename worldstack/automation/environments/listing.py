@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from decimal import Decimal
 
 from worldstack.automation.environments.retirements import Retirement, retirements
 from worldstack.automation.estate import KnownStack, read_stacks
@@ -13,9 +12,10 @@ from worldstack.errors import WorldstackError, warn
 from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.inputs.tiers import read_tiers
-from worldstack.k8s.objects.common import OWNER_LABEL, Manifest
+from worldstack.k8s.objects.amounts import Amounts, pod_amounts
+from worldstack.k8s.objects.common import INSTANCE_LABEL, OWNER_LABEL, Manifest
 from worldstack.k8s.objects.declaration import owner_of
-from worldstack.options.values import parse_quantity
+from worldstack.k8s.objects.workloads import is_asleep
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Entry:
     retired: datetime | None = None
     reason: str | None = None
     """Why it was removed."""
+    asleep: list[str] = field(default_factory=list)
+    """The instances that have given up their pods until they are used."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def _view_of(context: str) -> _ClusterView | None:
 
 def _entry(stack: str, record: Record, view: _ClusterView | None) -> Entry:
     workloads = view.workloads.get(record.owner_label, []) if view else []
-    pods = [pod for workload in workloads for pod in workload.pods]
+    amounts = sum((pod_amounts(pod["spec"], {}) for workload in workloads for pod in workload.pods), Amounts())
     return Entry(
         stack=stack,
         health=_health(record, view, workloads),
@@ -117,10 +119,11 @@ def _entry(stack: str, record: Record, view: _ClusterView | None) -> Entry:
         branch=record.config.get("branch"),
         state=record.state,
         expires=record.expires,
-        cpu=float(_requested(pods, "cpu")),
-        memory=int(_requested(pods, "memory")) // 2**20,
+        cpu=amounts["requests.cpu"] / 1000,
+        memory=amounts["requests.memory"] // 1000 // 2**20,
         purpose=record.purpose,
         is_expired=bool(record.expires and record.expires < datetime.now(UTC)),
+        asleep=[each.manifest["metadata"]["labels"][INSTANCE_LABEL] for each in workloads if is_asleep(each.manifest)],
     )
 
 
@@ -136,15 +139,6 @@ def _health(record: Record, view: _ClusterView | None, workloads: list[_Workload
     if running and len(ready) == len(running):
         return "healthy"
     return f"{len(ready)} of {len(running)} ready"
-
-
-def _requested(pods: list[Manifest], resource: str) -> Decimal:
-    total = Decimal()
-    for pod in pods:
-        sidecars = [each for each in pod["spec"].get("initContainers", []) if each.get("restartPolicy")]
-        for container in pod["spec"]["containers"] + sidecars:
-            total += parse_quantity(container.get("resources", {}).get("requests", {}).get(resource, "0"))
-    return total
 
 
 def _orphans(project: Project, stacks: list[KnownStack], views: list[_ClusterView]) -> list[Entry]:

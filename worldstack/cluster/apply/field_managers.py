@@ -10,11 +10,14 @@ from worldstack.errors import WorldstackError
 from worldstack.field_paths import FieldPath, parse_path
 from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.k8s.objects.declaration import MANAGER
+from worldstack.keeper.formats.gate import SCALER
 from worldstack.merging import merge
 
 SEED_MANAGER = f"{MANAGER}-seed"
 CLIENT_SIDE_MANAGER = "pulumi-kubernetes"
 OUR_MANAGERS = (MANAGER, SEED_MANAGER, CLIENT_SIDE_MANAGER)
+YIELDING_MANAGERS = (*OUR_MANAGERS, SCALER)
+"""A field that one of these owns is no conflict."""
 
 _HIDING_PREFIX = "not-"
 
@@ -27,7 +30,9 @@ def entries(live: Manifest) -> Entries:
 
 
 def has_other_writers(live: Manifest) -> bool:
-    return any(entry["manager"] not in OUR_MANAGERS and entry.get("subresource") != "status" for entry in entries(live))
+    return any(
+        entry["manager"] not in YIELDING_MANAGERS and entry.get("subresource") != "status" for entry in entries(live)
+    )
 
 
 def we_own(live: Manifest, path: FieldPath, managers: Container[str] = OUR_MANAGERS) -> bool:
@@ -64,6 +69,11 @@ def without_seed(found: Entries) -> Entries:
         elif not has_been_applied:
             result.append(entry | {"manager": MANAGER, "operation": "Apply"})
     return result
+
+
+def without_scaler(found: Entries) -> Entries:
+    """Drop the claim that the gate got on the replicas when it put an instance to sleep, or woke it."""
+    return [entry for entry in found if entry["manager"] != SCALER]
 
 
 def without_our_claim(found: Entries, paths: Iterable[str]) -> Entries:

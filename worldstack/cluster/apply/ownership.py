@@ -9,8 +9,19 @@ from worldstack.cluster.api.waiting import wait_while
 from worldstack.cluster.apply import field_managers as managers
 from worldstack.errors import WorldstackError, could_not_check
 from worldstack.field_paths import leaves, parse_path, value_at, with_value, without
-from worldstack.k8s.objects.common import EXTRA_LABEL, OWNER_LABEL, Manifest, encode_secret, key_of
+from worldstack.k8s.objects.common import (
+    EXTRA_LABEL,
+    OWNER_LABEL,
+    SLEEP_LABEL,
+    STARTS_ASLEEP,
+    Manifest,
+    encode_secret,
+    key_of,
+)
 from worldstack.k8s.objects.declaration import MANAGER, seeded_paths, without_seeds
+from worldstack.k8s.objects.workloads import may_sleep
+from worldstack.keeper.formats.gate import SCALER
+from worldstack.merging import merge
 from worldstack.placeholders import has_placeholder
 
 _DELETION_SECONDS = 180
@@ -62,15 +73,32 @@ def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_s
 
     seeds = seeded_paths(manifest)
     if not live and seeds:
-        cluster.create(manifest, managers.SEED_MANAGER)
+        cluster.create(_as_created(manifest), managers.SEED_MANAGER)
         live = cluster.apply(without_seeds(manifest), MANAGER)
 
     def prepare(entries: managers.Entries) -> managers.Entries:
         entries = managers.without_our_claim(managers.without_seed(entries), seeds)
+        entries = entries if may_sleep(manifest) else managers.without_scaler(entries)
         return entries if is_new else managers.with_kubectl_hidden(entries)
 
     if live and not client_side:
         managers.rewrite(cluster, live, prepare)
+
+
+def _as_created(manifest: Manifest) -> Manifest:
+    """So a pool needs no room for all of its instances at once, not even at its first deploy."""
+    if manifest["metadata"]["labels"].get(SLEEP_LABEL) != STARTS_ASLEEP:
+        return manifest
+    return merge(manifest, {"spec": {"replicas": 0}})
+
+
+def scaled_by_gate(cluster: Cluster, namespace: str) -> set[str]:
+    """The names of the Deployments on whose replicas the gate has a claim. If they cannot be read, there are none."""
+    try:
+        deployments = cluster.find("apps/v1", "Deployment", namespace, SLEEP_LABEL)
+    except WorldstackError:
+        return set()
+    return {each["metadata"]["name"] for each in deployments if managers.we_own(each, ("spec", "replicas"), [SCALER])}
 
 
 def after_apply(cluster: Cluster, manifest: Manifest) -> None:
@@ -114,7 +142,7 @@ def dry_run(cluster: Cluster, manifest: Manifest, live: Manifest | None, *, clie
         if error.status != 409 or not live or not error.causes:
             raise
         owners = {cause["field"]: _manager_named_in(cause) for cause in error.causes}
-    contested = {field: owner for field, owner in owners.items() if owner not in managers.OUR_MANAGERS}
+    contested = {field: owner for field, owner in owners.items() if owner not in managers.YIELDING_MANAGERS}
     if contested and not client_side:
         raise ConflictError(_describe_conflict(cluster, live, contested))
     # Only this dry run forces. It stands for a client-side apply, or for taking up our own earlier entries.

@@ -12,7 +12,7 @@ from worldstack.history.checks.facts import OtherShard
 from worldstack.history.checks.writers import variables_of
 from worldstack.history.locations import NatsIdentity
 from worldstack.k8s.objects.common import CHART_LABEL, INSTANCE_LABEL, OWNER_LABEL, Manifest
-from worldstack.k8s.objects.workloads import has_keeper
+from worldstack.k8s.objects.workloads import has_keeper, may_sleep
 from worldstack.options.values import SecretRef
 from worldstack.planning.plan import Plan
 
@@ -50,7 +50,7 @@ def other_shards(cluster: Cluster, plan: Plan) -> list[OtherShard]:
         if texts.get("CARDINAL_PROJECT") != plan.world.project or texts.get("CARDINAL_SHARD_ID") not in ours:
             continue
         # A pod that is stopping has its final save still to make.
-        if not workload["spec"]["replicas"] and not pods_in(namespace).of(workload):
+        if not (workload["spec"]["replicas"] or may_sleep(workload) or pods_in(namespace).of(workload)):
             continue
         layouts: frozenset[str | None] = frozenset()
         if texts.get("CARDINAL_ORG") not in (None, plan.world.organization):
@@ -79,7 +79,7 @@ def own_data(cluster: Cluster, plan: Plan) -> list[Manifest]:
 def running_instances(cluster: Cluster, namespace: str, owner: str) -> frozenset[str]:
     """This stack's instances that can have players now."""
     deployments = cluster.find("apps/v1", "Deployment", namespace, f"{INSTANCE_LABEL},{OWNER_LABEL}={owner}")
-    available = [each for each in deployments if each["status"].get("availableReplicas")]
+    available = [each for each in deployments if each["status"].get("availableReplicas") or may_sleep(each)]
     return frozenset(each["metadata"]["labels"][INSTANCE_LABEL] for each in available)
 
 

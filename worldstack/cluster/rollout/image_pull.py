@@ -9,6 +9,7 @@ from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.rollout.scratch_pods import scratch_pod
 from worldstack.errors import WorldstackError
 from worldstack.k8s.objects.common import Manifest, key_of
+from worldstack.k8s.objects.workloads import may_sleep
 
 _POD_FIELDS = ("imagePullSecrets", "serviceAccountName", "nodeSelector", "tolerations", "securityContext")
 _CONTAINER_FIELDS = ("name", "image", "imagePullPolicy", "securityContext")
@@ -31,7 +32,7 @@ class PullTrials:
         template = workload["spec"]["template"]
         live_images = {each.get("image") for each in _containers(live["spec"]["template"])}
         new = [each for each in _containers(template) if each.get("image") and each["image"] not in live_images]
-        if not new or not live["status"].get("replicas"):
+        if not new or not (live["status"].get("replicas") or may_sleep(workload)):
             return
         spec = _trial_spec(template["spec"], new)
         trial = json.dumps(spec, sort_keys=True)

@@ -49,7 +49,7 @@ def game_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
         *shared_routing(world, options),
         *keeper_manifests(world, settings, options),
         *job_manifests(world, settings, options),
-        *gate_manifests(world, options),
+        *gate_manifests(world, settings, options),
         *monitoring_manifests(world, options),
         *rehearsal_manifests(world, rehearsed, options),
         *migration_manifests(world, options),

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from worldstack.k8s.game.routing import SHARD_PORT, api_service, instance_routes
 from worldstack.k8s.game.shard_variables import TRACE_ATTRIBUTES, shard_variables
+from worldstack.k8s.game.sleep import as_sleeper, sleepers
 from worldstack.k8s.keeper import sidecar as keeper
 from worldstack.k8s.keeper.gate import gate_name
 from worldstack.k8s.monitoring.manifests import scrape_annotations
@@ -56,12 +57,15 @@ def shard_manifests(
     quicker. Each instance then fills in the few labels and variables that name it.
     """
     soaks = keeper.soak_seconds(world, settings, options)
+    starts_asleep = sleepers(world, settings, options)
     for (shard, shared), instances in groupby(world.instances, lambda each: (each.shard, settings[each.id])):
         pod = _shared_pod(world, shard, shared, options)
         for instance in instances:
             workload, *others = _instance_manifests(world, instance, pod, shared, options, releases.get(instance.id))
             if instance.id in soaks:  # Its pod is not ready meanwhile, which Argo CD must not take for a failure.
                 workload = merge(workload, {"spec": {"progressDeadlineSeconds": _USUAL_DEADLINE + soaks[instance.id]}})
+            if instance.id in starts_asleep:
+                workload = as_sleeper(workload, starts_asleep[instance.id])
             yield from (workload, *others)
 
 

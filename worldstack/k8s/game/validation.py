@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 
 from worldstack.k8s.game.routing import instance_host, service_address
 from worldstack.k8s.game.services import holds_data, route_of, routed_services
+from worldstack.k8s.game.sleep import sleep_errors
 from worldstack.k8s.objects.expansion import circular_variables
 from worldstack.k8s.objects.settings import instance_settings, service_settings
 from worldstack.k8s.rehearsal.validation import rehearsal_errors
@@ -38,6 +39,7 @@ def option_errors(world: World, options: ManifestOptions) -> list[str]:
         errors = _service_errors(service, service_settings(service, options), options)
         problems += _under(f"services.{service.id}", errors)
     problems += _keeper_errors(settings, options)
+    problems += sleep_errors(world, settings, options)
     for service in world.services:
         problems += _under(f"services.{service.id}", _route_errors(service, options))
     problems += _host_errors(world, options)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from worldstack.k8s.game.services import backs_up_files, service_name
+from worldstack.k8s.game.sleep import sleepers
 from worldstack.k8s.keeper.pods import (
     RESTIC_RESOURCES,
     SCRATCH_MOUNT,
@@ -75,12 +76,13 @@ def job_manifests(world: World, settings: Mapping[str, ShardOptions], options: M
         return []
     running = [name for name in settings if name not in options.stopped]
     builder = _CronJobBuilder(world, next(iter(settings.values())), options, is_suspended=not running)
+    asleep = present(WORLDSTACK_SLEEPERS=" ".join(sleepers(world, settings, options)))
     source = backup_source(world, options)
     if not source:
-        return [builder.checkpoints(running, {})]
+        return [builder.checkpoints(running, asleep)]
     services = [each for each in world.services if backs_up_files(each, source)]
     return [
-        builder.checkpoints(running, builder.expected_backups(source, services)),
+        builder.checkpoints(running, asleep | builder.expected_backups(source, services)),
         builder.game_backup(source, list(settings)),
         *(builder.volume_backup(source, each) for each in services),
         builder.drill(source, services),
@@ -95,9 +97,9 @@ class _CronJobBuilder:
     options: ManifestOptions
     is_suspended: bool
 
-    def checkpoints(self, instances: Sequence[str], expected_backups: Variables) -> Manifest:
+    def checkpoints(self, instances: Sequence[str], more_variables: Variables) -> Manifest:
         settings = self.options.snapshots.checkpoints
-        variables = {"WORLDSTACK_STALE_AFTER": str(settings.stale_after), **expected_backups}
+        variables = {"WORLDSTACK_STALE_AFTER": str(settings.stale_after), **more_variables}
         pod = self._pod(CHECKPOINTS_COMPONENT, ["checkpoint", *instances], variables, Volumes())
         return self._cron_job(CHECKPOINTS_COMPONENT, CHECKPOINTS_COMPONENT, settings.schedule, pod)
 

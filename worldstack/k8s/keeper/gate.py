@@ -1,6 +1,9 @@
 """The gate: a stock HAProxy between the router and the shards, which holds a request while its world is away."""
 
+from collections.abc import Mapping
+
 from worldstack.k8s.game.routing import SHARD_PORT, api_service, gate_routes
+from worldstack.k8s.game.sleep import pools
 from worldstack.k8s.helpers.common import helper_service
 from worldstack.k8s.keeper.gate_config import HEALTH_PORT, gate_files
 from worldstack.k8s.keeper.pods import add_code, add_identity, code_name, keeper_container
@@ -19,9 +22,20 @@ from worldstack.k8s.objects.pods import (
 from worldstack.k8s.objects.variables import engine_variables
 from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import ROLLING, Identity, game_labels, instance_name
-from worldstack.keeper.formats.paths import GATE_BLOCKS, GATE_CLOSED, GATE_SERVICES, GATE_SETTINGS, GATE_TOKEN, SCRATCH
+from worldstack.keeper.formats.gate import POOLS_FILE, pools_to_json
+from worldstack.keeper.formats.paths import (
+    GATE_BLOCKS,
+    GATE_CLOSED,
+    GATE_POOLS,
+    GATE_SERVICES,
+    GATE_SETTINGS,
+    GATE_TOKEN,
+    SCRATCH,
+)
+from worldstack.merging import merge
 from worldstack.names import digest, dns_label
 from worldstack.options.game import ManifestOptions
+from worldstack.options.workloads import ShardOptions
 from worldstack.world import World
 
 GATE_COMPONENT = "gate"
@@ -53,7 +67,8 @@ def blocks_name(world: World) -> str:
     return dns_label(f"{world.project}-gate-blocks")
 
 
-def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
+def gate_manifests(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> list[Manifest]:
+    """`settings` are each instance's."""
     if not options.has_gate:
         return []
     assert options.routing
@@ -66,6 +81,13 @@ def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     # The files are named by their content, so a change restarts the gate. A change to the list of instances does not.
     files_name = dns_label(f"{name}-{digest(str(files))}")
     services_name = dns_label(f"{name}-services")
+    its_pools = pools(world, settings, options)
+    scaled = [deployment for pool in its_pools for deployment in pool.sleepers.values()]
+    # By the settings, so that stopping the last sleeper does not restart the gate.
+    has_own_account = any(settings[shard.id].sleep_after for shard in world.shards)
+    pod = _pod(world, identity, files_name, services_name, options)
+    if has_own_account:
+        pod = merge(pod, {"spec": {"serviceAccountName": name}})
     replicas = options.gate.replicas or 1
     is_needed = any(instance.id not in options.stopped for instance in world.instances)
     workload = {
@@ -77,15 +99,19 @@ def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
             "strategy": ROLLING,
             "revisionHistoryLimit": 2,
             "selector": {"matchLabels": dict(selector)},
-            "template": _pod(world, identity, files_name, services_name, options),
+            "template": pod,
         },
     }
     objects = [
-        *_permission_to_list_addresses(identity, options),
+        *_permissions(identity, pod["spec"].get("serviceAccountName", "default"), scaled),
         config_map(metadata(files_name, options.namespace, labels, NAMED_BY_CONTENT), files),
         config_map(metadata(services_name, options.namespace, labels), services),
+        config_map(metadata(_pools_name(world), options.namespace, labels), {POOLS_FILE: pools_to_json(its_pools)}),
         workload,
     ]
+    if has_own_account:  # Any other pod on a shared account could scale the shards too.
+        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": identity.metadata()}
+        objects.insert(0, account | {"automountServiceAccountToken": False})
     if replicas > 1:
         objects.append(disruption_budget(name, options.namespace, selector, max_unavailable=1))
     return [
@@ -96,13 +122,20 @@ def gate_manifests(world: World, options: ManifestOptions) -> list[Manifest]:
     ]
 
 
-def _permission_to_list_addresses(identity: Identity, options: ManifestOptions) -> list[Manifest]:
-    """For the pods' own service account, which may bring their pull secrets. No other container mounts its token."""
+def _pools_name(world: World) -> str:
+    return dns_label(f"{world.project}-gate-pools")
+
+
+def _permissions(identity: Identity, service_account: str, scaled: list[str]) -> list[Manifest]:
+    """Only the control container mounts the account's token. `scaled` names the Deployments that may sleep."""
     group = "rbac.authorization.k8s.io"
-    rule = {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}
-    account = {"kind": "ServiceAccount", "name": options.pods.service_account or "default"}
+    rules = [{"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}]
+    if scaled:  # A rule with no names would be for all.
+        scales = {"apiGroups": ["apps"], "resources": ["deployments/scale"], "resourceNames": scaled}
+        rules.append(scales | {"verbs": ["get", "patch"]})
+    account = {"kind": "ServiceAccount", "name": service_account}
     return [
-        {"apiVersion": f"{group}/v1", "kind": "Role", "metadata": identity.metadata(), "rules": [rule]},
+        {"apiVersion": f"{group}/v1", "kind": "Role", "metadata": identity.metadata(), "rules": rules},
         {
             "apiVersion": f"{group}/v1",
             "kind": "RoleBinding",
@@ -143,11 +176,13 @@ def _pod(world: World, identity: Identity, files_name: str, services_name: str, 
     add_identity(own)
     own.add_nats_files(options)
     own.add("services", GATE_SERVICES, configMap={"name": services_name})
+    own.add("pools", GATE_POOLS, configMap={"name": _pools_name(world)})
     own.add("closed", GATE_CLOSED, configMap={"name": closed_name(world), "optional": True})
     own.add(BLOCKS_VOLUME, GATE_BLOCKS, configMap={"name": blocks_name(world), "optional": True})
     own.add("token", GATE_TOKEN, projected={"defaultMode": 0o440, "sources": [_TOKEN]})
     variables = engine_variables(world, GATE_COMPONENT, options)
-    variables["WORLDSTACK_HOLD_SECONDS"] = str(options.gate.hold_seconds)
+    for setting in ("hold_seconds", "kept_commands", "kept_bytes", "kept_seconds", "wakes_a_minute"):
+        variables[f"WORLDSTACK_{setting.upper()}"] = str(getattr(options.gate, setting))
     control = keeper_container(
         CONTROL_CONTAINER,
         options.snapshots.keeper_image,

@@ -171,7 +171,9 @@ def after_verdict(journal: Journal, verdict: Verdict, now: int) -> Journal:
     return replace(journal.adding(Checkpoint(verdict, now)), is_replacing=verdict == "unrestored")
 
 
-def at_schedule(journal: Journal, found: Snapshot, file: str, now: int, stale_after: int) -> tuple[Journal, list[str]]:
+def at_schedule(
+    journal: Journal, found: Snapshot, file: str, now: int, stale_after: float
+) -> tuple[Journal, list[str]]:
     """A checkpoint of a running world, and what about it needs a person."""
     condition = assess(journal, found).condition
     good = journal.last_good

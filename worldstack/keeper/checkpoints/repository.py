@@ -94,7 +94,7 @@ class CheckpointRepository:
             finally:
                 self.catalog.delete_copies({copy, save})
 
-    def take_checkpoint(self, stale_after: int) -> list[str]:
+    def take_checkpoint(self, stale_after: float) -> list[str]:
         """Returns what needs a person."""
 
         def step() -> list[str]:

@@ -1,5 +1,7 @@
 """What the gate's manifests, its control container and the commands that steer it agree on."""
 
+import json
+from collections.abc import Iterable
 from typing import NamedTuple
 
 SLOTS = 1024
@@ -7,6 +9,9 @@ SLOTS = 1024
 BLOCKS_PATH = "/blocks"
 """Here the control container lists, as JSON, the file of each block that is in force."""
 EVERY_WORLD = "_all"
+POOLS_FILE = "pools.json"
+SCALER = "worldstack-sleep"
+"""The field manager that puts an instance to sleep, and wakes it."""
 
 
 class Block(NamedTuple):
@@ -21,3 +26,24 @@ class Block(NamedTuple):
     def from_file(cls, name: str) -> "Block":
         command, _, instance = name.partition(".")
         return cls(command, instance or EVERY_WORLD)
+
+
+class Pool(NamedTuple):
+    """What the gate is told of a shard."""
+
+    instances: list[str]
+    """Those that are not stopped."""
+    sleepers: dict[str, str]
+    """The Deployment of each that may sleep."""
+    sleep_after: int
+    keep_awake: int
+    sleep_through: list[str]
+
+
+def pools_to_json(pools: Iterable[Pool]) -> str:
+    return json.dumps([each._asdict() for each in pools], separators=(",", ":"))
+
+
+def pools_from_json(text: str) -> list[Pool]:
+    """A gate that is being replaced may be given the file of a later release."""
+    return [Pool(*(fields[name] for name in Pool._fields)) for fields in json.loads(text)]

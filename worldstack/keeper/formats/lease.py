@@ -63,6 +63,8 @@ class Lease:
     """With `tick`, the save at which the last engine stopped."""
     lost_seconds: int = 0
     """What that stop may have lost."""
+    woke_at: int = 0
+    """When a pod last found it free. A world that had slept made no save until then."""
 
     @property
     def world_began(self) -> int:

@@ -108,3 +108,16 @@ def text(message: Bytes, number: int) -> str:
         return str(values[-1], "utf-8") if values else ""
     except UnicodeDecodeError:
         raise MalformedError("a name is not text") from None
+
+
+def delimited_field(number: int, value: bytes) -> bytes:
+    """A field that holds text, bytes or another message, as it is written."""
+    return _written_varint(number << 3 | DELIMITED) + _written_varint(len(value)) + value
+
+
+def _written_varint(number: int) -> bytes:
+    written = bytearray()
+    while number >= 0x80:
+        written.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*written, number])

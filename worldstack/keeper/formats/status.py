@@ -45,6 +45,9 @@ class KeeperStatus:
     overdue_seconds: float = 0.0
     """For how long its next save has been later than a healthy world's."""
     layout: str = ""
+    is_falling_asleep: bool = False
+    """It has stopped its engine for that, or is stopping it."""
+    woke_at: int = 0
 
     tick_rate: float = 0.0
     """Ticks a second of late, or 0 if it is stalled. Like the next, it is also 0 while it is not known."""

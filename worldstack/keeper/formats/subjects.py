@@ -27,6 +27,10 @@ class Subjects:
         """A keeper that finds no lease asks the gates where its world was last announced."""
         self.gates = f"{self.prefix}._worldstack.{self._namespace}.gates"
         """Gates say that they have come or are going."""
+        self.times = f"{self.prefix}._worldstack.{self._namespace}.times"
+        """A keeper that is stopping its engine tells the time, many times, so that gates can date commands."""
+        self.relays = f"{self.prefix}._worldstack.{self._namespace}.relays"
+        """Gates agree on which of them listens for the commands between shards."""
 
     def keeper(self, pod: str, prefix: str) -> str:
         return f"{prefix}._worldstack.pod.{pod}"
@@ -37,6 +41,10 @@ class Subjects:
     def engine_pings(self, instance: str, prefix: str) -> list[str]:
         """Every generation of the engine answers one of these, whoever deployed it."""
         return [f"{each}.{instance}.ping" for each in dict.fromkeys((prefix, self.prefix, self._project))]
+
+    def engine_addresses(self, instance: str) -> list[str]:
+        """What the subjects of an engine start with: up to v0.17, and since."""
+        return [f"{self.prefix}.{instance}", f"{self._project}.{instance}"]
 
     def deployment(self) -> str:
         return f"namespace {self._namespace} of cluster {cluster_name()}"

@@ -5,16 +5,12 @@ of these, or it could be made to send the players' requests, with their tokens, 
 """
 
 import json
-import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
-from http.client import HTTPException, HTTPSConnection
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlencode
 
-from worldstack.keeper.formats.paths import CLUSTER, GATE_TOKEN
+from worldstack.keeper.gate.api_server import FAULTS, ApiServer
 from worldstack.keeper.reporting.paging import say
 
 _PROJECT_LABEL = "worldstack.dev/project"
@@ -29,10 +25,10 @@ class PodAddresses:
     While the API server is away it keeps what it last saw. No pod is made during that time either.
     """
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        self._server = (variables["KUBERNETES_SERVICE_HOST"], int(variables["KUBERNETES_SERVICE_PORT"]))
-        self._path = f"/apis/discovery.k8s.io/v1/namespaces/{variables['POD_NAMESPACE']}/endpointslices"
-        self._selector = f"{_PROJECT_LABEL}={variables['CARDINAL_PROJECT']},{_INSTANCE_LABEL}"
+    def __init__(self, server: ApiServer, project: str) -> None:
+        self._server = server
+        self._path = f"/apis/discovery.k8s.io/v1/namespaces/{server.namespace}/endpointslices"
+        self._selector = f"{_PROJECT_LABEL}={project},{_INSTANCE_LABEL}"
         self._slices: dict[str, dict[str, set[str]]] = {}
         """By instance, the addresses in each of its slices."""
         self._version = ""
@@ -40,6 +36,10 @@ class PodAddresses:
 
     def has(self, instance: str, address: str) -> bool:
         return any(address in each for each in self._slices.get(instance, {}).values())
+
+    def count_pods(self, instance: str) -> int:
+        """Those that have an address. A pod with two kinds of address is in a slice for each."""
+        return max(map(len, self._slices.get(instance, {}).values()), default=0)
 
     def follow(self, on_change: Callable[[], object]) -> None:
         """Never returns."""
@@ -52,7 +52,7 @@ class PodAddresses:
                 for _ in self._watch():
                     on_change()
                 last_fault = ""
-            except (OSError, HTTPException, ValueError) as error:
+            except FAULTS as error:
                 if str(error) != last_fault:
                     last_fault = str(error)
                     say(f"cannot list the shards' pods, so handovers wait: {error}")
@@ -86,16 +86,8 @@ class PodAddresses:
             yield
 
     def _get(self, **query: object) -> Iterator[bytes]:
-        tls = ssl.create_default_context(cafile=f"{CLUSTER}/ca.crt")
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The authorities of older EKS and GKE clusters would fail that.
-        headers = {"Authorization": f"Bearer {Path(GATE_TOKEN, 'token').read_text()}"}
-        with closing(HTTPSConnection(*self._server, timeout=_WATCH_SECONDS + 5, context=tls)) as connection:
-            target = f"{self._path}?{urlencode({'labelSelector': self._selector, **query})}"
-            connection.request("GET", target, headers=headers)
-            reply = connection.getresponse()
-            if reply.status != 200:
-                raise HTTPException(f"the API server answered {reply.status}")
-            yield from reply
+        target = f"{self._path}?{urlencode({'labelSelector': self._selector, **query})}"
+        return self._server.lines(target, _WATCH_SECONDS + 5)
 
 
 def _instance_of(endpoint_slice: dict[str, Any]) -> str:

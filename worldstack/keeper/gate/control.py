@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from worldstack.keeper.formats.announcements import GateAnswer, WorldNews
 from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_SERVICES
 from worldstack.keeper.formats.subjects import (
     HEARTBEAT_SECONDS,
@@ -23,6 +25,8 @@ from worldstack.keeper.formats.subjects import (
 from worldstack.keeper.gate.addresses import PodAddresses
 from worldstack.keeper.gate.orders import apply_orders, visible_files
 from worldstack.keeper.gate.proxy import HELD, READY, Proxy
+from worldstack.keeper.gate.relay import Relay
+from worldstack.keeper.gate.sleepers import Sleepers
 from worldstack.keeper.ports import Port, probe
 from worldstack.keeper.reporting.metrics import Sample
 from worldstack.keeper.store.base import StoreError
@@ -31,6 +35,8 @@ from worldstack.keeper.store.nats_connection import Connection
 _STARTING_SECONDS = 0.5
 """For the keepers to answer a new gate, before it takes requests."""
 _MOST_UNCONFIRMED = 2048
+_REPLY_SECONDS = 0.05
+"""A command that still waits for its reply this far into a hold has been queued, and the reply may never come."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Route:
     """That of its lease. 0 for a world that has never been announced, and is reached through its Service."""
     heard: float = -SILENCE_SECONDS
     is_stalled: bool = False
+    has_crashed: bool = False
     detour: str = ""
     """Its Service's address, while its keeper is silent and its pod does not answer."""
 
@@ -58,20 +65,22 @@ class _Handovers(NamedTuple):
 
 class Gate:
     def __init__(
-        self, nats: Connection, subjects: Subjects, addresses: PodAddresses, name: str, hold_seconds: int
+        self, variables: Mapping[str, str], nats: Connection, addresses: PodAddresses, sleepers: Sleepers, relay: Relay
     ) -> None:
-        """`name` is its pod's address, by which keepers also find it in DNS."""
+        subjects = Subjects(variables)
         self._nats = nats
         self._subjects = subjects
         self._addresses = addresses
-        self._name = name
-        self._hold_seconds = hold_seconds
+        self._sleepers = sleepers
+        self._relay = relay
+        self._name = variables["POD_IP"]  # By which keepers also find it in DNS.
+        self._hold_seconds = int(variables["WORLDSTACK_HOLD_SECONDS"])
         self._deployment = subjects.deployment()
         self._lock = threading.Lock()
         self._proxy: Proxy | None = None
         self._ready_at = math.inf
         self._routes: dict[str, Route] = {}
-        self._unconfirmed: dict[str, tuple[Any, float]] = {}
+        self._unconfirmed: dict[str, tuple[WorldNews, float]] = {}
         """By instance, the last announcement whose address Kubernetes has not listed, and when it was heard."""
         self._holds: dict[str, _Hold] = {}
         self._handovers: dict[str, _Handovers] = {}
@@ -91,11 +100,14 @@ class Gate:
                 handovers = self._handovers.get(world, _Handovers())
                 samples.append(("handovers_total", world, handovers.total))
                 samples.append(("handover_pause_seconds_total", world, handovers.seconds))
-            return samples
+                if self._sleepers.is_asleep(world, time.monotonic()):
+                    samples.append(("world_asleep", world, 1))
+        return samples + self._relay.metrics()
 
     def run(self) -> None:
         """Never returns."""
         signal.signal(signal.SIGTERM, self._leave)
+        self._relay.start()
         threading.Thread(target=self._keep_listening, daemon=True).start()
         threading.Thread(target=self._addresses.follow, args=[self._take_confirmed], daemon=True).start()
         checked = -float(HEARTBEAT_SECONDS)
@@ -112,29 +124,47 @@ class Gate:
                 traceback.print_exc()
 
     def _on_announcement(self, message: Any) -> dict[str, Any] | None:
-        instance = message["instance"]
+        news = WorldNews.from_fields(message)
+        instance = news.instance
         # Both go into a command to HAProxy.
-        is_well_formed = re.fullmatch(r"[\w-]+ [\w.:]+", f"{instance} {message['address']}")
-        if message["deployment"] != self._deployment or not is_well_formed:
+        is_well_formed = re.fullmatch(r"[\w-]+ [\w.:]+", f"{instance} {news.address}")
+        if news.deployment != self._deployment or not is_well_formed:
             return None
         now = time.monotonic()
         with self._lock:
-            if not self._is_its_pod(instance, message["address"]):
+            if not self._is_its_pod(instance, news.address):
                 if len(self._unconfirmed) < _MOST_UNCONFIRMED:
-                    self._unconfirmed[instance] = (message, now)
+                    self._unconfirmed[instance] = (news, now)
                 return None
-            self._take(message, now)
+            self._take(news, now)
             if not self._proxy:
                 return None
-            if message.get("has_crashed") and self._routes[instance].address == message["address"]:
-                self._proxy.end_waiting_requests(instance)  # The engine prints its panic only once they have ended.
-            return {
-                "gate": self._name,
-                "at": message["at"],
-                "is_drained": not message["is_open"] and not self._proxy.in_flight(instance),
-                "hold_seconds": self._hold_seconds,
-                "open_streams": self._proxy.open_streams(instance),
-            }
+            if news.has_crashed and self._routes[instance].address == news.address:
+                self._proxy.end_streams(instance)  # The engine prints its panic only once they have ended.
+            return vars(self._answer(self._proxy, news, now))
+
+    def _answer(self, proxy: Proxy, news: WorldNews, now: float) -> GateAnswer:
+        instance = news.instance
+        if self._sleepers.deployment(instance):
+            idle_seconds = proxy.idle_seconds(instance)
+            if idle_seconds is not None:
+                self._sleepers.note_use(instance, now - idle_seconds)
+        return GateAnswer(
+            gate=self._name,
+            at=news.at,
+            is_drained=not news.is_open and self._is_drained(proxy, instance, now),
+            hold_seconds=self._hold_seconds,
+            open_streams=proxy.open_streams(instance),
+            has_shard_commands=self._relay.has_commands(instance),
+            idle_seconds=self._sleepers.idle_seconds(instance, now),
+            may_sleep=self._sleepers.may_sleep(instance, now),
+        )
+
+    def _is_drained(self, proxy: Proxy, instance: str, now: float) -> bool:
+        hold = self._holds.get(instance)
+        if hold and now - hold.since < _REPLY_SECONDS and proxy.awaiting_replies(instance):
+            return False
+        return not proxy.in_flight(instance)
 
     def _is_its_pod(self, instance: str, address: str) -> bool:
         """A pod that is leaving may be taken off Kubernetes' list while it still runs its world."""
@@ -145,23 +175,27 @@ class Gate:
     def _take_confirmed(self) -> None:
         """A new pod may announce itself just before Kubernetes lists it."""
         with self._lock:
-            for instance, (message, heard) in list(self._unconfirmed.items()):
+            for instance, (news, heard) in list(self._unconfirmed.items()):
                 if time.monotonic() - heard > SILENCE_SECONDS:
                     del self._unconfirmed[instance]
-                elif self._addresses.has(instance, message["address"]):
+                elif self._addresses.has(instance, news.address):
                     with suppress(OSError):  # HAProxy has gone. It is given every route when it is back.
-                        self._take(message, heard)
+                        self._take(news, heard)
 
-    def _take(self, message: Any, heard: float) -> None:
-        instance = message["instance"]
+    def _take(self, news: WorldNews, heard: float) -> None:
+        instance = news.instance
         waiting, _ = self._unconfirmed.get(instance, (None, 0))
-        if waiting and waiting["address"] == message["address"]:
+        if waiting and waiting.address == news.address:
             del self._unconfirmed[instance]
         known = self._routes.get(instance)
-        if not known or message["epoch"] >= known.epoch or heard - known.heard > SILENCE_SECONDS:
-            is_stalled = message.get("is_stalled", False)  # A keeper of 0.2.0 does not say.
-            self._routes[instance] = Route(message["address"], message["is_open"], message["epoch"], heard, is_stalled)
+        if not known or news.replaces(known.epoch, heard - known.heard):
+            self._routes[instance] = Route(
+                news.address, news.is_open, news.epoch, heard, news.is_stalled, news.has_crashed
+            )
+            self._sleepers.note_news(news, heard)
             self._count_handover(instance, known, heard)
+            if news.is_asleep:  # Its next pod is no handover.
+                self._holds.pop(instance, None)
         if self._proxy:
             self._put(instance)
 
@@ -186,7 +220,7 @@ class Gate:
         assert self._proxy
         route = self._routes[instance]
         destination = route.address if route.is_open else HELD
-        self._proxy.route(instance, route.detour or destination, route.is_stalled)
+        self._proxy.route(instance, route.detour or destination, route.is_stalled, route.has_crashed)
 
     def _update_proxy(self, is_ready: bool) -> None:
         self._deployment = self._subjects.deployment()
@@ -214,13 +248,21 @@ class Gate:
             before = self._routes.get(instance)
             if before and not _is_in_doubt(before):
                 continue
+            if self._sleepers.deployment(instance) and not self._addresses.count_pods(instance):
+                held = replace(before or Route(""), is_open=False, detour="")
+                self._replace_route(instance, before, held)
+                if self._addresses.is_known:
+                    continue
+                before = held
             # Its Service may not be in DNS yet, or HAProxy may have gone. The next round tries again.
             with suppress(OSError):
-                route = _route_without_keeper(before, service=path.read_text())
-                with self._lock:
-                    if self._routes.get(instance) == before:  # Otherwise its keeper has spoken meanwhile.
-                        self._routes[instance] = route
-                        self._put(instance)
+                self._replace_route(instance, before, _route_without_keeper(before, service=path.read_text()))
+
+    def _replace_route(self, instance: str, before: Route | None, route: Route) -> None:
+        with self._lock:
+            if self._routes.get(instance) == before:  # Otherwise its keeper has spoken meanwhile.
+                self._routes[instance] = route
+                self._put(instance)
 
     def _keep_listening(self) -> None:
         """The keepers answer a greeting at once, so it is sent on each new connection."""
@@ -242,6 +284,7 @@ class Gate:
         with suppress(StoreError):  # The keepers then forget this gate once it is silent and takes no requests.
             self._nats.publish(self._subjects.gates, {"gate": self._name, "is_leaving": True})
             self._nats.run(lambda client: client.flush(1))
+        self._relay.leave()
         sys.exit()
 
 
@@ -254,12 +297,12 @@ def _is_in_doubt(route: Route) -> bool:
 def _route_without_keeper(before: Route | None, service: str) -> Route:
     """A world whose keeper is away stays where it is while it answers there. After that, its Service knows best."""
     if before and before.is_open and _answers(before.address):
-        return replace(before, detour="", is_stalled=False)
+        return replace(before, detour="", is_stalled=False, has_crashed=False)
     *_, socket_address = socket.getaddrinfo(service, ENGINE_PORT)[0]
     address = str(socket_address[0])
     if not before:
         return Route(address)
-    return replace(before, detour=address if _answers(address) else "", is_stalled=False)
+    return replace(before, detour=address if _answers(address) else "", is_stalled=False, has_crashed=False)
 
 
 def _answers(address: str) -> bool:

@@ -12,9 +12,13 @@ def visible_files(folder: str) -> list[Path]:
     return sorted(Path(folder).glob("[!.]*"))
 
 
+def is_closed() -> bool:
+    return bool(visible_files(GATE_CLOSED))
+
+
 def apply_orders(proxy: Proxy) -> list[str]:
     """Returns the file of each block."""
-    proxy.set_flag(CLOSED, bool(visible_files(GATE_CLOSED)))
+    proxy.set_flag(CLOSED, is_closed())
     files = [path.name for path in visible_files(GATE_BLOCKS)]
     commands: dict[str, list[str]] = {}
     for block in map(Block.from_file, files):

@@ -13,6 +13,8 @@ CLOSED = "_closed"
 READY = "_ready"
 
 _PROMPT = b"> "
+_TABLES = ("in_flight", "replies", "streams")
+_EXPIRY_SECONDS = 60
 _BACKENDS = ("worlds", "inspected")
 
 
@@ -28,12 +30,15 @@ class Proxy:
         entries = self._maps[WORLDS_MAP]
         return {key: value for key, value in entries.items() if not key.startswith("_") and value != HELD}
 
-    def route(self, instance: str, destination: str, is_stalled: bool) -> None:
+    def route(self, instance: str, destination: str, is_stalled: bool, has_crashed: bool = False) -> None:
         slots = self._maps[SLOTS_MAP]
         if instance not in slots:  # Two share one only once more worlds have come and gone than a game may have.
             self._put(SLOTS_MAP, instance, f"slot{len(slots) % SLOTS + 1}")
         self._put(WORLDS_MAP, instance, destination)
-        self._put(STALLED_MAP, instance, "true" if is_stalled else "")
+        if has_crashed:
+            self._put(STALLED_MAP, instance, "crashed")
+        else:
+            self._put(STALLED_MAP, instance, "true" if is_stalled else "")
 
     def set_flag(self, flag: str, is_set: bool) -> None:
         self._put(WORLDS_MAP, flag, "true" if is_set else "false")
@@ -44,14 +49,28 @@ class Proxy:
             names = commands.get(instance)
             self._put(BLOCKS_MAP, instance, f",{','.join(names)}," if names else "")
 
-    def end_waiting_requests(self, instance: str) -> None:
-        """Its event streams, and the commands that wait for a reply."""
+    def end_streams(self, instance: str) -> None:
         slot = self._maps[SLOTS_MAP][instance]
         for backend in _BACKENDS:
             self._run(f"shutdown sessions server {backend}/{slot}")
 
     def in_flight(self, instance: str) -> int:
         return self._connections("in_flight", instance)
+
+    def awaiting_replies(self, instance: str) -> int:
+        return self._connections("replies", instance)
+
+    def idle_seconds(self, instance: str) -> float | None:
+        """Since a request to it was last under way, or None if that was over a minute ago."""
+        rows = "".join(self._run(f"show table {table} key {instance}") for table in _TABLES)
+        seconds = []
+        for expires_in, connections in re.findall(r"exp=(\d+) .*conn_cur=(\d+)", rows):
+            seconds.append(0 if int(connections) else _EXPIRY_SECONDS - int(expires_in) / 1000)
+        return min(seconds, default=None)
+
+    def await_held_worlds(self) -> list[str]:
+        """Those whose requests are held. It returns as soon as another request is, or after a tenth of a second."""
+        return self._run("await held").split()
 
     def open_streams(self, instance: str) -> int:
         return self._connections("streams", instance)

@@ -14,6 +14,8 @@ from worldstack.keeper.reporting.server import Answers, serve
 
 MEANINGS = {
     "world_open": "1 if this pod's engine runs the world",
+    "world_asleep": "1 while the world sleeps. The gate gives it, since the world has no pod",
+    "woke_timestamp_seconds": "When the world last got a pod after having none",
     "tick": "The tick of the last save",
     "snapshot_timestamp_seconds": "When the world was last saved",
     "world_bytes": "The size of the last save",
@@ -39,6 +41,9 @@ MEANINGS = {
     "drill_age_seconds": "Seconds since then, or since backups began",
     "handovers_total": "Times that this gate has held a world, and found it on another pod",
     "handover_pause_seconds_total": "For how long it held them",
+    "shard_commands_waiting": "Commands from other shards that this gate keeps for the world",
+    "shard_commands_delivered_total": "Those that it has kept, and then delivered",
+    "shard_commands_dropped_total": "Those that it has dropped, or that the world may have missed",
     "gate_requests_total": "Requests that reached this gate",
     "gate_failed_requests_total": "Those answered with a 5xx status, by the gate or by a shard",
     "gate_held_requests": "Requests that are waiting for their world",

@@ -1,11 +1,18 @@
 """What a keeper says to other pods, and hears from them."""
 
+import asyncio
 import json
 import socket
+import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
+from nats.aio.client import Client
+
 from worldstack.keeper.formats import status
+from worldstack.keeper.formats.announcements import GateAnswer
 from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.paths import ENGINE_PORT, METRICS_PORT
 from worldstack.keeper.formats.status import KeeperStatus
@@ -15,10 +22,11 @@ from worldstack.keeper.sidecar.bare_http import body_of_reply
 from worldstack.keeper.sidecar.machine.actions import Announce
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.fence import PROBE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import Asked, GateAnswered, GateCame, GateLeft, Message, Nudged
+from worldstack.keeper.sidecar.machine.observations import Asked, GateCame, GateLeft, Message, Nudged
 from worldstack.keeper.store.nats_connection import Connection
 
 _CONNECT_SECONDS = 1
+_TELLING_SECONDS = 3
 
 
 class Network:
@@ -40,6 +48,8 @@ class Network:
         self._api_server = api_server
         self._own_subject = subjects.keeper(config.pod, config.prefix)
         self._gates_inbox = f"{self._own_subject}.gates"
+        self._telling_from = 0.0
+        self._telling: Future[None] | None = None
 
     def listen(
         self, deliver: Callable[[Message], object], is_staying: Callable[[], bool], describe: Callable[[], KeeperStatus]
@@ -57,32 +67,31 @@ class Network:
         def from_gate(message: Any) -> None:
             deliver(GateLeft(message["gate"]) if message["is_leaving"] else GateCame(message["gate"]))
 
-        def answer_of_gate(message: Any) -> None:
-            hold_seconds = message.get("hold_seconds", 30)  # A gate of 0.2.0 says neither.
-            open_streams = message.get("open_streams", 0)
-            deliver(GateAnswered(message["gate"], message["at"], message["is_drained"], hold_seconds, open_streams))
-
         self._nats.subscribe(self._own_subject, from_keeper)
         for subject in in_any_region(self._subjects.gates):
             self._nats.subscribe(subject, from_gate)
-        self._nats.subscribe(self._gates_inbox, answer_of_gate)
+        self._nats.subscribe(self._gates_inbox, lambda message: deliver(GateAnswer.from_fields(message)))
 
     def deployment(self) -> str:
         return self._subjects.deployment()
 
     def announce(self, announcement: Announce) -> None:
-        config = self._config
-        message = {
-            "instance": config.instance,
-            "address": config.address,
-            "deployment": self.deployment(),
-            "epoch": announcement.epoch,
-            "is_open": announcement.is_open,
-            "is_stalled": announcement.is_stalled,
-            "has_crashed": announcement.has_crashed,
-            "at": announcement.at,
-        }
-        self._nats.publish_soon(self._subjects.worlds, message, self._gates_inbox)
+        news = replace(announcement.news, deployment=self.deployment())
+        self._nats.publish_soon(self._subjects.worlds, vars(news), self._gates_inbox)
+        if announcement.tell_time_from != self._telling_from:
+            self._telling_from = announcement.tell_time_from
+            if self._telling:
+                self._telling.cancel()
+            self._telling = self._nats.start(self._tell_time) if self._telling_from else None
+
+    async def _tell_time(self, client: Client) -> None:
+        """A command that reaches a gate after one of these was sent after that time, however late the gate reads it."""
+        began = self._telling_from
+        await asyncio.sleep(began - time.time())
+        while client.is_connected and time.time() - began < _TELLING_SECONDS:
+            told = [self._config.instance, self._config.address, time.time()]
+            await client.publish(self._subjects.times, json.dumps(told).encode())
+            await asyncio.sleep(max(0.0005, (time.time() - began) / 20))
 
     def is_there(self, peer: Peer, asks: bool = False) -> bool:
         """Whether that pod's keeper answers, and is staying. With `asks`, it is asked for the world."""

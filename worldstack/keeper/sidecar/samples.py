@@ -10,6 +10,7 @@ from worldstack.keeper.reporting.metrics import Sample, StoredMetrics
 def samples_of(found: KeeperStatus, repository: CheckpointRepository, stored: StoredMetrics) -> list[Sample]:
     values = {
         "world_open": found.is_playing,
+        "woke_timestamp_seconds": found.woke_at,
         "handover_failed": found.has_given_back,
         "handover_stuck": found.is_asked_for and found.is_stuck,
         "wipes_healed_total": repository.wipes_healed,

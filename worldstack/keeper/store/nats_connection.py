@@ -7,7 +7,8 @@ import re
 import ssl
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -23,6 +24,7 @@ from worldstack.keeper.store.websocket import WebSocket
 T = TypeVar("T")
 
 TIMEOUT = 10
+FAULTS = (nats.errors.Error, OSError, EOFError)
 _REPLY_SECONDS = 1
 
 
@@ -40,14 +42,14 @@ class Connection:
         async def connected() -> T:
             async with self._connecting:
                 if not self._client.is_connected:
-                    self._client = await self._connect()
+                    self._client = await connect(self._variables, partial(NatsClient, self._variables))
                     for subject in self._listeners:
                         await self._client.subscribe(subject, cb=partial(self._deliver, subject))
             return await work(self._client)
 
         try:
             return asyncio.run_coroutine_threadsafe(connected(), self._loop).result()
-        except (nats.errors.Error, OSError, EOFError) as error:
+        except FAULTS as error:
             reason = re.sub(r"://\S*@", "://***@", str(error) or type(error).__name__)
             is_unreachable = isinstance(error, OSError | nats.errors.NoServersError)
             raise (NoConnectionError if is_unreachable else StoreError)(f"cannot read NATS: {reason}") from None
@@ -82,11 +84,15 @@ class Connection:
     def publish_soon(self, subject: str, body: object, reply: str = "") -> None:
         """Never waits. With no connection the message is dropped, so it cannot arrive once it is out of date."""
 
-        async def publish() -> None:
-            if self._client.is_connected:
-                await self._client.publish(subject, _encoded(body), reply)
+        async def publish(client: Client) -> None:
+            if client.is_connected:
+                await client.publish(subject, _encoded(body), reply)
 
-        asyncio.run_coroutine_threadsafe(publish(), self._loop)
+        self.start(publish)
+
+    def start(self, work: Callable[[Client], Coroutine[Any, Any, None]]) -> Future[None]:
+        """Never waits, and does not connect."""
+        return asyncio.run_coroutine_threadsafe(work(self._client), self._loop)
 
     async def _deliver(self, subject: str, message: Msg) -> None:
         if message.subject != subject and message.subject in self._listeners:
@@ -95,45 +101,49 @@ class Connection:
         if message.reply and reply is not None:
             await self._client.publish(message.reply, _encoded(reply))
 
-    async def _connect(self) -> Client:
-        faults: list[Exception] = []
 
-        async def note(fault: Exception) -> None:
-            faults.append(fault)
+async def connect(variables: Mapping[str, str], new_client: "Callable[[], NatsClient]", **options: Any) -> Client:
+    """To the first server in NATS_URL that lets us in."""
+    faults: list[Exception] = []
 
-        credentials = self._credentials()
-        for url in map(str.strip, self._variables.get("NATS_URL", "").split(",")):
-            client = _Client(self._variables)
-            try:
-                await client.connect(
-                    url,
-                    error_cb=note,
-                    name="worldstack-keeper",
-                    allow_reconnect=False,
-                    max_reconnect_attempts=1,
-                    reconnect_time_wait=0,
-                    ping_interval=10,  # Pings find a server that has vanished. The library would wait minutes.
-                    **_login(url),
-                    **credentials,
-                )
-                return client
-            except (nats.errors.Error, OSError) as error:
-                faults.append(error)
-        # A bad login or certificate says more than a connection that was refused.
-        raise next((each for each in faults if not isinstance(each, ConnectionError)), faults[0])
+    async def note(fault: Exception) -> None:
+        faults.append(fault)
 
-    def _credentials(self) -> dict[str, Any]:
-        path = self._variables.get("NATS_CREDENTIALS_FILE")
-        if not path:
-            return {}
-        token, seed = nkeys.read_credentials(path)
-        return {
-            "user_jwt_cb": lambda: token,
-            "signature_cb": lambda nonce: base64.b64encode(nkeys.sign(seed, nonce.encode())),
-        }
+    credentials = _credentials(variables)
+    for url in map(str.strip, variables.get("NATS_URL", "").split(",")):
+        client = new_client()
+        try:
+            await client.connect(
+                url,
+                error_cb=note,
+                name="worldstack-keeper",
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                ping_interval=10,  # Pings find a server that has vanished. The library would wait minutes.
+                **_login(url),
+                **credentials,
+                **options,
+            )
+            return client
+        except (nats.errors.Error, OSError) as error:
+            faults.append(error)
+    # A bad login or certificate says more than a connection that was refused.
+    raise next((each for each in faults if not isinstance(each, ConnectionError)), faults[0])
 
 
-class _Client(Client):
+def _credentials(variables: Mapping[str, str]) -> dict[str, Any]:
+    path = variables.get("NATS_CREDENTIALS_FILE")
+    if not path:
+        return {}
+    token, seed = nkeys.read_credentials(path)
+    return {
+        "user_jwt_cb": lambda: token,
+        "signature_cb": lambda nonce: base64.b64encode(nkeys.sign(seed, nonce.encode())),
+    }
+
+
+class NatsClient(Client):
     """It overrides a private method, which is safe since nats-py is pinned and shipped with this file."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:

@@ -19,12 +19,12 @@ _PAUSER = f"{MANAGER}-restore"
 
 
 def pause(game: Deployed, report: Report, force: bool) -> None:
-    """Without `force`, nothing stops unless every world is saving."""
+    """Without `force`, nothing stops unless every world is saving. A closed gate wakes no sleeper."""
     database = game.plan.world.config_db
     running = [
         workload
         for name, workload in game.workloads.items()
-        if not game.is_stopped(name) and not (database and name == database.id)
+        if not (game.is_stopped(name) or game.is_asleep(name)) and not (database and name == database.id)
     ]
     if not running:
         return

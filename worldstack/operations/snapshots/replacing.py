@@ -16,6 +16,7 @@ from worldstack.cluster.api.execute import CommandFailedError
 from worldstack.cluster.rollout.migrations import migrate_again
 from worldstack.errors import WorldstackError
 from worldstack.operations import maintenance, restarting
+from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import NEVER_RUN, BootRequest, KeeperClient
 from worldstack.operations.snapshots import pausing
 from worldstack.operations.snapshots.checkpoints import ListedCheckpoint
@@ -139,7 +140,7 @@ class Replacement:
                 maintenance.open_gate(game)
 
         try:
-            pausing.pause(game, self.report, self.force)
+            pausing.pause(Deployed(game.plan), self.report, self.force)
             self._restore_database(game.database, dump.content)
         except WorldstackError as error:
             if self._must_finish:
@@ -176,6 +177,7 @@ class Replacement:
                 ask(instance)
             has_asked_all = True
             restart()
+            self._wake_waiting(instances)
         except BaseException as error:
             # A request that is left behind replaces a world at its next start, however much later that is. But a run
             # that a person stops halfway keeps its requests, so that `status` goes on saying that it is half done.
@@ -183,6 +185,12 @@ class Replacement:
             self._clean_up(instances, keeps_requests=self._must_finish or was_stopped_halfway)
             raise
         self._require_replaced(instances)
+
+    def _wake_waiting(self, instances: Sequence[str]) -> None:
+        """Only a boot shows that a sleeper has its new world, and can run it."""
+        now = Deployed(self.game.plan)
+        if any(map(now.may_sleep, instances)):
+            restarting.wake(now, self._outcomes(instances).waiting, self.report)
 
     def _clean_up(self, instances: Sequence[str], keeps_requests: bool) -> None:
         """After a failure, withdraw what has not been done, and say how far it got."""

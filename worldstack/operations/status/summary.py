@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from worldstack.cluster.api import pods
@@ -10,6 +11,7 @@ from worldstack.cluster.rollout.readiness import is_ready
 from worldstack.errors import WorldstackError
 from worldstack.k8s.keeper.cron_jobs import CHECKPOINTS_COMPONENT
 from worldstack.k8s.objects.common import Manifest
+from worldstack.k8s.objects.workloads import is_asleep, may_sleep
 from worldstack.keeper.formats.backups import GAME
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.operations.deployed import Deployed, main_image
@@ -21,6 +23,7 @@ from worldstack.operations.status.trouble import Trouble
 from worldstack.operations.status.vitals import Vitals, vitals_of
 from worldstack.operations.status.world_troubles import needs_restore, world_troubles
 
+_LONGEST_WAKE = timedelta(seconds=30)
 _NOT_READ = StoreContents(worlds={}, backup_outcomes={})
 
 
@@ -28,6 +31,8 @@ class State(StrEnum):
     READY = "ready"
     NOT_READY = "not ready"
     STOPPED = "stopped"
+    ASLEEP = "asleep"
+    WAKING = "waking"
     SOAKING = "soaking"
     CRASHED = "crashed"
     """It runs again."""
@@ -112,10 +117,11 @@ def _examine(
     game: Deployed, name: str, workload: Manifest, own: list[Manifest], world: StoredWorld | None
 ) -> tuple[Row, list[Trouble]]:
     keeper = world.keeper if world else None
-    is_held_up = _is_held_up(workload, own, keeper)
+    sleep = _state_of_sleeper(workload, own, keeper)
+    is_held_up = not sleep and _is_held_up(workload, own, keeper)
     troubles = []
     if world:
-        troubles += world_troubles(game, name, world, is_up=not is_held_up)
+        troubles += world_troubles(game, name, world, is_up=not is_held_up, has_slept=bool(sleep))
     # A restore also mends a pod that will not start on its snapshot. A restart or a rollback would not.
     if is_held_up and not (world and needs_restore(world)):
         troubles.append(stack_troubles.unready_workload(game, name, workload, own))
@@ -129,7 +135,24 @@ def _examine(
         tick = world.snapshot.tick
         age = max(0, int(time.time()) - world.snapshot.time)
     vitals = vitals_of(keeper, age) if keeper and keeper.is_playing else None
-    return Row(name, _state_of(workload, keeper, is_held_up), image, restarts, tick, age, vitals), troubles
+    return Row(name, sleep or _state_of(workload, keeper, is_held_up), image, restarts, tick, age, vitals), troubles
+
+
+def _state_of_sleeper(workload: Manifest, own: list[Manifest], keeper: KeeperStatus | None) -> State | None:
+    """None if it is awake, or has trouble in waking."""
+    if not may_sleep(workload):
+        return None
+    if is_asleep(workload) or (keeper and keeper.is_falling_asleep):
+        return State.ASLEEP
+    remaining = pods.not_terminating(own)
+    if not workload["spec"]["replicas"] or len(remaining) > 1:
+        return None
+    if not remaining:
+        return None if pods.condition(workload, "ReplicaFailure") else State.WAKING
+    age = datetime.now(UTC) - datetime.fromisoformat(remaining[0]["metadata"]["creationTimestamp"])
+    is_up = is_ready(workload, own) and (not keeper or keeper.is_playing)
+    is_starting = age < _LONGEST_WAKE and not is_up and not pods.failing_containers(remaining)
+    return State.WAKING if is_starting else None
 
 
 def _is_held_up(workload: Manifest, own: list[Manifest], keeper: KeeperStatus | None) -> bool:

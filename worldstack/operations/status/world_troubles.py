@@ -18,7 +18,7 @@ def needs_restore(world: StoredWorld) -> bool:
     return condition in (Condition.FOREIGN, Condition.UNREADABLE, Condition.RUINED)
 
 
-def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -> list[Trouble]:
+def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool, has_slept: bool) -> list[Trouble]:
     troubles = []
     if world.keeper:
         troubles += _sicknesses(game, name, world.keeper)
@@ -31,7 +31,10 @@ def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -
         what = "has a restore or reset that is not done yet, and waits for its next start. Run it again, or:"
         troubles.append(Trouble(name, what, f"worldstack snapshot cancel {game.name} {name}"))
     elif not game.is_stopped(name):
-        troubles += _snapshot_troubles(game, name, world, is_up, now)
+        found = _snapshot_troubles(game, name, world, is_up and not has_slept)
+        if found is None and not has_slept:
+            found = _saving_troubles(game, name, world, now)
+        troubles += found or []
 
     loss = world.journal.last_loss
     if loss and now - loss.time < _LOSS_SECONDS:
@@ -54,7 +57,8 @@ def _sicknesses(game: Deployed, name: str, keeper: KeeperStatus) -> list[Trouble
     return troubles
 
 
-def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool, now: int) -> list[Trouble]:
+def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -> list[Trouble] | None:
+    """None if the snapshot is the world."""
     condition, best = assess(world.journal, world.snapshot)
     if best:
         source = f"--to {best.number}"
@@ -80,7 +84,7 @@ def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: boo
         return [Trouble(name, "came up much smaller than it was. If that is meant, restart it. If not:", restore)]
     if condition is Condition.WENT_BACK and best:
         return [Trouble(name, f"is at tick {world.snapshot.tick}, though it was at {best.tick} before.", restore)]
-    return _saving_troubles(game, name, world, now)
+    return None
 
 
 def _saving_troubles(game: Deployed, name: str, world: StoredWorld, now: int) -> list[Trouble]:
@@ -89,6 +93,8 @@ def _saving_troubles(game: Deployed, name: str, world: StoredWorld, now: int) ->
         return []
     has_run = world.snapshot.time or world.journal.checkpoints
     unsaved = unsaved_seconds(world.journal, world.snapshot, now) if has_run else 0
+    if world.keeper and game.may_sleep(name):
+        unsaved = min(unsaved, now - world.keeper.woke_at)
     if unsaved > game.plan.game.snapshots.checkpoints.stale_after:
         return [Trouble(name, f"has not saved for {unsaved} s.", f"worldstack logs {game.name} {name}")]
     return []

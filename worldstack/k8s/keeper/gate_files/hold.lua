@@ -4,6 +4,7 @@ local counts = require("counts")
 local worlds = Map.new("$worlds_map", Map._str)
 local stalled = Map.new("$stalled_map", Map._str)
 local queues = {}
+local has_new_queue = false
 
 local function now()
   local time = core.now()
@@ -51,6 +52,7 @@ core.register_action("hold", {"http-req"}, function(txn)
   local ticket = {time = began}
   local own, all = queue_of(instance), queue_of("_all")
   counts.add("held_requests_total")
+  has_new_queue = has_new_queue or own.size == 0
   if enter(own, $requests, ticket) and enter(all, 4 * $requests, ticket) then
     while must_wait(instance, is_command) and ticket.time - began < $seconds do
       core.msleep(ticket.time - began < 2 and 10 or 100)
@@ -67,3 +69,13 @@ counts.gauges.held_requests = function()
   sweep(all)
   return all.size
 end
+
+core.register_cli({"await", "held"}, "await held : wait a moment for news, and name the worlds that hold requests", function(applet)
+  local began = now()
+  while not has_new_queue and now() - began < 0.1 do core.msleep(10) end
+  has_new_queue = false
+  for name, queue in pairs(queues) do
+    sweep(queue)
+    if queue.size > 0 and name ~= "_all" then applet:send(name .. "\n") end
+  end
+end)

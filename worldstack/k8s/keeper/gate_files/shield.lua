@@ -1,7 +1,9 @@
--- Refuses the requests that are too many, too large or blocked, with an error that the client's protocol understands.
+-- Refuses the requests that are too many, too large or blocked.
 local command_names = require("command_names")
 local counts = require("counts")
+local failures = require("failures")
 
+local header = failures.header
 local blocks = Map.new("$blocks_map", Map._str)
 
 local MAX_BYTES = $max_bytes
@@ -17,29 +19,6 @@ local TOO_LARGE = "a request may have " .. MAX_BYTES .. " bytes"
 local TOO_LARGE_COMPRESSED = "a compressed request may have " .. MAX_COMPRESSED_BYTES .. " bytes. Send it uncompressed"
 local UNREADABLE = "some commands are blocked, and this one's name cannot be read. It must not be compressed"
 
-local function header(headers, name)
-  return headers[name] and headers[name][0]:lower() or ""
-end
-
--- Whether each message comes after five bytes of its own, as in gRPC and in Connect's streams.
-local function has_envelopes(content_type)
-  return content_type:find("^application/grpc") or content_type:find("^application/connect")
-end
-
-local function refusal(content_type, kind, message)
-  counts.add(kind.count)
-  if content_type:find("^application/grpc") then
-    local type = content_type:find("^application/grpc%-web") and "application/grpc-web" or "application/grpc"
-    return 200, {["content-type"] = type, ["grpc-status"] = tostring(kind.grpc_code), ["grpc-message"] = message}, ""
-  end
-  local failure = string.format('{"code":"%s","message":"%s"}', kind.code, message)
-  if has_envelopes(content_type) then
-    local type = content_type:find("json") and "application/connect+json" or "application/connect+proto"
-    return 200, {["content-type"] = type}, string.pack(">Bs4", 2, '{"error":' .. failure .. "}")
-  end
-  return kind.status, {["content-type"] = "application/json"}, failure
-end
-
 local function register_limit(name, message)
   core.register_service(name, "http", function(applet)
     local drained = 0
@@ -47,7 +26,8 @@ local function register_limit(name, message)
       local piece = applet:receive(16384)
       drained = drained + #piece
     until piece == "" or drained > DRAINED_BYTES
-    local status, headers, body = refusal(header(applet.headers, "content-type"), LIMITED, message)
+    counts.add(LIMITED.count)
+    local status, headers, body = failures.response(header(applet.headers, "content-type"), LIMITED, message)
     applet:set_status(status)
     for key, value in pairs(headers) do applet:add_header(key, value) end
     applet:add_header("content-length", #body)
@@ -101,14 +81,12 @@ function Inspection:http_end(txn, message)
 end
 
 function Inspection:refuse(txn)
-  local status, headers, body = refusal(self.content_type, self.fault, self.why)
-  local reply = txn:reply({status = status, body = body})
-  for key, value in pairs(headers) do reply:add_header(key, value) end
-  txn:done(reply)
+  counts.add(self.fault.count)
+  failures.send(txn, self.content_type, self.fault, self.why)
 end
 
 function Inspection:fault_in(piece)
-  local envelope_bytes = has_envelopes(self.content_type) and math.max(0, 5 - self.size) or 0
+  local envelope_bytes = failures.has_envelopes(self.content_type) and math.max(0, 5 - self.size) or 0
   if envelope_bytes == 5 and piece:byte() & 1 == 1 then self.is_compressed = true end
   self.size = self.size + #piece
   if MAX_BYTES > 0 and self.size > MAX_BYTES then return LIMITED, TOO_LARGE end

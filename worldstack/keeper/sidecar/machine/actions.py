@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from worldstack.keeper.checkpoints.decisions import Verdict
+from worldstack.keeper.formats.announcements import WorldNews
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.sidecar.machine.states import Ending, Run, State
 from worldstack.keeper.sidecar.machine.tick_rate import TickRate
@@ -26,12 +27,10 @@ class MarkReady(NamedTuple):
 class Announce(NamedTuple):
     """Tell the gates that the world is here, and whether to hold its requests."""
 
-    at: float
-    epoch: int
-    is_open: bool
-    is_stalled: bool = False
-    """Its commands are to be held, though it is open."""
-    has_crashed: bool = False
+    news: WorldNews
+    """The network adds which deployment this is."""
+    tell_time_from: float = 0
+    """When the engine's last tick may begin. From then, the gates are told the time again and again."""
 
 
 class ProbeApiServer(NamedTuple):

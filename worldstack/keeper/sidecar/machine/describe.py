@@ -9,16 +9,20 @@ from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.handover import live_request
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT
 from worldstack.keeper.sidecar.machine.states import (
+    Asleep,
     Draining,
     Failed,
     Left,
     Obstacle,
     Paused,
+    Phase,
     Probation,
+    Purpose,
     Serving,
     Settling,
     Standby,
     State,
+    Stopping,
     Waiting,
 )
 
@@ -54,7 +58,17 @@ def _of_lease(config: Config, state: State, now: float) -> KeeperStatus:
         unsaved_seconds=int(now - run.pace.stamp) if run and is_playing else 0,
         overdue_seconds=_overdue_seconds(state, now) if is_playing else 0.0,
         layout=state.last_layout or "",
+        is_falling_asleep=_is_falling_asleep(phase),
+        woke_at=state.lease.woke_at,
     )
+
+
+def _is_falling_asleep(phase: Phase) -> bool:
+    if isinstance(phase, Stopping):
+        return phase.purpose is Purpose.SLEEP
+    if isinstance(phase, Settling):
+        return phase.ending.purpose is Purpose.SLEEP
+    return isinstance(phase, Asleep)
 
 
 def _with_sickness(status: KeeperStatus, config: Config, state: State, now: float) -> KeeperStatus:

@@ -1,9 +1,9 @@
 """Draining: the gate holds new requests, until it is safe to stop the engine or the wait has to end."""
 
-from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine import gates, last_tick
 from worldstack.keeper.sidecar.machine.actions import Need, Next
 from worldstack.keeper.sidecar.machine.config import Config
-from worldstack.keeper.sidecar.machine.handover import saves_too_seldom, stop_by, successor
+from worldstack.keeper.sidecar.machine.handover import purpose_of_stop, saves_too_seldom, stop_by
 from worldstack.keeper.sidecar.machine.observations import Checked, Observation, TaskFailed
 from worldstack.keeper.sidecar.machine.pace import SAVE_LIMIT
 from worldstack.keeper.sidecar.machine.runs import check, look_within, quiet_seconds, time_of_proof
@@ -40,7 +40,7 @@ def draining(config: Config, state: State, phase: Draining, seen: Observation) -
 
     if phase.purpose is Purpose.LEAVING:
         return _for_leaving(config, state, run, phase, seen)
-    if phase.purpose is Purpose.HANDOVER:
+    if phase.purpose in (Purpose.HANDOVER, Purpose.SLEEP):
         decided = for_handover(config, state, run, phase, now)
     else:
         decided = _for_test(state, run, phase, now)
@@ -55,7 +55,7 @@ def _look(state: State, run: Run, phase: Draining, now: float) -> Next:
 
 def for_handover(config: Config, state: State, run: Run, phase: Draining, now: float) -> Next | None:
     attempt = phase.attempt
-    if not successor(state, now):
+    if purpose_of_stop(state, now) is not phase.purpose:
         return Next(state._replace(phase=Serving(attempt._replace(checked_at=0))))
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)
@@ -129,4 +129,6 @@ def _is_save_near(run: Run, now: float) -> bool:
 
 
 def stop(state: State, phase: Draining, now: float, is_saved: bool) -> Next:
-    return Next(state._replace(phase=Stopping(phase.purpose, now, phase.drained_at, is_saved)))
+    assert state.run
+    since = last_tick.moment_to_stop(state, state.run, now)
+    return Next(state._replace(phase=Stopping(phase.purpose, since, phase.drained_at, is_saved)))

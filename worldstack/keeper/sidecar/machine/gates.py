@@ -1,7 +1,8 @@
 """What the holder knows of the gates. A world is safe to stop only if all of them hold its requests."""
 
+from worldstack.keeper.formats.announcements import GateAnswer
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import Checked, Engine, GateAnswered, GateCame, GateLeft, TaskFailed
+from worldstack.keeper.sidecar.machine.observations import Checked, Engine, GateCame, GateLeft, TaskFailed
 from worldstack.keeper.sidecar.machine.states import UNKNOWN_GATE, Draining, Gate, State
 
 _FORGET_SECONDS = 40
@@ -22,7 +23,7 @@ def obstacle_in(result: Checked | TaskFailed, state: State, now: float) -> str:
     return result.obstacle
 
 
-def after_message(state: State, message: GateCame | GateAnswered | GateLeft, now: float) -> State:
+def after_message(state: State, message: GateCame | GateAnswer | GateLeft, now: float) -> State:
     gates = dict(state.gates)
     if isinstance(message, GateLeft):
         gates.pop(message.gate, None)
@@ -32,12 +33,16 @@ def after_message(state: State, message: GateCame | GateAnswered | GateLeft, now
         since = _holding_since(state, gates.get(message.gate), now)
         gates[message.gate] = Gate(
             heard_at=now,
-            held_at=message.to_announcement_at,
+            held_at=message.at,
             is_drained=message.is_drained,
             hold_seconds=message.hold_seconds,
             holding_since=since,
             open_streams=message.open_streams,
+            has_shard_commands=message.has_shard_commands,
+            may_sleep=message.may_sleep,
         )
+        if message.idle_seconds >= 0:
+            state = state._replace(used_at=max(state.used_at, now - message.idle_seconds))
         gates.pop(UNKNOWN_GATE, None)
     return state._replace(gates=tuple(gates.items()))
 
@@ -59,6 +64,16 @@ def open_streams(state: State, now: float) -> int:
     """-1 if no gate answers."""
     counts = [gate.open_streams for _, gate in state.gates if not _is_silent(gate, now)]
     return sum(counts) if counts else -1
+
+
+def have_shard_commands(state: State) -> bool:
+    return any(gate.has_shard_commands for _, gate in state.gates)
+
+
+def all_allow_sleep(state: State, now: float) -> bool:
+    """There must be a gate, since nothing else could wake the world."""
+    answers = [gate.may_sleep for _, gate in state.gates if not _is_silent(gate, now)]
+    return bool(answers) and all(answers)
 
 
 def is_any_silent(state: State, now: float) -> bool:

@@ -47,9 +47,20 @@ def serving(config: Config, state: State, phase: Serving, seen: Observation) -> 
     has_news = verdict or lease.is_on_probation or has_just_soaked or lost_seconds or _has_new_pace(config, state, run)
     if has_news and now - state.contact.troubled_at > HEARTBEAT_SECONDS:
         return Next(state, Record(lease, run, verdict, state.has_soaked, lost_seconds))
-    if successor(state, now):
-        return _try_handover(config, state, run, _after_check(state, phase.attempt, seen), now)
+    purpose = purpose_of_stop(state, now)
+    if purpose:
+        return _try_to_stop(config, state, run, purpose, _after_check(state, phase.attempt, seen), now)
     return look_within(state._replace(phase=Serving()), now, _seconds_between_looks(config, state, run, now))
+
+
+def purpose_of_stop(state: State, now: float) -> Purpose | None:
+    """Why the engine should be stopped as soon as that is safe, if it should."""
+    if successor(state, now):
+        return Purpose.HANDOVER
+    is_rolling_out = state.soak or state.lease.is_on_probation or live_request(state, now)
+    if gates.all_allow_sleep(state, now) and not is_rolling_out:
+        return Purpose.SLEEP
+    return None
 
 
 def successor(state: State, now: float) -> Peer | None:
@@ -124,7 +135,7 @@ def _after_check(state: State, attempt: Attempt, seen: Observation) -> Attempt:
     return attempt.blocked(what, now)._replace(retry_at=now + seconds)
 
 
-def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now: float) -> Next:
+def _try_to_stop(config: Config, state: State, run: Run, purpose: Purpose, attempt: Attempt, now: float) -> Next:
     obstacle = find_obstacle(config, state, run, now)
     if obstacle:
         return look_within(state._replace(phase=Serving(attempt.blocked(obstacle, now))), now, 1)
@@ -150,7 +161,7 @@ def _try_handover(config: Config, state: State, run: Run, attempt: Attempt, now:
     else:
         return _await_hold(state, run, lead, now)
     until = safe_at + gates.longest_hold(state)
-    return Next(state._replace(phase=Draining(Purpose.HANDOVER, now, until, attempt)))
+    return Next(state._replace(phase=Draining(purpose, now, until, attempt)))
 
 
 def find_obstacle(config: Config, state: State, run: Run, now: float) -> str:

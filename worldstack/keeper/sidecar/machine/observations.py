@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from worldstack.keeper.checkpoints.moves import Move, Places
+from worldstack.keeper.formats.announcements import GateAnswer
 from worldstack.keeper.formats.journal import Layout
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.rehearsal import RehearsedBuild
@@ -50,14 +51,6 @@ class Nudged(NamedTuple):
     """Another pod has passed us the lease."""
 
 
-class GateAnswered(NamedTuple):
-    gate: str
-    to_announcement_at: float
-    is_drained: bool
-    hold_seconds: int
-    open_streams: int = 0
-
-
 class GateCame(NamedTuple):
     gate: str
 
@@ -79,7 +72,7 @@ class EngineAnswered(NamedTuple):
     is_paused_by_debugger: bool = False
 
 
-Message = EngineAnswered | Asked | Nudged | GateAnswered | GateCame | GateLeft | Probed
+Message = EngineAnswered | Asked | Nudged | GateAnswer | GateCame | GateLeft | Probed
 
 
 class Sighted(NamedTuple):

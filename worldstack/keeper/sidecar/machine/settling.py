@@ -7,6 +7,7 @@ from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Observation, Settled, TaskFailed
 from worldstack.keeper.sidecar.machine.runs import WAY_BACK, promoted, with_loss
 from worldstack.keeper.sidecar.machine.states import (
+    Asleep,
     Ending,
     Exiting,
     Failed,
@@ -91,6 +92,8 @@ def _following(config: Config, state: State, ending: Ending, is_ours: bool, seen
         return Preparing(start_at, retry_at=start_at)
     if ending.failure:
         return Exiting(engine.container, ending.exit_status, _exit_message(config, state, ending))
+    if ending.purpose is Purpose.SLEEP:
+        return Asleep()
     return Preparing(seen.now) if engine.is_container_up else Waiting()
 
 

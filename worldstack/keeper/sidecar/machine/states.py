@@ -102,6 +102,8 @@ class Serving(NamedTuple):
 class Purpose(Enum):
     HANDOVER = auto()
     """Another pod has asked. If anything is wrong, the world plays on here."""
+    SLEEP = auto()
+    """Nobody uses the world. As for a handover, it plays on if anything is wrong."""
     LEAVING = auto()
     """The pod is being deleted, so the engine stops whatever is wrong."""
     TEST = auto()
@@ -123,6 +125,7 @@ class Stopping(NamedTuple):
 
     purpose: Purpose
     since: float
+    """When it is told to. That may be a tick after this state has begun."""
     drained_at: float
     """0 if requests may still have reached it."""
     is_saved: bool
@@ -140,6 +143,13 @@ class Outcome(Enum):
     """The world goes back to what the run was given."""
 
 
+class LastTick(NamedTuple):
+    """Between which times an engine took the last commands that it ran."""
+
+    earliest: float
+    latest: float
+
+
 class Ending(NamedTuple):
     """How a run of the engine ended."""
 
@@ -154,6 +164,9 @@ class Ending(NamedTuple):
     """If the gates held its requests to the end, it acknowledged none after this."""
     exit_status: int = 1
     has_crashed: bool = False
+    was_asleep: bool = False
+    last_tick: LastTick | None = None
+    """If its final save shows that."""
 
     @property
     def is_undone(self) -> bool:
@@ -166,6 +179,10 @@ class Settling(NamedTuple):
 
     ending: Ending
     retry_at: float = 0
+
+
+class Asleep(NamedTuple):
+    """The engine has saved and stopped. A gate takes the pod away, unless the world is wanted first."""
 
 
 class Paused(NamedTuple):
@@ -201,6 +218,7 @@ Phase = (
     | Draining
     | Stopping
     | Settling
+    | Asleep
     | Paused
     | Exiting
     | Left
@@ -269,6 +287,8 @@ class Gate(NamedTuple):
     holding_since: float = 0
     """When it first answered in this hold."""
     open_streams: int = 0
+    has_shard_commands: bool = False
+    may_sleep: bool = False
 
 
 UNKNOWN_GATE = ""
@@ -292,7 +312,8 @@ class Announcement(NamedTuple):
     at: float = 0
     is_open: bool = False
     last_open_at: float = 0
-    is_stalled: bool = False
+    gist: object = None
+    """The parts of it that the gates must hear of at once, if they change."""
 
 
 class Crashes(NamedTuple):
@@ -350,6 +371,8 @@ class State(NamedTuple):
     acquired_at: float = 0
     promoted_at: float = 0
     leaving_since: float = 0
+    used_at: float = 0
+    """When a gate last saw a request, a stream or another shard's command for the world."""
     failure: str = ""
     """What was wrong with this pod's release."""
     lost_seconds: int = 0

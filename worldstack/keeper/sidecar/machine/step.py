@@ -5,6 +5,7 @@ from typing import NamedTuple, assert_never
 from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.sidecar.machine import (
+    announcing,
     boot,
     draining,
     election,
@@ -13,11 +14,12 @@ from worldstack.keeper.sidecar.machine import (
     handover,
     runs,
     settling,
+    sleep,
     soak,
     stopping,
     vitals,
 )
-from worldstack.keeper.sidecar.machine.actions import Action, Announce, MarkReady, Next, Order, ProbeApiServer
+from worldstack.keeper.sidecar.machine.actions import Action, MarkReady, Next, Order, ProbeApiServer
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import (
     Asked,
@@ -34,7 +36,7 @@ from worldstack.keeper.sidecar.machine.observations import (
     Replaced,
 )
 from worldstack.keeper.sidecar.machine.states import (
-    Announcement,
+    Asleep,
     Booting,
     Draining,
     Ending,
@@ -57,7 +59,7 @@ from worldstack.keeper.sidecar.machine.states import (
 _MOST_CHANGES = 8
 _CLOSING_POLL_SECONDS = 0.05
 _WITH_ENGINE = (Booting, Probation, Serving, Draining, Stopping, Paused)
-_WITH_LEASE = (Preparing, MakingBucket, *_WITH_ENGINE, Settling)
+_WITH_LEASE = (Preparing, MakingBucket, *_WITH_ENGINE, Settling, Asleep)
 
 
 class Step(NamedTuple):
@@ -76,7 +78,7 @@ def step(config: Config, state: State, seen: Observation) -> Step:
     for _ in range(_MOST_CHANGES):
         if type(decided.state.phase) is type(state.phase):
             break
-        state = _announcing_again(decided.state)
+        state = announcing.again(decided.state)
         seen = seen._replace(result=None)
         decided = _decide(config, state, seen)
     return _with_actions(config, decided, seen)
@@ -122,12 +124,8 @@ def _after_message(state: State, message: Message, now: float) -> State:
     if isinstance(message, Nudged):
         return state
     if isinstance(message, GateCame):
-        state = _announcing_again(state)
+        state = announcing.again(state)
     return gates.after_message(state, message, now)
-
-
-def _announcing_again(state: State) -> State:
-    return state._replace(announced=state.announced._replace(at=0))
 
 
 def _after_request(state: State, peer: Peer, now: float) -> State:
@@ -179,6 +177,8 @@ def _decide(config: Config, state: State, seen: Observation) -> Next:
             return stopping.stopping(config, state, phase, seen)
         case Settling():
             return settling.settling(config, state, phase, seen)
+        case Asleep():
+            return sleep.asleep(state, seen)
         case Paused():
             return fence.paused(state, phase, seen)
         case Exiting():
@@ -195,18 +195,14 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
     engine = seen.engine
     actions: list[Action] = []
     wake_at = min(decided.wake_at, now + (1 if state.leaving_since else HEARTBEAT_SECONDS))
-    order = _order(state, engine) if engine.is_container_up else None
+    order = _order(state, engine, now) if engine.is_container_up else None
     if order:
         actions.append(order)
     if _announces_world(config, state):
-        last = state.announced
-        news = _announcement(config, state, now)
-        has_changed = (news.is_open, news.is_stalled) != (last.is_open, last.is_stalled)
-        if has_changed or now >= last.at + _announcing_seconds(state, now):
-            actions.append(news)
-            last_open_at = now if news.is_open else last.last_open_at
-            state = state._replace(announced=Announcement(now, news.is_open, last_open_at, news.is_stalled))
-        wake_at = min(wake_at, state.announced.at + _announcing_seconds(state, now))
+        state, announcement = announcing.announce_if_due(config, state, engine, now)
+        if announcement:
+            actions.append(announcement)
+        wake_at = min(wake_at, announcing.due_at(state, now))
     if not engine.is_ready and _may_replace_old_pod(config, state):
         actions.append(MarkReady())
     if state.run and fence.wants_probe(state, now):
@@ -225,19 +221,13 @@ def _with_actions(config: Config, decided: Next, seen: Observation) -> Step:
     return Step(state._replace(stepped_at=now), actions, wake_at)
 
 
-def _announcement(config: Config, state: State, now: float) -> Announce:
-    has_crashed = bool(state.run and state.run.closed_at)
-    is_open = isinstance(state.phase, Probation | Serving) and not has_crashed
-    return Announce(now, state.lease.epoch, is_open, vitals.must_hold_commands(config, state), has_crashed)
-
-
 def _announces_world(config: Config, state: State) -> bool:
     """A pod that is paused does not, since it may have lost the lease."""
     phase = state.phase
     return state.lease.holder == config.pod and isinstance(phase, _WITH_LEASE) and not isinstance(phase, Paused)
 
 
-def _order(state: State, engine: Engine) -> Order | None:
+def _order(state: State, engine: Engine, now: float) -> Order | None:
     """What start.sh has yet to do for this state."""
     phase = state.phase
     if isinstance(phase, Left):
@@ -253,16 +243,9 @@ def _order(state: State, engine: Engine) -> Order | None:
             return Order("kill")
         if isinstance(phase, Paused) != engine.is_paused:
             return Order("resume" if engine.is_paused else "pause")
-        if isinstance(phase, Stopping) and not engine.was_told_to_stop:
+        if isinstance(phase, Stopping) and now >= phase.since and not engine.was_told_to_stop:
             return Order("stop")
     return Order("wait") if state.leaving_since else None
-
-
-def _announcing_seconds(state: State, now: float) -> float:
-    phase = state.phase
-    if isinstance(phase, Draining) and not phase.drained_at:
-        return min(0.01 + (now - phase.since) / 4, 0.25)
-    return 1 if isinstance(phase, Draining | Stopping) else HEARTBEAT_SECONDS
 
 
 def _may_replace_old_pod(config: Config, state: State) -> bool:

@@ -1,7 +1,7 @@
 """Stopping: waiting for the final save, and judging whether the world is whole."""
 
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
-from worldstack.keeper.sidecar.machine import gates
+from worldstack.keeper.sidecar.machine import gates, last_tick
 from worldstack.keeper.sidecar.machine.actions import Next
 from worldstack.keeper.sidecar.machine.config import Config
 from worldstack.keeper.sidecar.machine.observations import Engine, Observation
@@ -21,6 +21,8 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
     engine = seen.engine
     run = state.run
     assert run
+    if now < phase.since and engine.is_listening:
+        return Next(state, wake_at=phase.since)
     if not phase.ended_at:
         if config.has_gate and gates.may_have_leaked(state, now):
             phase = phase._replace(drained_at=0, is_saved=False)
@@ -37,6 +39,8 @@ def stopping(config: Config, state: State, phase: Stopping, seen: Observation) -
     if run.verdict == "unrestored":
         return came_up_empty(state, now)
     ending = _ending(config, run, phase, engine)
+    if _has_final_save(run, phase, engine):
+        ending = ending._replace(last_tick=last_tick.before_final_save(state, run, phase))
     if state.soak and ending.has_lost_play and _may_only_be_slow(config, run, phase, ending):
         doubt = DoubtfulStop(_mean_tick(run, phase), phase.drained_at - run.played_since)
         return end(state._replace(doubtful_stop=doubt), ending._replace(has_lost_play=False))
@@ -65,7 +69,7 @@ def out_of_time(state: State, run: Run, now: float) -> Next:
 def _ending(config: Config, run: Run, phase: Stopping, engine: Engine) -> Ending:
     final = run.saved
     has_crashed = engine.exit_status == _PANIC_STATUS
-    has_final_save = run.saved_seen_at > phase.since and final.stamp >= int(phase.since) and not has_crashed
+    has_final_save = _has_final_save(run, phase, engine)
     ending = Ending(phase.ended_at, phase.purpose, held_since=phase.drained_at if config.has_gate else 0)
     has_ticked = phase.is_saved or final.tick > run.given.tick + 1
     if run.is_on_probation and not (has_final_save and has_ticked):
@@ -79,6 +83,11 @@ def _ending(config: Config, run: Run, phase: Stopping, engine: Engine) -> Ending
         is_whole = is_whole or _had_caught_up(config, run, phase)
     outcome = Outcome.PASSED if phase.purpose is Purpose.TEST else Outcome.KEPT
     return ending._replace(outcome=outcome, has_lost_play=not is_whole)
+
+
+def _has_final_save(run: Run, phase: Stopping, engine: Engine) -> bool:
+    is_new = run.saved_seen_at > phase.since and run.saved.stamp >= int(phase.since)
+    return is_new and engine.exit_status != _PANIC_STATUS
 
 
 def _had_caught_up(config: Config, run: Run, phase: Stopping) -> bool:

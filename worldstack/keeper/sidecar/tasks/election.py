@@ -60,7 +60,8 @@ def acquire(context: Context, task: Acquire) -> Sighted:
     found = context.leases.read(task.known)
     if found == task.replacing:
         lease = found or Lease(task.known.epoch, running=task.known.running)
-        lease = replace(context.passed_to(lease, context.me), fallback="", fallback_prefix="")
+        woke_at = lease.woke_at if lease.holder else context.now()
+        lease = replace(context.passed_to(lease, context.me), fallback="", fallback_prefix="", woke_at=woke_at)
         with suppress(ChangedError):  # Another pod was first, and the look below finds it.
             return Sighted(context.leases.write(lease))
     return seek(context, Seek(task.known, asks=False))

@@ -12,7 +12,7 @@ from worldstack.keeper.formats.journal import Journal, KeeperError, loss_mark
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.sidecar.machine.actions import Settle
 from worldstack.keeper.sidecar.machine.observations import Settled
-from worldstack.keeper.sidecar.machine.states import Ending, Outcome, Run
+from worldstack.keeper.sidecar.machine.states import Ending, Outcome, Purpose, Run
 from worldstack.keeper.sidecar.tasks.context import Context
 from worldstack.keeper.sidecar.tasks.leases import promoted
 
@@ -57,10 +57,10 @@ def settle(context: Context, task: Settle) -> Settled:
     lease = context.leases.write(replace(lease, fallback=fallback.pod, fallback_prefix=fallback.prefix))
     if receiver not in (_NOBODY, context.me):
         context.network.nudge(receiver)
-    if task.is_leaving and run:
+    if run and (task.is_leaving or ending.purpose is Purpose.SLEEP):
         with suppress(KeeperError):  # The lease has gone on, and the final save is still there.
             if context.store.has_fragile_snapshots():
-                repository.copy_recent_save()  # The same drain may be taking the server that has it.
+                repository.copy_recent_save()  # Its server may be in the same drain, or be lost during the sleep.
     return Settled(lease, lost_seconds)
 
 
