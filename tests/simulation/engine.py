@@ -58,6 +58,10 @@ class Engine:
         self.tick = 0
         self.commands = 0
         self.queue = 0
+        self.from_shards = []
+        self.has_subscribed = False
+        self.subscribed_at = math.inf
+        self.shut_down_at = math.inf
         self.is_half_changed = False
         self.next_tick_at = math.inf
         self.busy_until = 0
@@ -89,6 +93,13 @@ class Engine:
         self.has_acknowledged = True
         if self.release.flaw is Flaw.PANICS_AT_A_COMMAND:
             self._plan_next_event()
+
+    def take_from_shard(self, sent):
+        self._catch_up()
+        self.from_shards.append(sent)
+
+    def last_seen_ticking(self):
+        return min(self.shut_down_at, self.ended)
 
     def stall(self, seconds):
         """Its next tick takes that long, as when another shard is silent."""
@@ -155,6 +166,8 @@ class Engine:
             self.kill(status=2)
             return
         self.is_listening = True
+        self.has_subscribed = True
+        self.subscribed_at = self.clock.now
         if self.release.flaw is Flaw.HANGS_IN_RESTORE:
             self.busy_until = math.inf
         else:
@@ -202,11 +215,17 @@ class Engine:
         period = self._period()
         ticks = min(int((self.clock.now - self.next_tick_at) / period) + 1, self._plain_ticks())
         if ticks:
-            self.commands = self.commands | self.queue
-            self.queue = 0
+            self._run_queue()
             self.tick += ticks
             self.next_tick_at += ticks * period
             self.busy_until = self.next_tick_at - period + self._tick_work()
+
+    def _run_queue(self):
+        self.commands = self.commands | self.queue
+        self.queue = 0
+        for sent in self.from_shards:
+            self.world.sender.run(self, sent)
+        self.from_shards = []
 
     def _plan_next_event(self):
         self._plan += 1
@@ -226,8 +245,7 @@ class Engine:
         began = self.clock.now
         flaw = self.release.flaw
         had_commands = self.queue
-        self.commands = self.commands | self.queue
-        self.queue = 0
+        self._run_queue()
         self.next_tick_at = math.inf
         self.busy_until = math.inf
         if flaw is Flaw.PANICS_IN_FIRST_TICK or (flaw is Flaw.PANICS_AT_A_COMMAND and had_commands):
@@ -269,6 +287,7 @@ class Engine:
     def _shut_down(self, status):
         self.is_stopping = True
         self.is_saving_last = True
+        self.shut_down_at = self.clock.now
         self.pod.log(is_shutting_down=True)
         delay = 0 if status else self.release.stop_seconds
         self._after(delay, self._save, self.clock.now, self._close_port, status)

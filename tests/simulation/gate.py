@@ -1,7 +1,11 @@
 """The gate, by the rules of keeper/gate/control.py."""
 
+from simulation.shard_commands import Relay
+from worldstack.keeper.formats.announcements import GateAnswer, WorldNews
+from worldstack.keeper.formats.gate import Pool
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS, UNHEARD_GATE_SECONDS
-from worldstack.keeper.sidecar.machine.observations import GateAnswered, GateCame, GateLeft
+from worldstack.keeper.gate.sleepers import Sleepers
+from worldstack.keeper.sidecar.machine.observations import GateCame, GateLeft
 from worldstack.keeper.sidecar.machine.states import Draining, Stopping
 
 _DNS_SECONDS = 5
@@ -24,6 +28,15 @@ class Gate:
         self._epoch = 0
         self._heard_at = 0
         self._in_flight = 0
+        self._has_held_requests = False
+        self._is_scaling = False
+        self._relayed = WorldNews()
+        self._relayed_at = 0
+        self.relay = Relay(self)
+        self.sleepers = Sleepers(30, lambda _: world.kubernetes.count_pods())
+        self.sleepers.configure(
+            [Pool(["game"], {"game": "game"} if world.sleep_after else {}, world.sleep_after, 0, [])]
+        )
         self.greet()
 
     def reaches_nats(self):
@@ -39,19 +52,26 @@ class Gate:
         if self.reaches_nats():
             self.ready_at = min(self.ready_at, self.clock.now + _STARTING_SECONDS)
         self._tell_keepers(GateCame(self.name))
+        if self.world.has_other_shards and self.reaches_nats():
+            self.relay.hear(self.relay.commands.on_listening)
 
-    def leave(self):
-        if self._in_flight:  # Its proxy waits for those, and its control stops after the proxy.
-            self.clock.after(0.2, self.leave)
+    def leave(self, seconds=0):
+        # Its proxy waits for those in flight, and its control stops after the proxy.
+        if self._in_flight or (self.relay.commands.remembered and seconds < 5):
+            self.clock.after(0.2, self.leave, seconds + 0.2)
             return
         self._tell_keepers(GateLeft(self.name))
         self.world.gates.remove(self)
+        successor = self.world.listening_gate()
+        if successor and self.reaches_nats():
+            self.relay.pass_on(successor.relay)
 
     def hear(self, pod, announcement):
         if self not in self.world.gates or not self.reaches_nats():
             return
         now = self.clock.now
-        if announcement.epoch >= self._epoch or now - self._heard_at > SILENCE_SECONDS:
+        if announcement.replaces(self._epoch, now - self._heard_at):
+            self.sleepers.note_news(announcement, now)
             is_news = (pod, announcement.is_open) != (self._pod, self._is_open)
             if is_news:
                 self.send_command(in_flight_for=self.clock.random.choice([0, 0.02, 0.3]))
@@ -63,10 +83,58 @@ class Gate:
             if is_news:
                 self.send_command()
         is_drained = not announcement.is_open and not self._in_flight
-        pod.receive(GateAnswered(self.name, announcement.at, is_drained, 30))
+        if self._has_held_requests:
+            self.sleepers.note_use("game", now)
+        answer = GateAnswer(
+            self.name,
+            announcement.at,
+            is_drained,
+            has_shard_commands=self.world.has_other_shards,
+            idle_seconds=self.sleepers.idle_seconds("game", now),
+            may_sleep=self.sleepers.may_sleep("game", now),
+        )
+        pod.receive(answer)
+        self.scale()
+
+    def relay_news(self, news, now):
+        if news.replaces(self._relayed.epoch, now - self._relayed_at):
+            self._relayed = news
+            self._relayed_at = now
+            self.relay.commands.on_news(news, now)
+
+    def relay_time(self, address, time, now):
+        if address == self._relayed.address:
+            self.relay.commands.on_keeper_time(time, now)
+
+    def scale(self):
+        """What keeper/gate/scaler.py does. The API server takes a moment, in which anything may happen."""
+        if not self.world.sleep_after or self._is_scaling or not self.world.is_api_server_up:
+            return
+        now = self.clock.now
+        held = ["game"] if self._has_held_requests else []
+        commanded = ["game"] if self.relay.commands.waiting else []
+        if held or commanded:
+            self.sleepers.note_use("game", now)
+        replicas = self.world.kubernetes.replicas
+        wants_wake = not replicas and list(self.sleepers.to_wake(held, commanded, now))
+        if wants_wake or (replicas and self.sleepers.to_scale_down(now)):
+            self._is_scaling = True
+            self.clock.after(self.world.random.choice([0.02, 0.02, 0.8]), self._set_replicas, int(bool(wants_wake)))
+
+    def _set_replicas(self, replicas):
+        self._is_scaling = False
+        self.world.kubernetes.scale(replicas)
 
     def send_command(self, in_flight_for=0):
+        if not self.world.do_players_send:
+            self._has_held_requests = False
+            return
         engine = self._destination()
+        if self.world.sleep_after and self.clock.now >= self.ready_at:
+            self.world.used_at = self.clock.now
+            self.sleepers.note_use("game", self.clock.now)
+            self._has_held_requests = not engine
+            self.scale()
         if not engine:
             return
         if self._has_just_missed_the_keeper(engine.pod):

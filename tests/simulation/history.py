@@ -28,12 +28,13 @@ class History:
         self.seed = seed
         self.clock = Clock(seed)
         self.random = self.clock.random
-        self.world = World(self.clock)
+        self.world = World(self.clock, seed)
         self.kubernetes = self.world.kubernetes
         self.promises = self.world.promises
         self.releases = [Release("v1", *self.random.choice(_PACES))]
         self._names = (f"v{number}" for number in itertools.count(2))
         self._calm_at = 0
+        self._recovered_from = 0
         self._outages = {"NATS": 0, "API server": 0}
 
     def run(self):
@@ -43,6 +44,7 @@ class History:
             self._disturb()
             self._recover()
             self.promises.check_marks()
+            self.world.sender.check_losses(until=self._recovered_from)
         except BeyondPromisesError as limit:
             self.clock.note("", str(limit))
         except BrokenPromiseError as error:
@@ -57,6 +59,7 @@ class History:
         self.world.disk.write(SNAPSHOT, envelope(_FIRST_TICK, self.clock.now, self.world.bytes_of(Saved(_FIRST_TICK))))
         self.kubernetes.deploy(first)
         self._pass(10 + first.interval * self.random.uniform(1, 2))
+        self.world.do_shards_send = self.world.has_other_shards
 
     def _disturb(self):
         deeds = [self._roll_out] * 8 + [self._roll_out_bad_release] * 5 + [self._delete_pod] * 3
@@ -88,16 +91,20 @@ class History:
         for _ in range(self.random.randint(2, 6)):
             events = self.random.choice([deeds, faults])
             event = self.random.choice(events)
+            if self.world.sleep_after and self.world.random.random() < 0.6:
+                self._leave_idle()
             event()
             self._pass(self.random.choice([0.3, 3, 8, 20]) * self.random.random())
 
     def _recover(self):
         """A full bucket of checkpoints and a damaged journal stay. They may hold a rollout up, but not the world."""
         self._pass(max(0, self._calm_at - self.clock.now))
+        self._come_back()
         if self.kubernetes.wanted.flaw or self.kubernetes.wanted.tick_work:
             self._pass(self.random.choice([5, 40, 150]))
             self._deploy(self._new_release())
         calm_at = self.clock.now
+        self._recovered_from = calm_at
         patience = _RECOVERY_SECONDS + 4 * max(each.interval for each in self.releases)
         may_be_held_up = self.promises.has_suffered(None, calm_at, calm_at, "no room", "damaged journal")
         while not (self.promises.is_safe(since=calm_at) and (may_be_held_up or self.kubernetes.is_settled())):
@@ -108,6 +115,38 @@ class History:
             if any(isinstance(pod.state.phase, Failed) for pod in self._wanted_pods()) and not may_be_held_up:
                 self._deploy(self._new_release())  # As `worldstack restart` tries a release again.
             self._pass(3)
+
+    def _leave_idle(self):
+        """Players or another shard come back later, and often just as the world falls asleep."""
+        world = self.world
+        random = world.random
+        if not world.do_players_send:
+            return
+        self.clock.note("", "IDLE")
+        world.do_players_send = False
+        world.do_shards_send = False
+        is_shard_first = world.has_other_shards and random.random() < 0.5
+        come_back = self._send_from_shard if is_shard_first else self._come_back
+        if random.random() < 0.5:
+            world.on_drowsiness = lambda: self.clock.after(random.choice([0.01, 0.3, 2]) * random.random(), come_back)
+        seconds = world.sleep_after + self.releases[-1].interval * random.random() + random.choice([0, 10, 25])
+        self.clock.after(seconds + 30 * random.random(), come_back)
+        self._pass(min(seconds, 90))
+        self.promises.check_sleep()
+
+    def _send_from_shard(self):
+        self.world.do_shards_send = True
+        self.world.sender.send()
+        self.clock.after(20, self._come_back)
+
+    def _come_back(self):
+        world = self.world
+        if not world.do_players_send:
+            self.clock.note("", "PLAYERS ARE BACK")
+            world.on_drowsiness = lambda: None
+            world.do_players_send = True
+            world.do_shards_send = world.has_other_shards
+            world.send_commands()
 
     def _wanted_pods(self):
         return [pod for pod in self.kubernetes.living() if pod.release is self.kubernetes.wanted]

@@ -16,6 +16,7 @@ class Kubernetes:
         self.has_second_pod = has_second_pod
         self.pods = []
         self.wanted = None
+        self.replicas = 1
         self.replica_sets = []
         """The releases that are to have a pod, oldest first."""
         self._names = (f"pod{number}" for number in itertools.count(1))
@@ -28,6 +29,17 @@ class Kubernetes:
     def delete(self, pod):
         pod.delete()
         self.look_soon()
+
+    def scale(self, replicas):
+        if replicas != self.replicas:
+            self.clock.note("", f"SCALE to {replicas}")
+            self.replicas = replicas
+            self.look()
+            self.look_soon()
+
+    def count_pods(self):
+        """Those that have an address."""
+        return sum(bool(pod.facts.container) for pod in self.pods if not pod.is_gone)
 
     def scale_down(self, release):
         self.replica_sets.remove(release)
@@ -64,7 +76,10 @@ class Kubernetes:
             if self._away_seconds(pod) > _EVICTION_SECONDS:
                 self.clock.note(pod.name, "is evicted from its silent node")
                 self.delete(pod)
-        if self.has_second_pod:
+        if not self.replicas:
+            for release in list(self.replica_sets):
+                self.scale_down(release)
+        elif self.has_second_pod:
             self._roll()
         else:
             self._recreate()

@@ -5,10 +5,22 @@ from dataclasses import replace
 from simulation.network import SimulatedNetwork
 from worldstack.keeper.checkpoints import decisions
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
-from worldstack.keeper.sidecar.machine import boot, draining, election, fence, handover, soak, stopping, vitals
+from worldstack.keeper.gate.kept_commands import KeptCommands
+from worldstack.keeper.gate.sleepers import Sleepers
+from worldstack.keeper.sidecar.machine import (
+    boot,
+    draining,
+    election,
+    fence,
+    handover,
+    last_tick,
+    soak,
+    stopping,
+    vitals,
+)
 from worldstack.keeper.sidecar.machine.actions import Next
 from worldstack.keeper.sidecar.machine.observations import Checked
-from worldstack.keeper.sidecar.machine.states import Outcome, Serving
+from worldstack.keeper.sidecar.machine.states import LastTick, Outcome, Serving
 from worldstack.keeper.sidecar.tasks import boot as boot_task
 from worldstack.keeper.sidecar.tasks import election as election_task
 from worldstack.keeper.sidecar.tasks import running, settling
@@ -135,6 +147,38 @@ def take_a_world_whose_saves_fail_for_stalled(patch):
     )
 
 
+def keep_every_command_since_the_hold(patch):
+    patch.setattr(last_tick, "before_final_save", lambda state, run, phase: LastTick(0, phase.drained_at))
+
+
+def keep_commands_only_once_the_engine_has_gone(patch):
+    patch.setattr(last_tick, "of_ended_run", lambda *_: None)
+
+
+def take_the_periodic_save_for_the_last_tick(patch):
+    patch.setattr(last_tick, "before_final_save", lambda state, run, phase: LastTick(0, run.pace.stamp))
+
+
+def count_no_command_in_doubt(patch):
+    patch.setattr(KeptCommands, "_drop", KeptCommands._forget)
+
+
+def listen_in_silence(patch):
+    patch.setattr(KeptCommands, "_answer", lambda *_: None)
+
+
+def sleep_whatever_the_gates_have_seen(patch):
+    patch.setattr(Sleepers, "_is_idle", lambda *_: True)
+
+
+def never_sleep(patch):
+    patch.setattr(Sleepers, "may_sleep", lambda *_: False)
+
+
+def wake_for_nothing(patch):
+    patch.setattr(Sleepers, "to_wake", lambda *_: [])
+
+
 def _without_direct_signs(patch):
     patch.setattr(SimulatedNetwork, "plays_at", lambda *_: False)
     patch.setattr(SimulatedNetwork, "takes_requests", lambda *_: False)
@@ -166,4 +210,12 @@ MISTAKES = {
     mark_no_loss: "a loss was not marked",
     pass_a_release_whatever_its_tick_rate: "cannot keep its rate",
     take_a_world_whose_saves_fail_for_stalled: "took its engine for stalled",
+    keep_every_command_since_the_hold: "a shard's command ran twice",
+    keep_commands_only_once_the_engine_has_gone: "a shard's command was not kept",
+    take_the_periodic_save_for_the_last_tick: "a shard's command ran twice",
+    count_no_command_in_doubt: "was lost uncounted",
+    listen_in_silence: "a sender was stalled",
+    sleep_whatever_the_gates_have_seen: "fell asleep while it was in use",
+    never_sleep: "an idle world did not sleep",
+    wake_for_nothing: "the world was not served again",
 }

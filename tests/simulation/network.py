@@ -9,6 +9,7 @@ class SimulatedNetwork:
     def __init__(self, pod):
         self._pod = pod
         self._world = pod.world
+        self._telling_from = 0
         self.had_an_address = False
         self.waited = 0
         """Seconds that the present task has spent on answers that never came."""
@@ -17,9 +18,23 @@ class SimulatedNetwork:
         return "here"
 
     def announce(self, announcement):
-        for gate in self._world.gates:
+        world = self._world
+        for gate in world.gates:
             if self._pod.reaches_nats():
-                self._world.clock.after(0.002, gate.hear, self._pod, announcement)
+                world.clock.after(0.002, gate.hear, self._pod, announcement.news)
+                if world.has_other_shards:
+                    gate.relay.hear(gate.relay_news, announcement.news)
+        if world.has_other_shards and announcement.tell_time_from != self._telling_from:
+            self._telling_from = announcement.tell_time_from
+            if self._telling_from:
+                world.clock.at(self._telling_from, self._tell_time, self._telling_from)
+
+    def _tell_time(self, began):
+        clock = self._world.clock
+        gate = self._world.listening_gate()
+        if began == self._telling_from and clock.now - began < 3 and gate and self._pod.reaches_nats():
+            gate.relay.hear(gate.relay_time, self._pod.name, clock.now)
+            clock.after(max(0.002, (clock.now - began) / 5), self._tell_time, began)
 
     def is_there(self, peer, asks=False):
         other = self._keeper_of(peer)

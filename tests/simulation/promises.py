@@ -8,10 +8,11 @@ from simulation.clock import START, BeyondPromisesError, BrokenPromiseError
 from simulation.engine import Flaw
 from simulation.store import JOURNAL
 from worldstack.keeper.formats.journal import DamagedJournalError, Journal
+from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.sidecar.machine.describe import describe
 from worldstack.keeper.sidecar.machine.fence import TAKEOVER_SECONDS
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT
-from worldstack.keeper.sidecar.machine.states import Left, Purpose, Stopping
+from worldstack.keeper.sidecar.machine.states import Draining, Left, Purpose, Stopping
 
 _RECOVERY_SECONDS = 15
 """For a keeper to write its lease and its journal again, in a store that has lost them."""
@@ -171,6 +172,30 @@ class Promises:
 
     def keeper_moved(self, pod):
         self._read_marks()
+        phase = pod.state.phase
+        if isinstance(phase, Draining | Stopping) and phase.purpose is Purpose.SLEEP:
+            self._require_idleness(pod, phase)
+            self.world.on_drowsiness()
+        if self.world.do_shards_send:
+            self.world.sender.send_around_now()
+
+    def _require_idleness(self, pod, phase):
+        """The gates tell of a request only in their next answer."""
+        idle_seconds = self.clock.now - self._used_until(self.clock.now - HEARTBEAT_SECONDS - 1)
+        if isinstance(phase, Draining) and idle_seconds < self.world.sleep_after and not self.faults:
+            raise BrokenPromiseError(f"a healthy world was stopped: {pod.name} fell asleep while it was in use")
+
+    def _used_until(self, before):
+        return max((time for time, _ in self.commands if time < before), default=0)
+
+    def check_sleep(self):
+        """A world that is left alone, on a good day, gives up its pod."""
+        world, engine = self.world, self.newest
+        if self.faults or not engine.is_alive or not world.kubernetes.is_settled() or engine.pod.state.soak:
+            return
+        idle_seconds = self.clock.now - max(world.used_at, engine.began)
+        if idle_seconds > world.sleep_after + 3 * HEARTBEAT_SECONDS + 2 * engine.release.interval + 3:
+            raise BrokenPromiseError(f"an idle world did not sleep: {engine.pod.name}")
 
     def keeping_history(self, work, *arguments):
         """Whatever writes checkpoints may drop old ones only to make room for a new one that then fits."""

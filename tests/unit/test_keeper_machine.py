@@ -33,7 +33,7 @@ def test_players_of_a_game_that_saves_every_50_seconds_are_held_only_just_before
         was_checking = any(isinstance(each, Check) for each in actions)
         result = Checked("") if was_checking else Looked(tenths / 10, LEASE, SAVED)
         state, actions, _ = step(CONFIG, state, Observation(tenths / 10, RUNNING, ASKED, result))
-        held_at += [each.at for each in actions if isinstance(each, Announce) and not each.is_open]
+        held_at += [each.news.at for each in actions if isinstance(each, Announce) and not each.news.is_open]
         assert not any(isinstance(each, Order) for each in actions)
     assert (held_at[0], max(held_at)) == (1048.9, 1049.9)
 

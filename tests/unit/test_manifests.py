@@ -146,6 +146,7 @@ def test_growing_a_pool_or_changing_a_shard_changes_no_other_instance():
     assert [key for key in before if before[key] != after.get(key) and "-rehearsal-" not in key] == [
         "CronJob/arena-checkpoints",
         "ConfigMap/arena-gate-services",
+        "ConfigMap/arena-gate-pools",
         "Deployment/arena-chat-shard",
     ]
 

@@ -28,8 +28,15 @@ from worldstack.history.checks.room import shortages
 from worldstack.history.previews import Preview
 from worldstack.history.requests import requests_change
 from worldstack.inputs.project import Project
-from worldstack.k8s.objects.common import INSTANCE_LABEL, SLEEP_LABEL, STARTS_ASLEEP, Manifest, key_of
-from worldstack.k8s.objects.workloads import is_asleep, may_sleep
+from worldstack.k8s.objects.common import (
+    INSTANCE_LABEL,
+    SLEEP_LABEL,
+    STARTS_ASLEEP,
+    Manifest,
+    is_asleep,
+    key_of,
+    may_sleep,
+)
 from worldstack.planning.plan import Plan
 from worldstack.planning.plan import plan as plan_of
 from worldstack.planning.target import Target

@@ -18,8 +18,8 @@ from worldstack.k8s.objects.common import (
     SLEEP_LABEL,
     STARTS_ASLEEP,
     Manifest,
+    may_sleep,
 )
-from worldstack.k8s.objects.workloads import may_sleep
 
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete", "run"]
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from worldstack.field_paths import value_at
 from worldstack.history.changes import Step
 from worldstack.k8s.objects.amounts import Amounts, pod_amounts, thousandths
-from worldstack.k8s.objects.common import Manifest, key_of
-from worldstack.k8s.objects.workloads import may_sleep
+from worldstack.k8s.objects.common import Manifest, key_of, may_sleep
 
 
 @dataclass(frozen=True)

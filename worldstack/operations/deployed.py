@@ -19,8 +19,9 @@ from worldstack.k8s.objects.common import (
     SERVICE_LABEL,
     SHARD_LABEL,
     Manifest,
+    is_asleep,
+    may_sleep,
 )
-from worldstack.k8s.objects.workloads import is_asleep, may_sleep
 from worldstack.planning.description import SCOPES_ANNOTATION
 from worldstack.planning.plan import Plan
 from worldstack.validation import choose_from

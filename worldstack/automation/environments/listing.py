@@ -13,9 +13,8 @@ from worldstack.history.record import Record
 from worldstack.inputs.project import Project
 from worldstack.inputs.tiers import read_tiers
 from worldstack.k8s.objects.amounts import Amounts, pod_amounts
-from worldstack.k8s.objects.common import INSTANCE_LABEL, OWNER_LABEL, Manifest
+from worldstack.k8s.objects.common import INSTANCE_LABEL, OWNER_LABEL, Manifest, is_asleep
 from worldstack.k8s.objects.declaration import owner_of
-from worldstack.k8s.objects.workloads import is_asleep
 
 
 @dataclass(frozen=True)

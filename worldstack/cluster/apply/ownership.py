@@ -17,9 +17,9 @@ from worldstack.k8s.objects.common import (
     Manifest,
     encode_secret,
     key_of,
+    may_sleep,
 )
 from worldstack.k8s.objects.declaration import MANAGER, seeded_paths, without_seeds
-from worldstack.k8s.objects.workloads import may_sleep
 from worldstack.keeper.formats.gate import SCALER
 from worldstack.merging import merge
 from worldstack.placeholders import has_placeholder

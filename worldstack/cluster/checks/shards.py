@@ -11,8 +11,8 @@ from worldstack.field_paths import value_at
 from worldstack.history.checks.facts import OtherShard
 from worldstack.history.checks.writers import variables_of
 from worldstack.history.locations import NatsIdentity
-from worldstack.k8s.objects.common import CHART_LABEL, INSTANCE_LABEL, OWNER_LABEL, Manifest
-from worldstack.k8s.objects.workloads import has_keeper, may_sleep
+from worldstack.k8s.objects.common import CHART_LABEL, INSTANCE_LABEL, OWNER_LABEL, Manifest, may_sleep
+from worldstack.k8s.objects.workloads import has_keeper
 from worldstack.options.values import SecretRef
 from worldstack.planning.plan import Plan
 

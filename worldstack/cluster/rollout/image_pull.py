@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.rollout.scratch_pods import scratch_pod
 from worldstack.errors import WorldstackError
-from worldstack.k8s.objects.common import Manifest, key_of
-from worldstack.k8s.objects.workloads import may_sleep
+from worldstack.k8s.objects.common import Manifest, key_of, may_sleep
 
 _POD_FIELDS = ("imagePullSecrets", "serviceAccountName", "nodeSelector", "tolerations", "securityContext")
 _CONTAINER_FIELDS = ("name", "image", "imagePullPolicy", "securityContext")

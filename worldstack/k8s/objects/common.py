@@ -71,6 +71,14 @@ def is_extra(manifest: Manifest) -> bool:
     return EXTRA_LABEL in manifest["metadata"].get("labels", ())
 
 
+def may_sleep(workload: Manifest) -> bool:
+    return SLEEP_LABEL in workload["metadata"].get("labels", {})
+
+
+def is_asleep(live: Manifest) -> bool:
+    return may_sleep(live) and not live["spec"]["replicas"] and PAUSED_ANNOTATION not in live["metadata"]["annotations"]
+
+
 def config_map(meta: Manifest, data: Mapping[str, str] | None = None) -> Manifest:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, **present(data=dict(data or {}))}
 

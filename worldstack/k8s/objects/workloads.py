@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 from worldstack.k8s.objects.common import (
     COMPONENT_LABEL,
-    PAUSED_ANNOTATION,
     PROJECT_LABEL,
     SEEDS_ANNOTATION,
-    SLEEP_LABEL,
     Manifest,
     metadata,
 )
@@ -106,11 +104,3 @@ def _seeded_paths(fields: Sequence[str], pod_spec: Manifest) -> list[str]:
 
 def has_keeper(pod_spec: Manifest) -> bool:
     return any(each["name"] == KEEPER_CONTAINER for each in pod_spec.get("initContainers", []))
-
-
-def may_sleep(workload: Manifest) -> bool:
-    return SLEEP_LABEL in workload["metadata"].get("labels", {})
-
-
-def is_asleep(live: Manifest) -> bool:
-    return may_sleep(live) and not live["spec"]["replicas"] and PAUSED_ANNOTATION not in live["metadata"]["annotations"]

@@ -10,8 +10,7 @@ from worldstack.cluster.api import pods
 from worldstack.cluster.rollout.readiness import is_ready
 from worldstack.errors import WorldstackError
 from worldstack.k8s.keeper.cron_jobs import CHECKPOINTS_COMPONENT
-from worldstack.k8s.objects.common import Manifest
-from worldstack.k8s.objects.workloads import is_asleep, may_sleep
+from worldstack.k8s.objects.common import Manifest, is_asleep, may_sleep
 from worldstack.keeper.formats.backups import GAME
 from worldstack.keeper.formats.status import KeeperStatus
 from worldstack.operations.deployed import Deployed, main_image
