@@ -46,7 +46,10 @@ def before_final_save(state: State, run: Run, phase: Stopping) -> LastTick:
     latest = final.stamp
     if run.shutdown_seen_at > phase.since:  # A large world is stamped only once it has been encoded.
         latest = min(latest, run.shutdown_seen_at)
-    return LastTick(pace.stamp + later_ticks * tick_seconds - _EARLY_SECONDS, latest)
+    earliest = pace.stamp + later_ticks * tick_seconds
+    if latest - phase.since < tick_seconds:  # It was not busy, so it had missed no more than the tick just due.
+        earliest = max(earliest, phase.since - _LATE_SECONDS - tick_seconds)
+    return LastTick(earliest - _EARLY_SECONDS, latest)
 
 
 def of_ended_run(config: Config, run: Run, ending: Ending) -> LastTick | None:
@@ -61,4 +64,5 @@ def of_ended_run(config: Config, run: Run, ending: Ending) -> LastTick | None:
 
 
 def _tick_seconds(state: State, run: Run) -> float:
-    return state.rate.told_seconds or run.pace.tick_seconds
+    """The ticker's own period. A mean is longer, by the ticks that a slow save has made it skip."""
+    return state.rate.told_seconds or run.pace.shortest_tick or run.pace.tick_seconds
