@@ -29,6 +29,7 @@ WELL = {
     "gate_failed_requests_total": "0+1x150",
     "gate_held_requests": "0x150",
     "gate_closed": "0x150",
+    "shard_commands_dropped_total": "0x150",
 }
 FAULTS = {
     "WorldDown": ("world_open", "1x59 0x19 1x70"),
@@ -45,6 +46,7 @@ FAULTS = {
     "BackupDrillLate": ("drill_age_seconds", "86400x59 180001x19 0x70"),
     "GateFailingRequests": ("gate_failed_requests_total", "0x59 0+50x19 950x70"),
     "GateHoldingRequests": ("gate_held_requests", "0x59 3x19 0x70"),
+    "ShardCommandsDropped": ("shard_commands_dropped_total", "0x69 2x80"),
     "GateMetricsMissing": ("gate_requests_total", "0+100x59 stale _x19 0+100x70"),
 }
 
@@ -86,3 +88,13 @@ def test_a_game_that_is_closed_on_purpose_pages_no_one(project):
 def test_saves_that_fail_are_one_alert_from_the_start_until_they_are_mended(project):
     failing = dict([FAULTS["WorldNotSaving"]], saves_failing="0x59 1x19 0x70")
     promtool(project, failing, {59: [], 62: ["WorldNotSaving"], 78: ["WorldNotSaving"], 82: []})
+
+
+def test_a_world_that_sleeps_and_wakes_long_before_its_next_save_pages_no_one(project):
+    sleep = {
+        "world_open": "1x59 0x4 stale _x54 1x30",
+        "world_asleep": "_x60 1x59 stale",
+        "snapshot_timestamp_seconds": "0+60x59 3540x4 stale _x54 3540x4 7500+60x25",
+        "woke_timestamp_seconds": "0x119 7200x30",
+    }
+    promtool(project, sleep, {minute: [] for minute in (59, 64, 100, 123, 140)})

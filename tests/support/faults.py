@@ -10,11 +10,19 @@ from contextlib import contextmanager
 from support.disasters import run_job
 from support.waiting import eventually
 from worldstack.cluster.api.keeper_status import status_if_any
+from worldstack.k8s.keeper.pods import BUSYBOX
+from worldstack.keeper.formats.paths import TOOLS
 from worldstack.keeper.formats.snapshot import describe
 
 
 def delete_pod(stack, instance="game"):
     stack.kubectl("delete", "pod", f"--selector=worldstack.dev/instance={instance}")
+
+
+def signal_engine(stack, instance, signal):
+    script = f'kill -{signal} "$({" ".join(BUSYBOX)} cat {TOOLS}/pid)"'
+    pod = stack.pods()[instance]["metadata"]["name"]
+    stack.kubectl("exec", pod, "--container=shard", "--", *BUSYBOX, "sh", "-c", script)
 
 
 def checkpoints(stack):

@@ -22,10 +22,10 @@ func record(w http.ResponseWriter, r *http.Request) {
 	if err := os.WriteFile(fmt.Sprintf("%s/%09d", os.Args[2], count.Add(1)), body, 0o600); err != nil {
 		panic(err)
 	}
-	if strings.HasSuffix(r.URL.Path, "WithReply") {
-		if r.Header.Get("Recorder-Exit") != "" {
-			os.Exit(0)
-		}
+	switch r.Header.Get("Recorder-Fault") {
+	case "exit":
+		os.Exit(0)
+	case "silence":
 		<-r.Context().Done()
 		return
 	}

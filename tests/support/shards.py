@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from support.load import under_load
 from support.waiting import eventually
+from worldstack.k8s.objects.common import INSTANCE_LABEL
 
 
 def add_lobby(stack):
@@ -32,3 +33,14 @@ def joining(stack, players=2):
 
 def shard_commands(stack, **options):
     return stack.report("status", **options)["traffic"]["shard_commands"]
+
+
+def with_pods(stack):
+    """The instances that have one, even if it is being deleted."""
+    pods = stack.sandbox.cluster.find("v1", "Pod", stack.namespace, INSTANCE_LABEL)
+    return {pod["metadata"]["labels"][INSTANCE_LABEL] for pod in pods}
+
+
+def await_awake(stack, *instances):
+    """Waits until all the others sleep."""
+    eventually(lambda: with_pods(stack) == set(instances))

@@ -111,6 +111,7 @@ def _view_of(context: str) -> _ClusterView | None:
 def _entry(stack: str, record: Record, view: _ClusterView | None) -> Entry:
     workloads = view.workloads.get(record.owner_label, []) if view else []
     amounts = sum((pod_amounts(pod["spec"], {}) for workload in workloads for pod in workload.pods), Amounts())
+    sleepers = [each.manifest for each in workloads if is_asleep(each.manifest)]
     return Entry(
         stack=stack,
         health=_health(record, view, workloads),
@@ -122,7 +123,7 @@ def _entry(stack: str, record: Record, view: _ClusterView | None) -> Entry:
         memory=amounts["requests.memory"] // 1000 // 2**20,
         purpose=record.purpose,
         is_expired=bool(record.expires and record.expires < datetime.now(UTC)),
-        asleep=[each.manifest["metadata"]["labels"][INSTANCE_LABEL] for each in workloads if is_asleep(each.manifest)],
+        asleep=sorted(each["metadata"]["labels"][INSTANCE_LABEL] for each in sleepers),
     )
 
 

@@ -109,7 +109,8 @@ class KeptCommands:
 
     @property
     def waiting(self) -> int:
-        return len(self._kept)
+        """Those in doubt are kept too, if it turns out that no engine was running."""
+        return len(self._kept) + len(self._doubtful)
 
     @property
     def remembered(self) -> int:
@@ -165,8 +166,8 @@ class KeptCommands:
     def on_news(self, news: WorldNews, now: float) -> None:
         if news.engine != self._news.engine:
             self._hold_until = now + _HOLD_SECONDS.get(news.engine, 0)
-            if news.engine == EngineStage.RUNNING and not self._kept:
-                self._is_absent = False
+            if not self.remembered:
+                self._is_absent = news.engine != EngineStage.RUNNING
         self._news = news
         if news.engine in (EngineStage.ENDED, EngineStage.PREPARING):
             self._judge_ended_engine(news)

@@ -65,7 +65,7 @@ class Relay:
         self._memory = Memory()
         self._peers: dict[str, _Peer] = {}
         self._greeted_at = 0.0
-        self._is_listening = False
+        self.is_listening = False
         self._is_leaving = False
         self._worlds: dict[str, _World] = {}
         self._instances: dict[str, str] = {}
@@ -76,7 +76,8 @@ class Relay:
         self._dropped_by_others = Counter[str]()
 
     def start(self) -> None:
-        threading.Thread(target=self._loop.run_until_complete, args=[self._run()], daemon=True).start()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        asyncio.run_coroutine_threadsafe(self._run(), self._loop)
 
     def leave(self) -> None:
         asyncio.run_coroutine_threadsafe(self._leave(), self._loop).result()
@@ -136,22 +137,22 @@ class Relay:
         await self._choose_whether_to_listen(is_new_connection)
 
     async def _choose_whether_to_listen(self, is_new_connection: bool = False) -> None:
-        was_listening = self._is_listening and not is_new_connection
+        was_listening = self.is_listening and not is_new_connection
         has_met_the_others = self._greeted_at > 0
-        self._is_listening = bool(self._limits.commands) and has_met_the_others and not self._has_elder()
+        self.is_listening = bool(self._limits.commands) and has_met_the_others and not self._has_elder()
         subjects = self._subjects
         interests = {Interest(each) for each in (f"{_INBOX}.{self._id}.>", subjects.worlds, subjects.relays)}
-        if self._is_listening:
+        if self.is_listening:
             interests.add(Interest(subjects.times))
             for instance in self._sleepers.instances():
                 for address in subjects.engine_addresses(instance):
                     self._instances[address] = instance
                     interests.add(Interest(f"{address}.command.>", _QUEUE))
         await self._nats.subscribe_only(interests)
-        if self._is_listening and not was_listening:
+        if self.is_listening and not was_listening:
             for commands in self._commands.values():
                 commands.on_listening(time.monotonic())
-        if was_listening and not self._is_listening:
+        if was_listening and not self.is_listening:
             await self._nats.flush()
             self._pass_commands_on()
         self._greeted_at = time.monotonic()
@@ -169,7 +170,7 @@ class Relay:
             "id": self._id,
             "began": self._began,
             "is_leaving": self._is_leaving,
-            "is_listening": self._is_listening,
+            "is_listening": self.is_listening,
             "waiting": self.waiting(),
         }
         self._nats.publish(self._subjects.relays, json.dumps(greeting).encode())
