@@ -42,6 +42,9 @@ def downtime(sandbox: Sandbox, folder: Path) -> None:
     ours.player.send("build", "50000000")
     ours.measure("a new image, with a 50 MB world", ours.roll_out, gap)
     sandbox.kubectl("delete", "namespace", "guarded-bench", "chart-bench")
+
+
+def relay(sandbox: Sandbox, folder: Path) -> None:
     old = _commands_between_shards(sandbox, folder, "released")
     new = _commands_between_shards(sandbox, folder, "current")
     print_row("commands to a restarting shard", f"{new} lost", f"{old} lost", f"{new / old:.2f}")
@@ -83,7 +86,7 @@ def _commands_between_shards(sandbox: Sandbox, folder: Path, game: str) -> int:
     stack.project.append("world.toml", '[[shards]]\nid = "lobby"')
     without_later_keys(stack.project)
     if game == "released":
-        stack.env |= as_released(sandbox, RELEASES[0], folder / "release")
+        stack.env |= as_released(sandbox, RELEASES[-1], folder / "release")
     stack.up()
     player = stack.player("game")
     lobby = stack.player("lobby")

@@ -5,13 +5,14 @@ import tempfile
 from pathlib import Path
 
 from delivering import deliver, scale
-from downtime import downtime, picture, races
+from downtime import downtime, picture, races, relay
 from gating import gate
 from keeping import keeper
 from recovering import backups, disasters
 from rehearsing import inspection, rehearsal
 from rendering import render, startup
 from simulating import simulation
+from sleeping import sleep
 from starting import environments, laptop, watch
 
 from support.platform import prepare
@@ -22,6 +23,8 @@ ON_A_CLUSTER = (
     downtime,
     picture,
     races,
+    relay,
+    sleep,
     gate,
     keeper,
     rehearsal,
