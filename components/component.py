@@ -15,6 +15,7 @@ from worldstack.cluster.rollout.migrations import migrate
 from worldstack.cluster.rollout.password_rotation import admit_coming_login
 from worldstack.cluster.rollout.readiness import DEFAULT_TIMEOUT, WORKLOAD_KINDS, follow_workloads
 from worldstack.cluster.rollout.rehearsals import rehearse
+from worldstack.cluster.rollout.sleep import await_gates_that_wake, wake_those_that_stay_awake
 from worldstack.cluster.rollout.stopping import require_safe_update
 from worldstack.components.hooks import Hooks
 from worldstack.components.inputs import Inputs, then
@@ -23,6 +24,7 @@ from worldstack.components.reporting import in_thread, plain_errors, progress
 from worldstack.errors import WorldstackError, listed
 from worldstack.history.routes import ROUTE_KINDS
 from worldstack.k8s.game.waves import waves
+from worldstack.k8s.keeper.gate import SLEEP_COMPONENT
 from worldstack.k8s.objects.common import DATABASE_LABEL, INSTANCE_LABEL, Manifest, key_of
 from worldstack.k8s.objects.declaration import declare, is_selected, owner_of, seeded_paths, without_seeds
 from worldstack.k8s.objects.jobs import (
@@ -76,6 +78,7 @@ class Component(pulumi.ComponentResource):
         self._inputs = Inputs()
         self._trials = PullTrials()
         self._has_new_login = False
+        self._new_sleep_rules: Manifest | None = None
         self._scaled: pulumi.Output[Any] | None = None
         self._cluster = cluster_of(self.get_provider("kubernetes:core/v1:Service"))
         self._hooks = Hooks(self._cluster, self._inputs, self._before_update)
@@ -99,7 +102,8 @@ class Component(pulumi.ComponentResource):
 
     def _register_all(self, declared: Sequence[Manifest]) -> tuple[list[pulumi.CustomResource], pulumi.Output[Any]]:
         """Returns the resources, and an Output that resolves once the last wave runs."""
-        objects = [each for each in declared if not runs_before_rollout(each)]
+        sleep_rules = [each for each in declared if is_of(each, SLEEP_COMPONENT)]
+        objects = [each for each in declared if not (runs_before_rollout(each) or is_of(each, SLEEP_COMPONENT))]
         prerequisites = [self._register(each, []) for each in objects if each["kind"] in _BEFORE_WORKLOADS]
         others = [each for each in objects if each["kind"] not in (*_BEFORE_WORKLOADS, *ROUTE_KINDS, *WORKLOAD_KINDS)]
         resources = prerequisites + [self._register(each, []) for each in others]
@@ -122,13 +126,28 @@ class Component(pulumi.ComponentResource):
         routes_may_change = then(next_may_start, lambda _: [])
         resources += [self._register(each, routes_may_change) for each in objects if each["kind"] in ROUTE_KINDS]
 
+        # A release that is refused must leave the gate waking the same instances.
+        rules = [self._register(each, routes_may_change) for each in sleep_rules]
+        resources += rules
+        if rules:
+            next_may_start = self._once_running([], rules, next_may_start)
+
         all_waves = waves(workloads)
         for number, wave in enumerate(all_waves, start=1):
             registered = [self._register(each, next_may_start) for each in wave]
             resources += registered
             title = f"Wave {number} of {len(all_waves)}" if self._kind == "Game" else ""
             next_may_start = self._once_running(wave, registered, prerequisites, title)
-        return resources, next_may_start
+        return resources, self._once_gates_know(next_may_start)
+
+    def _once_gates_know(self, value: pulumi.Output[Any]) -> pulumi.Output[Any]:
+        async def run(known: Sequence[Any]) -> None:
+            if self._new_sleep_rules and self._delivery.timeout is not None:
+                await in_thread(await_gates_that_wake, known[0], self._new_sleep_rules)
+
+        if pulumi.runtime.is_dry_run():
+            return value
+        return then([self._cluster, value], run).apply(lambda _: value)
 
     def _once_running(
         self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any, title: str = ""
@@ -224,6 +243,9 @@ class Component(pulumi.ComponentResource):
     def _before_update(self, cluster: Cluster, manifest: Manifest) -> None:
         if self._kind in ("Postgres", "Nats") and manifest["kind"] == "Secret":
             self._has_new_login = admit_coming_login(cluster, manifest)
+        if manifest["kind"] == "ConfigMap" and is_of(manifest, SLEEP_COMPONENT):
+            wake_those_that_stay_awake(cluster, manifest)
+            self._new_sleep_rules = manifest
         if manifest["kind"] not in WORKLOAD_KINDS:
             return
         if live := cluster.get(manifest):

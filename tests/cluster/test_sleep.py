@@ -116,3 +116,22 @@ def test_a_pool_keeps_one_idle_instance_awake_and_its_gate_may_scale_nothing_els
     assert can_gate("patch", stack.shard, "--subresource=scale") == "yes"
     assert can_gate("patch", stack.shard, status=1) == "no"
     assert can_gate("patch", f"deployment/{stack.game}-gate", "--subresource=scale", status=1) == "no"
+
+
+@pytest.mark.before_release
+def test_a_new_sleeper_answers_once_up_has_ended_and_one_that_slept_through_a_release_is_not_rolled_back(new_stack):
+    stack = new_stack()
+    stack.worldstack("up", "--yes")
+    stack.player().join("ada")
+    stack.change(shards={"game": SLEEPY | {"pool_size": 3}})
+    stack.worldstack("up", "--yes")
+    stack.player("game-2").send_once("join", "bob")
+    await_awake(stack)
+
+    stack.change(tag="v2")
+    stack.worldstack("up", "--yes")
+    stack.player().join("cy")
+    await_awake(stack)
+    assert "game-2: world back" not in stack.worldstack("rollback", "--with-snapshots", "--yes")
+    stack.player().expect("ada")
+    stack.player("game-2").expect("bob")

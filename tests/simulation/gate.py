@@ -112,7 +112,7 @@ class Gate:
             return
         now = self.clock.now
         held = ["game"] if self._has_held_requests else []
-        commanded = ["game"] if self.relay.commands.waiting else []
+        commanded = ["game"] if self.relay.commands.waiting() else []
         if held or commanded:
             self.sleepers.note_use("game", now)
         replicas = self.world.kubernetes.replicas

@@ -160,7 +160,7 @@ def take_the_periodic_save_for_the_last_tick(patch):
 
 
 def count_no_command_in_doubt(patch):
-    patch.setattr(KeptCommands, "_drop", KeptCommands._forget)
+    patch.setattr(KeptCommands, "_drop", lambda *_: None)
 
 
 def listen_in_silence(patch):

@@ -5,7 +5,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from simulation.clock import START, BrokenPromiseError
-from worldstack.keeper.gate.kept_commands import Command, KeptCommands, Limits, Memory
+from worldstack.keeper.gate.command_queue import Command, Memory
+from worldstack.keeper.gate.kept_commands import KeptCommands, Limits
 
 _HOP_SECONDS = 0.0002
 _SEND_LIMIT = 10
@@ -169,8 +170,7 @@ class Relay:
 
     def pass_on(self, other):
         for command in self.commands.give_up():
-            self.sender.to_engine(lambda engine, body=command.body: self.sender.take(engine, int(body)))
-            other.hear(other.on_command, Command(command.name, command.body, "", self.clock.now))
+            other.hear(lambda now, passed=command: other.commands.on_passed_command(passed))
 
     def _read(self, action, arguments):
         if self.gate.reaches_nats() and self.gate in self.world.gates:

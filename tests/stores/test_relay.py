@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -64,7 +66,7 @@ class Game:
     def start(self, **settings):
         """Gives a relay that listens, and knows that no engine runs."""
         relay = self.add_relay(**settings)
-        eventually(lambda: relay.is_listening)
+        eventually(lambda: relay.is_listening and not relay._in_round.locked())
         self.announce(engine=EngineStage.ENDED.value)
         return relay
 
@@ -122,6 +124,10 @@ def game(tmp_path):
         yield Game(port, cleanup)
 
 
+def waiting(relay):
+    return counted(relay, "waiting")
+
+
 def counted(relay, name):
     return sum(value for each, _, value in relay.metrics() if each == f"shard_commands_{name}")
 
@@ -130,9 +136,9 @@ def counted(relay, name):
 def test_commands_to_an_absent_world_are_answered_and_then_delivered_once_in_order(game, address):
     relay = game.start()
     assert [game.send(number, address=address) for number in range(200)] == [""] * 200
-    eventually(lambda: relay.waiting() == {"lobby": 200})
+    eventually(lambda: waiting(relay) == 200)
     game.start_engine(address)
-    eventually(lambda: len(game.received) == 200 and not relay.waiting())
+    eventually(lambda: len(game.received) == 200 and not waiting(relay))
     assert game.received == list(map(str, range(200)))
     assert (counted(relay, "delivered_total"), counted(relay, "dropped_total")) == (200, 0)
 
@@ -175,18 +181,18 @@ def test_only_what_surely_came_after_the_last_tick_is_delivered_again_and_what_i
     game.stop_engine()
     game.received.clear()
     game.announce(engine=EngineStage.ENDED.value, is_last_tick_known=True, last_tick_from=199.0, last_tick_until=201.0)
-    eventually(relay.waiting)
+    eventually(lambda: waiting(relay))
     game.start_engine()
     game.expect("missed")
     assert counted(relay, "dropped_total") == 1
 
 
-@pytest.mark.parametrize("limits", [LIMITS._replace(commands=3), LIMITS._replace(bytes=1600)], ids=["number", "bytes"])
+@pytest.mark.parametrize("limits", [LIMITS._replace(commands=3), LIMITS._replace(bytes=3200)], ids=["number", "bytes"])
 def test_commands_beyond_a_limit_are_refused_and_counted(game, limits):
     relay = game.start(limits=limits)
     refusals = [game.send(number) for number in range(5)]
     assert ["too many commands" in each for each in refusals] == [False] * 3 + [True] * 2
-    eventually(lambda: relay.waiting() == {"lobby": 3})
+    eventually(lambda: waiting(relay) == 3)
     game.start_engine()
     game.expect(0, 1, 2)
     assert counted(relay, "dropped_total") == 2
@@ -205,32 +211,72 @@ def test_a_command_that_is_too_old_or_unknown_is_dropped_and_counted(game):
 def test_a_sleeper_refuses_a_probe_and_keeps_any_other_command(game):
     relay = game.start(sleeps=True)
     assert "is asleep, and probe does not wake it" in game.send("idle?", name="probe")
-    assert not relay.waiting()
+    assert not waiting(relay)
     assert game.send("start") == ""
-    eventually(lambda: relay.waiting() == {"lobby": 1})
+    eventually(lambda: waiting(relay) == 1)
 
 
-def test_a_gate_that_leaves_passes_its_commands_to_the_other(game):
+def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_order(game):
     first = game.start()
     second = game.add_relay()
-    eventually(lambda: second._peers and first._peers)
+    eventually(lambda: second._election.peers and first._election.peers)
+    game.announce(engine=EngineStage.ENDED.value)
+    game.send(0)
+    count = 1
+    with ThreadPoolExecutor(1) as pool:
+        leaving = pool.submit(first.leave)
+        while not leaving.done():
+            game.send(count)
+            count += 1
+            wait([leaving], timeout=0.01)
+    eventually(lambda: waiting(second) == count)
+    game.start_engine()
+    game.expect(*range(count))
+
+
+def test_a_frozen_gate_is_replaced_and_delivers_nothing_twice_when_it_thaws(game):
+    first = game.start()
+    second = game.add_relay()
+    eventually(lambda: second._election.peers and first._election.peers)
+    game.announce(engine=EngineStage.ENDED.value)
+    thaw = threading.Event()
+    first._loop.call_soon_threadsafe(thaw.wait)
+    eventually(lambda: second.is_listening and not second._in_round.locked())
     for number in range(20):
         game.send(number)
-    eventually(lambda: first.waiting() == {"lobby": 20})
-    assert not second.is_listening
-    first.leave()
-    eventually(lambda: second.waiting() == {"lobby": 20})
-    game.announce(engine=EngineStage.PREPARING.value)
-    eventually(lambda: second._commands[LOBBY]._kept)
+    thaw.set()
+    eventually(lambda: waiting(first) == 20 and not second.is_listening)
     game.start_engine()
     game.expect(*range(20))
+
+
+def test_what_a_stalled_engine_took_with_it_is_counted(game):
+    relay = game.start()
+    game.start_engine()
+    game.announce(is_open=True, is_stalled=True)
+    game.send("never run")
+    eventually(lambda: LOBBY in relay._commands and relay._commands[LOBBY]._taken)
+    game.stop_engine()
+    game.announce(engine=EngineStage.ENDED.value)
+    eventually(lambda: counted(relay, "dropped_total") == 1)
+
+
+def test_a_probe_that_comes_as_a_world_falls_asleep_does_not_wake_it(game):
+    relay = game.start(sleeps=True)
+    relay._sleepers.note_news(WorldNews("lobby"), time.monotonic())
+    game.send("idle?", name="probe")
+    eventually(lambda: waiting(relay) == 1)
+    assert not relay.commanded()
+    game.announce(engine=EngineStage.ENDED.value, is_asleep=True)
+    eventually(lambda: not waiting(relay))
+    assert counted(relay, "dropped_total") == 0
 
 
 def test_what_a_killed_gate_kept_is_counted_by_the_other(game):
     first = game.start()
     second = game.add_relay()
     game.send("lost")
-    eventually(lambda: any(each.waiting for each in second._peers.values()))
+    eventually(lambda: any(each.greeting.dropped_if_gone for each in second._election.peers.values()))
     kill(first)
     eventually(lambda: second.is_listening)
     assert counted(second, "dropped_total") == 1

@@ -24,5 +24,4 @@ def as_released(sandbox, release, folder):
 def without_later_keys(project):
     """Take the keys that 0.1.0 lacks out of a project's tiers, so that each has its default."""
     tiers = (project.root / "stacks/tiers.toml").read_text()
-    project.write("stacks/tiers.toml", re.sub(r"(?m)^(gate|backups|unset|environments)\b.*", "", tiers))
-    project.replace("stacks/tiers.toml", 'shards."*".sleep_after = "15m"\n', "")
+    project.write("stacks/tiers.toml", re.sub(r"(?m)^(gate|backups|unset|environments|.*sleep_after)\b.*", "", tiers))

@@ -70,10 +70,10 @@ def test_a_sleeper_declares_no_replicas_and_sleep_restarts_no_shard(project):
 
 def test_only_the_gates_control_container_may_scale_and_only_the_sleepers(project):
     found = objects(project, shards=SLEEPY, stopped=["game-3"])
-    _, scaling = found["Role/arena-gate"]["rules"]
+    (scaling,) = found["Role/arena-gate-pools"]["rules"]
     assert scaling["resources"] == ["deployments/scale"]
     assert scaling["resourceNames"] == ["arena-game-shard", "arena-game-2-shard"]
-    assert [each["name"] for each in found["RoleBinding/arena-gate"]["subjects"]] == ["arena-gate"]
+    assert [each["name"] for each in found["RoleBinding/arena-gate-pools"]["subjects"]] == ["arena-gate"]
 
     pods = {key: each["spec"]["template"]["spec"] for key, each in found.items() if "template" in each.get("spec", {})}
     assert [key for key, pod in pods.items() if pod.get("serviceAccountName")] == ["Deployment/arena-gate"]
@@ -85,7 +85,7 @@ def test_only_the_gates_control_container_may_scale_and_only_the_sleepers(projec
 
 def test_a_gate_with_no_sleeper_may_scale_nothing(project):
     found = objects(project, shards=SLEEPY, stopped=["game", "game-2", "game-3"])
-    assert [each["resources"] for each in found["Role/arena-gate"]["rules"]] == [["endpointslices"]]
+    assert [key for key in found if key.startswith("Role/")] == ["Role/arena-gate"]
 
 
 def test_the_instance_that_soaks_a_release_stays_awake(project):

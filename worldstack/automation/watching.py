@@ -17,7 +17,7 @@ from worldstack.cluster.rollout.rehearsals import rehearse
 from worldstack.errors import WorldstackError
 from worldstack.inputs.project import Project
 from worldstack.k8s.objects.common import Manifest, key_of
-from worldstack.k8s.objects.declaration import MANAGER, seeded_paths
+from worldstack.k8s.objects.declaration import MANAGER, without_seeds
 from worldstack.k8s.objects.jobs import is_rehearsal
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import keeper_client
@@ -120,4 +120,5 @@ def _apart_from_code(stack: Plan) -> object:
 
 
 def _is_plain_deployment(manifest: Manifest) -> bool:
-    return manifest["kind"] == "Deployment" and not seeded_paths(manifest) and not has_placeholder(str(manifest))
+    has_seeds = without_seeds(manifest) != manifest
+    return manifest["kind"] == "Deployment" and not has_seeds and not has_placeholder(str(manifest))

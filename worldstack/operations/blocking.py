@@ -13,11 +13,8 @@ from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.keeper.formats.gate import BLOCKS_PATH, EVERY_WORLD, Block
 from worldstack.keeper.formats.paths import METRICS_PORT
 from worldstack.operations.deployed import Deployed, means_all
-from worldstack.operations.gate_orders import await_replicas
 from worldstack.options.workloads import COMMAND_NAME
 from worldstack.validation import choose_from, quoted
-
-"""The engine's own rule."""
 
 
 def read_blocks(game: Deployed) -> dict[Block, str]:
@@ -62,14 +59,14 @@ def add_blocks(game: Deployed, blocks: Collection[Block]) -> None:
     now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     game.cluster.apply(_list_of_blocks(game), MANAGER)
     game.cluster.merge(_list_of_blocks(game), {"data": dict.fromkeys(files, now)})
-    await_replicas(game, lambda replica: files <= _files_in_force(game, replica), "blocked it")
+    game.await_gates(lambda replica: files <= _files_in_force(game, replica), "blocked it")
 
 
 def lift_blocks(game: Deployed, blocks: Collection[Block]) -> None:
     """Returns once no replica of the gate refuses them."""
     files = {each.file for each in blocks}
     game.cluster.merge(_list_of_blocks(game), {"data": dict.fromkeys(files)})
-    await_replicas(game, lambda replica: not files & _files_in_force(game, replica), "lifted the block")
+    game.await_gates(lambda replica: not files & _files_in_force(game, replica), "lifted the block")
 
 
 def where(blocks: Collection[Block]) -> str:

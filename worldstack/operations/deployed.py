@@ -1,14 +1,16 @@
 """A stack's game as it is in the cluster now."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import ApiError, Cluster
 from worldstack.cluster.api.database import Database
 from worldstack.cluster.api.keeper_status import running_pod
+from worldstack.cluster.rollout.gates import await_replicas
 from worldstack.errors import WorldstackError
 from worldstack.field_paths import value_at
+from worldstack.k8s.keeper.gate import gate_name
 from worldstack.k8s.objects.common import (
     COMPONENT_LABEL,
     HELPER_LABEL,
@@ -156,6 +158,9 @@ class Deployed:
     def is_paused(self, name: str) -> bool:
         """Whether a restore of the database has stopped it."""
         return PAUSED_ANNOTATION in self.workloads[name]["metadata"].get("annotations", {})
+
+    def await_gates(self, has_obeyed: Callable[[Manifest], bool], done: str) -> None:
+        await_replicas(self.cluster, self.namespace, gate_name(self.plan.world), has_obeyed, done)
 
     def pods(self) -> dict[str, list[Manifest]]:
         """Read the pods of each instance and service."""

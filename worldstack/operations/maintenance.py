@@ -7,7 +7,6 @@ from worldstack.k8s.keeper.gate_config import HEALTH_PORT
 from worldstack.k8s.objects.common import Manifest, config_map, metadata
 from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.gate_orders import await_replicas
 
 
 def closed_since(game: Deployed) -> str | None:
@@ -22,13 +21,13 @@ def close_gate(game: Deployed) -> None:
             f"Stack {game.name} has no gate, which is what closes it. To stop its instances, list them in `stopped`."
         )
     game.cluster.apply(_closed_marker(game) | {"data": {"closed": "true"}}, MANAGER)
-    await_replicas(game, lambda replica: _is_closed(game, replica), "closed")
+    game.await_gates(lambda replica: _is_closed(game, replica), "closed")
 
 
 def open_gate(game: Deployed) -> None:
     """Returns once every replica of the gate is open."""
     game.cluster.delete(_closed_marker(game))
-    await_replicas(game, lambda replica: not _is_closed(game, replica), "opened")
+    game.await_gates(lambda replica: not _is_closed(game, replica), "opened")
 
 
 def _is_closed(game: Deployed, replica: Manifest) -> bool:

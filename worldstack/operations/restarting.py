@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from worldstack.cluster.rollout import sleep
 from worldstack.cluster.rollout.readiness import await_workloads
 from worldstack.cluster.rollout.stopping import force_old_pods_out, require_saving
 from worldstack.k8s.game.waves import waves
 from worldstack.k8s.objects.common import Manifest, key_of
 from worldstack.k8s.objects.declaration import MANAGER
-from worldstack.keeper.formats.gate import SCALER
 from worldstack.operations.deployed import Deployed
 from worldstack.progress import Report
 
@@ -42,7 +42,7 @@ def wake(game: Deployed, names: Sequence[str], report: Report) -> None:
         batch = sleepers[first : first + _WAKES_AT_ONCE]
         report(f"Waking {', '.join(batch)}")
         for name in batch:
-            game.cluster.merge(game.workloads[name], {"spec": {"replicas": 1}}, fieldManager=SCALER)
+            sleep.wake(game.cluster, game.workloads[name])
         await_workloads(game.cluster, [game.workloads[name] for name in batch], report=report)
 
 

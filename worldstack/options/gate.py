@@ -34,7 +34,7 @@ class Gate(Switchable):
     """How many commands from other shards are kept for one world while it is away. With 0 the gate does not listen for
     them, and no instance can sleep."""
     kept_bytes: Annotated[int, Field(ge=1024, le=2**30)] = 32 * 2**20
-    """How much memory the kept commands of all worlds may take."""
+    """How much memory the kept commands of all worlds may take. A world gets half of what the others leave."""
     kept_seconds: Annotated[int, Field(ge=1, le=86400)] = 300
     """How long such a command is kept. After that it is dropped, and counted."""
     wakes_a_minute: Annotated[int, Field(ge=1, le=10000)] = 30

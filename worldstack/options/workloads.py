@@ -17,6 +17,7 @@ EVERY = "*"
 """In `shards` and `services`, this key holds the settings that all of them start from."""
 
 COMMAND_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+"""The engine's own rule."""
 
 _LONGEST_SOAK = timedelta(days=1)
 _SHORTEST_IDLENESS = timedelta(seconds=5)

@@ -1,5 +1,6 @@
 """The order in which Argo CD delivers a stack: what the Jobs need, the rehearsals, the migration, and the rest."""
 
+from worldstack.k8s.keeper.gate import SLEEP_COMPONENT
 from worldstack.k8s.objects.common import DATABASE_LABEL, Manifest
 from worldstack.k8s.objects.jobs import REHEARSAL_COMPONENT, is_migration, is_of, is_rehearsal
 from worldstack.merging import merge
@@ -49,6 +50,8 @@ def _annotations(part: str, manifest: Manifest) -> dict[str, str]:
         return _REHEARSAL
     if is_migration(manifest):
         return _MIGRATION
+    if is_of(manifest, SLEEP_COMPONENT):  # If a Job refuses the release, the gate must go on waking the same worlds.
+        return {}
     is_database = DATABASE_LABEL in manifest["metadata"]["labels"]
     if manifest["kind"] in ("Secret", "ConfigMap") or is_database or is_of(manifest, REHEARSAL_COMPONENT):
         return _BEFORE_THE_JOBS

@@ -6,16 +6,20 @@ from worldstack.errors import WorldstackError, refuse
 from worldstack.history.checks.unchecked import go_on_unchecked
 from worldstack.k8s.keeper.cron_jobs import CHECKPOINTS_COMPONENT
 from worldstack.operations.deployed import Deployed
-from worldstack.operations.keeper_client import KeeperClient, keeper_client
+from worldstack.operations.keeper_client import NEVER_RUN, KeeperClient, keeper_client
 from worldstack.operations.notices import other_world_notices
 from worldstack.operations.snapshots.checkpoints import ListedCheckpoint, list_checkpoints
 
 
 def last_saves_by(keeper: KeeperClient, images: Mapping[str, str]) -> list[ListedCheckpoint]:
-    """Each world as its older image last saved it."""
-    at_deploys = [each for each in list_checkpoints(keeper.read_store().worlds) if each.kind == "deploy"]
+    """Each world as its older image last saved it. One that has slept through the newer image is like that already."""
+    worlds = keeper.read_store().worlds
+    at_deploys = [each for each in list_checkpoints(worlds) if each.kind == "deploy"]
     chosen = []
     for name, image in images.items():
+        journal = worlds.get(name, NEVER_RUN).journal
+        if keeper.game.may_sleep(name) and (journal.image == image or not journal.has_booted):
+            continue
         saves = [each for each in at_deploys if each.instance == name and each.image == image]
         if not saves:
             raise WorldstackError(f"{name} has no checkpoint from the end of {image}. Roll back without snapshots.")
@@ -25,7 +29,7 @@ def last_saves_by(keeper: KeeperClient, images: Mapping[str, str]) -> list[Liste
 
 def describe_rewinds(game: Deployed, checkpoints: Sequence[ListedCheckpoint]) -> list[str]:
     if not checkpoints:
-        return ["No shard's image changes, so no world goes back."]
+        return ["No world has been run by another image, so none goes back."]
     lines = [
         f"{each.instance}: world back to tick {each.tick}, of {each.time:%Y-%m-%d %H:%M:%S} UTC" for each in checkpoints
     ]

@@ -8,7 +8,15 @@ from worldstack.k8s.helpers.common import helper_service
 from worldstack.k8s.keeper.gate_config import HEALTH_PORT, gate_files
 from worldstack.k8s.keeper.pods import add_code, add_identity, code_name, keeper_container
 from worldstack.k8s.monitoring.manifests import METRICS_PORTS, scrape_annotations
-from worldstack.k8s.objects.common import HELPER_LABEL, NAMED_BY_CONTENT, PROJECT_LABEL, Manifest, config_map, metadata
+from worldstack.k8s.objects.common import (
+    COMPONENT_LABEL,
+    HELPER_LABEL,
+    NAMED_BY_CONTENT,
+    PROJECT_LABEL,
+    Manifest,
+    config_map,
+    metadata,
+)
 from worldstack.k8s.objects.pods import (
     container,
     disruption_budget,
@@ -22,7 +30,7 @@ from worldstack.k8s.objects.pods import (
 from worldstack.k8s.objects.variables import engine_variables
 from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import ROLLING, Identity, game_labels, instance_name
-from worldstack.keeper.formats.gate import POOLS_FILE, pools_to_json
+from worldstack.keeper.formats.gate import POOLS_FILE, Pool, pools_to_json
 from worldstack.keeper.formats.paths import (
     GATE_BLOCKS,
     GATE_CLOSED,
@@ -39,6 +47,7 @@ from worldstack.options.workloads import ShardOptions
 from worldstack.world import World
 
 GATE_COMPONENT = "gate"
+SLEEP_COMPONENT = "sleep"
 CONTROL_CONTAINER = "control"
 BLOCKS_VOLUME = "blocks"
 
@@ -81,8 +90,6 @@ def gate_manifests(world: World, settings: Mapping[str, ShardOptions], options: 
     # The files are named by their content, so a change restarts the gate. A change to the list of instances does not.
     files_name = dns_label(f"{name}-{digest(str(files))}")
     services_name = dns_label(f"{name}-services")
-    its_pools = pools(world, settings, options)
-    scaled = [deployment for pool in its_pools for deployment in pool.sleepers.values()]
     # By the settings, so that stopping the last sleeper does not restart the gate.
     has_own_account = any(settings[shard.id].sleep_after for shard in world.shards)
     pod = _pod(world, identity, files_name, services_name, options)
@@ -103,10 +110,10 @@ def gate_manifests(world: World, settings: Mapping[str, ShardOptions], options: 
         },
     }
     objects = [
-        *_permissions(identity, pod["spec"].get("serviceAccountName", "default"), scaled),
+        *_permission_to_list_addresses(identity, options),
         config_map(metadata(files_name, options.namespace, labels, NAMED_BY_CONTENT), files),
         config_map(metadata(services_name, options.namespace, labels), services),
-        config_map(metadata(_pools_name(world), options.namespace, labels), {POOLS_FILE: pools_to_json(its_pools)}),
+        *_sleep_rules(world, identity, pools(world, settings, options)),
         workload,
     ]
     if has_own_account:  # Any other pod on a shared account could scale the shards too.
@@ -126,22 +133,36 @@ def _pools_name(world: World) -> str:
     return dns_label(f"{world.project}-gate-pools")
 
 
-def _permissions(identity: Identity, service_account: str, scaled: list[str]) -> list[Manifest]:
-    """Only the control container mounts the account's token. `scaled` names the Deployments that may sleep."""
-    group = "rbac.authorization.k8s.io"
-    rules = [{"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}]
+def _permission_to_list_addresses(identity: Identity, options: ManifestOptions) -> list[Manifest]:
+    """A gate runs under the pods' account, which may bring their pull secrets, unless it needs one of its own.
+
+    Both are named, so a running gate keeps its permission when that changes. Only its control container has a token.
+    """
+    rule = {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}
+    return _role(identity.metadata(), rule, [options.pods.service_account or "default", identity.name])
+
+
+def _sleep_rules(world: World, identity: Identity, its_pools: list[Pool]) -> list[Manifest]:
+    """Which instances may sleep, and the permission to scale those."""
+    meta = metadata(_pools_name(world), identity.namespace, identity.labels | {COMPONENT_LABEL: SLEEP_COMPONENT})
+    objects = [config_map(meta, {POOLS_FILE: pools_to_json(its_pools)})]
+    scaled = [deployment for pool in its_pools for deployment in pool.sleepers.values()]
     if scaled:  # A rule with no names would be for all.
         scales = {"apiGroups": ["apps"], "resources": ["deployments/scale"], "resourceNames": scaled}
-        rules.append(scales | {"verbs": ["get", "patch"]})
-    account = {"kind": "ServiceAccount", "name": service_account}
+        objects += _role(meta, scales | {"verbs": ["get", "patch"]}, [identity.name])
+    return objects
+
+
+def _role(meta: Manifest, rule: Manifest, accounts: list[str]) -> list[Manifest]:
+    group = "rbac.authorization.k8s.io"
     return [
-        {"apiVersion": f"{group}/v1", "kind": "Role", "metadata": identity.metadata(), "rules": rules},
+        {"apiVersion": f"{group}/v1", "kind": "Role", "metadata": meta, "rules": [rule]},
         {
             "apiVersion": f"{group}/v1",
             "kind": "RoleBinding",
-            "metadata": identity.metadata(),
-            "roleRef": {"apiGroup": group, "kind": "Role", "name": identity.name},
-            "subjects": [account | {"namespace": identity.namespace}],
+            "metadata": meta,
+            "roleRef": {"apiGroup": group, "kind": "Role", "name": meta["name"]},
+            "subjects": [{"kind": "ServiceAccount", "name": each, "namespace": meta["namespace"]} for each in accounts],
         },
     ]
 

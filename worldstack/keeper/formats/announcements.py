@@ -11,6 +11,8 @@ from worldstack.keeper.formats.subjects import SILENCE_SECONDS
 class EngineStage(StrEnum):
     PREPARING = "preparing"
     """No engine runs, and one is about to."""
+    MAKING_BUCKET = "making its bucket"
+    """That engine listens for a moment, and never ticks."""
     STARTING = "starting"
     RUNNING = "running"
     ENDED = "ended"
@@ -33,6 +35,8 @@ class WorldNews:
     last_tick_from: float = 0.0
     last_tick_until: float = 0.0
     """An engine that has ended took its last commands between these two times."""
+    is_replaced: bool = False
+    """A restore or a reset has brought the world that is starting."""
     is_asleep: bool = False
     idle_seconds: float = 0.0
     """Since any gate last saw it used, or since its engine began."""

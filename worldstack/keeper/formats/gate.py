@@ -8,6 +8,8 @@ SLOTS = 1024
 """A game has at most this many instances."""
 BLOCKS_PATH = "/blocks"
 """Here the control container lists, as JSON, the file of each block that is in force."""
+SLEEPERS_PATH = "/sleepers"
+"""And here each instance that it would wake."""
 EVERY_WORLD = "_all"
 POOLS_FILE = "pools.json"
 SCALER = "worldstack-sleep"

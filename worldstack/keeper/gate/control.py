@@ -104,6 +104,10 @@ class Gate:
                     samples.append(("world_asleep", world, 1))
         return samples + self._relay.metrics()
 
+    def wakeable(self) -> list[str]:
+        with self._lock:
+            return [name for name in self._routes if self._sleepers.deployment(name)]
+
     def run(self) -> None:
         """Never returns."""
         signal.signal(signal.SIGTERM, self._leave)

@@ -9,16 +9,19 @@ This is pure: the caller gives the time, and a `Link` to speak through.
 import itertools
 import math
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Container
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from worldstack.keeper.formats.announcements import EngineStage, WorldNews
+from worldstack.keeper.gate.command_queue import Command, CommandQueue, Memory
 
 _SILENT_SECONDS = 0.05
 """A sender waits no longer than this for an engine that is there and does not answer."""
 _POLL_SECONDS = 0.1
+_RECONNECTING_POLL_SECONDS = 0.005
 _STARTING_POLL_SECONDS = 0.001
+_LONGEST_START = 5
 _RETRY_SECONDS = 0.02
 _MOST_TRIES = 10
 """An engine subscribes to its commands just after its pings. If it has not by then, it does not know the command."""
@@ -26,37 +29,14 @@ _MOST_PINGS = 2000
 _HOLD_SECONDS = {EngineStage.PREPARING.value: 0.2, EngineStage.STARTING.value: 0.5}
 """A sender that went on as the engine subscribes would overtake its own kept commands. So it may wait this long."""
 _MARGIN_SECONDS = 0.0005
-_OVERHEAD_BYTES = 500
-"""What a command takes in memory, beside its body."""
 
 
 class Limits(NamedTuple):
     commands: int
     """For each world."""
     bytes: int
-    """For all worlds together."""
+    """For all worlds together. No world may take more than it leaves free."""
     seconds: int
-
-
-@dataclass(slots=True)
-class Command:
-    name: str
-    body: bytes
-    reply: str
-    """Where its sender waits, until it has been answered."""
-    heard_at: float
-    number: int = 0
-    sent_after: float = 0
-    """On the keeper's clock, a time at which the engine surely did not have it yet."""
-    taken_at: float = math.inf
-    """On the keeper's clock, about when the engine had it."""
-    tries: int = 0
-    ping: int = 0
-    """The number of the first ping that follows it."""
-
-    @property
-    def size(self) -> int:
-        return len(self.body) + _OVERHEAD_BYTES
 
 
 class Link(Protocol):
@@ -67,13 +47,6 @@ class Link(Protocol):
     def answer(self, reply: str, refusal: str = "") -> None: ...
 
 
-@dataclass
-class Memory:
-    """What the commands of all worlds take."""
-
-    used: int = 0
-
-
 class _Ping(NamedTuple):
     number: int
     sent_at: float
@@ -81,10 +54,10 @@ class _Ping(NamedTuple):
 
 class KeptCommands:
     def __init__(self, address: str, link: Link, limits: Limits, memory: Memory) -> None:
-        self.address = address
         self.delivered = 0
         self.dropped = 0
         """With those in doubt, which the engine may have run."""
+        self._address = address
         self._link = link
         self._limits = limits
         self._memory = memory
@@ -93,40 +66,40 @@ class KeptCommands:
         """Those that have had no result."""
         self._last_ping = _Ping(0, -math.inf)
         self._is_absent = False
+        """Whether no engine listened, when that was last known."""
         self._news = WorldNews(is_open=True)
-        self._hold_until = 0.0
+        self._stage_began = 0.0
         self._keeper_time = 0.0
         self._keeper_time_heard_at = 0.0
 
-        # Each command is in one of these four, in the order in which they came.
-        self._unconfirmed: deque[Command] = deque()
-        self._taken: deque[Command] = deque()
+        # Each command is in one of these four.
+        self._unconfirmed = CommandQueue(memory)
+        self._taken = CommandQueue(memory)
         """The engine has them, but it may be stopped before its next tick."""
-        self._doubtful: deque[Command] = deque()
-        """The engine went from NATS just as they came."""
-        self._kept: deque[Command] = deque()
+        self._doubtful = CommandQueue(memory)
+        """The engine came to NATS, or went from it, just as they came."""
+        self._kept = CommandQueue(memory)
+        self._queues = (self._taken, self._doubtful, self._unconfirmed, self._kept)
         self._unanswered: list[Command] = []
 
     @property
-    def waiting(self) -> int:
-        """Those in doubt are kept too, if it turns out that no engine was running."""
-        return len(self._kept) + len(self._doubtful)
-
-    @property
     def remembered(self) -> int:
-        return len(self._unconfirmed) + len(self._taken) + len(self._doubtful) + len(self._kept)
+        return sum(map(len, self._queues))
+
+    def waiting(self) -> list[Command]:
+        """Those in doubt are kept too, if it turns out that no engine was running."""
+        return self._kept.copy() + self._doubtful.copy()
 
     def on_command(self, command: Command, now: float) -> None:
-        self._make_room(command)
-        if not self._has_room(command):
-            self.dropped += 1
-            self._answer(command, "worldstack: too many commands are waiting for that world")
-            return
-        command.number = next(self._numbers)
-        self._memory.used += command.size
-        self._await_ping(command)
-        self._unanswered.append(command)
-        self.act(now)
+        if self._admit(command):
+            self._await_ping(command)
+            self._unanswered.append(command)
+            self.act(now)
+
+    def on_passed_command(self, command: Command) -> None:
+        """Another gate has kept it until now."""
+        if self._admit(command):
+            self._kept.add(command)
 
     def on_ping_result(self, number: int, is_answered: bool, now: float) -> None:
         """`is_answered` is false if NATS has said that nobody listens."""
@@ -134,45 +107,43 @@ class KeptCommands:
             return
         while self._pings and self._pings[0].number <= number:
             self._pings.popleft()
-        was_absent = self._is_absent
+        was_watched = bool(self._kept) or self._news.engine == EngineStage.STARTING
+        for command in self._unconfirmed.pop_while(lambda each: each.ping <= number):
+            is_missed = not is_answered or command.ping < number
+            if is_missed and self._is_absent:
+                self._kept.add(command)
+            elif is_missed or (self._is_absent and was_watched):
+                self._doubtful.add(command)
+            elif self._may_stop_ticking():
+                command.taken_at = self._keeper_time + now - self._keeper_time_heard_at
+                self._taken.add(command)
         self._is_absent = not is_answered
-        while self._unconfirmed and self._unconfirmed[0].ping <= number:
-            command = self._unconfirmed.popleft()
-            if not is_answered or command.ping < number:  # No engine has answered the ping that followed it.
-                (self._kept if was_absent else self._doubtful).append(command)
-            elif was_absent and self._kept:  # The engine came within a moment of it, before or after.
-                self._doubtful.append(command)
-            else:
-                self._take(command, now)
-        if is_answered:
-            self._drop(self._doubtful)
+        if is_answered and self._news.engine != EngineStage.MAKING_BUCKET:
+            self._drop(self._doubtful.pop_all())
             self._deliver()
-        if is_answered or now >= self._hold_until:
+        if is_answered or now >= self._hold_until():
             self._answer_up_to(number)
         self.act(now)
 
     def on_undelivered(self, number: int) -> None:
         """NATS has said that nobody listens for a command which we have delivered."""
-        command = next((each for each in self._unconfirmed if each.number == number), None)
-        if not command:
-            return
-        self._unconfirmed.remove(command)
-        self.delivered -= 1
-        if command.tries < _MOST_TRIES:
-            self._kept.append(command)
-        else:
-            self._drop(deque([command]))
+        for command in self._unconfirmed.pop_matching(lambda each: each.number == number):
+            self.delivered -= 1
+            if command.tries < _MOST_TRIES:
+                self._kept.add(command)
+            else:
+                self._drop([command])
 
     def on_news(self, news: WorldNews, now: float) -> None:
         if news.engine != self._news.engine:
-            self._hold_until = now + _HOLD_SECONDS.get(news.engine, 0)
+            self._stage_began = now
             if not self.remembered:
                 self._is_absent = news.engine != EngineStage.RUNNING
         self._news = news
         if news.engine in (EngineStage.ENDED, EngineStage.PREPARING):
             self._judge_ended_engine(news)
-        elif news.is_open:
-            self._forget(self._taken)
+        elif not self._may_stop_ticking():
+            self._taken.pop_all()
         self.on_keeper_time(news.at, now)
         self.act(now)
 
@@ -184,22 +155,26 @@ class KeptCommands:
         """The gate listens again. What the engine has done meanwhile is not known."""
         self._pings.clear()
         self._is_absent = False
-        self._drop(self._unconfirmed)
-        self._drop(self._doubtful)
-        self._forget(self._taken)
+        self._drop_all_in_doubt()
         self._ping(now)
 
     def give_up(self) -> list[Command]:
         """Returns those that are kept, for another gate to keep."""
-        kept = sorted(self._kept, key=attrgetter("number"))
         self._answer_up_to(math.inf)
-        self._drop(self._doubtful)
-        for commands in (self._unconfirmed, self._taken, self._kept):
-            self._forget(commands)
-        return kept
+        self._drop_all_in_doubt()
+        return self._kept.pop_all()
+
+    def drop_kept(self) -> None:
+        self._drop(self._kept.pop_all())
+
+    def forget(self, names: Container[str]) -> None:
+        """These commands need not be delivered."""
+        for queue in (self._kept, self._doubtful):
+            queue.pop_matching(lambda each: each.name in names)
 
     def act(self, now: float) -> None:
-        self._drop_old(now)
+        for queue in self._queues:
+            self._drop(list(queue.pop_while(lambda each: now - each.heard_at > self._limits.seconds)))
         if now >= self._answer_at():
             self._answer_up_to(math.inf)
         if now >= self._ping_at(now):
@@ -210,67 +185,65 @@ class KeptCommands:
         expiry = now + 1 if self.remembered else math.inf
         return min(self._answer_at(), self._ping_at(now), expiry)
 
+    def _may_stop_ticking(self) -> bool:
+        return not self._news.is_open or self._news.is_stalled
+
+    def _hold_until(self) -> float:
+        return self._stage_began + _HOLD_SECONDS.get(self._news.engine, 0)
+
     def _answer_at(self) -> float:
         if not self._unanswered:
             return math.inf
         if self._is_absent:
-            return max(self._hold_until, self._unanswered[0].heard_at)
+            return max(self._hold_until(), self._unanswered[0].heard_at)
         waiting_since = self._pings[0].sent_at if self._pings else self._unanswered[0].heard_at
         return waiting_since + _SILENT_SECONDS
 
     def _ping_at(self, now: float) -> float:
         last = self._last_ping
+        stage = self._news.engine
         lacks_ping = bool(self._unconfirmed) and self._unconfirmed[-1].ping > last.number
         if lacks_ping and not self._pings:
             return now
+        if self._is_absent and stage == EngineStage.STARTING and now < self._stage_began + _LONGEST_START:
+            return last.sent_at + _STARTING_POLL_SECONDS
         if not (self._unconfirmed or self._doubtful or self._kept):
             return math.inf
-        if self._is_absent and self._news.engine == EngineStage.STARTING and now < self._hold_until + 5:
-            return last.sent_at + _STARTING_POLL_SECONDS
-        return last.sent_at + (_POLL_SECONDS if self._is_absent or self._pings else _RETRY_SECONDS)
+        if self._pings or (self._is_absent and stage != EngineStage.RUNNING):
+            return last.sent_at + _POLL_SECONDS
+        return last.sent_at + (_RECONNECTING_POLL_SECONDS if self._is_absent else _RETRY_SECONDS)
 
     def _ping(self, now: float) -> None:
         self._last_ping = _Ping(self._last_ping.number + 1, now)
         if len(self._pings) < _MOST_PINGS:
             self._pings.append(self._last_ping)
-        self._link.ping(self.address, self._last_ping.number)
+        self._link.ping(self._address, self._last_ping.number)
 
     def _await_ping(self, command: Command) -> None:
         command.ping = self._last_ping.number + 1
         command.sent_after = self._keeper_time
         command.taken_at = math.inf
-        self._unconfirmed.append(command)
-
-    def _take(self, command: Command, now: float) -> None:
-        if self._news.is_open:
-            self._memory.used -= command.size
-        else:
-            command.taken_at = self._keeper_time + now - self._keeper_time_heard_at
-            self._taken.append(command)
+        self._unconfirmed.add(command)
 
     def _deliver(self) -> None:
-        for command in sorted(self._kept, key=attrgetter("number")):
+        for command in sorted(self._kept.pop_all(), key=attrgetter("heard_at", "number")):
             command.tries += 1
             self.delivered += 1
             self._await_ping(command)
-            self._link.deliver(self.address, command)
-        self._kept.clear()
+            self._link.deliver(self._address, command)
 
     def _judge_ended_engine(self, news: WorldNews) -> None:
         self._is_absent = True
         self._pings.clear()
         if not news.is_last_tick_known:
-            self._drop(self._taken)
-        for commands in (self._taken, self._doubtful, self._unconfirmed):
-            while commands:
-                command = commands.popleft()
-                if not news.is_last_tick_known or command.sent_after > news.last_tick_until + _MARGIN_SECONDS:
-                    self._kept.append(command)
-                    self.delivered -= min(command.tries, 1)
-                elif command.taken_at < news.last_tick_from:
-                    self._memory.used -= command.size
-                else:
-                    self._drop(deque([command]))
+            self._drop(self._taken.pop_all())
+        for command in (*self._taken.pop_all(), *self._doubtful.pop_all(), *self._unconfirmed.pop_all()):
+            if not news.is_last_tick_known or command.sent_after > news.last_tick_until + _MARGIN_SECONDS:
+                self._kept.add(command)
+                if command.tries:
+                    self.delivered -= 1
+            elif command.taken_at >= news.last_tick_from:
+                self._drop([command])
 
     def _answer_up_to(self, ping: float) -> None:
         """If the engine has answered already, the sender takes no notice."""
@@ -287,23 +260,24 @@ class KeptCommands:
             self._link.answer(command.reply, refusal)
             command.reply = ""
 
+    def _admit(self, command: Command) -> bool:
+        """To make room it forgets the oldest that the engine has taken, which are the likeliest to have been run."""
+        list(self._taken.pop_while(lambda _: not self._has_room(command)))
+        if not self._has_room(command):
+            self._drop([command])
+            self._answer(command, "worldstack: too many commands are waiting for that world")
+            return False
+        command.number = next(self._numbers)
+        return True
+
     def _has_room(self, command: Command) -> bool:
-        return self.remembered < self._limits.commands and self._memory.used + command.size <= self._limits.bytes
+        own_bytes = command.size + sum(queue.size for queue in self._queues)
+        free_bytes = self._limits.bytes - self._memory.used - command.size
+        return self.remembered < self._limits.commands and own_bytes <= free_bytes
 
-    def _make_room(self, command: Command) -> None:
-        """The oldest that the engine has taken are the likeliest to have been run."""
-        while self._taken and not self._has_room(command):
-            self._memory.used -= self._taken.popleft().size
+    def _drop_all_in_doubt(self) -> None:
+        for queue in (self._taken, self._doubtful, self._unconfirmed):
+            self._drop(queue.pop_all())
 
-    def _drop_old(self, now: float) -> None:
-        for commands in (self._unconfirmed, self._taken, self._doubtful, self._kept):
-            while commands and now - commands[0].heard_at > self._limits.seconds:
-                self._drop(deque([commands.popleft()]))
-
-    def _drop(self, commands: deque[Command]) -> None:
+    def _drop(self, commands: list[Command]) -> None:
         self.dropped += len(commands)
-        self._forget(commands)
-
-    def _forget(self, commands: deque[Command]) -> None:
-        self._memory.used -= sum(each.size for each in commands)
-        commands.clear()

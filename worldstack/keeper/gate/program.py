@@ -4,7 +4,7 @@ import json
 import threading
 from collections.abc import Mapping
 
-from worldstack.keeper.formats.gate import BLOCKS_PATH
+from worldstack.keeper.formats.gate import BLOCKS_PATH, SLEEPERS_PATH
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.gate.addresses import PodAddresses
 from worldstack.keeper.gate.api_server import ApiServer
@@ -28,6 +28,10 @@ def run_gate(variables: Mapping[str, str], nats: Connection) -> None:
     )
     relay = Relay(variables, Subjects(variables), limits, sleepers)
     gate = Gate(variables, nats, addresses, sleepers, relay)
-    serve_metrics(variables, gate.metrics, {BLOCKS_PATH.encode(): lambda: [json.dumps(gate.block_files)]})
-    threading.Thread(target=Scaler(server, sleepers, relay.waiting).run, daemon=True).start()
+    answers = {
+        BLOCKS_PATH.encode(): lambda: [json.dumps(gate.block_files)],
+        SLEEPERS_PATH.encode(): lambda: [json.dumps(gate.wakeable())],
+    }
+    serve_metrics(variables, gate.metrics, answers)
+    threading.Thread(target=Scaler(server, sleepers, relay.commanded).run, daemon=True).start()
     gate.run()

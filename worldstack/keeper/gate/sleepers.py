@@ -56,9 +56,9 @@ class Sleepers:
         pool = self._pools.get(instance)
         return pool.sleepers.get(instance) if pool else None
 
-    def is_slept_through(self, instance: str, command: str) -> bool:
-        pool = self._pools.get(instance)
-        return bool(pool and command in pool.sleep_through)
+    def slept_through(self, instance: str) -> list[str]:
+        """The commands that do not wake it."""
+        return self._pools[instance].sleep_through if self.deployment(instance) else []
 
     def note_use(self, instance: str, at: float) -> None:
         own = self._of(instance)

@@ -24,7 +24,7 @@ def pause(game: Deployed, report: Report, force: bool) -> None:
     running = [
         workload
         for name, workload in game.workloads.items()
-        if not (game.is_stopped(name) or game.is_asleep(name)) and not (database and name == database.id)
+        if not game.is_stopped(name) and not (database and name == database.id)
     ]
     if not running:
         return
@@ -52,7 +52,11 @@ def require_no_half_restore(game: Deployed) -> None:
 
 
 def resume(game: Deployed, report: Report, force: bool = False) -> None:
-    paused = [each for each in game.owned("apps/v1", "Deployment") if _replicas_before(each)]
+    paused = [
+        each
+        for each in game.owned("apps/v1", "Deployment")
+        if PAUSED_ANNOTATION in each["metadata"].get("annotations", {})
+    ]
     if not paused:
         return
     report("Starting the shards and services")

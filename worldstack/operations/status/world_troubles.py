@@ -8,6 +8,7 @@ from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import StoredWorld
 from worldstack.operations.status.trouble import Trouble
 
+_USUAL_CONDITIONS = (Condition.NEW, Condition.GOOD, Condition.UNPROVEN)
 _LOSS_SECONDS = 1800
 """A loss is shown for as long as its alert fires."""
 
@@ -31,10 +32,10 @@ def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool, h
         what = "has a restore or reset that is not done yet, and waits for its next start. Run it again, or:"
         troubles.append(Trouble(name, what, f"worldstack snapshot cancel {game.name} {name}"))
     elif not game.is_stopped(name):
-        found = _snapshot_troubles(game, name, world, is_up and not has_slept)
-        if found is None and not has_slept:
-            found = _saving_troubles(game, name, world, now)
-        troubles += found or []
+        troubles += _snapshot_troubles(game, name, world, is_up and not has_slept)
+        is_as_it_should_be = assess(world.journal, world.snapshot).condition in _USUAL_CONDITIONS
+        if is_as_it_should_be and not has_slept:
+            troubles += _saving_troubles(game, name, world, now)
 
     loss = world.journal.last_loss
     if loss and now - loss.time < _LOSS_SECONDS:
@@ -57,8 +58,7 @@ def _sicknesses(game: Deployed, name: str, keeper: KeeperStatus) -> list[Trouble
     return troubles
 
 
-def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -> list[Trouble] | None:
-    """None if the snapshot is the world."""
+def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -> list[Trouble]:
     condition, best = assess(world.journal, world.snapshot)
     if best:
         source = f"--to {best.number}"
@@ -84,7 +84,7 @@ def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: boo
         return [Trouble(name, "came up much smaller than it was. If that is meant, restart it. If not:", restore)]
     if condition is Condition.WENT_BACK and best:
         return [Trouble(name, f"is at tick {world.snapshot.tick}, though it was at {best.tick} before.", restore)]
-    return None
+    return []
 
 
 def _saving_troubles(game: Deployed, name: str, world: StoredWorld, now: int) -> list[Trouble]:

@@ -27,10 +27,10 @@ def announce_if_due(config: Config, state: State, engine: Engine, now: float) ->
     last = state.announced
     news = _news(config, state, engine, now)
     tell_time_from = last_tick.may_begin_at(state) if config.has_gate else 0
-    gist = (news.is_open, news.is_stalled, news.engine, news.is_asleep, tell_time_from)
-    if gist == last.gist and now < due_at(state, now):
+    has_changed = _gist(news) != _gist(last.news) or tell_time_from != last.tell_time_from
+    if not has_changed and now < due_at(state, now):
         return state, None
-    announced = Announcement(now, news.is_open, now if news.is_open else last.last_open_at, gist)
+    announced = Announcement(now, news, now if news.is_open else last.last_open_at, tell_time_from)
     return state._replace(announced=announced), Announce(news, tell_time_from)
 
 
@@ -50,6 +50,11 @@ def again(state: State) -> State:
     return state._replace(announced=state.announced._replace(at=0))
 
 
+def _gist(news: WorldNews) -> tuple[object, ...]:
+    """What the gates must hear of at once, if it changes."""
+    return news.is_open, news.is_stalled, news.engine, news.is_asleep
+
+
 def _news(config: Config, state: State, engine: Engine, now: float) -> WorldNews:
     phase, run = state.phase, state.run
     has_crashed = bool(run and run.closed_at)
@@ -62,6 +67,7 @@ def _news(config: Config, state: State, engine: Engine, now: float) -> WorldNews
         is_stalled=vitals.must_hold_commands(config, state),
         has_crashed=has_crashed,
         engine=_stage(state, engine).value,
+        is_replaced=isinstance(phase, Booting) and bool(state.lease.request),
         is_asleep=isinstance(phase, Asleep) or (isinstance(phase, Settling) and phase.ending.was_asleep),
         idle_seconds=now - max(state.used_at, run.opened_at) if run and run.opened_at else 0.0,
         was_used=bool(state.used_at),
@@ -74,7 +80,9 @@ def _news(config: Config, state: State, engine: Engine, now: float) -> WorldNews
 
 def _stage(state: State, engine: Engine) -> EngineStage:
     phase = state.phase
-    if isinstance(phase, Booting | MakingBucket):
+    if isinstance(phase, MakingBucket):
+        return EngineStage.MAKING_BUCKET
+    if isinstance(phase, Booting):
         return EngineStage.STARTING
     if isinstance(phase, Preparing):
         return EngineStage.PREPARING

@@ -34,7 +34,7 @@ def draining(config: Config, state: State, phase: Draining, seen: Observation) -
         phase = phase._replace(purpose=Purpose.LEAVING, until=stop_by(config, state))
     if not gates.are_drained(state, phase.since, now):
         phase = phase._replace(drained_at=0)
-    elif not phase.drained_at and state.announced.at >= phase.since and not state.announced.is_open:
+    elif not phase.drained_at and state.announced.at >= phase.since and not state.announced.news.is_open:
         phase = phase._replace(drained_at=now)
     state = state._replace(phase=phase)
 

@@ -54,17 +54,17 @@ def wants_probe(state: State, now: float) -> bool:
     return now - contact.probed_at > PROBE_SECONDS and now - contact.at > HEARTBEAT_SECONDS + 1
 
 
-def has_slept(state: State, now: float) -> bool:
+def was_frozen(state: State, now: float) -> bool:
     """The machine was frozen, or its clock was set."""
     return bool(state.stepped_at) and not -1 < now - state.stepped_at < SILENCE_SECONDS
 
 
 def pause_if_in_doubt(state: State, now: float) -> State:
-    """Pauses the engine if its machine has slept, or if both the store and the API server have long been silent."""
+    """Pauses the engine if its machine was frozen, or if both the store and the API server have long been silent."""
     contact, phase = state.contact, state.phase
     # A policy may keep a pod from the API server for good. A booting engine has no players who would mind a pause.
     does_silence_count = contact.has_heard_api_server or isinstance(phase, Booting)
-    if has_slept(state, now):
+    if was_frozen(state, now):
         away_since = min(contact.at, now)
     elif does_silence_count and contact.silent_probes >= _SILENT_PROBES and now - contact.at > _ISOLATED_SECONDS:
         away_since = contact.at
@@ -77,7 +77,7 @@ def pause_if_in_doubt(state: State, now: float) -> State:
         phase = phase._replace(drained_at=0, is_saved=False)
     if isinstance(phase, Booting | Probation | Serving | Stopping):
         return state._replace(phase=Paused(phase, now, away_since))
-    if isinstance(phase, Paused) and has_slept(state, now):
+    if isinstance(phase, Paused) and was_frozen(state, now):
         return state._replace(phase=phase._replace(since=now))
     return state
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from worldstack.keeper.checkpoints.decisions import Verdict
 from worldstack.keeper.checkpoints.moves import Move, Places
+from worldstack.keeper.formats.announcements import WorldNews
 from worldstack.keeper.formats.journal import Layout
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
@@ -310,10 +311,9 @@ class Contact(NamedTuple):
 
 class Announcement(NamedTuple):
     at: float = 0
-    is_open: bool = False
+    news: WorldNews = WorldNews()
     last_open_at: float = 0
-    gist: object = None
-    """The parts of it that the gates must hear of at once, if they change."""
+    tell_time_from: float = 0
 
 
 class Crashes(NamedTuple):

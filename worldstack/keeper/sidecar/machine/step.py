@@ -70,8 +70,8 @@ class Step(NamedTuple):
 
 
 def step(config: Config, state: State, seen: Observation) -> Step:
-    if fence.has_slept(state, seen.now):
-        seen = seen._replace(result=None, messages=())  # They may be from before the sleep.
+    if fence.was_frozen(state, seen.now):
+        seen = seen._replace(result=None, messages=())  # They may be from before the freeze.
     state = _take_in(config, state, seen)
     decided = _decide(config, state, seen)
     # A new state acts at once. A result is for the state that asked for it.
