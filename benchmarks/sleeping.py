@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from measuring import PLAYERS, Cost, compare, print_row, timed
@@ -12,6 +13,7 @@ from support.players import read_frame
 from support.sandbox import Sandbox
 from support.shards import await_awake
 from support.stacks import Game
+from support.waiting import eventually
 from worldstack.k8s.objects.amounts import Amounts, pod_amounts, shown_amount
 
 _RUNS = int(os.environ.get("RUNS", "5"))
@@ -29,9 +31,12 @@ def _wake(sandbox: Sandbox, folder: Path) -> None:
         await_awake(stack)
         return timed(lambda: player.send_once("join", "ada"))
 
-    def delete() -> Cost:
+    def delete(tick: int) -> Cost:
+        """A deleted pod serves until its next save, while its successor starts."""
         with under_load(player, PLAYERS) as outcome:
             stack.apply()
+            first = player.tick()
+            eventually(lambda: player.tick() > first + 200 and tick <= player.tick() % 100 < tick + 5, interval=0.02)
             delete_pod(stack)
         return Cost(outcome.longest_pause)
 
@@ -39,7 +44,8 @@ def _wake(sandbox: Sandbox, folder: Path) -> None:
     stack = game.new_stack("bench", tier="snapshots.rate = 100", shards={"game": {"sleep_after": "5s"}})
     stack.apply()
     player = stack.player()
-    compare("from asleep to the first answer, beside a deleted pod's pause", wake, delete, _RUNS)
+    for when, tick in (("just before", 88), ("just after", 2)):
+        compare(f"a wake, beside a pod that is deleted {when} a save", wake, partial(delete, tick), _RUNS)
     sandbox.clear(stack.namespace)
 
 

@@ -49,12 +49,15 @@ def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: 
         watch = _watched(watch, state.lease, result, now)
         if can_start and watch.silent_since and now - watch.silent_since >= _required_silence(state, watch, result):
             return Next(state._replace(phase=phase._replace(watch=watch)), Acquire(known, result.lease))
-    if any(isinstance(each, Nudged) for each in seen.messages) or state.leaving_since == now:
+    has_just_come_up = can_start and not watch.could_start
+    if has_just_come_up or any(isinstance(each, Nudged) for each in seen.messages) or state.leaving_since == now:
         watch = watch._replace(look_at=0)
     state = state._replace(phase=phase._replace(watch=watch))
     if now < watch.look_at:
         return Next(state, wake_at=watch.look_at)
     asks = isinstance(phase, Waiting) and can_start and not state.leaving_since
+    if not seen.is_busy:
+        state = state._replace(phase=phase._replace(watch=watch._replace(could_start=can_start)))
     return Next(state, Seek(state.lease, asks, watch.announced_address))
 
 
@@ -76,7 +79,7 @@ def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
         assert sighted.lease
         elsewhere = f"its world is run from {sighted.lease.deployment}"
         obstacle = Obstacle(elsewhere, now) if sighted.is_foreign else None
-        return Watch(look_at=watch.look_at, obstacle=obstacle)
+        return Watch(look_at=watch.look_at, obstacle=obstacle, could_start=watch.could_start)
     # With no lease ever seen, the pod behind the Service may run another world: one of another name, or store.
     if sighted.is_engine_alive or (sighted.is_service_open and lease.epoch):
         what = "its world is run by a pod whose keeper does not answer, or that has none"
@@ -84,11 +87,13 @@ def _watched(watch: Watch, lease: Lease, sighted: Sighted, now: float) -> Watch:
         is_lone = not (sighted.lease and sighted.lease.holder)
         return watch._replace(silent_since=0, has_heard_lone_engine=is_lone, obstacle=obstacle)
     last_seen = (sighted.lease, sighted.saved.revision)
+    is_free = sighted.lease and not sighted.lease.holder and not sighted.is_foreign
+    obstacle = Obstacle("its last pod may still be running its world, or be about to be replaced", now)
     is_still_silent = watch.silent_since and last_seen == watch.last_seen
     return watch._replace(
         last_seen=last_seen,
         silent_since=watch.silent_since if is_still_silent else now,
-        obstacle=Obstacle("its last pod may still be running its world, or be about to be replaced", now),
+        obstacle=None if is_free and not watch.has_heard_lone_engine else obstacle,
     )
 
 

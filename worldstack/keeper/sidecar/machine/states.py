@@ -34,6 +34,8 @@ class Watch(NamedTuple):
     announced_address: str = ""
     """Where a gate last heard of a world that has no lease. That gate may have been replaced since."""
     look_at: float = 0
+    could_start: bool = False
+    """At the last look, the engine's container was up. It starts after the keeper."""
     obstacle: Obstacle | None = None
 
 
