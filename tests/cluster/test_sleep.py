@@ -81,6 +81,7 @@ def test_sleep_is_no_drift_and_no_deploy_wakes_a_sleeper_until_it_is_told_to_sta
         stack.configure(tag="v2", shards={"game": {"pool_size": 3}}, stopped=["game-2"])
         stack.pulumi("up", "--yes")
     assert with_pods(stack) == {"game", "game-3"}
+    assert stack.pods()[f"{stack.game}-gate"]["spec"]["serviceAccountName"] == "default"
 
 
 def test_a_sleeper_is_shown_backed_up_and_restored(new_stack, tmp_path):

@@ -92,9 +92,11 @@ def gate_manifests(world: World, settings: Mapping[str, ShardOptions], options: 
     services_name = dns_label(f"{name}-services")
     # By the settings, so that stopping the last sleeper does not restart the gate.
     has_own_account = any(settings[shard.id].sleep_after for shard in world.shards)
-    pod = _pod(world, identity, files_name, services_name, options)
-    if has_own_account:
-        pod = merge(pod, {"spec": {"serviceAccountName": name}})
+    # It is always named. If the field is only left out, the API server keeps its last value.
+    account_name = name if has_own_account else _shared_account(options)
+    pod = merge(
+        _pod(world, identity, files_name, services_name, options), {"spec": {"serviceAccountName": account_name}}
+    )
     replicas = options.gate.replicas or 1
     is_needed = any(instance.id not in options.stopped for instance in world.instances)
     workload = {
@@ -129,6 +131,10 @@ def gate_manifests(world: World, settings: Mapping[str, ShardOptions], options: 
     ]
 
 
+def _shared_account(options: ManifestOptions) -> str:
+    return options.pods.service_account or "default"
+
+
 def _pools_name(world: World) -> str:
     return dns_label(f"{world.project}-gate-pools")
 
@@ -139,7 +145,7 @@ def _permission_to_list_addresses(identity: Identity, options: ManifestOptions) 
     Both are named, so a running gate keeps its permission when that changes. Only its control container has a token.
     """
     rule = {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}
-    return _role(identity.metadata(), rule, [options.pods.service_account or "default", identity.name])
+    return _role(identity.metadata(), rule, [_shared_account(options), identity.name])
 
 
 def _sleep_rules(world: World, identity: Identity, its_pools: list[Pool]) -> list[Manifest]:
