@@ -28,7 +28,10 @@ _MOST_TRIES = 10
 _MOST_PINGS = 2000
 _HOLD_SECONDS = {EngineStage.PREPARING.value: 0.2, EngineStage.STARTING.value: 0.5}
 """A sender that went on as the engine subscribes would overtake its own kept commands. So it may wait this long."""
-_MARGIN_SECONDS = 0.0005
+_MARGIN_SECONDS = 0.0001
+"""An engine stamps its tick just before it takes its commands."""
+_SAME_PACE_SECONDS = 0.1
+"""Over this long, two machines' clocks do not drift apart."""
 
 
 class Limits(NamedTuple):
@@ -106,7 +109,7 @@ class KeptCommands:
         if not self._pings or number < self._pings[0].number:
             return
         while self._pings and self._pings[0].number <= number:
-            self._pings.popleft()
+            self._advance_keeper_time(self._pings.popleft())
         was_watched = bool(self._kept) or self._news.engine == EngineStage.STARTING
         for command in self._unconfirmed.pop_while(lambda each: each.ping <= number):
             is_missed = not is_answered or command.ping < number
@@ -184,6 +187,12 @@ class KeptCommands:
         """When `act` next has something to do."""
         expiry = now + 1 if self.remembered else math.inf
         return min(self._answer_at(), self._ping_at(now), expiry)
+
+    def _advance_keeper_time(self, ping: _Ping) -> None:
+        """What comes after a ping's result was sent after that ping."""
+        elapsed = ping.sent_at - self._keeper_time_heard_at
+        if 0 < elapsed < _SAME_PACE_SECONDS:
+            self.on_keeper_time(self._keeper_time + elapsed, ping.sent_at)
 
     def _may_stop_ticking(self) -> bool:
         return not self._news.is_open or self._news.is_stalled

@@ -27,6 +27,8 @@ from worldstack.keeper.store.nats_connection import Connection
 
 _CONNECT_SECONDS = 1
 _TELLING_SECONDS = 3
+_DENSE_SECONDS = 0.015
+_DENSE_INTERVAL = 0.0001
 
 
 class Network:
@@ -91,7 +93,11 @@ class Network:
         while client.is_connected and time.time() - began < _TELLING_SECONDS:
             told = [self._config.instance, self._config.address, time.time()]
             await client.publish(self._subjects.times, json.dumps(told).encode())
-            await asyncio.sleep(max(0.0005, (time.time() - began) / 20))
+            elapsed = time.time() - began
+            if elapsed < _DENSE_SECONDS:
+                await asyncio.to_thread(time.sleep, _DENSE_INTERVAL)  # The loop's own timers take a millisecond.
+            else:
+                await asyncio.sleep(elapsed / 20)
 
     def is_there(self, peer: Peer, asks: bool = False) -> bool:
         """Whether that pod's keeper answers, and is staying. With `asks`, it is asked for the world."""
