@@ -2,7 +2,6 @@
 
 import os
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 from measuring import PLAYERS, Cost, compare, print_row, timed
@@ -31,12 +30,12 @@ def _wake(sandbox: Sandbox, folder: Path) -> None:
         await_awake(stack)
         return timed(lambda: player.send_once("join", "ada"))
 
-    def delete(tick: int) -> Cost:
-        """A deleted pod serves until its next save, while its successor starts."""
+    def delete() -> Cost:
+        """Just before a save. Earlier, it would serve until that save, and so hide its successor's start."""
         with under_load(player, PLAYERS) as outcome:
             stack.apply()
             first = player.tick()
-            eventually(lambda: player.tick() > first + 200 and tick <= player.tick() % 100 < tick + 5, interval=0.02)
+            eventually(lambda: player.tick() > first + 200 and 88 <= player.tick() % 100 < 93, interval=0.02)
             delete_pod(stack)
         return Cost(outcome.longest_pause)
 
@@ -44,8 +43,7 @@ def _wake(sandbox: Sandbox, folder: Path) -> None:
     stack = game.new_stack("bench", tier="snapshots.rate = 100", shards={"game": {"sleep_after": "5s"}})
     stack.apply()
     player = stack.player()
-    for when, tick in (("just before", 88), ("just after", 2)):
-        compare(f"a wake, beside a pod that is deleted {when} a save", wake, partial(delete, tick), _RUNS)
+    compare("from asleep to the first answer, beside a deleted pod's pause", wake, delete, _RUNS)
     sandbox.clear(stack.namespace)
 
 
