@@ -19,7 +19,7 @@ from support.faults import (
 )
 from support.load import NO_FAULTS, under_load
 from support.players import Player
-from support.releases import KEEPER_ARCHIVE, as_released, without_later_keys, without_sleep
+from support.releases import KEEPER_ARCHIVE, as_released, without_later_keys
 from support.snapshots import snapshot
 from worldstack import WorldstackError
 from worldstack.k8s.keeper.archive import keeper_files
@@ -87,8 +87,6 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
     stack = new_stack(pins={"nats": "provision"}, rehearsal=True)  # To the old release that is another tool's key.
     if release.name == "0.1.0":
         without_later_keys(stack.project)
-    else:
-        without_sleep(stack.project)
     old = as_released(stack.sandbox, release, tmp_path / "release")
 
     def urns():
@@ -128,7 +126,6 @@ def test_a_pod_of_0_2_0_takes_its_world_back_from_a_bad_release_and_hands_it_to_
     new_stack, sandbox, game, tmp_path
 ):
     stack = new_stack(shards=with_variables(STANDIN_UNKNOWN_COMPONENT="half-migrated"))
-    without_sleep(stack.project)
     released = as_released(sandbox, ROOT / "tests/releases/0.2.0", tmp_path / "release")
     for manifest in yaml.safe_load_all(stack.worldstack("render", env=released, stderr=subprocess.PIPE)):
         sandbox.cluster.apply(manifest, "worldstack")

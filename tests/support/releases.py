@@ -21,13 +21,7 @@ def as_released(sandbox, release, folder):
     return variables
 
 
-def without_sleep(project):
-    """Take the one key that 0.2.0 lacks out of a project's tiers."""
-    project.replace("stacks/tiers.toml", 'shards."*".sleep_after = "15m"\n', "")
-
-
 def without_later_keys(project):
     """Take the keys that 0.1.0 lacks out of a project's tiers, so that each has its default."""
-    without_sleep(project)
     tiers = (project.root / "stacks/tiers.toml").read_text()
-    project.write("stacks/tiers.toml", re.sub(r"(?m)^(gate|backups|unset|environments)\b.*", "", tiers))
+    project.write("stacks/tiers.toml", re.sub(r"(?m)^(gate|backups|unset|environments|.*sleep_after)\b.*", "", tiers))

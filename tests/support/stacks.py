@@ -43,6 +43,8 @@ class Game(ExitStack):
         self.project = ScratchProject(folder)
         self.project.write("world.toml", f'organization = "studio"\nproject = "{name}"\n[[shards]]\nid = "game"\n')
         self.project.replace("Pulumi.yaml", "name: worldstack", f"name: {name}")
+        # So that release 0.2.0 can read the tiers too. None of these stacks is on the tier that has it.
+        self.project.replace("stacks/tiers.toml", 'shards."*".sleep_after = "15m"\n', "")
         self.project.add_tiers(_BASE_TIER.replace("PORT", str(sandbox.web_port)))
 
     def new_stack(self, name="test", tier="", **config):
