@@ -84,6 +84,7 @@ def test_a_diff_narrows_to_an_object_tries_a_tag_and_shows_removals(new_stack, g
             "ConfigMap/motd": "remove",
             **{f"{kind}/{game}-game-2-shard": "remove" for kind in ("Deployment", "Service")},
             f"ConfigMap/{game}-gate-services": "update",
+            f"ConfigMap/{game}-gate-pools": "update",
         }
 
 

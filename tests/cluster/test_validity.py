@@ -141,7 +141,7 @@ def test_every_tier_passes_kube_linter_and_the_restricted_level(sandbox, project
     objects = project.plan(tier=tier, tag="1", namespace=game).objects
     project.write("rendered.yaml", to_yaml(objects))
     sandbox.run("kube-linter", "lint", f"--config={ROOT}/tests/kube-linter.yaml", project.root / "rendered.yaml")
-    sandbox.apply(objects[0])
+    sandbox.apply(objects[0], *(each for each in objects if each["kind"] == "ServiceAccount"))
     eventually(lambda: sandbox.kubectl("--namespace", game, "get", "serviceaccount/default"))
     templates = [
         value_at(each, pod_spec_path(each)[:-1])
