@@ -54,7 +54,8 @@ class Sender:
         is_heard = self.to_engine(lambda engine: self.take(engine, sent.number))
         gate = world.listening_gate()
         if gate:
-            gate.relay.hear(gate.relay.on_command, Command("tell", b"%d" % sent.number, str(sent.number), sent.at))
+            command = Command("tell", b"%d" % sent.number, str(sent.number), sent.at, sequence=sent.number)
+            gate.relay.hear(gate.relay.on_command, command)
         elif not is_heard:
             sent.is_answered = True
 
@@ -132,7 +133,7 @@ class Sender:
 
 
 class Relay:
-    """What keeper/gate/relay.py does. It reads late at times, as on a busy node, but always in order."""
+    """What keeper/gate/command_router.py does. It reads late at times, as on a busy node, but always in order."""
 
     def __init__(self, gate):
         self.gate = gate

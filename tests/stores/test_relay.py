@@ -169,7 +169,7 @@ def test_a_frozen_engine_stalls_no_sender_and_gets_nothing_twice_when_it_thaws(g
 
 def test_only_what_surely_came_after_the_last_tick_is_delivered_again_and_what_is_in_doubt_is_counted(game):
     def has_seen_taken(count):
-        return LOBBY in relay._commands and len(relay._commands[LOBBY]._taken) == count
+        return LOBBY in relay._router._commands and len(relay._router._commands[LOBBY]._taken) == count
 
     relay = game.start()
     game.start_engine()
@@ -234,6 +234,26 @@ def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_orde
     game.expect(*range(count))
 
 
+def test_commands_that_two_gates_share_while_one_takes_over_stay_in_order(game):
+    first = game.start()
+    second = game.add_relay()
+    eventually(lambda: second._election.peers and first._election.peers)
+    game.announce(engine=EngineStage.ENDED.value)
+    first._election.has_elder = lambda: False  # So it is slow to step down.
+    for number in range(20):
+        game.send(number)
+    first._loop.call_soon_threadsafe(first._election.leave)
+    eventually(lambda: second.is_listening and not second._in_round.locked())
+    for number in range(20, 200):
+        game.send(number)
+    assert waiting(first) > 20
+    assert waiting(second) > 0
+    del first._election.has_elder
+    eventually(lambda: waiting(second) == 200)
+    game.start_engine()
+    game.expect(*range(200))
+
+
 def test_a_frozen_gate_is_replaced_and_delivers_nothing_twice_when_it_thaws(game):
     first = game.start()
     second = game.add_relay()
@@ -255,7 +275,7 @@ def test_what_a_stalled_engine_took_with_it_is_counted(game):
     game.start_engine()
     game.announce(is_open=True, is_stalled=True)
     game.send("never run")
-    eventually(lambda: LOBBY in relay._commands and relay._commands[LOBBY]._taken)
+    eventually(lambda: LOBBY in relay._router._commands and relay._router._commands[LOBBY]._taken)
     game.stop_engine()
     game.announce(engine=EngineStage.ENDED.value)
     eventually(lambda: counted(relay, "dropped_total") == 1)

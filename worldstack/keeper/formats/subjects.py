@@ -31,6 +31,8 @@ class Subjects:
         """A keeper that is stopping its engine tells the time, many times, so that gates can date commands."""
         self.relays = f"{self.prefix}._worldstack.{self._namespace}.relays"
         """Gates agree on which of them listens for the commands between shards."""
+        self.sequence = f"{self.prefix}._worldstack.{self._namespace}.sequence"
+        """Gates say how far they have numbered the commands between shards."""
         self.passed_commands = f"{self.prefix}._worldstack.{self._namespace}.passed"
         """Starts the subject on which a gate that no longer listens gives a kept command to the one that does."""
 

@@ -16,6 +16,8 @@ class Command:
     reply: str
     """Where its sender waits, until it has been answered."""
     heard_at: float
+    sequence: int = 0
+    """Its place in the order of delivery, which all gates agree on. Their clocks could not tell."""
     number: int = 0
     sent_after: float = 0
     """On the keeper's clock, a time at which the engine surely did not have it yet."""

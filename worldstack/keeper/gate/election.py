@@ -31,6 +31,10 @@ class Greeting:
     def rank(self) -> tuple[bool, float, str]:
         return self.is_leaving, self.began, self.gate
 
+    @property
+    def role(self) -> tuple[bool, bool]:
+        return self.is_leaving, self.is_listening
+
     @classmethod
     def from_fields(cls, found: dict[str, Any]) -> "Greeting":
         return cls(**known_fields(cls(), found))

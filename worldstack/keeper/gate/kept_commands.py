@@ -89,6 +89,10 @@ class KeptCommands:
     def remembered(self) -> int:
         return sum(map(len, self._queues))
 
+    @property
+    def awaits_ping(self) -> bool:
+        return bool(self._unconfirmed)
+
     def waiting(self) -> list[Command]:
         """Those in doubt are kept too, if it turns out that no engine was running."""
         return self._kept.copy() + self._doubtful.copy()
@@ -235,7 +239,7 @@ class KeptCommands:
         self._unconfirmed.add(command)
 
     def _deliver(self) -> None:
-        for command in sorted(self._kept.pop_all(), key=attrgetter("heard_at", "number")):
+        for command in sorted(self._kept.pop_all(), key=attrgetter("sequence", "number")):
             command.tries += 1
             self.delivered += 1
             self._await_ping(command)
