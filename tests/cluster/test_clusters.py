@@ -100,6 +100,21 @@ def test_patches_extra_objects_and_placement_are_delivered(new_stack, game):
     assert stack.worldstack("diff") == stack.worldstack("diff", "--drift") == ""
 
 
+def test_pods_lose_a_service_account_that_is_taken_out_of_the_config(new_stack):
+    def accounts():
+        shard = stack.get(stack.shard)["spec"]
+        job = stack.get("cronjob", f"{stack.game}-checkpoints")["spec"]["jobTemplate"]["spec"]
+        return {each["template"]["spec"].get("serviceAccountName") for each in (shard, job)}
+
+    stack = new_stack(pods={"service_account": "game"}, stopped=["game"], gate=False)
+    stack.up()
+    assert accounts() == {"game"}
+    stack.configure(pods={})
+    stack.up()
+    assert accounts() == {None}
+    assert stack.worldstack("diff") == stack.worldstack("diff", "--drift") == ""
+
+
 @pytest.mark.before_release
 def test_a_cluster_scoped_object_that_was_declared_with_a_namespace_is_kept_without_one(
     new_stack, sandbox, game, tmp_path

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.disasters import BACKUPS
 from support.faults import checkpoints, loss_marks, run_checkpoint_job
 from support.players import read_frame
 from support.shards import add_lobby, announced, await_awake, with_pods
@@ -100,6 +101,25 @@ def test_a_sleeper_is_shown_backed_up_and_restored(new_stack, tmp_path):
     stack.worldstack("snapshot restore", "game", "--from", backup, "--yes")
     player.expect("ada")
     assert "restored" in [each["kind"] for each in checkpoints(stack)]
+
+
+@pytest.mark.before_release
+def test_a_restore_of_the_database_takes_a_sleeper_back_with_it(new_stack):
+    stack = new_stack(tier=BACKUPS, pins={"db": "provision"}, shards={"*": SLEEPY})
+    stack.up()
+    player = stack.player()
+    player.join("ada")
+    await_awake(stack)
+    backup = stack.back_up()
+    player.join("bob")
+    await_awake(stack)
+
+    stack.worldstack("snapshot restore", "*", f"--from={backup}", "--yes")
+    player.expect("ada")
+    assert stack.psql("select name from players").split() == ["ada"]
+    await_awake(stack)
+    assert states(stack)["game"] == "asleep"
+    assert stack.worldstack("diff", "--drift") == ""
 
 
 def test_a_pool_keeps_one_idle_instance_awake_and_its_gate_may_scale_nothing_else(new_stack):

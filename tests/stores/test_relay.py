@@ -18,6 +18,7 @@ from worldstack.keeper.formats import protobuf
 from worldstack.keeper.formats.announcements import EngineStage, WorldNews
 from worldstack.keeper.formats.gate import Pool
 from worldstack.keeper.formats.subjects import Subjects
+from worldstack.keeper.gate import command_router
 from worldstack.keeper.gate.kept_commands import Limits
 from worldstack.keeper.gate.relay import Relay
 from worldstack.keeper.gate.sleepers import Sleepers
@@ -290,6 +291,22 @@ def test_a_probe_that_comes_as_a_world_falls_asleep_does_not_wake_it(game):
     game.announce(engine=EngineStage.ENDED.value, is_asleep=True)
     eventually(lambda: not waiting(relay))
     assert counted(relay, "dropped_total") == 0
+
+
+@pytest.mark.parametrize(
+    ("is_closed", "delivered"), [(True, []), (False, ["kept"])], ids=["with the database", "of one world"]
+)
+def test_only_a_restore_of_the_whole_game_drops_what_was_kept(game, monkeypatch, is_closed, delivered):
+    monkeypatch.setattr(command_router, "is_closed", lambda: is_closed)
+    relay = game.start()
+    game.send("kept")
+    eventually(lambda: waiting(relay))
+    game.announce(engine=EngineStage.PREPARING.value, is_replaced=True)
+    eventually(lambda: relay._router._worlds["lobby"].news.is_replaced)
+    game.start_engine()
+    eventually(lambda: not waiting(relay))
+    game.expect(*delivered)
+    assert counted(relay, "dropped_total") == 1 - len(delivered)
 
 
 def test_what_a_killed_gate_kept_is_counted_by_the_other(game):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from worldstack.automation.doctor import cluster as doctor
 from worldstack.history.checks.room import Room, shortages
 from worldstack.k8s.objects.amounts import pod_amounts
 
@@ -89,6 +90,14 @@ def test_a_first_deploy_that_fits_may_leave_no_room_for_the_next(project):
     objects = project.plan(tier="staging", tag="1", rehearsal=False, shards={"game": ONE_CORE}).objects
     assert shortages(objects, {GAME}, Room([node("1")])) == []
     assert "second pod" in shortages(objects, {GAME}, Room([node("1")]), then_again=True)[0]
+
+
+@pytest.mark.parametrize(("sleep", "fits"), [({}, False), ({"sleep_after": "15m"}, True)], ids=["awake", "asleep"])
+def test_doctor_asks_for_no_room_for_the_instances_that_start_asleep(project, monkeypatch, sleep, fits):
+    monkeypatch.setattr(doctor, "read_room", lambda *_: Room([node("4")]))
+    plan = project.plan(tier="staging", tag="1", rehearsal=False, shards={"game": ONE_CORE | sleep | {"pool_size": 9}})
+    findings = " ".join(map(str, doctor.check_room(None, plan)))
+    assert ("have room for every pod" in findings) == fits
 
 
 def test_a_sidecar_counts_beside_every_later_container():

@@ -31,11 +31,11 @@ from worldstack.inputs.project import Project
 from worldstack.k8s.objects.common import (
     INSTANCE_LABEL,
     SLEEP_LABEL,
-    STARTS_ASLEEP,
     Manifest,
     is_asleep,
     key_of,
     may_sleep,
+    starts_asleep,
 )
 from worldstack.planning.plan import Plan
 from worldstack.planning.plan import plan as plan_of
@@ -193,8 +193,9 @@ def _warn_of_shortages(cluster: Cluster, plan: Plan, steps: list[Step], sleepers
 
 
 def _starts_pods(step: Step, sleeps_now: bool) -> bool:
-    sleeps = value_at(step.new, ("metadata", "labels", SLEEP_LABEL))
-    if sleeps and (sleeps_now or (not step.old and sleeps == STARTS_ASLEEP)):
+    if sleeps_now and may_sleep(step.manifest):
+        return False
+    if not step.old and starts_asleep(step.manifest):
         return False
     paths = [("spec", "template"), ("spec", "replicas")]
     return any(value_at(step.old, path) != value_at(step.new, path) for path in paths)

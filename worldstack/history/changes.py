@@ -15,10 +15,9 @@ from worldstack.k8s.objects.common import (
     REVISION_ANNOTATION,
     SERVICE_LABEL,
     SHARD_LABEL,
-    SLEEP_LABEL,
-    STARTS_ASLEEP,
     Manifest,
     may_sleep,
+    starts_asleep,
 )
 
 Effect = Literal["start", "restart", "stop", "remove", "create", "update", "replace", "delete", "run"]
@@ -173,7 +172,7 @@ def _workload_effect(step: Step) -> tuple[Effect, tuple[str, ...]]:
         return "remove", ()
     runs = _has_pods(step.new)
     if not step.old:
-        if step.labels.get(SLEEP_LABEL) == STARTS_ASLEEP:
+        if starts_asleep(step.new):
             return "create", ("asleep",)
         return ("start" if runs else "create"), ()
     if runs != _has_pods(step.old):

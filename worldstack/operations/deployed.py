@@ -16,12 +16,12 @@ from worldstack.k8s.objects.common import (
     HELPER_LABEL,
     INSTANCE_LABEL,
     OWNER_LABEL,
-    PAUSED_ANNOTATION,
     PROJECT_LABEL,
     SERVICE_LABEL,
     SHARD_LABEL,
     Manifest,
     is_asleep,
+    is_paused,
     may_sleep,
 )
 from worldstack.planning.description import SCOPES_ANNOTATION
@@ -156,8 +156,7 @@ class Deployed:
         return any(map(self.is_paused, self.workloads))
 
     def is_paused(self, name: str) -> bool:
-        """Whether a restore of the database has stopped it."""
-        return PAUSED_ANNOTATION in self.workloads[name]["metadata"].get("annotations", {})
+        return is_paused(self.workloads[name])
 
     def await_gates(self, has_obeyed: Callable[[Manifest], bool], done: str) -> None:
         await_replicas(self.cluster, self.namespace, gate_name(self.plan.world), has_obeyed, done)

@@ -11,7 +11,7 @@ from worldstack.cluster.rollout.readiness import WORKLOAD_KINDS
 from worldstack.errors import collected_warnings, listed
 from worldstack.field_paths import value_at
 from worldstack.history.checks.room import shortages
-from worldstack.k8s.objects.common import SLEEP_LABEL, STARTS_ASLEEP, Manifest, key_of
+from worldstack.k8s.objects.common import Manifest, key_of, starts_asleep
 from worldstack.options.routing import Routing
 from worldstack.planning.plan import Plan
 
@@ -125,8 +125,7 @@ def check_room(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     """For a deploy that replaces every pod. If the stack is not deployed yet, that is its first."""
     with collected_warnings() as unread:
         room = read_room(cluster, plan.namespace)
-    awake = [each for each in plan.objects if each["metadata"]["labels"].get(SLEEP_LABEL) != STARTS_ASLEEP]
-    workloads = {key_of(each) for each in awake if each["kind"] in WORKLOAD_KINDS}
+    workloads = {key_of(each) for each in plan.objects if each["kind"] in WORKLOAD_KINDS and not starts_asleep(each)}
     found = shortages(plan.objects, workloads, room, then_again=True)
     for shortage in found:
         yield failed(shortage, "Make room, or ask for less. If an autoscaler adds nodes, ignore a lack of those.")

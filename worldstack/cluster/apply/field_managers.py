@@ -87,6 +87,19 @@ def without_our_claim(found: Entries, paths: Iterable[str]) -> Entries:
     return found
 
 
+def with_account_alias(found: Entries, pod_spec: FieldPath) -> Entries:
+    """If we own `serviceAccountName`, claim its old alias too, so that an apply which leaves it out removes both.
+
+    The API server fills each in from the other. So the pods would otherwise keep the account, and its rights.
+    """
+    for entry in found:
+        place = _find_field(entry, (*pod_spec, "serviceAccountName"))
+        if place and entry["manager"] in OUR_MANAGERS:
+            table, _ = place
+            table["f:serviceAccount"] = {}
+    return found
+
+
 def with_kubectl_hidden(found: Entries) -> Entries:
     """Rename kubectl's entries, since an update by the provider takes each `kubectl*` entry for its own."""
     return _renamed(found, _hidden_name)

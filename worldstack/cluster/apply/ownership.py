@@ -13,13 +13,14 @@ from worldstack.k8s.objects.common import (
     EXTRA_LABEL,
     OWNER_LABEL,
     SLEEP_LABEL,
-    STARTS_ASLEEP,
     Manifest,
     encode_secret,
     key_of,
     may_sleep,
+    starts_asleep,
 )
 from worldstack.k8s.objects.declaration import MANAGER, seeded_paths, without_seeds
+from worldstack.k8s.objects.pods import pod_spec_path
 from worldstack.keeper.formats.gate import SCALER
 from worldstack.merging import merge
 from worldstack.placeholders import has_placeholder
@@ -79,6 +80,9 @@ def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_s
     def prepare(entries: managers.Entries) -> managers.Entries:
         entries = managers.without_our_claim(managers.without_seed(entries), seeds)
         entries = entries if may_sleep(manifest) else managers.without_scaler(entries)
+        pod_spec = pod_spec_path(manifest)
+        if not value_at(manifest, (*pod_spec, "serviceAccountName")):
+            entries = managers.with_account_alias(entries, pod_spec)
         return entries if is_new else managers.with_kubectl_hidden(entries)
 
     if live and not client_side:
@@ -87,7 +91,7 @@ def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_s
 
 def _as_created(manifest: Manifest) -> Manifest:
     """So a pool needs no room for all of its instances at once, not even at its first deploy."""
-    if manifest["metadata"]["labels"].get(SLEEP_LABEL) != STARTS_ASLEEP:
+    if not starts_asleep(manifest):
         return manifest
     return merge(manifest, {"spec": {"replicas": 0}})
 

@@ -75,8 +75,17 @@ def may_sleep(workload: Manifest) -> bool:
     return SLEEP_LABEL in workload["metadata"].get("labels", {})
 
 
+def starts_asleep(workload: Manifest) -> bool:
+    return may_sleep(workload) and workload["metadata"]["labels"][SLEEP_LABEL] == STARTS_ASLEEP
+
+
 def is_asleep(live: Manifest) -> bool:
-    return may_sleep(live) and not live["spec"]["replicas"] and PAUSED_ANNOTATION not in live["metadata"]["annotations"]
+    return may_sleep(live) and not live["spec"]["replicas"] and not is_paused(live)
+
+
+def is_paused(live: Manifest) -> bool:
+    """Whether a restore of the database has stopped it."""
+    return PAUSED_ANNOTATION in live["metadata"].get("annotations", {})
 
 
 def config_map(meta: Manifest, data: Mapping[str, str] | None = None) -> Manifest:

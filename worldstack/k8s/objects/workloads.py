@@ -3,13 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from worldstack.k8s.objects.common import (
-    COMPONENT_LABEL,
-    PROJECT_LABEL,
-    SEEDS_ANNOTATION,
-    Manifest,
-    metadata,
-)
+from worldstack.k8s.objects.common import COMPONENT_LABEL, PROJECT_LABEL, SEEDS_ANNOTATION, Manifest, metadata
 from worldstack.k8s.objects.pods import disruption_budget
 from worldstack.names import dns_label
 from worldstack.options.workloads import InstanceOptions, ServiceOptions, WorkloadOptions

@@ -8,7 +8,7 @@ from worldstack.cluster.apply import field_managers
 from worldstack.cluster.rollout.readiness import await_workloads
 from worldstack.cluster.rollout.stopping import require_saving
 from worldstack.errors import WorldstackError
-from worldstack.k8s.objects.common import PAUSED_ANNOTATION, Manifest
+from worldstack.k8s.objects.common import PAUSED_ANNOTATION, Manifest, is_paused
 from worldstack.k8s.objects.declaration import MANAGER
 from worldstack.merging import merge
 from worldstack.operations.deployed import Deployed
@@ -52,11 +52,7 @@ def require_no_half_restore(game: Deployed) -> None:
 
 
 def resume(game: Deployed, report: Report, force: bool = False) -> None:
-    paused = [
-        each
-        for each in game.owned("apps/v1", "Deployment")
-        if PAUSED_ANNOTATION in each["metadata"].get("annotations", {})
-    ]
+    paused = [each for each in game.owned("apps/v1", "Deployment") if is_paused(each)]
     if not paused:
         return
     report("Starting the shards and services")
