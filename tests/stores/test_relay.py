@@ -323,11 +323,7 @@ def test_nobody_listens_for_a_stopped_instance_or_once_the_gate_has_gone(game):
     relay = game.start()
 
     def fails_at_once(address):
-        try:
-            game._sender.run(lambda client: _request(client, address))
-        except LookupError:
-            return True
-        return False
+        return game._sender.run(lambda client: _has_no_responders(client, address))
 
     assert fails_at_once("west.world.studio.arena.stopped")
     kill(relay)
@@ -336,8 +332,11 @@ def test_nobody_listens_for_a_stopped_instance_or_once_the_gate_has_gone(game):
     game.expect()
 
 
-async def _request(client, address):
+async def _has_no_responders(client, address):
     try:
         await client.request(f"{address}.command.announce", b"", 1)
     except NoRespondersError:
-        raise LookupError from None
+        return True
+    except TimeoutError:  # NATS had yet to notice that a listener has gone.
+        return False
+    return False
