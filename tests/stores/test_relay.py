@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import pytest
 from nats.errors import NoRespondersError
@@ -18,7 +19,7 @@ from worldstack.keeper.formats import protobuf
 from worldstack.keeper.formats.announcements import EngineStage, WorldNews
 from worldstack.keeper.formats.gate import Pool
 from worldstack.keeper.formats.subjects import Subjects
-from worldstack.keeper.gate import command_router
+from worldstack.keeper.gate import command_router, election
 from worldstack.keeper.gate.kept_commands import Limits
 from worldstack.keeper.gate.relay import Relay
 from worldstack.keeper.gate.sleepers import Sleepers
@@ -33,8 +34,9 @@ def kill(relay):
 
     async def end():
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
-            if task.get_coro().__name__ == "_run":
+            while task.get_coro().__name__ == "_run" and not task.done():  # wait_for can swallow a cancellation.
                 task.cancel()
+                await asyncio.sleep(0)
         if relay._nats.is_connected:
             await relay._nats._client.close()
 
@@ -125,6 +127,13 @@ def game(tmp_path):
         yield Game(port, cleanup)
 
 
+@pytest.fixture
+def patient_gates(monkeypatch):
+    """On a busy machine, a gate could rightly take itself or the other for frozen."""
+    monkeypatch.setattr(election, "SILENCE_SECONDS", 600)
+    monkeypatch.setattr(election, "_CONFIRMED_SECONDS", 600)
+
+
 def waiting(relay):
     return counted(relay, "waiting")
 
@@ -195,6 +204,7 @@ def test_commands_beyond_a_limit_are_refused_and_counted(game, limits):
     assert ["too many commands" in each for each in refusals] == [False] * 3 + [True] * 2
     eventually(lambda: waiting(relay) == 3)
     game.start_engine()
+    eventually(lambda: len(game.received) == 3 and not relay._router._commands[LOBBY].awaits_ping)
     game.expect(0, 1, 2)
     assert counted(relay, "dropped_total") == 2
 
@@ -217,7 +227,7 @@ def test_a_sleeper_refuses_a_probe_and_keeps_any_other_command(game):
     eventually(lambda: waiting(relay) == 1)
 
 
-def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_order(game):
+def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_order(game, patient_gates):
     first = game.start()
     second = game.add_relay()
     eventually(lambda: second._election.peers and first._election.peers)
@@ -235,11 +245,12 @@ def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_orde
     game.expect(*range(count))
 
 
-def test_commands_that_two_gates_share_while_one_takes_over_stay_in_order(game):
+def test_commands_that_two_gates_share_while_one_takes_over_stay_in_order(game, patient_gates):
     first = game.start()
     second = game.add_relay()
     eventually(lambda: second._election.peers and first._election.peers)
     game.announce(engine=EngineStage.ENDED.value)
+    first._sequence = time.time_ns() + 3600 * 10**9  # As if its clock were an hour ahead.
     first._election.has_elder = lambda: False  # So it is slow to step down.
     for number in range(20):
         game.send(number)
@@ -253,6 +264,26 @@ def test_commands_that_two_gates_share_while_one_takes_over_stay_in_order(game):
     eventually(lambda: waiting(second) == 200)
     game.start_engine()
     game.expect(*range(200))
+
+
+def test_gates_that_could_not_hear_each_other_deliver_what_both_kept_once_and_in_order(game, patient_gates):
+    def listens_in_its_own_group(relay):
+        return any(each.queue == "worldstack-1" for each in list(relay._nats._subscriptions))
+
+    with mock.patch.object(Relay, "_on_greeting"):
+        first = game.start()
+        for number in range(10):
+            game.send(number)
+        second = game.add_relay()
+        second._loop.call_soon_threadsafe(setattr, second._election, "own", replace(second._election.own, group=1))
+        eventually(lambda: listens_in_its_own_group(second) and not second._in_round.locked())
+        game.announce(engine=EngineStage.ENDED.value)
+        for number in range(10, 20):
+            game.send(number)
+        eventually(lambda: (waiting(first), waiting(second)) == (20, 10))
+    eventually(lambda: waiting(first) == 30)
+    game.start_engine()
+    game.expect(*range(20))
 
 
 def test_a_frozen_gate_is_replaced_and_delivers_nothing_twice_when_it_thaws(game):

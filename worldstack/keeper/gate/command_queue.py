@@ -14,10 +14,11 @@ class Command:
     name: str
     body: bytes
     reply: str
-    """Where its sender waits, until it has been answered."""
+    """Where its sender waits for the answer. No two commands share one."""
     heard_at: float
     sequence: int = 0
-    """Its place in the order of delivery, which all gates agree on. Their clocks could not tell."""
+    """Its place in the order of delivery, which all gates agree on. Their clocks alone could not tell."""
+    is_answered: bool = False
     number: int = 0
     sent_after: float = 0
     """On the keeper's clock, a time at which the engine surely did not have it yet."""

@@ -57,16 +57,18 @@ class CommandRouter:
     def remembers_any(self) -> bool:
         return any(each.remembered for each in self._commands.values())
 
-    def awaits_pings(self) -> bool:
-        return any(each.awaits_ping for each in self._commands.values())
-
-    def pass_on(self) -> None:
-        """Gives what is kept to the gate that listens."""
+    def pass_on(self, awaits_pings: bool) -> bool:
+        """Gives what is kept to the gate that listens. Returns whether it has given any world up."""
+        has_given_up = False
         for address, commands in self._commands.items():
+            if not commands.remembered or (awaits_pings and commands.awaits_ping):
+                continue
+            has_given_up = True
             for command in commands.give_up():
                 age = round((time.monotonic() - command.heard_at) * 1000)
                 start = f"{self._subjects.passed_commands}.{command.sequence}.{age}"
-                self._nats.publish(f"{start}.{address}.command.{command.name}", command.body)
+                self._nats.publish(f"{start}.{address}.command.{command.name}", command.body, command.reply)
+        return has_given_up
 
     # What KeptCommands speaks through.
 
@@ -112,7 +114,7 @@ class CommandRouter:
     def on_passed_command(self, message: Message, now: float) -> None:
         sequence, age, subject = message.subject.removeprefix(f"{self._subjects.passed_commands}.").split(".", 2)
         address, name = self._split(subject)
-        command = Command(name, message.body, "", now - int(age) / 1000, int(sequence))
+        command = Command(name, message.body, message.reply, now - int(age) / 1000, int(sequence), is_answered=True)
         self._commands_of(address, now).on_passed_command(command)
         self._plan(address, now)
 

@@ -239,7 +239,11 @@ class KeptCommands:
         self._unconfirmed.add(command)
 
     def _deliver(self) -> None:
+        replies = set()
         for command in sorted(self._kept.pop_all(), key=attrgetter("sequence", "number")):
+            if command.reply and command.reply in replies:  # Two gates heard it, as a split of NATS ended.
+                continue
+            replies.add(command.reply)
             command.tries += 1
             self.delivered += 1
             self._await_ping(command)
@@ -269,9 +273,9 @@ class KeptCommands:
         self._unanswered = later
 
     def _answer(self, command: Command, refusal: str = "") -> None:
-        if command.reply:
+        if command.reply and not command.is_answered:
             self._link.answer(command.reply, refusal)
-            command.reply = ""
+            command.is_answered = True
 
     def _admit(self, command: Command) -> bool:
         """To make room it forgets the oldest that the engine has taken, which are the likeliest to have been run."""

@@ -24,6 +24,7 @@ from worldstack.keeper.store.base import StoreError
 from worldstack.keeper.store.nats_connection import FAULTS
 
 _INBOX = "_INBOX.worldstack-relay"
+_POLL_SECONDS = 0.005
 _RETRY_SECONDS = 0.1
 _MEETING_SECONDS = 0.2
 """For the other gates to answer a greeting."""
@@ -45,7 +46,7 @@ class Relay:
         self._in_round = asyncio.Lock()
         self._peer_changed = asyncio.Event()
         self._sequence = 0
-        """Of the last command that any gate has heard: a Lamport clock."""
+        """Of the last command that any gate has heard. It is a Lamport clock that never lags the time of day."""
 
     @property
     def is_listening(self) -> bool:
@@ -139,12 +140,14 @@ class Relay:
         self._nats.publish(self._subjects.sequence, b"%d" % self._sequence)
 
     async def _pass_commands_on(self) -> None:
-        if not self._router.remembers_any():
-            return
-        await _while_true(self._router.awaits_pings, _LAST_PINGS_SECONDS)
-        self._router.pass_on()
-        self._greet()
-        await self._nats.flush()
+        """Those of each world go once its last pings have results, so a frozen world holds no other up."""
+        deadline = time.monotonic() + _LAST_PINGS_SECONDS
+        while self._router.remembers_any() and self._election.has_elder():
+            if self._router.pass_on(awaits_pings=time.monotonic() < deadline):
+                self._greet()
+                await self._nats.flush()
+            else:
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def _leave(self) -> None:
         """A handover that is under way is seen through, if that does not take long."""
@@ -190,7 +193,7 @@ class Relay:
         known = self._election.peers.get(greeting.gate)
         if not known or (known.greeting.is_listening and not greeting.is_listening):
             self._greet()
-        if known and known.greeting.role != greeting.role:
+        if not known or known.greeting.role != greeting.role:
             self._peer_changed.set()
         self._election.hear(greeting, now)
 
@@ -200,7 +203,7 @@ class Relay:
         if self._election.may_have_been_replaced(now):
             self._router.on_command_while_replaced(message, now)
             return
-        self._sequence += 1
+        self._sequence = max(self._sequence + 1, time.time_ns())
         if self._election.peers:
             # The sender's next command may go to a gate that is taking over. This goes out before our answer does.
             self._tell_sequence()
@@ -210,4 +213,4 @@ class Relay:
 async def _while_true(condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while condition() and time.monotonic() < deadline:
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(_POLL_SECONDS)
