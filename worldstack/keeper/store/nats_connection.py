@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import nats.errors
-from nats.aio.client import Client, Srv
+from nats.aio.client import PING_PROTO, Client, Srv
 from nats.aio.msg import Msg
 
 from worldstack.keeper.store import nkeys
@@ -144,7 +144,7 @@ def _credentials(variables: Mapping[str, str]) -> dict[str, Any]:
 
 
 class NatsClient(Client):
-    """It overrides a private method, which is safe since nats-py is pinned and shipped with this file."""
+    """It overrides private methods, which is safe since nats-py is pinned and shipped with this file."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         super().__init__()
@@ -154,6 +154,13 @@ class NatsClient(Client):
     def ssl_context(self) -> ssl.SSLContext:
         """As for the engine, the URL or the server asks for TLS. The library's own `tls` option would demand it."""
         return tls_context(self._variables)
+
+    async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
+        """The library writes a ping ahead of what it has buffered, so its `flush` would confirm none of that."""
+        self._pongs.append(future or asyncio.Future())
+        self._pending.append(PING_PROTO)
+        self._pending_data_size += len(PING_PROTO)
+        await self._flush_pending()
 
     async def _connect_to_server(self, s: Srv) -> None:
         if s.uri.scheme not in ("ws", "wss"):
