@@ -29,7 +29,7 @@ def last_saves_by(keeper: KeeperClient, images: Mapping[str, str]) -> list[Liste
 
 def describe_rewinds(game: Deployed, checkpoints: Sequence[ListedCheckpoint]) -> list[str]:
     if not checkpoints:
-        return ["No world has been run by another image, so none goes back."]
+        return ["No other image has run since, so no world goes back."]
     lines = [
         f"{each.instance}: world back to tick {each.tick}, of {each.time:%Y-%m-%d %H:%M:%S} UTC" for each in checkpoints
     ]
