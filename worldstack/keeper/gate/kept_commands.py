@@ -112,6 +112,9 @@ class KeptCommands:
         """`is_answered` is false if NATS has said that nobody listens."""
         if not self._pings or number < self._pings[0].number:
             return
+        if self._pings[0].number < number and self._news.engine == EngineStage.RUNNING:
+            # Someone took an earlier ping in silence. If that is a frozen engine, it will yet read what it was sent.
+            self._is_absent = False
         while self._pings and self._pings[0].number <= number:
             self._advance_keeper_time(self._pings.popleft())
         was_watched = bool(self._kept) or self._news.engine == EngineStage.STARTING
