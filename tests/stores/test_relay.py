@@ -73,6 +73,14 @@ class Game:
         self.announce(engine=EngineStage.ENDED.value)
         return relay
 
+    def start_two(self):
+        """Gives the relay that listens and one that stands by, once they have met."""
+        first = self.start()
+        second = self.add_relay()
+        eventually(lambda: second._election.peers and first._election.peers)
+        self.announce(engine=EngineStage.ENDED.value)
+        return first, second
+
     def announce(self, **fields):
         news = WorldNews("lobby", "10.0.0.1", self.subjects.deployment(), epoch=1, at=time.time())
         self._sender.publish(self.subjects.worlds, vars(replace(news, **fields)))
@@ -228,10 +236,7 @@ def test_a_sleeper_refuses_a_probe_and_keeps_any_other_command(game):
 
 
 def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_order(game, patient_gates):
-    first = game.start()
-    second = game.add_relay()
-    eventually(lambda: second._election.peers and first._election.peers)
-    game.announce(engine=EngineStage.ENDED.value)
+    first, second = game.start_two()
     game.send(0)
     count = 1
     with ThreadPoolExecutor(1) as pool:
@@ -246,10 +251,7 @@ def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_orde
 
 
 def test_commands_that_two_gates_share_while_one_takes_over_stay_in_order(game, patient_gates):
-    first = game.start()
-    second = game.add_relay()
-    eventually(lambda: second._election.peers and first._election.peers)
-    game.announce(engine=EngineStage.ENDED.value)
+    first, second = game.start_two()
     first._sequence = time.time_ns() + 3600 * 10**9  # As if its clock were an hour ahead.
     first._election.has_elder = lambda: False  # So it is slow to step down.
     for number in range(20):
@@ -287,10 +289,7 @@ def test_gates_that_could_not_hear_each_other_deliver_what_both_kept_once_and_in
 
 
 def test_a_frozen_gate_is_replaced_and_delivers_nothing_twice_when_it_thaws(game):
-    first = game.start()
-    second = game.add_relay()
-    eventually(lambda: second._election.peers and first._election.peers)
-    game.announce(engine=EngineStage.ENDED.value)
+    first, second = game.start_two()
     thaw = threading.Event()
     first._loop.call_soon_threadsafe(thaw.wait)
     eventually(lambda: second.is_listening and not second._in_round.locked())
