@@ -8,6 +8,7 @@ from delivering import deliver, scale
 from downtime import downtime, picture, races, relay
 from gating import gate
 from keeping import keeper
+from pausing import pauses
 from recovering import backups, disasters
 from rehearsing import inspection, rehearsal
 from rendering import render, startup
@@ -20,6 +21,7 @@ from support.sandbox import Sandbox, free_ports
 
 WITHOUT_A_CLUSTER = (render, startup, laptop, backups, simulation)
 ON_A_CLUSTER = (
+    pauses,
     downtime,
     picture,
     races,

@@ -78,6 +78,7 @@ class Engine:
         self.has_stopped_unseen = False
         self.was_tested = False
         self.was_deleted = False
+        self.was_opened = False
         self.began = self.clock.now
         self.restored_at = self.clock.now
         self.ended = math.inf

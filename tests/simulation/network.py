@@ -34,7 +34,7 @@ class SimulatedNetwork:
         gate = self._world.listening_gate()
         if began == self._telling_from and clock.now - began < 3 and gate and self._pod.reaches_nats():
             gate.relay.hear(gate.relay_time, self._pod.name, clock.now)
-            clock.after(max(0.002, (clock.now - began) / 5), self._tell_time, began)
+            clock.after(max(0.002, (clock.now - began) / 20), self._tell_time, began)
 
     def is_there(self, peer, asks=False):
         other = self._keeper_of(peer)

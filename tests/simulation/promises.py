@@ -12,7 +12,7 @@ from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.sidecar.machine.describe import describe
 from worldstack.keeper.sidecar.machine.fence import TAKEOVER_SECONDS
 from worldstack.keeper.sidecar.machine.pace import LONGEST_WAIT
-from worldstack.keeper.sidecar.machine.states import Draining, Left, Purpose, Stopping
+from worldstack.keeper.sidecar.machine.states import Draining, Left, Probation, Purpose, Stopping
 
 _RECOVERY_SECONDS = 15
 """For a keeper to write its lease and its journal again, in a store that has lost them."""
@@ -55,7 +55,7 @@ class Promises:
         self._marks = set()
         self._doubted = []
         """Losses whose marks are due only once the next run has saved."""
-        self._engines = []
+        self.engines = []
 
     def has_suffered(self, pod, since, until, *kinds):
         """From any of those faults, or from any at all."""
@@ -82,7 +82,7 @@ class Promises:
         if self.newest and self.newest.is_alive:
             self._end_if_nothing_showed(self.newest.pod, engine.pod)
         self.newest = engine
-        self._engines.append(engine)
+        self.engines.append(engine)
         engine.had_unknown_pace = self._has_unknown_pace(engine)
 
     def _end_if_nothing_showed(self, holder, taker):
@@ -112,13 +112,13 @@ class Promises:
         """One that had the commands from that time."""
         away = [fault.pod for fault in self.faults if fault.kind in _NODE_FAULTS]
         if self.has_suffered(None, 0, math.inf, "full store"):
-            away += [engine.pod for engine in self._engines if engine.pod.is_gone]
+            away += [engine.pod for engine in self.engines if engine.pod.is_gone]
         return any(pod.host.open_spare() and pod.host.spare_kept_at >= since for pod in away)
 
     def _has_lost_the_note_of_a_probation(self):
         if not self.has_suffered(None, 0, math.inf, "damaged journal"):
             return False
-        crashed = [each for each in self._engines if each.has_half_run_a_tick]
+        crashed = [each for each in self.engines if each.has_half_run_a_tick]
         return any(
             self.has_suffered(each.pod, each.began, self.clock.now, *_NODE_FAULTS, *_SILENCING_FAULTS)
             for each in crashed
@@ -173,6 +173,8 @@ class Promises:
     def keeper_moved(self, pod):
         self._read_marks()
         phase = pod.state.phase
+        if isinstance(phase, Probation):
+            pod.engine.was_opened = True
         if isinstance(phase, Draining | Stopping) and phase.purpose is Purpose.SLEEP:
             self._require_idleness(pod, phase)
             self.world.on_drowsiness()
@@ -193,7 +195,7 @@ class Promises:
         world, engine = self.world, self.newest
         if self.faults or not engine.is_alive or not world.kubernetes.is_settled() or engine.pod.state.soak:
             return
-        idle_seconds = self.clock.now - max(world.used_at, engine.began)
+        idle_seconds = self.clock.now - max(world.used_at, engine.began, engine.pod.ready_since)
         if idle_seconds > world.sleep_after + 3 * HEARTBEAT_SECONDS + 2 * engine.release.interval + 3:
             raise BrokenPromiseError(f"an idle world did not sleep: {engine.pod.name}")
 
@@ -227,7 +229,8 @@ class Promises:
             if not self.has_suffered(None, times[0], self.clock.now, "lost store"):
                 self._require_mark(loser, times)
         has_seemed_bad = any(each.release.flaw or self._has_stopped_like_a_hang(each) for _, each in self.commands)
-        has_deleted_a_slow_world = any(each.release.tick_work and each.was_deleted for each in self._engines)
+        has_seemed_bad = has_seemed_bad or any(each.release.flaw and each.was_opened for each in self.engines)
+        has_deleted_a_slow_world = any(each.release.tick_work and each.was_deleted for each in self.engines)
         is_good_day = not (self.faults or has_seemed_bad or has_deleted_a_slow_world)
         if self._marks and is_good_day and self.world.save_seconds < 1:
             raise BrokenPromiseError("a loss was marked on a good day")

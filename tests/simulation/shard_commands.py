@@ -9,6 +9,7 @@ from worldstack.keeper.gate.command_queue import Command, Memory
 from worldstack.keeper.gate.kept_commands import KeptCommands, Limits
 
 _HOP_SECONDS = 0.0002
+_LATE_SECONDS = 0.02
 _SEND_LIMIT = 10
 _CONNECTION_SECONDS = 25
 _LONGEST_WAIT = 0.8
@@ -106,14 +107,20 @@ class Sender:
             return
         lost = [each for each in self.sent if each.at < until and not each.is_run]
         for sent in lost:
-            engine = sent.taken_by
-            if not engine or not (engine.release.flaw or sent.taken_at < engine.last_seen_ticking() + _UNSEEN_SECONDS):
+            if not self._is_in_doubt(sent):
                 raise BrokenPromiseError(f"a shard's command was not kept: that of {sent.at - START:.3f}")
-        must_be_counted = [each for each in lost if not (each.taken_by.release.flaw or each.taken_by.release.tick_work)]
+        must_be_counted = [each for each in lost if not _was_taken_by_a_bad_release(each)]
         if len(must_be_counted) > sum(each.commands.dropped for each in self.relays):
             raise BrokenPromiseError(
                 f"a shard's command was lost uncounted: that of {must_be_counted[0].at - START:.3f}"
             )
+
+    def _is_in_doubt(self, sent):
+        """Whether the gate cannot tell it from one that an engine has run."""
+        engine = sent.taken_by
+        if engine:
+            return engine.release.flaw or sent.taken_at < engine.last_seen_ticking() + _UNSEEN_SECONDS
+        return any(0 <= each.subscribed_at - sent.at <= _LATE_SECONDS for each in self.world.promises.engines)
 
     def _may_be_unheard(self, sent):
         faults = ("NATS outage", "lost store", "a gate has no NATS")
@@ -132,6 +139,10 @@ class Sender:
                 action(engine)
 
 
+def _was_taken_by_a_bad_release(sent):
+    return sent.taken_by and (sent.taken_by.release.flaw or sent.taken_by.release.tick_work)
+
+
 class Relay:
     """What keeper/gate/command_router.py does. It reads late at times, as on a busy node, but always in order."""
 
@@ -147,7 +158,7 @@ class Relay:
 
     def hear(self, action, *arguments):
         is_late = self.world.random.random() < 0.02
-        self._read_until = max(self._read_until, self.clock.now + (0.02 if is_late else _HOP_SECONDS))
+        self._read_until = max(self._read_until, self.clock.now + (_LATE_SECONDS if is_late else _HOP_SECONDS))
         self.clock.at(self._read_until, self._read, action, arguments)
 
     def on_command(self, command, now):

@@ -7,7 +7,9 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from socket import SO_LINGER, SOL_SOCKET, create_server
 
+import nats.errors
 import pytest
+from nats.aio.client import Client
 
 from support.sandbox import free_ports
 from support.servers import nats_server
@@ -81,6 +83,25 @@ def test_a_read_that_one_save_cuts_short_begins_again_and_waits_for_no_other_sav
     copy = io.BytesIO()
     store.get(key, copy)
     assert copy.getvalue() == snapshot(2, 2, "ada")
+
+
+@pytest.mark.parametrize("answers", [0, 2])
+def test_the_leader_gives_the_chunks_that_a_replica_does_not(engine, monkeypatch, answers):
+    store = open_store(engine.variables)
+    key = store.snapshot_key("game", "organization")
+    world = snapshot(1, 1, *(f"{number:01000}" for number in range(500)))
+    engine.save(key, world)
+    request, asked = Client.request, itertools.count()
+
+    async def falling_silent(client, subject, *arguments, **options):
+        if ".DIRECT.GET." in subject and next(asked) >= answers:
+            raise nats.errors.TimeoutError
+        return await request(client, subject, *arguments, **options)
+
+    monkeypatch.setattr(Client, "request", falling_silent)
+    copy = io.BytesIO()
+    store.get(key, copy)
+    assert (copy.getvalue(), next(asked)) == (world, answers + 1)
 
 
 def test_the_pieces_of_failed_saves_and_of_killed_copies_are_removed(engine):

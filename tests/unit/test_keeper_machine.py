@@ -35,7 +35,7 @@ def test_players_of_a_game_that_saves_every_50_seconds_are_held_only_just_before
         state, actions, _ = step(CONFIG, state, Observation(tenths / 10, RUNNING, ASKED, result))
         held_at += [each.news.at for each in actions if isinstance(each, Announce) and not each.news.is_open]
         assert not any(isinstance(each, Order) for each in actions)
-    assert (held_at[0], max(held_at)) == (1048.9, 1049.9)
+    assert held_at[0] == 1049.8
 
 
 def test_a_request_that_crossed_the_handover_does_not_take_the_world_a_second_time():

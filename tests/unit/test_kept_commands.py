@@ -33,3 +33,13 @@ def test_a_command_that_went_to_a_silent_listener_is_delivered_only_if_that_cann
     answer_last_ping(True, 40)
     assert [each.args[1].body for each in link.deliver.call_args_list] == delivered
     assert commands.dropped == dropped
+
+
+def test_a_command_that_is_read_just_before_a_new_engines_first_answer_is_counted():
+    link = mock.Mock()
+    commands = KeptCommands("game", link, Limits(commands=10, bytes=10**6, seconds=300), Memory())
+    commands.on_news(WorldNews(engine=EngineStage.STARTING.value), 0)
+    first_ping = link.ping.call_args.args[1]
+    commands.on_command(Command("tell", b"late", "first", 0.02), 0.02)
+    commands.on_ping_result(first_ping, True, 0.02)
+    assert (commands.dropped, link.deliver.call_count) == (1, 0)

@@ -7,6 +7,9 @@ from typing import Any
 from worldstack.keeper.formats.fields import known_fields
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
 
+REPLY_SECONDS = 0.05
+"""A command that still waits for its reply this far into a hold has been queued, and the reply may never come."""
+
 
 class EngineStage(StrEnum):
     PREPARING = "preparing"

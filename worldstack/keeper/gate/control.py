@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from worldstack.keeper.formats.announcements import GateAnswer, WorldNews
+from worldstack.keeper.formats.announcements import REPLY_SECONDS, GateAnswer, WorldNews
 from worldstack.keeper.formats.paths import ENGINE_PORT, GATE_SERVICES
 from worldstack.keeper.formats.subjects import (
     HEARTBEAT_SECONDS,
@@ -35,8 +35,6 @@ from worldstack.keeper.store.nats_connection import Connection
 _STARTING_SECONDS = 0.5
 """For the keepers to answer a new gate, before it takes requests."""
 _MOST_UNCONFIRMED = 2048
-_REPLY_SECONDS = 0.05
-"""A command that still waits for its reply this far into a hold has been queued, and the reply may never come."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +164,7 @@ class Gate:
 
     def _is_drained(self, proxy: Proxy, instance: str, now: float) -> bool:
         hold = self._holds.get(instance)
-        if hold and now - hold.since < _REPLY_SECONDS and proxy.awaiting_replies(instance):
+        if hold and now - hold.since < REPLY_SECONDS and proxy.awaiting_replies(instance):
             return False
         return not proxy.in_flight(instance)
 

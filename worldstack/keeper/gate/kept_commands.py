@@ -127,6 +127,10 @@ class KeptCommands:
             elif self._may_stop_ticking():
                 command.taken_at = self._keeper_time + now - self._keeper_time_heard_at
                 self._taken.add(command)
+        if is_answered and self._is_absent and was_watched:
+            # These were heard before its first answer. If the gate read them late, they were sent before it came.
+            for command in self._unconfirmed.pop_all():
+                self._doubtful.add(command)
         self._is_absent = not is_answered
         if is_answered and self._news.engine != EngineStage.MAKING_BUCKET:
             self._drop(self._doubtful.pop_all())

@@ -239,10 +239,12 @@ class JetStream(Store):
         return bool(state and not state.get("subjects"))
 
     def _read_chunks(self, key: Key, entry: _Entry, into: IO[bytes]) -> None:
-        """Stops early if they run out."""
+        """Stops early if they run out. Chunks never change, so any replica may give them, and the leader the rest."""
         subject = _chunk_subject(key.bucket, entry.nuid)
         empty(into)
         sequence = 0
+        if entry.size > CHUNK:
+            sequence = self._streams.read_from_any_replica(key.bucket, subject, into)
         while into.tell() < entry.size:
             sequence, data = self._streams.message(key.bucket, seq=sequence + 1, next_by_subj=subject)
             if not sequence:

@@ -1,8 +1,13 @@
 """JetStream's API, for the streams behind its object stores. A bucket's stream is called `OBJ_<bucket>`."""
 
 import base64
+import json
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+import nats.errors
+from nats.aio.client import Client
 
 from worldstack.keeper.store.base import ChangedError, FullError, StoreError
 from worldstack.keeper.store.nats_connection import Connection
@@ -13,6 +18,7 @@ _LOST_A_RACE = (10071, 10164)
 """A replicated stream gives the second while the other write is still in flight."""
 _NO_ROOM = (10002, 10023, 10047, 10077)
 _SUBJECTS_A_PAGE = 100_000
+_REPLICA_SECONDS = 1
 
 Reply = dict[str, Any]
 
@@ -44,6 +50,26 @@ class Streams:
     def message(self, bucket: str, **query: object) -> Message:
         found = self.call("MSG.GET", bucket, query).get("message", {})
         return Message(found.get("seq", 0), base64.b64decode(found.get("data", "")))
+
+    def read_from_any_replica(self, bucket: str, subject: str, into: IO[bytes]) -> int:
+        """Writes a subject's first messages to a file, and returns the sequence of the last that it got.
+
+        It stops early at a replica that is behind or away. It is four times as quick as `message`, which gets base64.
+        """
+
+        async def read(client: Client) -> int:
+            sequence = 0
+            with suppress(nats.errors.NoRespondersError, nats.errors.TimeoutError):
+                while True:
+                    query = json.dumps({"seq": sequence + 1, "next_by_subj": subject}).encode()
+                    reply = await client.request(f"$JS.API.DIRECT.GET.OBJ_{bucket}", query, _REPLICA_SECONDS)
+                    if not (reply.data and reply.headers):
+                        break
+                    into.write(reply.data)
+                    sequence = int(reply.headers["Nats-Sequence"])
+            return sequence
+
+        return self._nats.run(read)
 
     def purge(self, bucket: str, subject: str) -> bool:
         """Returns whether there is such a stream."""

@@ -38,7 +38,7 @@ def due_at(state: State, now: float) -> float:
     phase = state.phase
     seconds: float = HEARTBEAT_SECONDS
     if isinstance(phase, Draining) and not phase.drained_at:
-        seconds = min(0.01 + (now - phase.since) / 4, 0.25)
+        seconds = min(0.005 + (now - phase.since) / 10, 0.25)
     elif isinstance(phase, Asleep):  # A gate's answer is what wakes it.
         seconds = 0.25
     elif isinstance(phase, Draining | Stopping):

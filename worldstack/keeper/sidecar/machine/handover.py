@@ -7,6 +7,7 @@ just before such a save is due. It is the rollout that waits for that moment, an
 
 import math
 
+from worldstack.keeper.formats.announcements import REPLY_SECONDS
 from worldstack.keeper.formats.lease import Peer
 from worldstack.keeper.formats.subjects import HEARTBEAT_SECONDS
 from worldstack.keeper.sidecar.machine import gates, soak, vitals
@@ -25,11 +26,15 @@ _LEARNING_SECONDS = 10
 _RECHECK_SECONDS = 10
 _FRESH_SECONDS = 5
 """A gate may have come since the check, so the gates are listed again this long before the hold."""
+_ANSWER_SECONDS = 0.02
+"""For the gates to hear of a hold and to say that they have drained, as a rule."""
 _LEAD_SECONDS = 0.15
 _LONGEST_LEAD = 2.5
 _COSTLY_INTERVAL = 10
 _LEAVING_WAIT = 5.5
 """A pod that is being deleted serves this long for a save. A provisioned NATS in the same drain stays for 10 s."""
+_POD_START_SECONDS = 2
+"""It passes over the saves that come before this, unless the pod that replaces it has already started."""
 _FASTEST_TICK = 1 / 60
 
 
@@ -99,12 +104,33 @@ def saves_too_seldom(config: Config, run: Run, now: float) -> bool:
 def prepare_to_leave(config: Config, state: State, seen: Observation) -> Next:
     now, run = seen.now, state.run
     assert run
-    pace = run.pace
-    lead = _lead(pace, misses=1)
-    last_chance = state.leaving_since + min(_LEAVING_WAIT, config.grace_period / 4)
-    if config.has_gate and pace.is_known and now < pace.next_save - lead < last_chance:
-        return _await_hold(state, run, lead, now)
+    if config.has_gate and run.pace.is_known and not find_obstacle(config, state, run, now):
+        hold_at = _moment_to_leave(config, state, run.pace, now)
+        if now < hold_at:
+            return _await_hold(state, hold_at, now)
     return Next(state._replace(phase=Draining(Purpose.LEAVING, now, stop_by(config, state))))
+
+
+def _moment_to_leave(config: Config, state: State, pace: Pace, now: float) -> float:
+    """When a pod that is being deleted has its requests held: just before a save, and once the next pod can run."""
+    last_chance = state.leaving_since + min(_LEAVING_WAIT, config.grace_period / 4)
+    next_pod_at = min(_next_pod_at(state, now), last_chance)
+    hold_at = pace.next_save - _lead(pace, misses=1)
+    while hold_at < next_pod_at and hold_at + pace.interval < last_chance:
+        hold_at += pace.interval
+    is_save_in_reach = state.leaving_since <= hold_at < last_chance
+    return hold_at if is_save_in_reach else next_pod_at
+
+
+def _next_pod_at(state: State, now: float) -> float:
+    """From when another pod could take the world of one that is being deleted."""
+    if state.lease.fallback or soak.old_pod(state):
+        return state.leaving_since
+    expected_at = state.leaving_since + _POD_START_SECONDS
+    request = live_request(state, now)
+    if request:
+        return min(max(request.since, state.leaving_since), expected_at)
+    return expected_at
 
 
 def stop_by(config: Config, state: State) -> float:
@@ -159,7 +185,7 @@ def _try_to_stop(config: Config, state: State, run: Run, purpose: Purpose, attem
     elif run.pace.is_known and is_time_to_hold(run, lead, now):
         safe_at = max(now, run.pace.next_save)
     else:
-        return _await_hold(state, run, lead, now)
+        return _await_hold(state, run.pace.next_save - lead if run.pace.is_known else 0, now)
     until = safe_at + gates.longest_hold(state)
     return Next(state._replace(phase=Draining(purpose, now, until, attempt)))
 
@@ -175,10 +201,12 @@ def find_obstacle(config: Config, state: State, run: Run, now: float) -> str:
 
 
 def _lead(pace: Pace, misses: int) -> float:
-    """How long before a save the gate starts to hold. A request that waits for a reply is in flight for a tick."""
-    if not misses and pace.interval <= _COSTLY_INTERVAL:
-        return _LEAD_SECONDS
-    return pace.tick_seconds + min(_LEAD_SECONDS * 2.0 ** min(misses, 5), _LONGEST_LEAD)
+    """How long before a save the gate starts to hold. The first try is short, if the next save is not far off."""
+    if misses:
+        return pace.tick_seconds + min(_LEAD_SECONDS * 2.0 ** min(misses, 5), _LONGEST_LEAD)
+    if pace.interval > _COSTLY_INTERVAL:
+        return REPLY_SECONDS + _LEAD_SECONDS
+    return REPLY_SECONDS + _ANSWER_SECONDS
 
 
 def is_time_to_hold(run: Run, lead: float, now: float) -> bool:
@@ -187,8 +215,7 @@ def is_time_to_hold(run: Run, lead: float, now: float) -> bool:
     return next_save - lead <= now <= max(next_save, run.saved_seen_at + 0.5)
 
 
-def _await_hold(state: State, run: Run, lead: float, now: float) -> Next:
-    hold_at = run.pace.next_save - lead if run.pace.is_known else 0
+def _await_hold(state: State, hold_at: float, now: float) -> Next:
     if hold_at <= now:
         return look_within(state, now, 0.25)
     if hold_at - now < 0.25:

@@ -28,10 +28,10 @@ def moment_to_stop(state: State, run: Run, now: float) -> float:
 
 
 def may_begin_at(state: State) -> float:
-    """When the last tick of an engine that is being stopped may begin, or 0."""
+    """When the last tick of an engine that is being stopped may begin, or 0. It is renewed as the engine shuts down."""
     phase = state.phase
-    if isinstance(phase, Stopping):
-        return phase.since
+    if isinstance(phase, Stopping) and state.run:
+        return max(phase.since, state.run.shutdown_seen_at)
     if isinstance(phase, Draining) and state.run and state.run.pace.is_known:
         return state.run.pace.next_save - 2 * _EARLY_SECONDS
     return 0
