@@ -41,6 +41,7 @@ from worldstack.options.delivery import DeliveryRules
 from worldstack.options.helpers import HelperPlace
 
 T = TypeVar("T")
+_Resources = pulumi.Input[Sequence[pulumi.Resource]]
 
 _BEFORE_WORKLOADS = (
     "Secret",
@@ -77,6 +78,8 @@ class Component(pulumi.ComponentResource):
         self._delivery = delivery or Delivery()
         self._inputs = Inputs()
         self._trials = PullTrials()
+        self._left_out: frozenset[str] = frozenset()
+        """The keys of the objects that are not registered. Workloads among them are still waited for."""
         self._has_new_login = False
         self._new_sleep_rules: Manifest | None = None
         self._scaled: pulumi.Output[Any] | None = None
@@ -104,9 +107,9 @@ class Component(pulumi.ComponentResource):
         """Returns the resources, and an Output that resolves once the last wave runs."""
         sleep_rules = [each for each in declared if is_of(each, SLEEP_COMPONENT)]
         objects = [each for each in declared if not (runs_before_rollout(each) or is_of(each, SLEEP_COMPONENT))]
-        prerequisites = [self._register(each, []) for each in objects if each["kind"] in _BEFORE_WORKLOADS]
+        prerequisites = self._register_each([each for each in objects if each["kind"] in _BEFORE_WORKLOADS], [])
         others = [each for each in objects if each["kind"] not in (*_BEFORE_WORKLOADS, *ROUTE_KINDS, *WORKLOAD_KINDS)]
-        resources = prerequisites + [self._register(each, []) for each in others]
+        resources = prerequisites + self._register_each(others, [])
         workloads = [each for each in objects if each["kind"] in WORKLOAD_KINDS]
 
         # A workload depends on `next_may_start`. It always holds the prerequisites, but resolves later for each step.
@@ -114,7 +117,7 @@ class Component(pulumi.ComponentResource):
         if any(map(runs_before_rollout, declared)):
             database = [each for each in workloads if DATABASE_LABEL in each["metadata"]["labels"]]
             workloads = [each for each in workloads if each not in database]
-            servers = [self._register(each, prerequisites) for each in database]
+            servers = self._register_each(database, prerequisites)
             resources += servers
             next_may_start = self._once_running(database, prerequisites + servers, prerequisites)
         if any(map(is_rehearsal, declared)):
@@ -124,17 +127,17 @@ class Component(pulumi.ComponentResource):
 
         # A new route may lead to a gate that is yet to start, and that never starts if the release is refused.
         routes_may_change = then(next_may_start, lambda _: [])
-        resources += [self._register(each, routes_may_change) for each in objects if each["kind"] in ROUTE_KINDS]
+        resources += self._register_each([each for each in objects if each["kind"] in ROUTE_KINDS], routes_may_change)
 
         # A release that is refused must leave the gate waking the same instances.
-        rules = [self._register(each, routes_may_change) for each in sleep_rules]
+        rules = self._register_each(sleep_rules, routes_may_change)
         resources += rules
         if rules:
             next_may_start = self._once_running([], rules, next_may_start)
 
         all_waves = waves(workloads)
         for number, wave in enumerate(all_waves, start=1):
-            registered = [self._register(each, next_may_start) for each in wave]
+            registered = self._register_each(wave, next_may_start)
             resources += registered
             title = f"Wave {number} of {len(all_waves)}" if self._kind == "Game" else ""
             next_may_start = self._once_running(wave, registered, prerequisites, title)
@@ -202,7 +205,10 @@ class Component(pulumi.ComponentResource):
     def _once_ready(self, value: pulumi.Input[T]) -> pulumi.Output[T]:
         return self.ready.apply(lambda _: pulumi.Output.from_input(value))
 
-    def _register(self, manifest: Manifest, after: pulumi.Input[Sequence[pulumi.Resource]]) -> pulumi.CustomResource:
+    def _register_each(self, objects: Sequence[Manifest], after: _Resources) -> list[pulumi.CustomResource]:
+        return [self._register(each, after) for each in objects if key_of(each) not in self._left_out]
+
+    def _register(self, manifest: Manifest, after: _Resources) -> pulumi.CustomResource:
         client_side = is_selected(manifest, self._delivery.rules.client_side)
         if client_side and not self._delivery.client_side_provider:
             raise WorldstackError(f"{key_of(manifest)} is listed in client_side, which needs a client_side_provider.")

@@ -1,6 +1,6 @@
 """A plan, as components."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -47,6 +47,9 @@ class _Part(Component):
     def add_secret(self, name: str, values: Mapping[str, pulumi.Input[str]]) -> None:
         self._inputs.add_secret(name, "", values)
 
+    def leave_out(self, keys: Iterable[str]) -> None:
+        self._left_out = frozenset(keys)
+
     def deliver(self, objects: Sequence[Manifest], inputs: Mapping[str, pulumi.Input[str]] | None = None) -> Self:
         for name, value in (inputs or {}).items():
             self._inputs.add(name, value)
@@ -83,8 +86,9 @@ def compose(
             helpers[kind].run_after(game.ready, end_old_logins, options)
 
     parts = [namespace, extras, game, *helpers.values()]
-    guard = pulumi.ResourceOptions(protect=plan.sources.tier.protected, depends_on=parts)
-    pulumi.Stash(_DESTROY_GUARD_NAME, input="guard", opts=guard)
+    if not plan.sources.request.left_out:
+        guard = pulumi.ResourceOptions(protect=plan.sources.tier.protected, depends_on=parts)
+        pulumi.Stash(_DESTROY_GUARD_NAME, input="guard", opts=guard)
     return Composed(stack.addresses, pulumi.Output.all(*(each.ready for each in parts)))
 
 
@@ -144,6 +148,8 @@ class _Stack:
             game.add_secret(config_db_secret_name(plan.world), values)
             if "db" not in plan.references:
                 self.addresses["db"] = values["uri"]
+        if left_out := plan.sources.request.left_out:
+            game.leave_out(left_out.keys)
         objects = plan.parts["game"]
         if self._without_instances:
             objects = [each for each in objects if INSTANCE_LABEL not in each["metadata"]["labels"]]

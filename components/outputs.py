@@ -10,7 +10,7 @@ from worldstack.cluster.checks.identity import Fingerprint
 from worldstack.errors import WorldstackError
 from worldstack.history.stored import History, load_history
 
-_PUBLIC = ("urls", "cluster", "release")
+_PUBLIC = ("urls", "cluster", "release", "digest")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The Pulumi program: check that a stack's plan can be delivered, deliver it, and record that."""
 
 import gc
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from worldstack.cluster.checks.identity import Fingerprint, fingerprint, is_anot
 from worldstack.cluster.checks.observe import observe
 from worldstack.cluster.rollout.password_rotation import warn_of_borrowers
 from worldstack.components.composition import compose
-from worldstack.components.outputs import read_outputs
+from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect
 from worldstack.components.recording import export_attempt, note_origin, outputs_of_success, with_new_release
 from worldstack.components.references import resolve_pending
@@ -30,7 +31,10 @@ from worldstack.errors import (
 from worldstack.history.checks.judge import judge
 from worldstack.history.record import Record
 from worldstack.history.stored import History
+from worldstack.history.unchanged import plan_digest
 from worldstack.inputs.project import Project
+from worldstack.inputs.references import Kind
+from worldstack.inputs.request import LeftOut
 from worldstack.inputs.sources import sources_of
 from worldstack.inputs.stack import STACK_KEY
 from worldstack.inputs.stack_file import StackFile, read_stack_file
@@ -57,12 +61,15 @@ async def program() -> dict[str, Any]:
         with collected_warnings() as unidentified:
             here = await in_thread(_identify_cluster, cluster, stack, previous.cluster)
         addresses = await resolve_pending(stack, secrets, here)
+        digest = plan_digest(stack)
+        _require_valid_shortcut(received.request.left_out, digest, previous, addresses)
         record, lost_claims = await _check(cluster, stack, history, addresses.get("nats"), unidentified)
 
         without_instances = received.request.without_instances and not history.record
         if not without_instances:
             record = with_new_release(record, stack, history)
         pulumi.export("cluster", previous.cluster | here)
+        pulumi.export("digest", digest)
         export_attempt(record)
         composed = compose(stack, cluster, addresses, secrets, without_instances, lost_claims)
         # Awaited here, since Pulumi saves no output at all if one of them fails.
@@ -144,6 +151,19 @@ def _identify_cluster(cluster: Cluster, stack: Plan, created_on: Fingerprint) ->
             f"`pulumi stack rm --force --preserve-config {name}`."
         )
     return here
+
+
+def _require_valid_shortcut(
+    left_out: LeftOut | None, digest: str, previous: StackOutputs, addresses: Mapping[Kind, str]
+) -> None:
+    """The command chose what to leave out before this run had the stack's lock, and without its secrets."""
+    if not left_out:
+        return
+    is_same_plan = digest == left_out.plan_digest
+    is_same_state = previous.values.get("digest") == left_out.deployed_digest and not previous.values.get("attempt")
+    if not (is_same_plan and is_same_state and addresses.items() <= previous.addresses.items()):
+        tell_command(exchange.Label.NEEDS_ALL, "true")
+        raise WorldstackError("The stack has changed since its preview, so this run must look at every object.")
 
 
 async def _check(

@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 
 from worldstack.cluster.api.client import Cluster
+from worldstack.components.inputs import then
 
 PROVIDER_VERSION = version("pulumi-kubernetes")
 
@@ -36,4 +37,7 @@ def cluster_of(provider: pulumi.ProviderResource | None) -> pulumi.Output[Cluste
     ]
     # In a preview, a key that was not set looks unknown. This one rarely is, and must not stop every check.
     settings[-1] = pulumi.Output.from_input(settings[-1]).future()
-    return pulumi.Output.unsecret(pulumi.Output.all(*settings).apply(lambda values: connect(*values)))
+    cluster = pulumi.Output.all(*settings).apply(lambda values: connect(*values))
+    # Through the future, to shed the dependency on the provider. A preview and an update use the cluster in different
+    # places, and Pulumi would serialise the whole state once for each resource whose dependencies differed.
+    return then(cluster.future(), lambda known: known or pulumi.UNKNOWN)

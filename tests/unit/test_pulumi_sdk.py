@@ -16,7 +16,8 @@ from worldstack.cli.scaffold import write_project
 
 @pytest.mark.parametrize("ours", [command.Pulumi, command.Workspace, command.Stack])
 def test_each_method_that_we_replace_is_still_there_with_the_same_parameters(ours):
-    methods = {name: each for name, each in vars(ours).items() if inspect.isfunction(each)}
+    added = ("is_self_managed", "printed_by")
+    methods = {name: each for name, each in vars(ours).items() if inspect.isfunction(each) and name not in added}
     assert methods
     for name, method in methods.items():
         assert list(inspect.signature(method).parameters) == list(

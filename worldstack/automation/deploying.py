@@ -84,9 +84,16 @@ def deploy(
     if is_large and found.is_first:  # Volumes and passwords come first, in a run that saves after each step.
         engine.up(stack, target.with_request(without_instances=True), run, refresh=refresh)
 
+    left_out = None if refresh else found.left_out
+    is_large = is_large or bool(left_out)
     makes_no_data = found.is_first or all(change.what in _HOLD_NO_DATA for change in found.changes)
     with deferred_state.saving_state(stack, only_at_end=is_large and makes_no_data, was_stale=was_stale):
-        outputs = engine.up(stack, target, run, refresh=refresh)
+        try:
+            outputs = engine.up(stack, target.with_request(left_out=left_out), run, refresh=refresh)
+        except WorldstackError:
+            if not run.needs_all:
+                raise
+            outputs = engine.up(stack, target, run.afresh(), refresh=refresh)
         if was_stale and (record := load_history(outputs, target.stack).record):
             deferred_state.warn_of_leftovers(stack, record)
     return dict(outputs["urls"])

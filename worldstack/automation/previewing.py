@@ -7,6 +7,7 @@ from worldstack.automation.estate import read_history
 from worldstack.automation.images.tags import warn_of_missing, with_tag
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.automation.pulumi.events import Run
+from worldstack.automation.shortcut import preview_changed
 from worldstack.cluster.api.client import ApiError, Cluster, UnreachableError
 from worldstack.cluster.api.keeper_status import running_pod
 from worldstack.cluster.api.pods import PodIndex
@@ -81,10 +82,13 @@ def with_rehearsals(found: Preview, plan: Plan) -> Preview:
 def preview_target(target: Target) -> Preview:
     pulumi_stack = engine.open_stack(target.project, target.stack)
     run = _silent_run()
-    try:
-        engine.preview(pulumi_stack, target, run, refresh=deferred_state.is_stale(pulumi_stack))
-    except WorldstackError as error:
-        return _preview_of(target.stack, run, run.steps, refusal=error)
+    left_out = preview_changed(pulumi_stack, target, run)
+    if not left_out:
+        run = _silent_run()
+        try:
+            engine.preview(pulumi_stack, target, run, refresh=deferred_state.is_stale(pulumi_stack))
+        except WorldstackError as error:
+            return _preview_of(target.stack, run, run.steps, refusal=error)
 
     cluster = Cluster(target.sources.tier.context)
     with collected_warnings() as warnings:
@@ -96,6 +100,9 @@ def preview_target(target: Target) -> Preview:
     found = _preview_of(target.stack, run, steps, asleep=[_instance_of(each) or "" for each in sleepers])
     requests = requests_change(run.existing, run.steps)
     found = replace(found, requests=requests if requests.is_any else None)
+    # An update that excludes resources deletes nothing that they depend on, and gives them no new dependency.
+    if run.only_updates and not gone:
+        found = replace(found, left_out=left_out)
     return _with_warnings(replace(found, gone=[key_of(each) for each in gone]), warnings)
 
 

@@ -67,7 +67,7 @@ def preview(
     except WorldstackError as error:  # So that a pull request's comment says it too.
         found = Preview(stack, refusals=[str(error)])
     if output is PreviewFormat.JSON:
-        print_json({key: value for key, value in asdict(found).items() if key != "given_tag"})
+        print_json({key: value for key, value in asdict(found).items() if key not in ("given_tag", "left_out")})
     elif output is PreviewFormat.MARKDOWN:
         typer.echo(as_markdown(found), nl=False)
     else:

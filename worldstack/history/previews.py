@@ -7,7 +7,7 @@ from worldstack.history.changes import Change
 
 if TYPE_CHECKING:  # Every command imports this module, and not every command needs the models.
     from worldstack.history.requests import RequestsChange
-    from worldstack.inputs.request import GivenTag
+    from worldstack.inputs.request import GivenTag, LeftOut
 
 FailOn = Literal["restart", "data-loss", "change"]
 
@@ -34,6 +34,8 @@ class Preview:
     """The tag that was previewed, with its digests. `up` deploys exactly those."""
     requests: "RequestsChange | None" = None
     """The CPU, memory and storage that the stack asks for, if the change alters them."""
+    left_out: "LeftOut | None" = field(default=None, repr=False, compare=False)
+    """What `up` need not have Pulumi look at."""
 
     @property
     def loses_data(self) -> bool:

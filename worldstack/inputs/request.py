@@ -29,6 +29,16 @@ class Environment(Lifecycle):
     """What `env up --set` has given it, by path."""
 
 
+class LeftOut(Model):
+    """What a run need not register, since it is as the last run left it. See automation/shortcut.py."""
+
+    keys: list[str]
+    urns: list[str]
+    plan_digest: str
+    deployed_digest: str
+    """It holds only for that plan, after the run that exported this digest."""
+
+
 class Request(Model):
     tag: Tag | None = None
     """Takes the place of the stack's tag in a command that deploys nothing, such as `render`."""
@@ -44,6 +54,7 @@ class Request(Model):
     """A volume that has gone needs no consent to start empty."""
     without_instances: bool = False
     """Deploy all but the instances, and write no record. It applies only to a stack that has no record yet."""
+    left_out: LeftOut | None = None
 
     def as_config_keys(self) -> dict[str, Any]:
         """A record stores these keys among those of the stack config, and transforms see them there."""

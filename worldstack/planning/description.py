@@ -3,6 +3,7 @@
 import json
 from unicodedata import normalize
 
+from worldstack.inputs.request import GivenTag
 from worldstack.inputs.sources import Sources
 from worldstack.k8s.helpers.namespace import namespace_manifest
 from worldstack.k8s.objects.common import Manifest, config_map, metadata, present
@@ -33,9 +34,13 @@ def given_tag_map(sources: Sources) -> Manifest:
 
 
 def given_tag_manifests(sources: Sources) -> list[Manifest]:
-    """A copy of the tag that the record remembers. Only `diff` reads it, since `diff` has no Pulumi state."""
+    """A copy of the tag that the record remembers, for a command that cannot read the record."""
     given = sources.request.given_tag
     if not given:
         return []
     text = json.dumps(given.model_dump(), sort_keys=True)  # Pulumi gives a table back in any order.
     return [given_tag_map(sources) | {"data": {"given_tag": text}}]
+
+
+def read_given_tag(copy: Manifest) -> GivenTag:
+    return GivenTag.model_validate_json(copy["data"]["given_tag"])

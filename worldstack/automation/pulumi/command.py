@@ -94,15 +94,22 @@ class Workspace(auto.LocalWorkspace):
 
     def create_stack(self, stack_name: str) -> None:
         provider = [f"--secrets-provider={self.secrets_provider}"] if self.secrets_provider else []
-        self._run_pulumi_cmd_sync(["stack", "init", "--no-select", *provider, stack_name])
+        self.printed_by("stack", "init", "--no-select", *provider, stack_name)
 
     def select_stack(self, stack_name: str) -> None:
         self.tags = self.list_tags(stack_name)  # Fails if there is no such stack.
 
     def stack_outputs(self, stack_name: str) -> auto.OutputMap:
         """The SDK reads the state a second time, to tell which are secret."""
-        shown = self._run_pulumi_cmd_sync(["stack", "output", "--json", "--show-secrets", f"--stack={stack_name}"])
-        return {name: auto.OutputValue(value, secret=True) for name, value in json.loads(shown.stdout).items()}
+        shown = self.printed_by("stack", "output", "--json", "--show-secrets", f"--stack={stack_name}")
+        return {name: auto.OutputValue(value, secret=True) for name, value in json.loads(shown).items()}
+
+    def is_self_managed(self) -> bool:
+        """Whether the backend is any other than Pulumi Cloud."""
+        return not json.loads(self.printed_by("whoami", "--json"))["url"].startswith(("https://", "http://"))
+
+    def printed_by(self, *words: str) -> str:
+        return self._run_pulumi_cmd_sync(list(words)).stdout
 
     def _run_pulumi_cmd_sync(self, args: list[str], on_output: Any = None, on_error: Any = None) -> auto.CommandResult:
         """Every stack is opened through here before it is run, so this is where a killed run's damage shows."""

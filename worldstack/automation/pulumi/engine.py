@@ -92,8 +92,12 @@ def preview_destroy(stack: auto.Stack, run: Run) -> None:
 def up(stack: auto.Stack, target: Target, run: Run, *, refresh: bool) -> dict[str, Any]:
     """Deploy, and return the outputs."""
     require_same_version_in_virtualenv(Path(stack.workspace.work_dir))
+    left_out = target.request.left_out
+    excluded = left_out.urns if left_out else None  # Pulumi would otherwise delete what the program leaves out.
     with pulumi_errors(run), sending(target) as request, variables(stack, **request):
-        done = stack.up(_PARALLEL, on_event=run.on_event, color="never", show_secrets=False, refresh=refresh)
+        done = stack.up(
+            _PARALLEL, exclude=excluded, on_event=run.on_event, color="never", show_secrets=False, refresh=refresh
+        )
     _require_received(run)
     return {name: output.value for name, output in done.outputs.items()}
 

@@ -28,6 +28,10 @@ class Run:
         self._stderr = deque[str](maxlen=30)
         self.was_received = False
         """Whether the program has read the command's request."""
+        self.needs_all = False
+        """Whether the program has stopped, before any change, because it may not leave out what it was asked to."""
+        self.only_updates = True
+        """Whether a preview would create, replace and delete no resource of any kind."""
         self.warnings: list[str] = []
         self.unchecked: list[str] = []
         self.may_hide_a_loss = False
@@ -37,6 +41,9 @@ class Run:
         """What a preview would change, for each Kubernetes object."""
         self.existing: list[Manifest] = []
         """The objects that were in the state before the preview."""
+
+    def afresh(self) -> "Run":
+        return Run(self._report, self._on_warning)
 
     def reasons(self, printed: str) -> str:
         """Why the operation failed. A program that ends without an error of its own has only its output to show."""
@@ -57,6 +64,8 @@ class Run:
         label, text = split_label(_COLOURS.sub("", diagnostic.message).strip())
         if label is Label.RECEIVED:
             self.was_received = True
+        elif label is Label.NEEDS_ALL:
+            self.needs_all = True
         elif label is Label.PROGRESS:
             self._report(text)
         elif label is Label.MIGRATION:
@@ -78,6 +87,8 @@ class Run:
             self._stderr.append(text)
 
     def _on_planned(self, step: auto.StepEventMetadata) -> None:
+        if step.op.value not in ("same", "read", "update"):
+            self.only_updates = False
         if not step.type.startswith("kubernetes:"):
             return
         old, new = _manifest_in(step.old), _manifest_in(step.new)

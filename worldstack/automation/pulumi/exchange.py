@@ -37,6 +37,7 @@ class Label(Enum):
     UNCHECKED = "[[U]] "
     MIGRATION = "[[M]] "
     MAY_HIDE_A_LOSS = "[[H]] "
+    NEEDS_ALL = "[[A]] "
 
 
 class Received(NamedTuple):

@@ -1,7 +1,6 @@
 """Comparing the live objects with the plan: with what the API server would admit, or with the bare declaration."""
 
 import difflib
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +19,7 @@ from worldstack.k8s.objects.declaration import is_selected
 from worldstack.k8s.objects.jobs import runs_before_rollout
 from worldstack.k8s.objects.pods import pod_spec_path
 from worldstack.keeper.formats.paths import WEBHOOK_FILE
-from worldstack.planning.description import given_tag_map
+from worldstack.planning.description import given_tag_map, read_given_tag
 from worldstack.planning.plan import Plan
 from worldstack.redaction import HIDDEN, is_secret_name, redact
 from worldstack.validation import choose_from
@@ -78,7 +77,7 @@ class Comparison:
 def deployed_given_tag(cluster: Cluster, sources: Sources) -> GivenTag | None:
     """The tag from `up --tag` that the stack runs, if any. `up` would stay on it, so a diff must too."""
     found = cluster.get(given_tag_map(sources))
-    return GivenTag.model_validate(json.loads(found["data"]["given_tag"])) if found else None
+    return read_given_tag(found) if found else None
 
 
 def compare(
