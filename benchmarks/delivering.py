@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measuring import Cost, compare, cost, pools, row, with_helm
 
-from support import RELEASES
+from support import RELEASE_0_2_0
 from support.releases import as_released, without_later_keys
 from support.sandbox import Sandbox
 from support.stacks import Game, Stack
@@ -36,31 +36,36 @@ for each in json.load(open("objects.json")):
 
 
 def scale(sandbox: Sandbox, folder: Path) -> None:
-    """Against release 0.1.0, each with its defaults, and against Helm."""
-    released = as_released(sandbox, RELEASES[0], folder)
+    """Against release 0.2.0, which goes first, on the fresher cluster."""
+    released = as_released(sandbox, RELEASE_0_2_0, folder)
+    for size, measure in ((300, _first_up), (1000, _one_change)):
+        costs = []
+        for game, variables in (("old", released), ("ours", {})):
+            stack = _stack(sandbox, folder, f"{game}{size}", size)
+            without_later_keys(stack.project)
+            stack.env |= variables
+            stack.init()
+            costs.append(measure(stack))
+            sandbox.kubectl("delete", "namespace", stack.namespace)
+        old, ours = costs
+        for work in ours:
+            row(f"{work}, {size:,}", ours[work], old[work])
+    row("`helm install`, 300", with_helm(sandbox, 300, "install", "--create-namespace", "--namespace=helm"))
+    sandbox.kubectl("delete", "namespace", "helm")
 
-    def first_up_and_preview(game: str, size: int, is_released: bool) -> tuple[Cost, Cost]:
-        stack = _stack(sandbox, folder, f"{game}{size}", size)
-        without_later_keys(stack.project)
-        if is_released:
-            stack.env |= released
-        stack.init()
-        run = partial(cost, sandbox, stack.project.root, "worldstack", **stack.env)
-        first = run("up", "bench", "--yes")
-        stack.configure(instances={"zone0": {"env": {"MOTD": "hello"}}})
-        preview = run("preview", "bench")
-        sandbox.kubectl("delete", "namespace", stack.namespace)
-        return first, preview
 
-    for size in (300, 1000):
-        # The baselines go first, on the fresher cluster.
-        helm = with_helm(sandbox, size, "install", "--create-namespace", "--namespace=helm")
-        sandbox.kubectl("delete", "namespace", "helm")
-        old_up, old_preview = first_up_and_preview("old", size, is_released=True)
-        our_up, our_preview = first_up_and_preview("ours", size, is_released=False)
-        row(f"first `up`, {size:,}", our_up, old_up)
-        row("the same, against `helm install`", our_up, helm)
-        row(f"`preview` with one changed, {size:,}", our_preview, old_preview)
+def _first_up(stack: Stack) -> dict[str, Cost]:
+    return {"first `up`": cost(stack.sandbox, stack.project.root, "worldstack", "up", "bench", "--yes", **stack.env)}
+
+
+def _one_change(stack: Stack) -> dict[str, Cost]:
+    run = partial(cost, stack.sandbox, stack.project.root, **stack.env)
+    costs = _first_up(stack)
+    stack.configure(instances={"zone0": {"env": {"MOTD": "hello"}}})
+    costs["`worldstack preview` of one change"] = run("worldstack", "preview", "bench")
+    costs["`pulumi preview` of it"] = run("pulumi", "preview", "--stack=bench", "--non-interactive")
+    costs["`worldstack up` of it"] = run("worldstack", "up", "bench", "--yes")
+    return costs
 
 
 def deliver(sandbox: Sandbox, folder: Path) -> None:

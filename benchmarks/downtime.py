@@ -11,7 +11,7 @@ from pathlib import Path
 from measuring import PLAYERS, print_row
 from picture import as_svg
 
-from support import RELEASES, ROOT
+from support import RELEASE_0_2_0, ROOT
 from support.faults import delete_pod
 from support.load import under_load
 from support.races import FAULTS, STEPS, disturb, racing
@@ -86,7 +86,7 @@ def _commands_between_shards(sandbox: Sandbox, folder: Path, game: str) -> int:
     stack.project.append("world.toml", '[[shards]]\nid = "lobby"')
     without_later_keys(stack.project)
     if game == "released":
-        stack.env |= as_released(sandbox, RELEASES[-1], folder / "release")
+        stack.env |= as_released(sandbox, RELEASE_0_2_0, folder / "release")
     stack.up()
     player = stack.player("game")
     lobby = stack.player("lobby")

@@ -1,11 +1,11 @@
-"""`worldstack render` against Helm, and how soon a command starts, against release 0.1.0."""
+"""`worldstack render` against Helm, and how soon a command starts, against release 0.2.0."""
 
 from functools import partial
 from pathlib import Path
 
 from measuring import SIZES, compare, cost, pools, with_helm
 
-from support import RELEASES
+from support import RELEASE_0_2_0
 from support.projects import ScratchProject
 from support.releases import as_released, without_later_keys
 from support.sandbox import Sandbox
@@ -19,7 +19,7 @@ def render(sandbox: Sandbox, folder: Path) -> None:
 
 def startup(sandbox: Sandbox, folder: Path) -> None:
     root = _project(folder / "project", 1)
-    old = as_released(sandbox, RELEASES[0], folder / "release")
+    old = as_released(sandbox, RELEASE_0_2_0, folder / "release")
     for words in ("--version", "render bench"):
         command = partial(cost, sandbox, root, "worldstack", *words.split())
         compare(f"`{words}`", command, partial(command, **old), runs=9)

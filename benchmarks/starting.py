@@ -4,12 +4,14 @@ import json
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from measuring import Cost, compare, cost, row, timed
 
-from support import ARENA, RELEASES, ROOT
+from support import ARENA, RELEASE_0_2_0, ROOT
 from support.players import Player
 from support.projects import ScratchProject
 from support.releases import as_released, without_later_keys
@@ -17,6 +19,7 @@ from support.sandbox import Sandbox, free_ports
 from support.servers import registry_server
 from support.stacks import Stack
 from support.studios import Studio
+from support.waiting import eventually
 
 _ESTATE = 50
 
@@ -38,22 +41,30 @@ def laptop(_: Sandbox, folder: Path) -> None:
 
 
 def watch(sandbox: Sandbox, folder: Path) -> None:
-    """From one edited line to its pod being ready, against `start` of release 0.1.0."""
-    ours, old = (_arena(sandbox, folder / name) for name in ("watched", "restarted"))
-    old.env |= as_released(sandbox, RELEASES[0], folder / "release")
-    old.worldstack("start")
+    """From saving one line until the game answers with it, against release 0.2.0."""
+    ours, old = (_arena(sandbox, folder / name) for name in ("current", "released"))
+    old.env |= as_released(sandbox, RELEASE_0_2_0, folder / "release")
 
-    def edit_and_wait(stack: Stack, wait: Callable[[], object]) -> Cost:
-        stack.project.append("arena/shards/lobby/main.go", f"func init() {{ println({time.time_ns()}) }}")
-        return timed(wait)
+    def edit_and_play(stack: Stack, watching: Any) -> Cost:
+        lobby = Player(f"http://{stack.game}.test:{sandbox.web_port}/arena/lobby", "arena", "lobby", "example")
+        mark = str(time.time_ns())
 
-    with ours.in_background("worldstack", "start", "local", "--watch") as watching:
-        watching.await_line("Watching")
-        compare(
-            "one edited line",
-            lambda: edit_and_wait(ours, lambda: watching.await_line("Up to date")),
-            lambda: edit_and_wait(old, lambda: old.worldstack("start")),
-        )
+        def plays_the_edit() -> bool:
+            lobby.send_once("announce", "hello")
+            return any(mark.encode() in each for each in lobby.values("message"))
+
+        stack.project.replace("arena/shards/lobby/main.go", "[]byte(message", f'[]byte(message+"{mark}"')
+        played = timed(lambda: eventually(plays_the_edit, interval=0.1))
+        watching.await_line("Up to date")
+        return played
+
+    with ExitStack() as running:
+        edits = []
+        for stack in (ours, old):
+            watching = running.enter_context(stack.in_background("worldstack", "start", "local", "--watch"))
+            watching.await_line("Watching")
+            edits.append(partial(edit_and_play, stack, watching))
+        compare("`start --watch`, from a saved line to playing it", *edits, runs=5)
     for stack in (ours, old):
         sandbox.clear(stack.namespace)
 

@@ -9,6 +9,7 @@ import watchfiles
 
 from worldstack.automation.deploying import deploy_built, start
 from worldstack.automation.images.build import build_images, buildable
+from worldstack.automation.images.last_builds import LastBuilds
 from worldstack.automation.images.outline import outline
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.cluster.api.client import Cluster
@@ -43,7 +44,9 @@ def keep_started(project: Project, stack: str, report: Report, on_urls: Callable
         return _Build(plan(buildable(project, stack)), before if outline(code) == before else "")
 
     before_start = _Build(plan(buildable(project, stack)), outline(code))
-    on_urls(start(project, stack, report))
+    builds = LastBuilds()
+    with builds.noting(sources):
+        on_urls(start(project, stack, report))
     deployed: _Build | None = built_from(before_start.outline)
     if deployed and _apart_from_code(deployed.plan) != _apart_from_code(before_start.plan):
         deployed = None  # A file was saved during the first deploy, which may or may not have read it.
@@ -55,7 +58,9 @@ def keep_started(project: Project, stack: str, report: Report, on_urls: Callable
         began = time.monotonic()
         try:
             before_build = outline(code)
-            build_images(buildable(project, stack), report)
+            sources = buildable(project, stack)
+            with builds.noting(sources) as current:
+                build_images(sources, report, current)
             wanted = built_from(before_build)
             last, deployed = deployed, None  # If this fails half way, what runs is unknown.
             is_handed_over = last and _hand_over(last, wanted, report)
@@ -86,7 +91,9 @@ def _hand_over(before: _Build, after: _Build, report: Report) -> bool:
         cluster = Cluster(sources.tier.context)
         if not _is_logic_alone(before, after):
             rehearse(cluster, after.plan.parts["game"], report)
-        deferred_state.mark_stale(engine.open_stack(sources.project, sources.name))
+        stack = engine.open_stack(sources.project, sources.name)
+        if not deferred_state.is_stale(stack):
+            deferred_state.mark_stale(stack)
         for workload in changed:
             cluster.apply(workload, MANAGER)
         await_workloads(cluster, changed, report=report)

@@ -1,14 +1,14 @@
 """Building a game's Go packages into images, for the tier's cluster or its registry."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from worldstack.automation import checkout
 from worldstack.automation.images.archive import PackedImage, write_archive
-from worldstack.automation.images.compiling import compile_image
+from worldstack.automation.images.compiling import code_digest, compile_image
 from worldstack.automation.programs import run
-from worldstack.cluster.api.client import Cluster
+from worldstack.cluster.api.client import Cluster, in_parallel
 from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.inputs.built_images import write_built_images
 from worldstack.inputs.go.regions import regions_in_code
@@ -38,17 +38,28 @@ def build(project: Project, stack: str, report: Report = print) -> dict[str, str
     return build_images(buildable(project, stack), report)
 
 
-def build_images(sources: Sources, report: Report) -> dict[str, str]:
-    """Build and load the images, and note them for the stack's next deploy."""
-    names = load_images(sources, report)
+def build_images(sources: Sources, report: Report, current: Container[str] = ()) -> dict[str, str]:
+    """Build and load the images, and note them for the stack's next deploy. Those that are `current` stay as noted."""
+    names = {name: image for name, image in sources.built_images.items() if name in current}
+    names |= load_images(sources, report, skipped=names)
     if names:
         write_built_images(sources.project, sources.name, names)
     return names
 
 
-def load_images(sources: Sources, report: Report) -> dict[str, str]:
-    """Each image is tagged by its content, so only the shards whose binary changed restart."""
+def code_digests(sources: Sources) -> dict[str, str]:
+    """For each image to build. It takes a fraction of a build's time, and changes whenever the program would."""
     packages = _checked_packages(sources, to_build(sources))
+    architecture = _node_architecture(Cluster(sources.tier.context))
+    digests = in_parallel(lambda folder: code_digest(folder, architecture), packages.values())
+    return dict(zip(packages, digests, strict=True))
+
+
+def load_images(sources: Sources, report: Report, skipped: Container[str] = ()) -> dict[str, str]:
+    """Each image is tagged by its content, so only the shards whose binary changed restart."""
+    packages = _checked_packages(
+        sources, {name: path for name, path in to_build(sources).items() if name not in skipped}
+    )
     if not packages:
         return {}
     assert sources.tier.load

@@ -1,5 +1,6 @@
 """Compiling one Go package into an image."""
 
+import hashlib
 import re
 import tempfile
 from pathlib import Path
@@ -27,6 +28,13 @@ def compile_image(package: Path, entrypoint: str, architecture: str) -> PackedIm
         raise WorldstackError(f"{package} is a library, not a program: it has no package main.")
     files = {**base_files(), entrypoint: program}
     return pack(files, architecture, Entrypoint=[entrypoint], User=str(NOBODY), Env=VARIABLES)
+
+
+def code_digest(package: Path, architecture: str) -> str:
+    """Of all the code that its program is linked from. Unless that has changed, Go has it in its cache."""
+    command = ["go", "list", "-export", "-deps", *_REPRODUCIBLE, _tags_flag(package), "-f", "{{.BuildID}}", "."]
+    build_ids = run(command, package, GOOS="linux", GOARCH=architecture, CGO_ENABLED="0")
+    return hashlib.sha256(build_ids.encode()).hexdigest()
 
 
 def _tags_flag(package: Path) -> str:

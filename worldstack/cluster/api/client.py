@@ -149,8 +149,11 @@ class Cluster:
         """Read the live object of this kind and name, if there is one."""
         return self.read(self.path(manifest))
 
-    def find(self, api_version: str, kind: str, namespace: str | None, selector: str | None = None) -> list[Manifest]:
-        reply = self.request("GET", self.collection(api_version, kind, namespace), labelSelector=selector)
+    def find(
+        self, api_version: str, kind: str, namespace: str | None, selector: str | None = None, fields: str | None = None
+    ) -> list[Manifest]:
+        collection = self.collection(api_version, kind, namespace)
+        reply = self.request("GET", collection, labelSelector=selector, fieldSelector=fields)
         return [{"apiVersion": api_version, "kind": kind, **item} for item in reply["items"]]
 
     def get_all(

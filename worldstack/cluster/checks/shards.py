@@ -99,18 +99,20 @@ def _credentials(workload: Manifest) -> SecretRef | None:
 
 
 def _deployments_of_others(cluster: Cluster, plan: Plan) -> list[Manifest]:
-    found = []
-    for label in (INSTANCE_LABEL, CHART_LABEL):
-        for deployment in _find_anywhere(cluster, plan, "apps/v1", "Deployment", label):
-            metadata = deployment["metadata"]
-            if metadata["labels"].get(OWNER_LABEL) != plan.owner or metadata["namespace"] != plan.namespace:
-                found.append(deployment)
-    return found
+    """The server leaves this stack's own out, since it may have a thousand."""
+    ours = f"{OWNER_LABEL}={plan.owner}"
+    not_ours = f"{OWNER_LABEL}!={plan.owner}"
+    elsewhere = f"metadata.namespace!={plan.namespace}"
+    found = _find_anywhere(cluster, plan, "apps/v1", "Deployment", f"{INSTANCE_LABEL},{not_ours}")
+    found += _find_anywhere(cluster, plan, "apps/v1", "Deployment", f"{INSTANCE_LABEL},{ours}", elsewhere)
+    return found + _find_anywhere(cluster, plan, "apps/v1", "Deployment", f"{CHART_LABEL},{not_ours}")
 
 
-def _find_anywhere(cluster: Cluster, plan: Plan, api_version: str, kind: str, selector: str) -> list[Manifest]:
+def _find_anywhere(
+    cluster: Cluster, plan: Plan, api_version: str, kind: str, selector: str, fields: str | None = None
+) -> list[Manifest]:
     try:
-        return cluster.find(api_version, kind, None, selector)
+        return cluster.find(api_version, kind, None, selector, fields)
     except ApiError as error:
         could_not_check(f"other namespaces for this game's worlds: {error}", "other-writers")
-        return cluster.find(api_version, kind, plan.namespace, selector)
+        return cluster.find(api_version, kind, plan.namespace, selector, fields)
