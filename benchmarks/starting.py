@@ -56,6 +56,7 @@ def watch(sandbox: Sandbox, folder: Path) -> None:
         stack.project.replace("arena/shards/lobby/main.go", "[]byte(message", f'[]byte(message+"{mark}"')
         played = timed(lambda: eventually(plays_the_edit, interval=0.1))
         watching.await_line("Up to date")
+        eventually(lambda: len(stack.get("pods", "--selector=worldstack.dev/instance=lobby")) == 1)
         return played
 
     with ExitStack() as running:

@@ -13,7 +13,7 @@ from worldstack.automation.pulumi import exchange, runtime
 from worldstack.cluster.api.client import Cluster, UnreachableError
 from worldstack.cluster.checks.identity import Fingerprint, fingerprint, is_another_cluster, warn_if_incomparable
 from worldstack.cluster.checks.observe import observe
-from worldstack.cluster.rollout.password_rotation import warn_of_borrowers
+from worldstack.cluster.rollout.password_rotation import address_revision, warn_of_borrowers
 from worldstack.components.composition import compose
 from worldstack.components.outputs import StackOutputs, read_outputs
 from worldstack.components.providers import connect
@@ -39,8 +39,10 @@ from worldstack.inputs.sources import sources_of
 from worldstack.inputs.stack import STACK_KEY
 from worldstack.inputs.stack_file import StackFile, read_stack_file
 from worldstack.k8s.game.manifests import urls
+from worldstack.placeholders import placeholder
 from worldstack.planning.images import to_build
 from worldstack.planning.plan import Plan, plan
+from worldstack.planning.references import revision_name
 
 
 async def program() -> dict[str, Any]:
@@ -159,9 +161,10 @@ def _require_valid_shortcut(
     """The command chose what to leave out before this run had the stack's lock, and without its secrets."""
     if not left_out:
         return
-    is_same_plan = digest == left_out.plan_digest
+    revisions = {placeholder(revision_name(kind)): address_revision(address) for kind, address in addresses.items()}
+    is_same_plan = digest == left_out.plan_digest and left_out.revisions.items() <= revisions.items()
     is_same_state = previous.values.get("digest") == left_out.deployed_digest and not previous.values.get("attempt")
-    if not (is_same_plan and is_same_state and addresses.items() <= previous.addresses.items()):
+    if not (is_same_plan and is_same_state):
         tell_command(exchange.Label.NEEDS_ALL, "true")
         raise WorldstackError("The stack has changed since its preview, so this run must look at every object.")
 

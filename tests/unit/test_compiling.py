@@ -10,6 +10,7 @@ import tarfile
 import pytest
 
 from worldstack.automation.images.compiling import compile_image
+from worldstack.automation.images.last_builds import build_ids
 from worldstack.errors import collected_warnings
 
 ORDINARY = """package main
@@ -85,3 +86,17 @@ def test_the_tags_in_goflags_are_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("GOFLAGS", "-mod=mod -tags=live,eu")
     code = '//go:build live && eu\n\npackage main\n\nfunc main() { println("built with tags") }\n'
     assert b"built with tags" in compiled(write_module(tmp_path / "game", main=code)).layer
+
+
+def test_a_programs_build_ids_change_with_what_it_imports_and_with_nothing_else(tmp_path):
+    def ids():
+        return build_ids(module, [module, module / "other"], architecture)
+
+    module = write_module(tmp_path / "game", main='package main\nimport _ "example.com/game/rules"\nfunc main() {}\n')
+    for folder, text in {"rules": "package rules\nvar Speed = 1\n", "other": "package main\nfunc main() {}\n"}.items():
+        (module / folder).mkdir()
+        (module / folder / "code.go").write_text(text)
+    architecture = subprocess.check_output(["go", "env", "GOHOSTARCH"], text=True).strip()
+    before = ids()
+    (module / "rules/code.go").write_text("package rules\nvar Speed = 2\n")
+    assert [folder for folder, found in ids().items() if found != before[folder]] == [module]

@@ -6,6 +6,7 @@ from worldstack.automation.previewing import preview_target, require_allowed
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import Run
+from worldstack.automation.shortcut import update_changed
 from worldstack.cluster.api.client import Cluster
 from worldstack.cluster.checks.missing import missing_objects, placeholder_claims, recreate_claim
 from worldstack.cluster.rollout.recovery import require_backups
@@ -80,20 +81,17 @@ def deploy(
     was_stale = deferred_state.is_stale(stack)
     refresh = refresh or was_stale
     instances = sum(len(change.names) for change in found.changes if change.what == "shard")
-    is_large = instances >= deferred_state.LARGE_RUN
+    left_out = None if refresh else found.left_out
+    is_large = instances >= deferred_state.LARGE_RUN or bool(left_out)
     if is_large and found.is_first:  # Volumes and passwords come first, in a run that saves after each step.
         engine.up(stack, target.with_request(without_instances=True), run, refresh=refresh)
 
-    left_out = None if refresh else found.left_out
-    is_large = is_large or bool(left_out)
     makes_no_data = found.is_first or all(change.what in _HOLD_NO_DATA for change in found.changes)
     with deferred_state.saving_state(stack, only_at_end=is_large and makes_no_data, was_stale=was_stale):
-        try:
-            outputs = engine.up(stack, target.with_request(left_out=left_out), run, refresh=refresh)
-        except WorldstackError:
-            if not run.needs_all:
-                raise
-            outputs = engine.up(stack, target, run.afresh(), refresh=refresh)
+        if left_out:
+            outputs = update_changed(stack, target, left_out, run)
+        else:
+            outputs = engine.up(stack, target, run, refresh=refresh)
         if was_stale and (record := load_history(outputs, target.stack).record):
             deferred_state.warn_of_leftovers(stack, record)
     return dict(outputs["urls"])

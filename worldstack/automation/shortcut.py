@@ -6,13 +6,13 @@ register them. In any doubt there is no shortcut.
 """
 
 import ast
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from worldstack.automation.pulumi import deferred_state, engine
 from worldstack.automation.pulumi.command import Stack
 from worldstack.automation.pulumi.events import Run, pulumi_errors
 from worldstack.automation.pulumi.state import ExportedState
-from worldstack.errors import WorldstackError, collected_warnings
+from worldstack.errors import WorldstackError, collected_warnings, counted
 from worldstack.files import read_yaml
 from worldstack.history.unchanged import Delivered, plan_digest, unchanged_objects
 from worldstack.inputs.project import Project
@@ -26,8 +26,7 @@ _FEWEST_INSTANCES = 20
 _PLAIN_PROGRAM = ["import pulumi", "from worldstack.components import program", "pulumi.run(program)"]
 
 
-@dataclass(frozen=True)
-class _Shortcut:
+class _Shortcut(NamedTuple):
     left_out: LeftOut
     objects: list[Manifest]
 
@@ -47,6 +46,18 @@ def preview_changed(stack: Stack, target: Target, run: Run) -> LeftOut | None:
         return None
     run.existing += shortcut.objects
     return shortcut.left_out
+
+
+def update_changed(stack: Stack, target: Target, left_out: LeftOut, run: Run) -> dict[str, Any]:
+    """Deploy, and return the outputs. `left_out` is from a preview in which resources were only updated."""
+    run.report(f"Skipping {counted(len(left_out.keys), 'unchanged object')}")
+    try:
+        return engine.up(stack, target.with_request(left_out=left_out), run, refresh=False)
+    except WorldstackError as error:
+        if not run.needs_all:
+            raise
+        run.report(str(error))
+    return engine.up(stack, target, run.afresh(), refresh=False)
 
 
 def _may_have_shortcut(stack: Stack, target: Target) -> bool:
@@ -77,7 +88,7 @@ def _find(state: ExportedState, target: Target) -> _Shortcut | None:
     resources = {key_of(each["inputs"]): each for each in state.plain_objects()}
     delivered = {key: Delivered(each["inputs"], each["outputs"]) for key, each in resources.items()}
     planned = _plan_as_program_will(target, delivered)
-    keys = unchanged_objects(planned, delivered)
+    keys, revisions = unchanged_objects(planned, delivered)
     urns = {resources[key]["urn"] for key in keys}
 
     # The guard against `pulumi destroy` must go on depending on them, so it is left out too. Nothing else may.
@@ -87,6 +98,7 @@ def _find(state: ExportedState, target: Target) -> _Shortcut | None:
         return None
     left_out = LeftOut(
         keys=keys,
+        revisions=revisions,
         urns=[*sorted(urns), dependents[0]["urn"]],
         plan_digest=plan_digest(planned),
         deployed_digest=state.outputs["digest"],

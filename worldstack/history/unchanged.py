@@ -23,31 +23,42 @@ class Delivered(NamedTuple):
     """As Pulumi last read it from the cluster."""
 
 
+class Unchanged(NamedTuple):
+    keys: list[str]
+    revisions: dict[str, str]
+    """By placeholder, the revisions of secret addresses that those objects have. Only the program can check them."""
+
+
 def plan_digest(plan: Plan) -> str:
     return hashlib.sha256(to_json(plan.objects)).hexdigest()
 
 
-def unchanged_objects(plan: Plan, delivered: Mapping[str, Delivered]) -> list[str]:
-    """Their keys. Only the instances' own objects count, since the others are few."""
-    keys = []
+def unchanged_objects(plan: Plan, delivered: Mapping[str, Delivered]) -> Unchanged:
+    """Only the instances' own objects count, since the others are few."""
+    found = Unchanged([], {})
     for manifest in plan.parts["game"]:
         key = key_of(manifest)
         is_of_instance = INSTANCE_LABEL in manifest["metadata"]["labels"]
         if not is_of_instance or key not in delivered or is_selected(manifest, plan.sources.settings.client_side):
             continue
         declared, live = delivered[key]
-        if _with_revisions_of(declared, without_seeds(manifest)) == declared and _includes(live, declared):
-            keys.append(key)
-    return keys
-
-
-def _with_revisions_of(declared: Manifest, manifest: Manifest) -> Manifest:
-    """Only the program knows the revision of a secret address. It leaves nothing out if such an address has changed."""
-    for name, value in (value_at(manifest, _POD_ANNOTATIONS) or {}).items():
-        if name.startswith(REVISION_ANNOTATION) and has_placeholder(value):
+        wanted = without_seeds(manifest)
+        for name, mark in _pending_revisions(manifest).items():
             path = (*_POD_ANNOTATIONS, name)
-            manifest = with_value(manifest, path, value_at(declared, path))
-    return manifest
+            revision = found.revisions.setdefault(mark, str(value_at(declared, path)))
+            wanted = with_value(wanted, path, revision)
+        if wanted == declared and _includes(live, declared):
+            found.keys.append(key)
+    return found
+
+
+def _pending_revisions(manifest: Manifest) -> dict[str, str]:
+    annotations = value_at(manifest, _POD_ANNOTATIONS) or {}
+    return {
+        name: value
+        for name, value in annotations.items()
+        if name.startswith(REVISION_ANNOTATION) and has_placeholder(value)
+    }
 
 
 def _includes(live: Any, declared: Any) -> bool:

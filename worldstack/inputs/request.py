@@ -34,9 +34,10 @@ class LeftOut(Model):
 
     keys: list[str]
     urns: list[str]
+    revisions: dict[str, str]
     plan_digest: str
     deployed_digest: str
-    """It holds only for that plan, after the run that exported this digest."""
+    """It holds only for those revisions and that plan, after the run that exported this digest."""
 
 
 class Request(Model):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from worldstack.automation import checkout
 from worldstack.automation.images.archive import PackedImage, write_archive
-from worldstack.automation.images.compiling import code_digest, compile_image
+from worldstack.automation.images.compiling import compile_image
 from worldstack.automation.programs import run
-from worldstack.cluster.api.client import Cluster, in_parallel
+from worldstack.cluster.api.client import Cluster
 from worldstack.errors import WorldstackError, refuse, warn
 from worldstack.inputs.built_images import write_built_images
 from worldstack.inputs.go.regions import regions_in_code
@@ -47,23 +47,15 @@ def build_images(sources: Sources, report: Report, current: Container[str] = ())
     return names
 
 
-def code_digests(sources: Sources) -> dict[str, str]:
-    """For each image to build. It takes a fraction of a build's time, and changes whenever the program would."""
-    packages = _checked_packages(sources, to_build(sources))
-    architecture = _node_architecture(Cluster(sources.tier.context))
-    digests = in_parallel(lambda folder: code_digest(folder, architecture), packages.values())
-    return dict(zip(packages, digests, strict=True))
-
-
 def load_images(sources: Sources, report: Report, skipped: Container[str] = ()) -> dict[str, str]:
     """Each image is tagged by its content, so only the shards whose binary changed restart."""
-    packages = _checked_packages(
+    packages = checked_packages(
         sources, {name: path for name, path in to_build(sources).items() if name not in skipped}
     )
     if not packages:
         return {}
     assert sources.tier.load
-    images = dict(_built(sources, packages, _node_architecture(Cluster(sources.tier.context)), report))
+    images = dict(_built(sources, packages, node_architecture(Cluster(sources.tier.context)), report))
     names = {
         name: fill_image(sources, image_pattern(sources, name), name, image.content_hash[:12], [])
         for name, image in images.items()
@@ -87,7 +79,7 @@ def push_images(project: Project, stack: str, tag: str | None = None, report: Re
     chosen = tag or own_tag or checkout.commit_as_tag(project)
     sources = load_sources(project, stack, request_for_tag(chosen))
     plan(sources)
-    packages = _checked_packages(sources, sources.world.sources)
+    packages = checked_packages(sources, sources.world.sources)
 
     problems: list[str] = []
     names = {name: fill_image(sources, pushed_pattern(sources, name), name, chosen, problems) for name in packages}
@@ -107,7 +99,7 @@ def push_images(project: Project, stack: str, tag: str | None = None, report: Re
     return pushed
 
 
-def _checked_packages(sources: Sources, paths: Mapping[str, str]) -> dict[str, Path]:
+def checked_packages(sources: Sources, paths: Mapping[str, str]) -> dict[str, Path]:
     packages = {name: sources.world_file.parent / path for name, path in paths.items()}
     problems = []
     for name, folder in packages.items():
@@ -142,7 +134,7 @@ def _built(
         yield name, compile_image(folder, "/shard" if name in shards else "/service", architecture)
 
 
-def _node_architecture(cluster: Cluster) -> str:
+def node_architecture(cluster: Cluster) -> str:
     found: set[str] = {node["status"]["nodeInfo"]["architecture"] for node in cluster.find("v1", "Node", None)}
     if len(found) != 1:
         raise WorldstackError(

@@ -1,8 +1,8 @@
 """Compiling one Go package into an image."""
 
-import hashlib
 import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from worldstack.automation.images.archive import PackedImage, pack
@@ -12,17 +12,19 @@ from worldstack.errors import WorldstackError, warn
 from worldstack.options.pods import NOBODY
 
 # Without the paths, commit and build ID that Go would stamp in, the binary changes only when its code does.
-_REPRODUCIBLE = ("-trimpath", "-buildvcs=false", "-ldflags=-s -w -buildid=")
+REPRODUCIBLE = ("-trimpath", "-buildvcs=false", "-ldflags=-s -w -buildid=")
 _IF_IT_HAS_C = "{{if and .CgoFiles (not .Standard)}}{{.ImportPath}}{{end}}"
 
 
 def compile_image(package: Path, entrypoint: str, architecture: str) -> PackedImage:
     target = {"GOOS": "linux", "GOARCH": architecture}
-    tags = _tags_flag(package)
-    _warn_of_c_code(package, tags, target)
-    with tempfile.TemporaryDirectory(prefix="worldstack-") as scratch:
+    tags = tags_flag(package)
+    with tempfile.TemporaryDirectory(prefix="worldstack-") as scratch, ThreadPoolExecutor() as pool:
         binary = Path(scratch, "program")
-        run(["go", "build", *_REPRODUCIBLE, tags, "-o", str(binary), "."], package, **target, CGO_ENABLED="0")
+        command = ["go", "build", *REPRODUCIBLE, tags, "-o", str(binary), "."]
+        building = pool.submit(run, command, package, **target, CGO_ENABLED="0")
+        _warn_of_c_code(package, tags, target)
+        building.result()
         program = binary.read_bytes()
     if not program.startswith(b"\x7fELF"):
         raise WorldstackError(f"{package} is a library, not a program: it has no package main.")
@@ -30,14 +32,7 @@ def compile_image(package: Path, entrypoint: str, architecture: str) -> PackedIm
     return pack(files, architecture, Entrypoint=[entrypoint], User=str(NOBODY), Env=VARIABLES)
 
 
-def code_digest(package: Path, architecture: str) -> str:
-    """Of all the code that its program is linked from. Unless that has changed, Go has it in its cache."""
-    command = ["go", "list", "-export", "-deps", *_REPRODUCIBLE, _tags_flag(package), "-f", "{{.BuildID}}", "."]
-    build_ids = run(command, package, GOOS="linux", GOARCH=architecture, CGO_ENABLED="0")
-    return hashlib.sha256(build_ids.encode()).hexdigest()
-
-
-def _tags_flag(package: Path) -> str:
+def tags_flag(package: Path) -> str:
     """`timetzdata` links Go's own time zones in. The flag replaces any in GOFLAGS, so it repeats those tags."""
     users_tags = re.findall(r"-tags=([\w.,]+)", run(["go", "env", "GOFLAGS"], package))
     return "-tags=" + ",".join([*users_tags[-1:], "timetzdata"])

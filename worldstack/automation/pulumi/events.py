@@ -22,7 +22,7 @@ class Run:
     """Gathers one Pulumi operation's events."""
 
     def __init__(self, report: Report, on_warning: Report = warn) -> None:
-        self._report = report
+        self.report = report
         self._on_warning = on_warning
         self._errors: list[str] = []
         self._stderr = deque[str](maxlen=30)
@@ -43,7 +43,7 @@ class Run:
         """The objects that were in the state before the preview."""
 
     def afresh(self) -> "Run":
-        return Run(self._report, self._on_warning)
+        return Run(self.report, self._on_warning)
 
     def reasons(self, printed: str) -> str:
         """Why the operation failed. A program that ends without an error of its own has only its output to show."""
@@ -67,7 +67,7 @@ class Run:
         elif label is Label.NEEDS_ALL:
             self.needs_all = True
         elif label is Label.PROGRESS:
-            self._report(text)
+            self.report(text)
         elif label is Label.MIGRATION:
             self.migration = text
         elif label is Label.MAY_HIDE_A_LOSS:
@@ -102,7 +102,7 @@ class Run:
     def _on_done(self, step: auto.StepEventMetadata) -> None:
         if step.type.startswith("kubernetes:") and step.op.value in _PAST_TENSE:
             kind, name = step.type.rpartition(":")[2], step.urn.rpartition("/")[2]
-            self._report(f"{_PAST_TENSE[step.op.value]} {kind}/{name}")
+            self.report(f"{_PAST_TENSE[step.op.value]} {kind}/{name}")
 
 
 def _manifest_in(state: auto.StepEventStateMetadata | None) -> Manifest | None:
