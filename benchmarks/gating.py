@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from measuring import print_row
 
-from support import ROOT
+from support import RELEASE_0_2_0
 from support.players import API, LOGIN
 from support.releases import as_released
 from support.sandbox import Sandbox
@@ -65,7 +65,7 @@ class _Figures(NamedTuple):
 
 def gate(sandbox: Sandbox, folder: Path) -> None:
     ours = _deploy(sandbox, folder, "gated", "true")
-    released = _deploy(sandbox, folder, "earlier", "true", ROOT / "tests/releases/0.2.0")
+    released = _deploy(sandbox, folder, "earlier", "true", RELEASE_0_2_0)
     direct = _deploy(sandbox, folder, "direct", "false")
     _compare("one instance, beside no gate", partial(_wrk, ours, ["game"]), partial(_wrk, direct, ["game"]))
     _compare("one instance, beside 0.2.0", partial(_wrk, ours, ["game"]), partial(_wrk, released, ["game"]))

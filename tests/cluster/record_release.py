@@ -17,7 +17,7 @@ def test_record(sandbox, tmp_path):
     game = Game(sandbox, tmp_path / "project", "stored")
     project = game.project
     pins = {"nats": "provision", "db": "provision", "otel": {"pulumi_secret": "collector"}}
-    stack = game.new_stack("kept", tier=f"routing.port = 80\n{BACKUPS}", pins=pins)
+    stack = game.new_stack("kept", tier=f"routing.port = 80\n{BACKUPS}", pins=pins, rehearsal=True)
     stack.env["GITHUB_ACTOR"] = "ci"
     stack.set_secret("collector", "127.0.0.1:4317")
     stack.up()
@@ -34,7 +34,8 @@ def test_record(sandbox, tmp_path):
             resource.pop(path_on_this_machine, None)
     (folder / "state.json").write_text(json.dumps(state, separators=(",", ":")) + "\n")
     login = ["-n", "platform", "exec", "box", "--", "nats", "--server", stack.outputs()["addresses"]["nats"]]
-    sandbox.kubectl(*login, "object", "get", "studio_stored_checkpoints", "game/journal.json", "--output=/tmp/journal")
-    (folder / "journal.json").write_text(sandbox.kubectl(*login[:5], "cat", "/tmp/journal") + "\n")
+    for name in ("journal.json", "lease.json", "components.json"):
+        sandbox.kubectl(*login, "object", "get", "studio_stored_checkpoints", f"game/{name}", f"--output=/tmp/{name}")
+        (folder / name).write_text(sandbox.kubectl(*login[:5], "cat", f"/tmp/{name}") + "\n")
     (folder / "commit.txt").write_text(sandbox.run("git", "rev-parse", "HEAD", cwd=ROOT))
     assert stack.outputs()["record"]

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from support import ROOT
+from support import RELEASE_0_2_0
 from support.releases import as_released
 from support.waiting import eventually
 
@@ -121,7 +121,7 @@ def test_a_cluster_scoped_object_that_was_declared_with_a_namespace_is_kept_with
 ):
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": game}}
     stack = new_stack(objects=[role], stopped=["game"])
-    stack.up(env=as_released(sandbox, ROOT / "tests/releases/0.2.0", tmp_path / "release"))
+    stack.up(env=as_released(sandbox, RELEASE_0_2_0, tmp_path / "release"))
     before = stack.get("clusterrole", game)["metadata"]["uid"]
 
     stack.up()

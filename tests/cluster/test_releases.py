@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from support import RELEASES, ROOT
+from support import RELEASE_0_2_0, RELEASES
 from support.disasters import await_save
 from support.faults import (
     await_rollout,
@@ -109,9 +109,11 @@ def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_
         stack.configure(shards={"*": {"second_pod": False}})
         stack.up()
     stack.configure(tag="v2")  # The image that runs has never been described.
-    assert "passed its rehearsal, on a copy of game" in stack.up()
+    with under_load(player) as outcome:
+        assert "passed its rehearsal, on a copy of game" in stack.up()
 
-    player.expect("ada", "grace", "edsger")
+    assert outcome.faults == NO_FAULTS
+    assert player.players()[:3] == ["ada", "grace", "edsger"]
     assert all(map(_REPLACEABLE.search, before - urns()))
     assert all(old.items() <= new.items() for old, new in zip(taken, checkpoints(stack)[: len(taken)], strict=True))
     first_copy = next(each["number"] for each in taken if each["kind"] == "boot" and each["tick"])
@@ -126,7 +128,7 @@ def test_a_pod_of_0_2_0_takes_its_world_back_from_a_bad_release_and_hands_it_to_
     new_stack, sandbox, game, tmp_path
 ):
     stack = new_stack(shards=with_variables(STANDIN_UNKNOWN_COMPONENT="half-migrated"))
-    released = as_released(sandbox, ROOT / "tests/releases/0.2.0", tmp_path / "release")
+    released = as_released(sandbox, RELEASE_0_2_0, tmp_path / "release")
     for manifest in yaml.safe_load_all(stack.worldstack("render", env=released, stderr=subprocess.PIPE)):
         sandbox.cluster.apply(manifest, "worldstack")
     for deployment in (f"deployment/{game}-gate", stack.shard):

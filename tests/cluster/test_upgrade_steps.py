@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import ROOT
+from support import RELEASE_0_2_0
 from support.disasters import await_save
 from support.faults import with_variables
 from support.releases import as_released
@@ -15,7 +15,7 @@ WITHOUT_VOLUME = f'[[services]]\nid = "pg"\nimage = "{POSTGRES_IMAGE}"\nconfig_d
 
 @pytest.fixture
 def old(sandbox, tmp_path):
-    return as_released(sandbox, ROOT / "tests/releases/0.2.0", tmp_path / "release")
+    return as_released(sandbox, RELEASE_0_2_0, tmp_path / "release")
 
 
 def test_a_database_without_a_volume_moves_onto_one(new_stack, old, game, tmp_path):

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 ARENA = ROOT / "examples/arena"
 RELEASES = sorted(ROOT.glob("tests/releases/*"))
 RELEASE_0_2_0 = ROOT / "tests/releases/0.2.0"
-"""The baseline of the benchmarks."""
+"""The first with a keeper and a manual, and the baseline of the benchmarks."""
 SHARED = ROOT.parent / "shared"
 """Other people's files, which are not in the repository. The tests that read them skip without it."""
 

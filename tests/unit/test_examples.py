@@ -1,4 +1,4 @@
-"""The examples work: those of today's manual, and those of the last release's, which is the promise to its users."""
+"""The examples work: those of today's manual, and those of each released one, which is the promise to its users."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ import tomli
 import yaml
 from typer.main import get_command
 
-from support import RELEASES, ROOT
+from support import RELEASE_0_2_0, RELEASES, ROOT
 from support.docs import PAGES
 from worldstack import automation
 from worldstack.cli.app import app
@@ -38,7 +38,8 @@ def released_manual(release):
     commit = (release / "commit.txt").read_text().strip()
     paths = git("ls-tree", "--name-only", commit, "README.md", "docs/").split()
     pages = {path: git("show", f"{commit}:{path}") for path in paths if path.endswith(".md")}
-    return Manual(release.name, pages, upgraded(git("show", f"{commit}:stacks/tiers.toml")))
+    tiers = git("show", f"{commit}:stacks/tiers.toml")
+    return Manual(release.name, pages, upgraded(tiers) if release == RELEASE_0_2_0 else tiers)
 
 
 def upgraded(tiers):
@@ -49,7 +50,7 @@ def upgraded(tiers):
     )
 
 
-MANUALS = [todays_manual(), released_manual(RELEASES[-1])]
+MANUALS = [todays_manual(), *map(released_manual, RELEASES[1:])]
 
 
 def each_example(language, having=""):
