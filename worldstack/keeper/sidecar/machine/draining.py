@@ -80,9 +80,8 @@ def _for_leaving(config: Config, state: State, run: Run, phase: Draining, seen: 
     """The final save is the last chance, so it waits for an engine or a store that is away."""
     now = seen.now
     if run.is_on_probation and run.first_save_seen_at and now >= time_of_proof(run):
-        state = state._replace(
-            run=run._replace(is_on_probation=False)
-        )  # So its saves are kept, whatever the last does.
+        # So its saves are kept, whatever the last does.
+        state = state._replace(run=run._replace(is_on_probation=False))
     if _is_saved(run, phase):
         return stop(state, phase, now, is_saved=config.has_gate)
     is_due = now >= phase.until or (_is_quiet(state, run, phase, now) and not _is_save_near(run, now))
