@@ -56,7 +56,8 @@ class Retention(Model):
 
     @model_validator(mode="after")
     def _keeps_something(self) -> Self:
-        if not any(value and re.search("[1-9u]", str(value)) for _, value in self):
+        # `within` may be all zeros too, as in "0d".
+        if not any(value == "unlimited" or re.search("[1-9]", str(value)) for _, value in self):
             raise ValueError("keeps no backup at all.")
         return self
 

@@ -6,7 +6,7 @@ from worldstack.field_paths import children, leaves, parse_path, value_at, witho
 from worldstack.k8s.game.shards import SHARD_CONTAINER
 from worldstack.k8s.objects.api_types import field_errors, type_of
 from worldstack.k8s.objects.api_values import DIRECTIVE
-from worldstack.k8s.objects.common import EXTRA_LABEL, INSTANCE_LABEL, Manifest, key_of
+from worldstack.k8s.objects.common import INSTANCE_LABEL, Manifest, is_extra, key_of
 from worldstack.k8s.objects.declaration import is_selected, patched, seeded_paths
 from worldstack.k8s.objects.patching import merged
 from worldstack.k8s.objects.pods import pod_spec_path
@@ -57,7 +57,7 @@ def patch_errors(objects: list[Manifest], rules: DeliveryRules) -> Iterator[str]
         if patches:
             after = patched(manifest, rules)
             yield from change_errors(patched(manifest, DeliveryRules()), after, "patches: ")
-        elif EXTRA_LABEL in manifest["metadata"].get("labels", ()):
+        elif is_extra(manifest):
             yield from (f"{key}: {fault}" for fault in _errors_of_the_whole(after))
         if is_selected(manifest, rules.client_side) and (seeded_paths(after) or manifest["kind"] == "Secret"):
             yield f"client_side: {key} is a Secret or has seeded fields, and either needs server-side apply."

@@ -62,15 +62,17 @@ def workload_options(sources: Sources, world: World, problems: list[str]) -> dic
 
 def game_options(
     sources: Sources,
+    world: World,
     chosen: References,
     addresses: dict[Kind, str | SecretRef],
     own_nats: NatsOptions | None,
     workloads: dict[str, Any],
 ) -> ManifestOptions:
-    world = sources.world
+    """`world` has its pools at the stack's sizes."""
     tier = sources.tier
     settings = sources.settings
-    _warn_of_snapshot_settings(sources)
+    if tier.snapshots.max_bytes and tier.snapshots.storage == "s3":
+        warn(f"tier {sources.config.tier}: snapshots.max_bytes: has no effect on S3.")
     return ManifestOptions(
         namespace=sources.namespace,
         nats_url=addresses["nats"],
@@ -90,7 +92,7 @@ def game_options(
         monitoring=settings.monitoring,
         rehearsal=settings.rehearsal,
         pods=settings.pods,
-        stopped=_stopped(sources),
+        stopped=_stopped(sources, world),
         **workloads,
     )
 
@@ -110,15 +112,7 @@ def _routing(sources: Sources) -> Routing | None:
     return routing.model_copy(update={"host": routing.host_for(stack=sources.name)})
 
 
-def _stopped(sources: Sources) -> list[str]:
+def _stopped(sources: Sources, world: World) -> list[str]:
     if not sources.is_dormant:
         return sources.config.stopped
-    world = sized_world(sources)
     return [each.id for each in world.instances] + [each.id for each in world.services]
-
-
-def _warn_of_snapshot_settings(sources: Sources) -> None:
-    snapshots = sources.tier.snapshots
-    place = f"tier {sources.config.tier}: snapshots"
-    if snapshots.max_bytes and snapshots.storage == "s3":
-        warn(f"{place}.max_bytes: has no effect on S3.")

@@ -87,7 +87,7 @@ def plan(sources: Sources) -> Plan:
     problems += unprotected_errors(sources)
     refuse(sources.config_file, problems)
 
-    game = game_options(sources, chosen, addresses_of(world, references, helpers), helpers.nats, workloads)
+    game = game_options(sources, world, chosen, addresses_of(world, references, helpers), helpers.nats, workloads)
     game = game.model_copy(update={"backups": backups})
     if helpers.db:
         helpers = replace(helpers, db=helpers.db.model_copy(update={"recover_from": backup_source(world, game)}))

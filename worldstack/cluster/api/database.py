@@ -40,23 +40,24 @@ class Database:
     def dump(self, into: IO[bytes]) -> None:
         command = ["pg_dump", *self._login, "--format=custom"]
         pod = self._pod()
-        execute(self.cluster, pod, command, stdout=into, folder=self._room_in(pod))
+        execute(self.cluster, pod, command, stdout=into, folder=self._writable_folder(pod))
 
     def keep_copy(self) -> str:
         """Dump the present database to its own volume. Returns where that dump is."""
         pod = self._pod()
-        kept = f"{self._room_in(pod)}/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
+        folder = self._writable_folder(pod)
+        kept = f"{folder}/replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.dump"
         command = ["pg_dump", *self._login, "--format=custom", f"--file={kept}"]
-        execute(self.cluster, pod, command, folder=self._room_in(pod))
+        execute(self.cluster, pod, command, folder=folder)
         return f"pod {pod['metadata']['name']}, at {kept}"
 
     def restore(self, dump: IO[bytes]) -> None:
         """Replace all of it, in one transaction. Only after a CommandFailedError is it certain to be as it was."""
         pod = self._pod()
         command = ["sh", "-c", _RESTORE, _EMPTY_THE_DATABASE, *self._login]
-        execute(self.cluster, pod, command, stdin=dump, folder=self._room_in(pod))
+        execute(self.cluster, pod, command, stdin=dump, folder=self._writable_folder(pod))
 
-    def _room_in(self, pod: Manifest) -> str:
+    def _writable_folder(self, pod: Manifest) -> str:
         """Release 0.2.0 may have deployed it with no volume."""
         mount = value_at(pod["spec"]["containers"][0], ("volumeMounts", "data", "mountPath"))
         return str(mount or "/tmp")

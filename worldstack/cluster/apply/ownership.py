@@ -79,7 +79,8 @@ def before_apply(cluster: Cluster, manifest: Manifest, *, is_new: bool, client_s
 
     def prepare(entries: managers.Entries) -> managers.Entries:
         entries = managers.without_our_claim(managers.without_seed(entries), seeds)
-        entries = entries if may_sleep(manifest) else managers.without_scaler(entries)
+        if not may_sleep(manifest):
+            entries = managers.without_scaler(entries)
         pod_spec = pod_spec_path(manifest)
         if not value_at(manifest, (*pod_spec, "serviceAccountName")):
             entries = managers.with_account_alias(entries, pod_spec)

@@ -8,7 +8,7 @@ from worldstack.cluster.apply import field_managers as managers
 from worldstack.cluster.apply.ownership import dry_run, require_ours
 from worldstack.cluster.checks.missing import is_placeholder_claim
 from worldstack.errors import WorldstackError, could_not_check
-from worldstack.k8s.objects.common import EXTRA_LABEL, Manifest, key_of
+from worldstack.k8s.objects.common import Manifest, is_extra, key_of
 from worldstack.k8s.objects.declaration import is_selected
 from worldstack.planning.plan import Plan
 
@@ -33,7 +33,7 @@ def rejections(cluster: Cluster, plan: Plan) -> list[str]:
     live_objects = cluster.get_all(plan.objects, on_forbidden=forbidden.append)
 
     def needs_dry_run(manifest: Manifest, live: Manifest | None) -> bool:
-        is_users = EXTRA_LABEL in manifest["metadata"]["labels"] or is_selected(manifest, patched)
+        is_users = is_extra(manifest) or is_selected(manifest, patched)
         is_sample = one_of_each[manifest["kind"]] == key_of(manifest)
         return is_users or is_sample or bool(live and managers.has_other_writers(live))
 

@@ -21,7 +21,7 @@ from worldstack.k8s.objects.common import (
     key_of,
 )
 from worldstack.k8s.objects.declaration import MANAGER
-from worldstack.k8s.objects.jobs import REHEARSAL_COMPONENT, is_of, is_rehearsal, passing
+from worldstack.k8s.objects.jobs import REHEARSAL_COMPONENT, is_of, is_rehearsal, temporary_copy
 from worldstack.k8s.objects.variables import INSTANCE_VARIABLE
 from worldstack.k8s.rehearsal import variants
 from worldstack.keeper.formats.rehearsal import RehearsalResult
@@ -61,7 +61,7 @@ def try_out(cluster: Cluster, objects: Sequence[Manifest], report: Report) -> No
         suffix = secrets.token_hex(3)
         # This checkout's keeper may not be the deployed one, and the deployed one may have no rehearsals.
         trial, code = variants.trial(job, objects, suffix)
-        needed = [code, passing(_network_policy(objects), suffix)]
+        needed = [code, temporary_copy(_network_policy(objects), suffix)]
         with ExitStack() as cleanup:
             for manifest in (*needed, trial):
                 cleanup.callback(cluster.delete, manifest, propagationPolicy="Background")

@@ -53,7 +53,7 @@ class GoFile:
         for comment in self._header.children:
             if constraint := _CONSTRAINT.match(text_of(comment)):
                 with_any_version = re.sub(r"go1\.\d+", "gc", constraint[1])
-                (condition,) = parts_of(_parse(f"({with_any_version})\n".encode()))[:1]
+                condition, *_ = parts_of(_parse(f"({with_any_version})\n".encode()))
                 return _holds(condition)
         return True
 

@@ -45,7 +45,7 @@ from worldstack.world import Instance, Shard, World
 
 SHARD_CONTAINER = "shard"
 _NEVER = 10**8
-_USUAL_DEADLINE = 600
+_DEFAULT_PROGRESS_DEADLINE = 600
 
 
 def shard_manifests(
@@ -63,7 +63,8 @@ def shard_manifests(
         for instance in instances:
             workload, *others = _instance_manifests(world, instance, pod, shared, options, releases.get(instance.id))
             if instance.id in soaks:  # Its pod is not ready meanwhile, which Argo CD must not take for a failure.
-                workload = merge(workload, {"spec": {"progressDeadlineSeconds": _USUAL_DEADLINE + soaks[instance.id]}})
+                deadline = _DEFAULT_PROGRESS_DEADLINE + soaks[instance.id]
+                workload = merge(workload, {"spec": {"progressDeadlineSeconds": deadline}})
             if instance.id in starts_asleep:
                 workload = as_sleeper(workload, starts_asleep[instance.id])
             yield from (workload, *others)

@@ -96,16 +96,17 @@ def _config(options: NatsOptions) -> str:
         f'  sync_interval: "{options.sync_interval}"',
         "}",
     ]
-    cluster = [
-        "cluster {",
-        f'  name: "{options.name}"',
-        f"  port: {CLUSTER_PORT}",
-        "  no_advertise: true",
-        '  authorization { user: "peer", password: $PASSWORD }',
-        "  routes: $ROUTES",
-        "}",
-    ]
-    return "\n".join(lines + cluster if options.replicas > 1 else lines) + "\n"
+    if options.replicas > 1:
+        lines += [
+            "cluster {",
+            f'  name: "{options.name}"',
+            f"  port: {CLUSTER_PORT}",
+            "  no_advertise: true",
+            '  authorization { user: "peer", password: $PASSWORD }',
+            "  routes: $ROUTES",
+            "}",
+        ]
+    return "\n".join(lines) + "\n"
 
 
 def _pod(options: NatsOptions, identity: Identity, config: str, peers: str) -> Manifest:

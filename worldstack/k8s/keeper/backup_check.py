@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from worldstack.k8s.keeper.cron_jobs import DRILL_COMPONENT
-from worldstack.k8s.keeper.pods import KEEPER_COMMAND, passing_with_code
+from worldstack.k8s.keeper.pods import KEEPER_COMMAND, temporary_job_and_code
 from worldstack.k8s.objects.common import Manifest, unshared
 from worldstack.k8s.objects.jobs import is_of
 
@@ -15,4 +15,4 @@ def backup_check(objects: Sequence[Manifest], parts: Iterable[str], suffix: str)
     main = job["spec"]["template"]["spec"]["containers"][0]
     main["command"] = [*KEEPER_COMMAND, "backups", "absent", *parts]
     main["env"] = [each for each in main["env"] if each["name"] != "NATS_URL"]  # Its Secret may not be there yet.
-    return passing_with_code(job, objects, suffix)
+    return temporary_job_and_code(job, objects, suffix)

@@ -6,7 +6,7 @@ from typing import Any
 from worldstack.field_paths import value_at, with_value
 from worldstack.k8s.keeper.archive import ARCHIVE, keeper_files
 from worldstack.k8s.objects.common import NAMED_BY_CONTENT, Manifest, config_map, metadata
-from worldstack.k8s.objects.jobs import passing, passing_job
+from worldstack.k8s.objects.jobs import temporary_copy, temporary_job
 from worldstack.k8s.objects.pods import container, environment, field_variable
 from worldstack.k8s.objects.variables import Variables
 from worldstack.k8s.objects.volumes import Volumes
@@ -37,17 +37,17 @@ def code_name(world: World) -> str:
     return dns_label(f"{world.project}-keeper-{keeper_files().digest}")
 
 
-def passing_with_code(job: Manifest, objects: Sequence[Manifest], suffix: str) -> tuple[Manifest, Manifest]:
-    """A passing copy of the Job, and one of the keeper's code for it to mount. That code may not be deployed."""
-    (code,) = (passing(each, suffix) for each in objects if each["metadata"]["name"] == value_at(job, _CODE_NAME))
-    return passing_job(with_value(job, _CODE_NAME, code["metadata"]["name"]), suffix), code
+def temporary_job_and_code(job: Manifest, objects: Sequence[Manifest], suffix: str) -> tuple[Manifest, Manifest]:
+    """A temporary copy of the Job, and one of the keeper's code for it to mount. That code may not be deployed."""
+    mounted_name = value_at(job, _CODE_NAME)
+    (code,) = (temporary_copy(each, suffix) for each in objects if each["metadata"]["name"] == mounted_name)
+    return temporary_job(with_value(job, _CODE_NAME, code["metadata"]["name"]), suffix), code
 
 
 def code_config_map(name: str, namespace: str, labels: Mapping[str, str]) -> Manifest:
     files = keeper_files()
-    return config_map(metadata(name, namespace, labels, NAMED_BY_CONTENT), files.texts) | {
-        "binaryData": {ARCHIVE: files.archive}
-    }
+    meta = metadata(name, namespace, labels, NAMED_BY_CONTENT)
+    return config_map(meta, files.texts) | {"binaryData": {ARCHIVE: files.archive}}
 
 
 def add_code(volumes: Volumes, name: str) -> Volumes:

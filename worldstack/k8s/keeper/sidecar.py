@@ -147,11 +147,12 @@ def _settings_files(world: World, settings: Mapping[str, ShardOptions], options:
 
 def soak_seconds(world: World, settings: Mapping[str, ShardOptions], options: ManifestOptions) -> dict[str, int]:
     """By instance, for the first of each pool that runs. That is the one in a rollout's first wave."""
+    if not options.has_keeper:
+        return {}
     found = {}
     for shard in world.shards:
         first = next((name for name in shard.instance_ids if name not in options.stopped), None)
-        soak = settings[first].soak if first else None
-        if first and soak and options.has_keeper:
+        if first and (soak := settings[first].soak):
             found[first] = int(parse_duration(soak).total_seconds())
     return found
 

@@ -27,14 +27,14 @@ def is_of(manifest: Manifest, component: str) -> bool:
     return labels.get(COMPONENT_LABEL) == component and PROJECT_LABEL in labels
 
 
-def passing(manifest: Manifest, suffix: str) -> Manifest:
+def temporary_copy(manifest: Manifest, suffix: str) -> Manifest:
     """A copy that is no part of the stack, so that a deploy at the same time neither sees it nor clears it away."""
     manifest = with_value(manifest, ("metadata", "name"), f"{manifest['metadata']['name']}-{suffix}")
     disowned: Manifest = without(manifest, [f"metadata.labels[{OWNER_LABEL}]", "metadata.annotations"])
     return disowned
 
 
-def passing_job(job: Manifest, suffix: str) -> Manifest:
+def temporary_job(job: Manifest, suffix: str) -> Manifest:
     """If the command that started it is killed, Kubernetes clears it away."""
-    cleared: Manifest = with_value(passing(job, suffix), ("spec", "ttlSecondsAfterFinished"), _LEFTOVER_SECONDS)
+    cleared: Manifest = with_value(temporary_copy(job, suffix), ("spec", "ttlSecondsAfterFinished"), _LEFTOVER_SECONDS)
     return cleared

@@ -88,7 +88,7 @@ def _seeded_paths(fields: Sequence[str], pod_spec: Manifest) -> list[str]:
     if "image" in fields:
         main = pod_spec["containers"][0]["name"]
         paths.append(f"spec.template.spec.containers[{main}].image")
-        if any(each["name"] == KEEPER_CONTAINER for each in pod_spec.get("initContainers", [])):
+        if has_keeper(pod_spec):
             # The keeper's variable is seeded with the image, or a new tag would restart the pod for nothing.
             paths.append(f"spec.template.spec.initContainers[{KEEPER_CONTAINER}].env[{IMAGE_VARIABLE}]")
     if "replicas" in fields:

@@ -66,7 +66,8 @@ def _job(world: World, release: RehearsedRelease, options: ManifestOptions) -> M
         "activeDeadlineSeconds": options.rehearsal.timeout,
         "template": _pod(world, release, labels, options),
     }
-    name = f"{dns_label(f'{world.project}-rehearsal-{release.shard.id}', 40)}-{digest(json.dumps(spec))}"
+    stem = dns_label(f"{world.project}-rehearsal-{release.shard.id}", 40)
+    name = f"{stem}-{digest(json.dumps(spec))}"
     annotations = release.settings.annotations | NAMED_BY_CONTENT | {RELEASE_ANNOTATION: release.name}
     return {
         "apiVersion": "batch/v1",

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from worldstack.field_paths import value_at, with_value
-from worldstack.k8s.keeper.pods import passing_with_code
+from worldstack.k8s.keeper.pods import temporary_job_and_code
 from worldstack.k8s.objects.common import Manifest
-from worldstack.k8s.objects.jobs import REHEARSAL_COMPONENT, passing_job
+from worldstack.k8s.objects.jobs import REHEARSAL_COMPONENT, temporary_job
 from worldstack.k8s.objects.workloads import IMAGE_VARIABLE
 from worldstack.k8s.rehearsal.manifests import REHEARSE
 from worldstack.keeper.formats.rehearsal import ENGINE, SETTINGS_VARIABLE, RehearsalSettings
@@ -31,7 +31,7 @@ def describing(job: Manifest, image: str, suffix: str) -> Manifest:
     job = with_value(job, _COMMAND, command[: command.index(REHEARSE) + 1])
     job = with_value(job, (*_MAIN, "env", IMAGE_VARIABLE, "value"), image)
     job = with_value(job, ("spec", "template", "spec", "containers", ENGINE, "image"), image)
-    return passing_job(job, suffix)
+    return temporary_job(job, suffix)
 
 
 def with_earlier_image(job: Manifest, image: str) -> Manifest:
@@ -39,9 +39,9 @@ def with_earlier_image(job: Manifest, image: str) -> Manifest:
 
 
 def trial(job: Manifest, objects: Sequence[Manifest], suffix: str) -> tuple[Manifest, Manifest]:
-    """A Job for a release that is not about to be deployed. It mounts the `passing` copy of the keeper's code."""
+    """A Job for a release that is not about to be deployed. It mounts a temporary copy of the keeper's code."""
     job = _with_settings(job, replace(settings_of(job), is_trial=True))
-    return passing_with_code(job, objects, suffix)
+    return temporary_job_and_code(job, objects, suffix)
 
 
 def _with_settings(job: Manifest, settings: RehearsalSettings) -> Manifest:
