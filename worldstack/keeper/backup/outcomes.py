@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from worldstack.keeper.store.base import ChangedError, Key, Store
+from worldstack.keeper.store.base import ChangedError, DamagedError, Key, Store
 
 DRILL = "drill"
 
@@ -58,8 +58,12 @@ def _key(store: Store, part: str) -> Key:
 
 
 def _read(store: Store, part: str) -> tuple[Outcome | None, str]:
+    """A damaged one counts as none, and is written over. The checkpoints' CronJob would otherwise stop at it."""
     text = io.BytesIO()
-    revision = store.get(_key(store, part), text)
+    try:
+        revision = store.get(_key(store, part), text)
+    except DamagedError as error:
+        return None, error.revision
     if not revision:
         return None, revision
     return Outcome(**json.loads(text.getvalue())), revision
