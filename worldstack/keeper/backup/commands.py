@@ -73,8 +73,10 @@ class BackupCommands:
         job = None
         try:
             job = self._start_job(repository)
-            is_game = repository.part == GAME
-            backup = self._back_up_game(job, instances) if is_game else job.back_up_volume(Path(VOLUME))
+            if repository.part == GAME:
+                backup = self._back_up_game(job, instances)
+            else:
+                backup = job.back_up_volume(Path(VOLUME))
             if backup and "WORLDSTACK_VERIFY" in self._variables:
                 verify(repository, backup)
         except KeeperError as error:

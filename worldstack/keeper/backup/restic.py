@@ -44,6 +44,7 @@ class Repository:
         self._variables = variables
         self._error_lines: list[str] = []
         self._is_choice_spent = False
+        """A backup has `_choice_tag`, so `backups.history` and `backups.before` no longer apply."""
 
     def backups(self) -> list[StoredBackup]:
         """List them, oldest first."""

@@ -245,7 +245,16 @@ def _is_kept(found: Snapshot, checkpoint: Checkpoint | None) -> bool:
 
 
 def _copy(found: Snapshot, kind: str, file: str, image: str, now: int) -> Checkpoint:
-    return Checkpoint(kind, found.time or now, 0, found.tick, found.size, found.format, image, file, found.sha256)
+    return Checkpoint(
+        kind,
+        found.time or now,
+        tick=found.tick,
+        size=found.size,
+        format=found.format,
+        image=image,
+        file=file,
+        sha256=found.sha256,
+    )
 
 
 def _copied(journal: Journal, found: Snapshot, kind: str, file: str, now: int) -> Journal:

@@ -59,4 +59,6 @@ def _described(repository: CheckpointRepository, name: str) -> Checkpoint | None
         found = describe_file(content)
     if found.state != "good":
         return None
-    return Checkpoint("found", found.time, 0, found.tick, found.size, found.format, file=name, sha256=found.sha256)
+    return Checkpoint(
+        "found", found.time, tick=found.tick, size=found.size, format=found.format, file=name, sha256=found.sha256
+    )

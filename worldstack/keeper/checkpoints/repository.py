@@ -202,7 +202,7 @@ class CheckpointRepository:
                     self.say(f"the store has no room for a checkpoint of {self.instance}, so this pod keeps one")
                     self.host.keep_spare(content)
                     journal = replace(journal, is_unproven=False)  # Or an older copy could be taken for this one.
-                elif action != "put back" and not self._has_leave_to_discard(journal):
+                elif action != "put back" and not self._may_discard_world(journal):
                     raise
                 self.catalog.commit(decisions.without_new_copy(journal, file))
         if action == "put back":
@@ -215,7 +215,7 @@ class CheckpointRepository:
                 self.healed_at = self._now()
         return found if action == "start" else None
 
-    def _has_leave_to_discard(self, after: Journal) -> bool:
+    def _may_discard_world(self, after: Journal) -> bool:
         """Whether `after` carries out a request that allows the present world to be lost."""
         request = self.journal.request
         return bool(request and request.may_discard and not after.request)

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
-from worldstack.keeper.formats.fields import known_fields
+from worldstack.keeper.formats.fields import FromFields
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS
 
 REPLY_SECONDS = 0.05
@@ -22,7 +21,7 @@ class EngineStage(StrEnum):
 
 
 @dataclass(frozen=True)
-class WorldNews:
+class WorldNews(FromFields):
     instance: str = ""
     address: str = ""
     deployment: str = ""
@@ -50,13 +49,9 @@ class WorldNews:
         """Whether to believe it, after news of that epoch. A pod that has lost the lease may not know that yet."""
         return self.epoch >= epoch or silent_seconds > SILENCE_SECONDS
 
-    @classmethod
-    def from_fields(cls, found: dict[str, Any]) -> "WorldNews":
-        return cls(**known_fields(cls(), found))
-
 
 @dataclass(frozen=True)
-class GateAnswer:
+class GateAnswer(FromFields):
     gate: str = ""
     at: float = 0.0
     """That of the news which it answers."""
@@ -68,7 +63,3 @@ class GateAnswer:
     idle_seconds: float = -1.0
     """Since it last saw the world used, or -1 if it never has."""
     may_sleep: bool = False
-
-    @classmethod
-    def from_fields(cls, found: dict[str, Any]) -> "GateAnswer":
-        return cls(**known_fields(cls(), found))

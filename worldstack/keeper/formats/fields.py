@@ -1,7 +1,7 @@
 """Reading a JSON object that an earlier or a later release may have written."""
 
 from collections.abc import Container
-from typing import Any
+from typing import Any, Self
 
 
 def known_fields(example: object, found: dict[str, Any], but: Container[str] = ()) -> dict[str, Any]:
@@ -15,3 +15,11 @@ def known_fields(example: object, found: dict[str, Any], but: Container[str] = (
             raise TypeError(name)
         known[name] = found[name]
     return known
+
+
+class FromFields:
+    """The base of a dataclass whose fields all have defaults."""
+
+    @classmethod
+    def from_fields(cls, found: dict[str, Any]) -> Self:
+        return cls(**known_fields(cls(), found))

@@ -129,8 +129,12 @@ class Journal:
         spares_next_copy = False
         for each in reversed(self.checkpoints):
             seen[each.kind] += 1
-            most = 1 if each.kind == "recent" else keep
-            is_wanted = each in scheduled if each.kind == "scheduled" else seen[each.kind] <= most
+            if each.kind == "scheduled":
+                is_wanted = each in scheduled
+            elif each.kind == "recent":
+                is_wanted = seen[each.kind] == 1
+            else:
+                is_wanted = seen[each.kind] <= keep
             if spares_next_copy and each.kind in COPIES:
                 kept.append(each)
                 spares_next_copy = False

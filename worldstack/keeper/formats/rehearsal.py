@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 
+from worldstack.keeper.formats.fields import FromFields
 from worldstack.keeper.formats.paths import ENGINE_PORT, SCRATCH
 
 # The containers that runner.sh runs in.
@@ -49,7 +50,7 @@ class RehearsalSettings:
 
 
 @dataclass(frozen=True)
-class RehearsedBuild:
+class RehearsedBuild(FromFields):
     """What a rehearsal leaves for the keepers. A build is an image with its command and variables."""
 
     tick_seconds: float = 0.0

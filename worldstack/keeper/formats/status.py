@@ -3,9 +3,8 @@
 import json
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
-from worldstack.keeper.formats.fields import known_fields
+from worldstack.keeper.formats.fields import FromFields
 
 PATH = "/status"
 
@@ -18,7 +17,7 @@ class Sickness(StrEnum):
 
 
 @dataclass(frozen=True)
-class KeeperStatus:
+class KeeperStatus(FromFields):
     instance: str = ""
     pod: str = ""
     state: str = ""
@@ -99,7 +98,3 @@ class KeeperStatus:
 
     def to_json(self) -> str:
         return json.dumps(vars(self))
-
-    @classmethod
-    def from_fields(cls, found: dict[str, Any]) -> "KeeperStatus":
-        return cls(**known_fields(cls(), found))

@@ -21,26 +21,27 @@ class Subjects:
         self._namespace = variables["POD_NAMESPACE"]
         self.prefix = f"{variables['CARDINAL_REGION']}.world.{variables['CARDINAL_ORG']}.{self._project}"
         """It has the region in it, so the two pods of a rollout may differ in it."""
-        self.worlds = f"{self.prefix}._worldstack.{self._namespace}.worlds"
+        self._stack_prefix = f"{self.prefix}._worldstack.{self._namespace}"
+        self.worlds = f"{self._stack_prefix}.worlds"
         """Keepers say where their world is, and each gate answers with its requests in flight."""
-        self.routes = f"{self.prefix}._worldstack.{self._namespace}.routes"
+        self.routes = f"{self._stack_prefix}.routes"
         """A keeper that finds no lease asks the gates where its world was last announced."""
-        self.gates = f"{self.prefix}._worldstack.{self._namespace}.gates"
+        self.gates = f"{self._stack_prefix}.gates"
         """Gates say that they have come or are going."""
-        self.times = f"{self.prefix}._worldstack.{self._namespace}.times"
+        self.times = f"{self._stack_prefix}.times"
         """A keeper that is stopping its engine tells the time, many times, so that gates can date commands."""
-        self.relays = f"{self.prefix}._worldstack.{self._namespace}.relays"
+        self.relays = f"{self._stack_prefix}.relays"
         """Gates agree on which of them listens for the commands between shards."""
-        self.sequence = f"{self.prefix}._worldstack.{self._namespace}.sequence"
+        self.sequence = f"{self._stack_prefix}.sequence"
         """Gates say how far they have numbered the commands between shards."""
-        self.passed_commands = f"{self.prefix}._worldstack.{self._namespace}.passed"
+        self.passed_commands = f"{self._stack_prefix}.passed"
         """Starts the subject on which a gate that no longer listens gives a kept command to the one that does."""
 
     def keeper(self, pod: str, prefix: str) -> str:
         return f"{prefix}._worldstack.pod.{pod}"
 
     def backup_writer(self, part: str) -> str:
-        return f"{self.prefix}._worldstack.{self._namespace}.backups.{part}"
+        return f"{self._stack_prefix}.backups.{part}"
 
     def engine_pings(self, instance: str, prefix: str) -> list[str]:
         """Every generation of the engine answers one of these, whoever deployed it."""

@@ -8,9 +8,9 @@ since a gate takes no command unless NATS has lately confirmed a greeting of its
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from worldstack.keeper.formats.fields import known_fields
+from worldstack.keeper.formats.fields import FromFields
 
 GREETING_SECONDS = 0.5
 SILENCE_SECONDS = 2.0
@@ -18,7 +18,7 @@ _CONFIRMED_SECONDS = 1.8
 
 
 @dataclass(frozen=True)
-class Greeting:
+class Greeting(FromFields):
     gate: str = ""
     began: float = 0.0
     group: int = 0
@@ -34,10 +34,6 @@ class Greeting:
     @property
     def role(self) -> tuple[bool, bool]:
         return self.is_leaving, self.is_listening
-
-    @classmethod
-    def from_fields(cls, found: dict[str, Any]) -> "Greeting":
-        return cls(**known_fields(cls(), found))
 
 
 class _Peer(NamedTuple):

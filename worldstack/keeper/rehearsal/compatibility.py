@@ -93,8 +93,17 @@ def fullest_census(description: Description) -> Census:
     """What a release may save: a world with every component that it has."""
     components = {}
     for name, component in description.components.items():
-        components[name] = ComponentCount(1, 0, [] if component.number is None else [component.number])
-    return Census(0, 0, 0, description.format, description.arrangement, 1, components)
+        numbers = [] if component.number is None else [component.number]
+        components[name] = ComponentCount(entities=1, size=0, numbers=numbers)
+    return Census(
+        tick=0,
+        time=0,
+        size=0,
+        format=description.format,
+        arrangement=description.arrangement,
+        entities=1,
+        components=components,
+    )
 
 
 def _number_findings(census: Census, saver: Release, opener: Release) -> Iterator[Finding]:

@@ -11,12 +11,7 @@ from pathlib import Path
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats import status
 from worldstack.keeper.formats.journal import KeeperError
-from worldstack.keeper.formats.paths import (
-    PORT,
-    SCRATCH,
-    SETTINGS,
-    WEBHOOK_FILE,
-)
+from worldstack.keeper.formats.paths import PORT, SCRATCH, SETTINGS, WEBHOOK_FILE
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.reporting.metrics import StoredMetrics, serve_metrics
 from worldstack.keeper.reporting.paging import say

@@ -3,12 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from worldstack.keeper.formats.paths import (
-    REHEARSED_FILE,
-    SEEDED_SUFFIX,
-    SETTINGS,
-    SOAK_SUFFIX,
-)
+from worldstack.keeper.formats.paths import REHEARSED_FILE, SEEDED_SUFFIX, SETTINGS, SOAK_SUFFIX
 from worldstack.keeper.formats.rehearsal import build_name
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.sidecar.machine.config import Config

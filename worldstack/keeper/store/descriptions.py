@@ -7,10 +7,9 @@ import io
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from worldstack.keeper.formats.description import Description
-from worldstack.keeper.formats.fields import known_fields
 from worldstack.keeper.formats.journal import KeeperError
 from worldstack.keeper.formats.rehearsal import RehearsedBuild
 from worldstack.keeper.store.base import ChangedError, DamagedError, Store
@@ -121,9 +120,5 @@ def _from_json(revision: str, text: bytes) -> _File:
     entries = {
         name: Entry(descriptions[each["description"]], each["release"]) for name, each in found["images"].items()
     }
-    builds = {name: _build(each) for name, each in found.get("builds", {}).items()}
+    builds = {name: RehearsedBuild.from_fields(each) for name, each in found.get("builds", {}).items()}
     return _File(revision, entries, builds)
-
-
-def _build(found: dict[str, Any]) -> RehearsedBuild:
-    return RehearsedBuild(**known_fields(RehearsedBuild(), found))

@@ -51,8 +51,10 @@ class Connection:
             return asyncio.run_coroutine_threadsafe(connected(), self._loop).result()
         except FAULTS as error:
             reason = re.sub(r"://\S*@", "://***@", str(error) or type(error).__name__)
-            is_unreachable = isinstance(error, OSError | nats.errors.NoServersError)
-            raise (NoConnectionError if is_unreachable else StoreError)(f"cannot read NATS: {reason}") from None
+            message = f"cannot read NATS: {reason}"
+            if isinstance(error, OSError | nats.errors.NoServersError):
+                raise NoConnectionError(message) from None
+            raise StoreError(message) from None
 
     def request(self, subject: str, body: object = b"", headers: dict[str, str] | None = None) -> dict[str, Any]:
         """One call of JetStream's API, or one write to a stream. A refusal is in the reply, as `error`."""

@@ -123,12 +123,14 @@ class S3(Store):
 
         try:
             revision = self._put(key, io.BytesIO(b"probe"), "")
-            takes_wrong_ones = is_written("") or is_written(f'"{secrets.token_hex(16)}"')
-            if not takes_wrong_ones and not is_written(revision):
-                self._wants_bare_etags = True  # Ceph takes If-Match only without the quotes.
-                takes_wrong_ones = is_written(secrets.token_hex(16))
-                return not takes_wrong_ones and is_written(revision)
-            return not takes_wrong_ones
+            if is_written("") or is_written(f'"{secrets.token_hex(16)}"'):
+                return False
+            if is_written(revision):
+                return True
+            self._wants_bare_etags = True  # Ceph takes If-Match only without the quotes.
+            if is_written(secrets.token_hex(16)):
+                return False
+            return is_written(revision)
         except (UnsupportedError, ChangedError):
             return False
         finally:
@@ -136,9 +138,11 @@ class S3(Store):
 
     def _put(self, key: Key, content: IO[bytes], replacing: str) -> str:
         md5 = hashlib.md5(usedforsecurity=False)
+        sha256 = hashlib.sha256()
         for chunk in chunks(content):
             md5.update(chunk)
-        checksum = sha256_of(content).hex()
+            sha256.update(chunk)
+        checksum = sha256.hexdigest()
         headers = {
             "content-length": str(content.tell()),
             "content-md5": base64.b64encode(md5.digest()).decode(),  # A bucket with Object Lock demands it.

@@ -111,8 +111,10 @@ class S3Client:
             raise _error_type(error.code, code)(message) from None
         except (OSError, HTTPException) as error:
             cause = error.reason if isinstance(error, URLError) else error
-            was_dropped = isinstance(cause, ConnectionResetError | BrokenPipeError)
-            raise (_PassingError if was_dropped else NoConnectionError)(f"cannot read S3: {cause}") from None
+            message = f"cannot read S3: {cause}"
+            if isinstance(cause, ConnectionResetError | BrokenPipeError):
+                raise _PassingError(message) from None
+            raise NoConnectionError(message) from None
         return reply
 
     def _fresh_credentials(self) -> aws.Credentials:
