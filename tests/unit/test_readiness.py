@@ -119,17 +119,19 @@ def test_a_loss_fails_the_run_that_caused_it_unless_that_was_forced(monkeypatch)
 
 
 EXITED = {"terminated": {"exitCode": 2}}
+NOT_PULLED = {"waiting": {"reason": "ErrImagePull"}}
 
 
 @pytest.mark.parametrize(
     ("looks", "problem", "seconds"),
     [
-        ([[failing_pod({"waiting": {"reason": "ErrImagePull"}})]], "cannot pull its image", range(15, 17)),
+        ([[failing_pod(NOT_PULLED)]], "cannot pull its image", range(15, 17)),
         ([[], [failing_pod(EXITED)], [failing_pod(EXITED, restarts=1)]], r"keeps exiting \(status 2\)", range(2)),
         ([[failing_pod(EXITED, restarts=9)]], "keeps exiting", range(15, 17)),
+        ([*[[failing_pod(NOT_PULLED)]] * 15, [failing_pod(EXITED)]], "keeps exiting", range(25, 28)),
         ([[]], "is not ready after 60 s: it has no pod", range(60, 62)),
     ],
-    ids=["a lasting fault", "two exits", "exits from before the wait", "no fault"],
+    ids=["a lasting fault", "two exits", "exits from before the wait", "an exit after a slow pull", "no fault"],
 )
 def test_a_fault_fails_the_wait_as_soon_as_it_is_sure_to_last(clock, looks, problem, seconds):
     workload = deployment(availableReplicas=0)

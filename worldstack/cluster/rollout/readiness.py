@@ -114,7 +114,8 @@ class _Rollout:
         self._is_forced = is_forced
         self._earlier_exits: dict[tuple[str, str], int] = {}
         self._asked_at = 0.0
-        self._fault = GracePeriod(FAULT_SECONDS)
+        self._start_fault = GracePeriod(FAULT_SECONDS)
+        self._exit_fault = GracePeriod(FAULT_SECONDS)
         self._silence = GracePeriod(HOLDUP_SECONDS)
 
     def ask_keepers(self) -> list[KeeperStatus] | WorldstackError:
@@ -197,11 +198,13 @@ class _Rollout:
         failing = pods.failing_containers(new_pods)
         if failing:
             most_exits = max(self._new_exits(pod, container) for pod, container in failing)
-            if self._fault.is_over() or most_exits >= _EXITS_OF_A_CRASH_LOOP:
+            has_exited = any(pods.last_exit(container) for _, container in failing)
+            fault = self._exit_fault if has_exited else self._start_fault
+            if fault.is_over() or most_exits >= _EXITS_OF_A_CRASH_LOOP:
                 return describe_fault(self._cluster, *failing[0])
             return None
         rejection = pods.condition(self.workload, "ReplicaFailure")
-        if rejection.get("status") == "True" and self._fault.is_over():
+        if rejection.get("status") == "True" and self._start_fault.is_over():
             return f"cannot make its pod: {rejection['message']}"
         return None
 

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 from worldstack.cluster.api import pods
 from worldstack.cluster.api.client import Cluster
@@ -13,6 +14,7 @@ from worldstack.k8s.objects.common import COMPONENT_LABEL, Manifest
 from worldstack.k8s.objects.declaration import MANAGER
 
 _SELECTING_LABELS = ("worldstack.dev/", "app.kubernetes.io/")
+_FAILED_POD_KEPT = timedelta(hours=1)
 
 
 @contextmanager
@@ -58,7 +60,9 @@ def _manifest(namespace: str, purpose: str, template: Manifest, lifetime: int) -
 def _delete_leftovers(cluster: Cluster, namespace: str, purpose: str) -> None:
     """Delete the pods that have ended by themselves, because the command that made them was killed."""
     for pod in pods.find(cluster, namespace, {COMPONENT_LABEL: purpose}):
-        if pod["status"].get("phase") == "Succeeded":
+        age = datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+        # One that has only just failed may still be read by the command that made it.
+        if pod["status"].get("phase") == "Succeeded" or (pods.has_ended(pod) and age > _FAILED_POD_KEPT):
             cluster.delete(pod)
 
 
