@@ -20,7 +20,7 @@ from worldstack.keeper.backup import files
 from worldstack.keeper.checkpoints.repository import CheckpointRepository
 from worldstack.keeper.formats.backups import JobResult, Origin, StoredBackup
 from worldstack.keeper.formats.journal import Checkpoint, KeeperError, Request
-from worldstack.operations import deployed, live_stack, restarting
+from worldstack.operations import deployed, live_stack, logs, restarting
 from worldstack.operations.keeper_client import StoreContents, StoredWorld
 from worldstack.operations.snapshots import stored_backups
 from worldstack.operations.snapshots.zips import open_backup
@@ -347,3 +347,19 @@ def test_zips_are_looked_into_without_a_cluster(new_stack, tmp_path, monkeypatch
         live.show(save=zip_of(tmp_path / "cut", TAGGED[:-9]))
     with pytest.raises(WorldstackError, match="The text to find has 0 characters"):
         live.show(save=before, find="")
+
+
+def test_the_log_of_a_migration_that_failed_the_first_deploy_can_be_read(new_stack, monkeypatch):
+    live = new_stack().live
+    pods = [{"metadata": {"name": "migration-1", "creationTimestamp": "2026-03-01T14:30:00Z"}}]
+
+    def find(api_version, kind, namespace, selector=None):
+        return pods if kind == "Pod" else []
+
+    monkeypatch.setattr(deployed, "Cluster", lambda _: SimpleNamespace(name="the cluster", find=find))
+    monkeypatch.setattr(logs, "log_lines", lambda cluster, pod, **query: ["syntax error\n"])
+    assert [line.text for line in live.logs("migration")] == ["syntax error\n"]
+
+    pods.clear()
+    with pytest.raises(WorldstackError, match="Stack test is not deployed"):
+        live.logs("migration")

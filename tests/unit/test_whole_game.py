@@ -138,6 +138,11 @@ def test_an_environments_own_settings_keep_text_as_text_and_can_be_taken_back():
     assert config == {"shards": {"*": {"env": {"MOTD": "1.10 = yes"}}, "game": {"pool_size": 2}}}
 
 
+def test_a_setting_that_was_given_no_value_can_be_taken_back():
+    kept = dict([parse_setting("shards.game.pool_size=")])
+    assert updated(kept, {}, ["shards.game.pool_size"]) == {}
+
+
 @pytest.mark.parametrize(
     "text",
     [

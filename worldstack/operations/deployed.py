@@ -57,6 +57,10 @@ class Deployed:
                 f"Stack {self.name} is not deployed in namespace {self.namespace} of {self.cluster.name}."
             )
 
+    def has_workload(self, name: str) -> bool:
+        """Unlike `workloads`, this also answers after a first deploy that failed before it made any."""
+        return name in map(_workload_id, self._deployments)
+
     @cached_property
     def workloads(self) -> dict[str, Manifest]:
         """The Deployment of each instance and service, by ID. The instances come first, in the order of world.toml."""

@@ -26,7 +26,7 @@ class LogLine(NamedTuple):
 def read_logs(game: Deployed, name: str, *, follow: bool, **query: Any) -> Iterator[LogLine]:
     """When following, lines come as they are written. Otherwise they come pod by pod."""
     sources = _pods_called(game, name)
-    if name == REHEARSAL_COMPONENT and name not in game.workloads:
+    if name == REHEARSAL_COMPONENT and not game.has_workload(name):
         query["container"] = query.get("container") or ENGINE
     if len(sources) == 1:
         (pod,) = sources.values()
@@ -51,19 +51,21 @@ def _pods_called(game: Deployed, name: str) -> dict[str, Manifest]:
         else:
             found |= {pod["metadata"]["name"]: pod for pod in own}
     if not found:
+        game.require_deployed()
         raise WorldstackError(f"{name} has no pod. `worldstack status {game.name}` says why.")
     return found
 
 
 def _pods_by_owner(game: Deployed, name: str) -> dict[str, list[Manifest]]:
     """A shard or service wins over a helper of the same name."""
-    if name == MIGRATION_COMPONENT and name not in game.workloads:
-        migrations = pods.find(game.cluster, game.namespace, {COMPONENT_LABEL: MIGRATION_COMPONENT})
-        return {name: pods.oldest_first(migrations)[-1:]}
-    if name == REHEARSAL_COMPONENT and name not in game.workloads:
-        return {name: pods.find(game.cluster, game.namespace, {COMPONENT_LABEL: REHEARSAL_COMPONENT})}
-    if name in game.helpers and name not in game.workloads:
-        return {name: pods.current(pods.of_workload(game.cluster, game.helpers[name]))}
+    if not game.has_workload(name):
+        if name == MIGRATION_COMPONENT:
+            migrations = pods.find(game.cluster, game.namespace, {COMPONENT_LABEL: MIGRATION_COMPONENT})
+            return {name: pods.oldest_first(migrations)[-1:]}
+        if name == REHEARSAL_COMPONENT:
+            return {name: pods.find(game.cluster, game.namespace, {COMPONENT_LABEL: REHEARSAL_COMPONENT})}
+        if name in game.helpers:
+            return {name: pods.current(pods.of_workload(game.cluster, game.helpers[name]))}
     names = game.select(name, services=True, others=list(game.helpers))
     own = game.pods()
     return {each: pods.current(own[each]) for each in names}

@@ -51,8 +51,9 @@ def as_config(settings: Mapping[str, Any]) -> dict[str, Any]:
 def updated(kept: Mapping[str, Any], given: Mapping[str, Any], unset: Iterable[str]) -> dict[str, Any]:
     result = {_canonical(key): value for key, value in {**kept, **given}.items()}
     for key in unset:
-        if result.pop(_canonical(key), None) is None:
+        if _canonical(key) not in result:
             raise WorldstackError(f'--unset: the environment has no "{key}". {choose_from(key, result)}')
+        del result[_canonical(key)]
     return result
 
 
