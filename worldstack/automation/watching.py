@@ -48,7 +48,7 @@ def keep_started(project: Project, stack: str, report: Report, on_urls: Callable
     with builds.noting(sources):
         on_urls(start(project, stack, report))
     deployed: _Build | None = built_from(before_start.outline)
-    if deployed and _apart_from_code(deployed.plan) != _apart_from_code(before_start.plan):
+    if deployed and _inputs_other_than_code(deployed.plan) != _inputs_other_than_code(before_start.plan):
         deployed = None  # A file was saved during the first deploy, which may or may not have read it.
 
     report("Watching for changes")
@@ -68,8 +68,8 @@ def keep_started(project: Project, stack: str, report: Report, on_urls: Callable
                 on_urls(deploy_built(project, stack, report))
             deployed = wanted
             report(f"Up to date, in {time.monotonic() - began:.1f} s")
-            if last and is_handed_over and _is_logic_alone(last, wanted):
-                _pass_descriptions_on(last.plan, wanted.plan)
+            if last and is_handed_over and _has_same_outline(last, wanted):
+                _copy_descriptions(last.plan, wanted.plan)
         except WorldstackError as error:
             report(str(error))
 
@@ -83,13 +83,13 @@ def _hand_over(before: _Build, after: _Build, report: Report) -> bool:
     """If only images are new, apply those Deployments as Pulumi would, which saves a whole run of it."""
     known = {key_of(each): each for each in before.plan.objects}
     changed = [each for each in after.plan.objects if known.get(key_of(each)) != each and not is_rehearsal(each)]
-    is_only_code = _apart_from_code(before.plan) == _apart_from_code(after.plan)
+    is_only_code = _inputs_other_than_code(before.plan) == _inputs_other_than_code(after.plan)
     if not is_only_code or not all(map(_is_plain_deployment, changed)):
         return False
     if changed:
         sources = after.plan.sources
         cluster = Cluster(sources.tier.context)
-        if not _is_logic_alone(before, after):
+        if not _has_same_outline(before, after):
             rehearse(cluster, after.plan.parts["game"], report)
         stack = engine.open_stack(sources.project, sources.name)
         if not deferred_state.is_stale(stack):
@@ -100,11 +100,11 @@ def _hand_over(before: _Build, after: _Build, report: Report) -> bool:
     return True
 
 
-def _is_logic_alone(before: _Build, after: _Build) -> bool:
+def _has_same_outline(before: _Build, after: _Build) -> bool:
     return bool(before.outline) and before.outline == after.outline
 
 
-def _pass_descriptions_on(before: Plan, after: Plan) -> None:
+def _copy_descriptions(before: Plan, after: Plan) -> None:
     """An image that was not rehearsed has the components of the one before it."""
     if not after.game.has_rehearsal:
         return
@@ -115,7 +115,7 @@ def _pass_descriptions_on(before: Plan, after: Plan) -> None:
                 keeper.note_same_components(shard.id, old, new)
 
 
-def _apart_from_code(stack: Plan) -> object:
+def _inputs_other_than_code(stack: Plan) -> object:
     sources = stack.sources
     return (
         sources.config,

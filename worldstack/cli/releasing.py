@@ -51,7 +51,7 @@ def promote(
 def history(stack: Stack, output: FormatOption = Format.TEXT) -> None:
     """Show the stack's releases, oldest first: who, when, what, and how each ended."""
     found = project()
-    found.stack_file(stack)
+    found.stack_file(stack)  # Refuses text that cannot name a stack.
     releases = automation.list_releases(found, stack)
     if output is Format.JSON:
         print_json([release.model_dump(mode="json") for release in releases])

@@ -78,8 +78,8 @@ def _heading(save: Save) -> str:
     if not census:
         return "nothing has been saved"
     size = f"{census.entities:,} {'entity' if census.entities == 1 else 'entities'} in {census.size:,} bytes"
-    saver = f" by {save.image}" if save.image else ""
-    return f"{size}, saved at tick {census.tick}, {shown_time(census.time)},{saver}".removesuffix(",")
+    saver = f", by {save.image}" if save.image else ""
+    return f"{size}, saved at tick {census.tick}, {shown_time(census.time)}{saver}"
 
 
 def _save_as_json(save: Save) -> dict[str, Any]:

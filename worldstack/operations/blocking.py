@@ -19,7 +19,7 @@ from worldstack.validation import choose_from, quoted
 
 def read_blocks(game: Deployed) -> dict[Block, str]:
     """Each with the time at which it was made."""
-    found = game.cluster.get(_list_of_blocks(game)) or {}
+    found = game.cluster.get(_blocks_config_map(game)) or {}
     return {Block.from_file(name): since for name, since in found.get("data", {}).items()}
 
 
@@ -57,15 +57,15 @@ def add_blocks(game: Deployed, blocks: Collection[Block]) -> None:
     """Returns once every replica of the gate refuses them."""
     files = {each.file for each in blocks}
     now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    game.cluster.apply(_list_of_blocks(game), MANAGER)
-    game.cluster.merge(_list_of_blocks(game), {"data": dict.fromkeys(files, now)})
+    game.cluster.apply(_blocks_config_map(game), MANAGER)
+    game.cluster.merge(_blocks_config_map(game), {"data": dict.fromkeys(files, now)})
     game.await_gates(lambda replica: files <= _files_in_force(game, replica), "blocked it")
 
 
 def lift_blocks(game: Deployed, blocks: Collection[Block]) -> None:
     """Returns once no replica of the gate refuses them."""
     files = {each.file for each in blocks}
-    game.cluster.merge(_list_of_blocks(game), {"data": dict.fromkeys(files)})
+    game.cluster.merge(_blocks_config_map(game), {"data": dict.fromkeys(files)})
     game.await_gates(lambda replica: not files & _files_in_force(game, replica), "lifted the block")
 
 
@@ -78,5 +78,5 @@ def _files_in_force(game: Deployed, replica: Manifest) -> set[str]:
     return set(json.loads(get_in_pod(game.cluster, replica, CONTROL_CONTAINER, METRICS_PORT, BLOCKS_PATH)))
 
 
-def _list_of_blocks(game: Deployed) -> Manifest:
+def _blocks_config_map(game: Deployed) -> Manifest:
     return config_map(metadata(blocks_name(game.plan.world), game.namespace))

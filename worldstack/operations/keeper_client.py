@@ -92,12 +92,12 @@ class KeeperClient:
     def _report(self) -> str:
         """Asking a keeper that already runs saves the start of another Python."""
         sidecar = self._sidecar_pod(includes_sleepers=True)
-        try:
-            if sidecar:
+        if sidecar:
+            try:
                 return ask_keeper(self.game.cluster, sidecar, "/report")
-        except WorldstackError:
-            if not (sidecar and self._may_sleep(sidecar)):
-                raise
+            except WorldstackError:
+                if not self._may_sleep(sidecar):  # One that may sleep can have gone since it was listed.
+                    raise
         return self._run("report")
 
     def export_world(self, instance: str, into: IO[bytes]) -> None:
@@ -123,7 +123,7 @@ class KeeperClient:
 
     def export_backup(self, backup: str, instances: Sequence[str], with_database: bool, into: IO[bytes]) -> None:
         """Write a part of a stored backup as a zip."""
-        self._run_apart("backups", "unpack", backup, "true" if with_database else "", *instances, stdout=into)
+        self._run_in_own_pod("backups", "unpack", backup, "true" if with_database else "", *instances, stdout=into)
 
     @cached_property
     def has_our_code(self) -> bool:
@@ -137,24 +137,22 @@ class KeeperClient:
             return None
         key = (self.game.shard_of(instance), image)
         if key not in self._descriptions:
-            fields = json.loads(self._run_apart("description", *key))
+            fields = json.loads(self._run_in_own_pod("description", *key))
             self._descriptions[key] = Description.from_fields(fields) if fields else None
         return self._descriptions[key]
 
     def note_same_components(self, shard: str, old_image: str, new_image: str) -> None:
         self._run("same_components", shard, old_image, new_image, near=shard)
 
-    def show(
-        self, saves: Mapping[str, Sequence[str]], text: str = "", limit: int = 0, zipped: IO[bytes] | None = None
-    ) -> list[WorldContents]:
-        """`saves` has the name of one save for each instance. `zipped` is the zip that such a name may stand for."""
-        lines = self._inspect("show", saves, text, limit, zipped)
+    def show(self, saves: Mapping[str, Sequence[str]], text: str = "", limit: int = 0) -> list[WorldContents]:
+        """`saves` has the name of one save for each instance."""
+        lines = self._inspect("show", saves, text, limit, zipped=None)
         return list(map(TypeAdapter(WorldContents).validate_json, lines))
 
     def diff(
         self, saves: Mapping[str, Sequence[str]], text: str, limit: int, zipped: IO[bytes] | None
     ) -> list[WorldChanges]:
-        """The same, with two saves for each instance."""
+        """`saves` has the names of two saves for each instance. `zipped` is the zip that a name may stand for."""
         lines = self._inspect("diff", saves, text, limit, zipped)
         return list(map(TypeAdapter(WorldChanges).validate_json, lines))
 
@@ -164,9 +162,9 @@ class KeeperClient:
         if not self.has_our_code:
             raise WorldstackError(f"Stack {self.game.name} runs the keeper of another worldstack. Deploy it first.")
         request = json.dumps({"saves": saves, "text": text, "limit": limit})
-        return self._run_apart("inspect", command, request, stdin=zipped).splitlines()
+        return self._run_in_own_pod("inspect", command, request, stdin=zipped).splitlines()
 
-    def _run_apart(self, *arguments: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
+    def _run_in_own_pod(self, *arguments: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
         """Run a command in a pod of our own, so that it takes no disk or memory that a live world needs."""
         return execute(self.game.cluster, self._own_pod(), [*KEEPER_COMMAND, *arguments], stdin, stdout, SCRATCH)
 
@@ -178,7 +176,7 @@ class KeeperClient:
         if near and not sidecar:
             sidecar = self._sidecar_pod()
         if not sidecar:
-            return self._run_apart(*arguments, stdin=stdin, stdout=stdout)
+            return self._run_in_own_pod(*arguments, stdin=stdin, stdout=stdout)
         command = [*KEEPER_COMMAND, *arguments]
         return execute(self.game.cluster, sidecar, command, stdin, stdout, SCRATCH, KEEPER_CONTAINER)
 

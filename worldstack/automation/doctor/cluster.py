@@ -134,6 +134,11 @@ def check_room(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
         yield ok("the nodes and quotas have room for every pod, and for a second one in a rollout")
 
 
+def service_endpoints(cluster: Cluster, namespace: str, service: str) -> list[Manifest]:
+    slices = cluster.find("discovery.k8s.io/v1", "EndpointSlice", namespace, f"kubernetes.io/service-name={service}")
+    return [endpoint for each in slices for endpoint in each.get("endpoints") or []]
+
+
 def _chosen_class(classes: list[Manifest], name: str | None, kind: str) -> str | None:
     """The class of that name. With no name, the default class."""
     if name:

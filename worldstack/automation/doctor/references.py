@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from worldstack.automation.doctor.cluster import service_endpoints
 from worldstack.automation.doctor.findings import Finding, failed, ok, unchecked
 from worldstack.automation.pulumi import engine
 from worldstack.cluster.api.client import Cluster
@@ -53,8 +54,7 @@ def _check_address(cluster: Cluster, plan: Plan, kind: str, address: str) -> Fin
         return unchecked(detail, "The first deploy shows whether pods reach it.")
 
     namespace = namespace or plan.namespace
-    slices = cluster.find("discovery.k8s.io/v1", "EndpointSlice", namespace, f"kubernetes.io/service-name={name}")
-    endpoints = [endpoint for each in slices for endpoint in each.get("endpoints") or []]
+    endpoints = service_endpoints(cluster, namespace, name)
     if any(value_at(endpoint, ("conditions", "ready")) for endpoint in endpoints):
         return ok(f"{kind}: Service {namespace}/{name} has a ready pod")
     remedy = f"Start it, or pin another {kind}."

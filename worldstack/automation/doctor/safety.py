@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from worldstack.automation.doctor.cluster import service_endpoints
 from worldstack.automation.doctor.findings import Finding, failed, ok, unchecked
 from worldstack.cluster.api.client import ApiError, Cluster
 from worldstack.cluster.checks.shards import nats_identity
@@ -14,7 +15,6 @@ _SECOND = 10**9
 _LONGEST_SYNC = 10 * _SECOND
 _LONGEST_SILENCE = 30 * _SECOND
 """After that, a lost node's worlds start elsewhere."""
-_SERVICE_LABEL = "kubernetes.io/service-name"
 _BY_HAND = "Check sync_interval, ping_interval and ping_max there, and set snapshots.checkpoints.max_bytes."
 
 
@@ -62,10 +62,9 @@ def _server_settings(cluster: Cluster, plan: Plan) -> Manifest | None:
         if not (service.replace("-", "").isalnum() and namespace.replace("-", "").isalnum()):
             continue
         try:
-            for each in cluster.find("discovery.k8s.io/v1", "EndpointSlice", namespace, f"{_SERVICE_LABEL}={service}"):
-                for endpoint in each.get("endpoints") or []:
-                    pod = endpoint.get("targetRef", {}).get("name")
-                    return cluster.read(f"/api/v1/namespaces/{namespace}/pods/{pod}:{MONITOR_PORT}/proxy/varz")
+            if endpoints := service_endpoints(cluster, namespace, service):
+                pod = endpoints[0].get("targetRef", {}).get("name")
+                return cluster.read(f"/api/v1/namespaces/{namespace}/pods/{pod}:{MONITOR_PORT}/proxy/varz")
         except ApiError:  # The port is not open, or we may not use the proxy.
             continue
     return None

@@ -53,7 +53,7 @@ class Environments:
     @classmethod
     def holding(cls, project: Project, name: str, report: Report = print) -> Self:
         """The environments of the tier that this environment is on."""
-        hosts = [tier_name for tier_name, tier in read_tiers(project).items() if tier.environments]
+        hosts = _tiers_with_environments(project)
         if len(hosts) > 1:  # Any of them can read the record, which names the right one.
             history = cls(project, hosts[0], report)._stacks.find(name)
             if history and history.latest and history.latest.tier in hosts:
@@ -261,8 +261,12 @@ class Environments:
 
 def environment_sources(project: Project, name: str) -> Sources:
     """For a caller that does not know the tier. Any tier with environments can read the record, which names its own."""
-    hosts = [tier_name for tier_name, tier in read_tiers(project).items() if tier.environments]
+    hosts = _tiers_with_environments(project)
     return Environments(project, hosts[0] if hosts else None).sources(name)
+
+
+def _tiers_with_environments(project: Project) -> list[str]:
+    return [name for name, tier in read_tiers(project).items() if tier.environments]
 
 
 def _choose_tier(project: Project, tiers: Mapping[str, Tier], wanted: str | None) -> str:

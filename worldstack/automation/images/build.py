@@ -55,7 +55,7 @@ def load_images(sources: Sources, report: Report, skipped: Container[str] = ()) 
     if not packages:
         return {}
     assert sources.tier.load
-    images = dict(_built(sources, packages, node_architecture(Cluster(sources.tier.context)), report))
+    images = dict(_compile_images(sources, packages, node_architecture(Cluster(sources.tier.context)), report))
     names = {
         name: fill_image(sources, image_pattern(sources, name), name, image.content_hash[:12], [])
         for name, image in images.items()
@@ -93,7 +93,7 @@ def push_images(project: Project, stack: str, tag: str | None = None, report: Re
     for destination in names.values():  # A missing login is told before the slow part.
         require_push_access(destination)
     pushed = {}
-    for name, image in _built(sources, packages, sources.tier.architecture, report):
+    for name, image in _compile_images(sources, packages, sources.tier.architecture, report):
         report(f"Pushing {names[name]}")
         pushed[name] = push(names[name], image, may_replace=not own_tag)
     return pushed
@@ -125,7 +125,7 @@ def _warn_of_other_regions(sources: Sources) -> None:
         )
 
 
-def _built(
+def _compile_images(
     sources: Sources, packages: Mapping[str, Path], architecture: str, report: Report
 ) -> Iterator[tuple[str, PackedImage]]:
     shards = {shard.id for shard in sources.world.shards}

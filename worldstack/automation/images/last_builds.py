@@ -23,12 +23,12 @@ class LastBuilds:
     def noting(self, sources: Sources) -> Iterator[set[str]]:
         """Gives the names of the images that are current. The block must build the others."""
         code = sources.world_file.parent
-        saved_at = _times_of_saving(code)
+        saved_at = _modification_times(code)
         inputs = _read_inputs(sources)
         current = {name for name in inputs if inputs[name] == self._inputs.get(name)}
         self._inputs = {name: inputs[name] for name in current}
         yield current
-        if _times_of_saving(code) == saved_at:  # Otherwise the build may have read other code.
+        if _modification_times(code) == saved_at:  # Otherwise the build may have read other code.
             self._inputs = inputs
 
 
@@ -59,5 +59,5 @@ def build_ids(module: Path, folders: list[Path], architecture: str) -> dict[Path
     return by_folder
 
 
-def _times_of_saving(code: Path) -> dict[Path, int]:
+def _modification_times(code: Path) -> dict[Path, int]:
     return {path: path.stat().st_mtime_ns for path in go_files(code) if path.exists()}

@@ -17,12 +17,12 @@ def with_tag(target: Target, tag: str | None) -> Target:
     """Put the stack on that tag's images. They go by digest, so an image that has not changed restarts nothing."""
     if tag is None:
         return target
-    request_for_tag(tag)
+    request_for_tag(tag)  # Refuses text that cannot be a tag.
     following = _images_under(target, tag) - _images_under(target, _ANY_OTHER_TAG)
     if not following:
         warn(f"No image of stack {target.stack} follows the tag: each is pinned, or has no {{tag}} in it.")
 
-    digests = _looked_up(following)
+    digests = _look_up_all(following)
     advice = f"Push it with `worldstack build {target.stack} --push --tag {tag}`."
     refuse(f"Tag {tag}", [f"{image} does not exist. {advice}" for image, digest in digests.items() if not digest])
     # A protected tier takes the one restart, since a tag can be moved afterwards.
@@ -33,7 +33,7 @@ def with_tag(target: Target, tag: str | None) -> Target:
 
 
 def warn_of_missing(images: Iterable[str]) -> None:
-    for image, digest in _looked_up(images).items():
+    for image, digest in _look_up_all(images).items():
         if not digest:
             warn(f"The registry has no {image}. Unless the nodes have it, `up` will stop before any world does.")
 
@@ -61,11 +61,13 @@ def _running_by_tag(target: Target) -> dict[str, str]:
         digests_by_name.setdefault(pod["spec"]["containers"][0]["image"], set()).add(pulled_digest(pod))
     pulled = {}
     for name, digests in digests_by_name.items():
-        digest = digests.pop()
-        if digest and not digests and "@" not in name:
+        if "@" in name or len(digests) > 1:
+            continue
+        (digest,) = digests
+        if digest:
             pulled[name] = digest
     # A node that has yet to pull the tag would get whatever it stands for now.
-    in_registry = _looked_up(pulled)
+    in_registry = _look_up_all(pulled)
     return {digest: name for name, digest in pulled.items() if in_registry.get(name) == digest}
 
 
@@ -77,7 +79,7 @@ def _images_under(target: Target, tag: str) -> set[str]:
     return images
 
 
-def _looked_up(images: Iterable[str]) -> dict[str, str | None]:
+def _look_up_all(images: Iterable[str]) -> dict[str, str | None]:
     """Each image by its digest, or None if it does not exist. An image that could not be asked for is left out."""
     images = sorted(images)
     if not images:

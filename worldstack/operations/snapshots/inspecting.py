@@ -105,16 +105,17 @@ def _names_in_store(keeper: KeeperClient, instances: Sequence[str], save: str) -
         return dict.fromkeys(instances, NOW)
     if _names_a_zip(save):
         return dict.fromkeys(instances, ZIP_ON_INPUT)
-    checkpoints = list_checkpoints(keeper.read_store().worlds)
     if _NUMBER.fullmatch(save):
         if len(instances) > 1:
             raise WorldstackError("Each instance numbers its own checkpoints. Name one instance, or give a time.")
+        checkpoints = list_checkpoints(keeper.read_store().worlds)
         return {each: f"{CHECKPOINT}{choose_checkpoint(checkpoints, each, int(save)).number}" for each in instances}
 
     if not names_a_time(save):
         return dict.fromkeys(instances, f"{BACKUP}{find_backup(keeper.backups(), save).id}")
 
     time = parse_time(save)
+    checkpoints = list_checkpoints(keeper.read_store().worlds)
     backups = backups_if_readable(keeper)
     names = {}
     for instance in instances:

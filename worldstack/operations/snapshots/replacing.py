@@ -140,6 +140,7 @@ class Replacement:
                 maintenance.open_gate(game)
 
         try:
+            # Read anew, since a sleeper may have woken before the gate closed.
             pausing.pause(Deployed(game.plan), self.report, self.force)
             self._restore_database(game.database, dump.content)
         except WorldstackError as error:
@@ -188,7 +189,7 @@ class Replacement:
 
     def _wake_waiting(self, instances: Sequence[str]) -> None:
         """Only a boot shows that a sleeper has its new world, and can run it."""
-        now = Deployed(self.game.plan)
+        now = Deployed(self.game.plan)  # Some may have woken, or fallen asleep, during the restart.
         if any(map(now.may_sleep, instances)):
             restarting.wake(now, self._outcomes(instances).waiting, self.report)
 

@@ -2,7 +2,7 @@
 
 import time
 
-from worldstack.keeper.checkpoints.health import Condition, assess, describe_loss, unsaved_seconds
+from worldstack.keeper.checkpoints.health import Condition, Health, assess, describe_loss, unsaved_seconds
 from worldstack.keeper.formats.status import KeeperStatus, Sickness
 from worldstack.operations.deployed import Deployed
 from worldstack.operations.keeper_client import StoredWorld
@@ -32,9 +32,9 @@ def world_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool, h
         what = "has a restore or reset that is not done yet, and waits for its next start. Run it again, or:"
         troubles.append(Trouble(name, what, f"worldstack snapshot cancel {game.name} {name}"))
     elif not game.is_stopped(name):
-        troubles += _snapshot_troubles(game, name, world, is_up and not has_slept)
-        is_as_it_should_be = assess(world.journal, world.snapshot).condition in _USUAL_CONDITIONS
-        if is_as_it_should_be and not has_slept:
+        health = assess(world.journal, world.snapshot)
+        troubles += _snapshot_troubles(game, name, world, health, is_up and not has_slept)
+        if health.condition in _USUAL_CONDITIONS and not has_slept:
             troubles += _saving_troubles(game, name, world, now)
 
     loss = world.journal.last_loss
@@ -58,8 +58,8 @@ def _sicknesses(game: Deployed, name: str, keeper: KeeperStatus) -> list[Trouble
     return troubles
 
 
-def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, is_up: bool) -> list[Trouble]:
-    condition, best = assess(world.journal, world.snapshot)
+def _snapshot_troubles(game: Deployed, name: str, world: StoredWorld, health: Health, is_up: bool) -> list[Trouble]:
+    condition, best = health
     if best:
         source = f"--to {best.number}"
     elif game.plan.game.has_backups:

@@ -65,7 +65,7 @@ class Transport:
             try:
                 reply = self._send_once(method, url, headers, body)
             except RequestException as error:
-                if not self._may_pass(error):
+                if not self._is_worth_retrying(error):
                     raise _unreachable(url, error) from None
                 time.sleep(pause)
                 continue
@@ -86,7 +86,7 @@ class Transport:
         self._has_had_reply = True
         return reply
 
-    def _may_pass(self, error: RequestException) -> bool:
+    def _is_worth_retrying(self, error: RequestException) -> bool:
         """A host that could never be reached is more likely misspelt than busy, so that is told at once."""
         was_dropped = isinstance(error, ChunkedEncodingError) or isinstance(error.__context__, ProtocolError)
         return was_dropped or self._has_had_reply
