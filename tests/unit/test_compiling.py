@@ -6,11 +6,12 @@ import os
 import shutil
 import subprocess
 import tarfile
+import time
 
 import pytest
 
 from worldstack.automation.images.compiling import compile_image
-from worldstack.automation.images.last_builds import build_ids
+from worldstack.automation.images.last_builds import read_code
 from worldstack.errors import collected_warnings
 
 ORDINARY = """package main
@@ -88,15 +89,40 @@ def test_the_tags_in_goflags_are_kept(tmp_path, monkeypatch):
     assert b"built with tags" in compiled(write_module(tmp_path / "game", main=code)).layer
 
 
-def test_a_programs_build_ids_change_with_what_it_imports_and_with_nothing_else(tmp_path):
-    def ids():
-        return build_ids(module, [module, module / "other"], architecture)
-
+@pytest.fixture
+def two_programs(tmp_path):
+    """Only the first imports `rules`, which embeds a file."""
     module = write_module(tmp_path / "game", main='package main\nimport _ "example.com/game/rules"\nfunc main() {}\n')
-    for folder, text in {"rules": "package rules\nvar Speed = 1\n", "other": "package main\nfunc main() {}\n"}.items():
+    rules = 'package rules\nimport _ "embed"\n//go:embed speed.txt\nvar Speed string\n'
+    for folder, text in {"rules": rules, "other": "package main\nfunc main() {}\n"}.items():
         (module / folder).mkdir()
         (module / folder / "code.go").write_text(text)
+    (module / "rules/speed.txt").write_text("1")
+    return module
+
+
+def code_of(module):
     architecture = subprocess.check_output(["go", "env", "GOHOSTARCH"], text=True).strip()
-    before = ids()
-    (module / "rules/code.go").write_text("package rules\nvar Speed = 2\n")
-    assert [folder for folder, found in ids().items() if found != before[folder]] == [module]
+    return read_code(module, [module, module / "other"], architecture)
+
+
+def test_a_programs_code_changes_with_what_it_imports_and_with_nothing_else(two_programs):
+    before = code_of(two_programs)
+    moment = time.time() + 60
+    speed = two_programs / "rules/speed.txt"
+    speed.write_text("2")
+    os.utime(speed, (moment, moment))
+    after = code_of(two_programs)
+    assert [folder for folder in after if after[folder].build_ids != before[folder].build_ids] == [two_programs]
+    assert [folder for folder in before if before[folder].has_changed_since(moment - 1)] == [two_programs]
+
+
+def test_code_is_read_from_a_shell_that_came_through_a_symlink(two_programs, tmp_path, monkeypatch):
+    (tmp_path / "link").symlink_to(two_programs)
+    monkeypatch.setenv("PWD", str(tmp_path / "link"))
+    assert len(code_of(two_programs)) == 2
+
+
+def test_code_is_read_when_one_program_has_a_profile_to_optimise_by(two_programs):
+    (two_programs / "other/default.pgo").touch()
+    assert len(code_of(two_programs)) == 2
