@@ -140,7 +140,7 @@ class Component(pulumi.ComponentResource):
             registered = self._register_each(wave, next_may_start)
             resources += registered
             title = f"Wave {number} of {len(all_waves)}" if self._kind == "Game" else ""
-            next_may_start = self._once_running(wave, registered, prerequisites, title)
+            next_may_start = self._once_running(wave, registered, prerequisites, title, after=next_may_start)
         return resources, self._once_gates_know(next_may_start)
 
     def _once_gates_know(self, value: pulumi.Output[Any]) -> pulumi.Output[Any]:
@@ -153,13 +153,13 @@ class Component(pulumi.ComponentResource):
         return then([self._cluster, value], run).apply(lambda _: value)
 
     def _once_running(
-        self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any, title: str = ""
+        self, workloads: Sequence[Manifest], resources: Sequence[Any], value: Any, title: str = "", after: Any = None
     ) -> pulumi.Output[Any]:
-        """`value`, once the resources are delivered and the workloads among them run."""
+        """`value`, once `after` has resolved, the resources are delivered and the workloads run."""
         if pulumi.runtime.is_dry_run():
             return pulumi.Output.from_input(value)
         # Not an `apply` on the resources, or the state would list all of one wave under each instance of the next.
-        return then(self._wait(workloads, resources, title), lambda _: pulumi.Output.from_input(value))
+        return then(self._wait(workloads, resources, title, after), lambda _: pulumi.Output.from_input(value))
 
     def _once_rehearsed(
         self, declared: Sequence[Manifest], prerequisites: Sequence[Any], value: pulumi.Output[Any]
@@ -258,7 +258,9 @@ class Component(pulumi.ComponentResource):
             self._trials.require_pullable(cluster, without_seeds(manifest), live)
             require_safe_update(cluster, manifest, live)
 
-    async def _wait(self, workloads: Sequence[Manifest], resources: Sequence[Any], title: str) -> object:
+    async def _wait(self, workloads: Sequence[Manifest], resources: Sequence[Any], title: str, after: Any) -> object:
+        # A wave that is wholly left out has no resource to hold it, and the waves after it, behind the earlier steps.
+        await pulumi.Output.from_input(after).future()
         metadata = await asyncio.gather(*(resource.metadata.future() for resource in resources))
         if None in metadata:  # Pulumi skipped one, as it does with --target.
             return pulumi.UNKNOWN

@@ -31,9 +31,8 @@ from worldstack.errors import (
 from worldstack.history.checks.judge import judge
 from worldstack.history.record import Record
 from worldstack.history.stored import History
-from worldstack.history.unchanged import plan_digest
+from worldstack.history.unchanged import deployed_digest, plan_digest
 from worldstack.inputs.project import Project
-from worldstack.inputs.references import Kind
 from worldstack.inputs.request import LeftOut
 from worldstack.inputs.sources import sources_of
 from worldstack.inputs.stack import STACK_KEY
@@ -64,14 +63,15 @@ async def program() -> dict[str, Any]:
             here = await in_thread(_identify_cluster, cluster, stack, previous.cluster)
         addresses = await resolve_pending(stack, secrets, here)
         digest = plan_digest(stack)
-        _require_valid_shortcut(received.request.left_out, digest, previous, addresses)
+        revisions = {placeholder(revision_name(kind)): address_revision(each) for kind, each in addresses.items()}
+        _require_valid_shortcut(received.request.left_out, digest, revisions, previous)
         record, lost_claims = await _check(cluster, stack, history, addresses.get("nats"), unidentified)
 
         without_instances = received.request.without_instances and not history.record
         if not without_instances:
             record = with_new_release(record, stack, history)
         pulumi.export("cluster", previous.cluster | here)
-        pulumi.export("digest", digest)
+        pulumi.export("digest", deployed_digest(digest, revisions))
         export_attempt(record)
         composed = compose(stack, cluster, addresses, secrets, without_instances, lost_claims)
         # Awaited here, since Pulumi saves no output at all if one of them fails.
@@ -156,12 +156,11 @@ def _identify_cluster(cluster: Cluster, stack: Plan, created_on: Fingerprint) ->
 
 
 def _require_valid_shortcut(
-    left_out: LeftOut | None, digest: str, previous: StackOutputs, addresses: Mapping[Kind, str]
+    left_out: LeftOut | None, digest: str, revisions: Mapping[str, str], previous: StackOutputs
 ) -> None:
     """The command chose what to leave out before this run had the stack's lock, and without its secrets."""
     if not left_out:
         return
-    revisions = {placeholder(revision_name(kind)): address_revision(address) for kind, address in addresses.items()}
     is_same_plan = digest == left_out.plan_digest and left_out.revisions.items() <= revisions.items()
     is_same_state = previous.values.get("digest") == left_out.deployed_digest and not previous.values.get("attempt")
     if not (is_same_plan and is_same_state):

@@ -149,6 +149,49 @@ def test_after_any_change_a_run_says_and_does_what_a_whole_one_would(stack):
         assert objects <= set(guard["dependencies"]), change.__name__
 
 
+@pytest.mark.long
+def test_waves_that_are_left_out_still_hold_the_others_in_order(new_stack):
+    """The waves are `game`, then `game-2` and `game-3`, then `game-4`."""
+    stack = new_stack(**with_pool(POOL) | {"stopped": instance_ids(POOL)[4:]}, rehearsal=True)
+    stack.worldstack("up", "--yes")
+    stack.player("game-4").join("ada")
+
+    stack.configure(instances={"game-4": {"env": {"STANDIN_FIRST_TICK": "panic"}}})
+    printed = stack.worldstack("up", "--yes", status=1)
+    assert SKIPPING in printed
+    assert "fails in its first tick" in printed
+    assert "STANDIN_FIRST_TICK" not in variables_of(stack, "game-4")
+
+    stack.change(rehearsal=False)
+    stack.worldstack("up", "--yes")
+    stack.configure(instances={"game": {"env": {"STANDIN_FIRST_TICK": "panic"}}})
+    assert SKIPPING in stack.worldstack("up", "--yes", status=1)
+    assert "failed" in stack.outputs()["release"]
+
+
+@pytest.mark.before_release
+def test_a_refresh_that_the_project_or_a_variable_asks_for_sees_every_instance(stack):
+    stack.kubectl("set", "env", deployment_of(stack, "game-7"), "--containers=shard", "CARDINAL_LOG_LEVEL=error")
+    assert "game-7" in stack.worldstack("preview", env={"PULUMI_OPTION_REFRESH": "true"}, status=None)
+    stack.project.append("Pulumi.yaml", "options: {refresh: always}")
+    assert "game-7" in stack.worldstack("preview", status=None)
+
+
+@pytest.mark.before_release
+def test_a_secret_that_another_run_changes_after_the_preview_is_put_back_for_all(stack):
+    def revisions():
+        return stack.get(deployment_of(stack, "game-5"))["spec"]["template"]["metadata"]["annotations"]
+
+    ours = revisions()
+    config = stack.project.root / "stacks/Pulumi.test.yaml"
+    change_one(stack, "game-2")
+    rotate = "pulumi config set --stack=test --secret --path worldstack:secrets.db postgres://game:theirs@db/game"
+    their_run = f"cp {config} ours.yaml; {rotate}; worldstack up test --yes; cp ours.yaml {config}"
+
+    assert "has changed since its preview" in stack.run(sys.executable, "-c", UP_AFTER_A_PAUSE, their_run)
+    assert revisions() == ours
+
+
 @pytest.mark.before_release
 def test_what_another_run_changes_after_the_preview_is_not_skipped(stack):
     config = stack.project.root / "stacks/Pulumi.test.yaml"

@@ -6,6 +6,7 @@ register them. In any doubt there is no shortcut.
 """
 
 import ast
+import os
 from typing import Any, NamedTuple
 
 from worldstack.automation.pulumi import deferred_state, engine
@@ -57,7 +58,9 @@ def update_changed(stack: Stack, target: Target, left_out: LeftOut, run: Run) ->
         if not run.needs_all:
             raise
         run.report(str(error))
-    return engine.up(stack, target, run.afresh(), refresh=False)
+    # The preview no longer shows that this run makes no volume or password.
+    with engine.variables(stack, **{engine.SKIP_CHECKPOINTS: "false"}):
+        return engine.up(stack, target, run.afresh(), refresh=False)
 
 
 def _may_have_shortcut(stack: Stack, target: Target) -> bool:
@@ -65,13 +68,15 @@ def _may_have_shortcut(stack: Stack, target: Target) -> bool:
         return False
     if any(reference.stack for reference in target.plan.references.values()):  # The copy would lack that stack.
         return False
+    if any(name.startswith("PULUMI_OPTION_") for name in os.environ):  # It may ask for a refresh, or a policy pack.
+        return False
     # A program's own transforms, and Pulumi Cloud's policy packs, must see every resource.
     with pulumi_errors():
         return _has_plain_program(target.project) and stack.workspace.is_self_managed()
 
 
 def _has_plain_program(project: Project) -> bool:
-    if "main" in read_yaml(project.root / "Pulumi.yaml"):
+    if read_yaml(project.root / "Pulumi.yaml").keys() & {"main", "options", "plugins"}:
         return False
     try:
         module = ast.parse((project.root / "__main__.py").read_bytes())
@@ -83,7 +88,7 @@ def _has_plain_program(project: Project) -> bool:
 
 def _find(state: ExportedState, target: Target) -> _Shortcut | None:
     has_failed = state.outputs.get("attempt") or state.has_unfinished_steps
-    if has_failed or "digest" not in state.outputs:
+    if has_failed or not isinstance(state.outputs.get("digest"), str):  # Release 0.2.0 makes a secret of it.
         return None
     resources = {key_of(each["inputs"]): each for each in state.plain_objects()}
     delivered = {key: Delivered(each["inputs"], each["outputs"]) for key, each in resources.items()}

@@ -33,6 +33,11 @@ def plan_digest(plan: Plan) -> str:
     return hashlib.sha256(to_json(plan.objects)).hexdigest()
 
 
+def deployed_digest(of_plan: str, revisions: Mapping[str, str]) -> str:
+    """A plan has only placeholders for its secret addresses, so two runs of it may deploy different objects."""
+    return hashlib.sha256(to_json([of_plan, sorted(revisions.items())])).hexdigest()
+
+
 def unchanged_objects(plan: Plan, delivered: Mapping[str, Delivered]) -> Unchanged:
     """Only the instances' own objects count, since the others are few."""
     found = Unchanged([], {})
