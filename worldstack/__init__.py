@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name in __init__.pyi is imported at its first use, so that no command waits for models that it never reads.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
