@@ -70,7 +70,7 @@ def test_a_first_run_that_fails_has_no_record_and_the_worlds_that_it_started_are
     log = stack.up(status=None)
     assert "cannot pull" in log
     assert "worldstack.local/test/game:missing" in log
-    assert stack.outputs().keys() == {"attempt", "cluster", "release"}
+    assert stack.outputs().keys() == {"attempt", "cluster", "digest", "release"}
 
     stack.player().join("ada")
     stack.project.replace("world.toml", "studio", "publisher")

@@ -72,7 +72,7 @@ def test_a_rollback_keeps_the_configs_comments_and_never_returns_to_what_it_left
         (3, False),
     ]
     assert (releases[0]["who"], releases[3]["changes"][-1]) == ("ada", "set shards.game.env.MOTD")
-    assert stack.outputs().keys() == {"addresses", "cluster", "record", "release", "urls"}
+    assert stack.outputs().keys() == {"addresses", "cluster", "digest", "record", "release", "urls"}
 
 
 @pytest.mark.before_release

@@ -157,7 +157,7 @@ def test_waves_that_are_left_out_still_hold_the_others_in_order(new_stack):
     stack.player("game-4").join("ada")
 
     stack.configure(instances={"game-4": {"env": {"STANDIN_FIRST_TICK": "panic"}}})
-    printed = stack.worldstack("up", "--yes", status=1)
+    printed = stack.worldstack("up", "--yes", status=2)
     assert SKIPPING in printed
     assert "fails in its first tick" in printed
     assert "STANDIN_FIRST_TICK" not in variables_of(stack, "game-4")
@@ -165,13 +165,13 @@ def test_waves_that_are_left_out_still_hold_the_others_in_order(new_stack):
     stack.change(rehearsal=False)
     stack.worldstack("up", "--yes")
     stack.configure(instances={"game": {"env": {"STANDIN_FIRST_TICK": "panic"}}})
-    assert SKIPPING in stack.worldstack("up", "--yes", status=1)
+    assert SKIPPING in stack.worldstack("up", "--yes", status=2)
     assert "failed" in stack.outputs()["release"]
 
 
 @pytest.mark.before_release
 def test_a_refresh_that_the_project_or_a_variable_asks_for_sees_every_instance(stack):
-    stack.kubectl("set", "env", deployment_of(stack, "game-7"), "--containers=shard", "CARDINAL_LOG_LEVEL=error")
+    stack.kubectl("set", "env", deployment_of(stack, "game-7"), "--containers=shard", "LOG_LEVEL=error")
     assert "game-7" in stack.worldstack("preview", env={"PULUMI_OPTION_REFRESH": "true"}, status=None)
     stack.project.append("Pulumi.yaml", "options: {refresh: always}")
     assert "game-7" in stack.worldstack("preview", status=None)
