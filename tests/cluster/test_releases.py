@@ -46,6 +46,7 @@ def test_a_releases_config_state_and_backup_open_and_nothing_is_replaced(sandbox
 
     # The cluster as that release left it, apart from the volumes' content. The state is told that this is its cluster.
     state = json.loads((release / "state.json").read_text().replace(KEEPER_ARCHIVE, keeper_files()[1]))
+    shutil.rmtree(sandbox.folder / "backups/studio_stored_kept_stored-kept", ignore_errors=True)  # Another release's.
     for store in release.glob("store.zip"):
         shutil.unpack_archive(store, sandbox.folder / "backups")
     identity = sandbox.kubectl("get", "namespace", "kube-system", "-ojsonpath={.metadata.uid}")
@@ -84,7 +85,7 @@ def _revealed(table):
 def test_a_running_game_is_upgraded_from_a_release_with_its_players_checkpoints_and_backup(
     new_stack, tmp_path, release
 ):
-    stack = new_stack(pins={"nats": "provision"}, rehearsal=True)  # To the old release that is another tool's key.
+    stack = new_stack(pins={"nats": "provision"}, rehearsal=True)  # To 0.1.0 and 0.2.0 that is a foreign key.
     if release.name == "0.1.0":
         without_later_keys(stack.project)
     old = as_released(stack.sandbox, release, tmp_path / "release")

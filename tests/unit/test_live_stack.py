@@ -241,6 +241,7 @@ def test_a_tier_with_no_store_writes_a_zip_in_the_format_of_the_releases(new_sta
     ours = json.loads(zipfile.ZipFile(written).read("index.json"))
     for release in RELEASES:
         theirs = json.loads(zipfile.ZipFile(release / "backup.zip").read("index.json"))
+        theirs.pop("descriptions", None)  # Only a world that has been described has one.
         assert (list(ours), list(ours["worlds"]["game"])) == (list(theirs), list(theirs["worlds"]["game"]))
     stack.live.reset()
     stack.live.restore_backup(backup=written)
