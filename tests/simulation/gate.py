@@ -2,7 +2,7 @@
 
 from simulation.shard_commands import Relay
 from worldstack.keeper.formats.announcements import GateAnswer, WorldNews
-from worldstack.keeper.formats.gate import Pool
+from worldstack.keeper.formats.gate import FINAL_SAVE_SECONDS, Pool
 from worldstack.keeper.formats.subjects import SILENCE_SECONDS, UNHEARD_GATE_SECONDS
 from worldstack.keeper.gate.sleepers import Sleepers
 from worldstack.keeper.sidecar.machine.observations import GateCame, GateLeft
@@ -57,7 +57,9 @@ class Gate:
 
     def leave(self, seconds=0):
         # Its proxy waits for those in flight, and its control stops after the proxy.
-        if self._in_flight or (self.relay.commands.remembered and seconds < 5):
+        commands = self.relay.commands
+        patience = 5 + FINAL_SAVE_SECONDS if commands.awaits_last_tick else 5
+        if self._in_flight or (commands.remembered and seconds < patience):
             self.clock.after(0.2, self.leave, seconds + 0.2)
             return
         self._tell_keepers(GateLeft(self.name))

@@ -250,6 +250,28 @@ def test_a_gate_that_leaves_while_commands_come_passes_them_to_the_other_in_orde
     game.expect(*range(count))
 
 
+def test_a_gate_that_leaves_during_a_slow_final_save_drops_nothing(game, patient_gates, monkeypatch):
+    def last_greeting():
+        return second._election.peers[first._election.own.gate].heard_at
+
+    monkeypatch.setattr("worldstack.keeper.gate.relay._LEAVING_SECONDS", 0)
+    first, second = game.start_two()
+    game.start_engine()
+    game.announce(is_open=False, at=200.0)
+    game.send("missed")
+    eventually(first._router.awaits_last_tick)
+    saved_at = last_greeting() + 1
+    with ThreadPoolExecutor(1) as pool:
+        leaving = pool.submit(first.leave)
+        eventually(lambda: leaving.done() or last_greeting() > saved_at)
+        game.stop_engine()
+        game.announce(engine=EngineStage.ENDED.value, is_last_tick_known=True, last_tick_until=100.0)
+    assert counted(first, "dropped_total") == 0
+    game.received.clear()
+    game.start_engine()
+    game.expect("missed")
+
+
 def test_commands_that_two_gates_share_while_one_takes_over_stay_in_order(game, patient_gates):
     first, second = game.start_two()
     first._sequence = time.time_ns() + 3600 * 10**9  # As if its clock were an hour ahead.

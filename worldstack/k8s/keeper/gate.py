@@ -30,7 +30,7 @@ from worldstack.k8s.objects.pods import (
 from worldstack.k8s.objects.variables import engine_variables
 from worldstack.k8s.objects.volumes import Volumes
 from worldstack.k8s.objects.workloads import ROLLING, Identity, game_labels, instance_name
-from worldstack.keeper.formats.gate import POOLS_FILE, Pool, pools_to_json
+from worldstack.keeper.formats.gate import FINAL_SAVE_SECONDS, POOLS_FILE, Pool, pools_to_json
 from worldstack.keeper.formats.paths import (
     GATE_BLOCKS,
     GATE_CLOSED,
@@ -238,7 +238,7 @@ def _pod(world: World, identity: Identity, files_name: str, services_name: str, 
         [proxy],
         annotations=evictable_volumes(shared.volumes) | scrape_annotations(options) | revisions(variables),
         initContainers=[control],
-        terminationGracePeriodSeconds=drain_seconds + options.gate.hold_seconds + 10,
+        terminationGracePeriodSeconds=drain_seconds + options.gate.hold_seconds + FINAL_SAVE_SECONDS + 10,
         topologySpreadConstraints=spread_over_nodes(identity.selector),
         volumes=[*shared.volumes, *own.volumes],
     )

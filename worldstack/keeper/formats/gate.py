@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 SLOTS = 1024
 """A game has at most this many instances."""
+FINAL_SAVE_SECONDS = 30
+"""A gate that is stopping waits this long for an engine's final save, to learn which commands it has missed."""
 BLOCKS_PATH = "/blocks"
 """Here the control container lists, as JSON, the file of each block that is in force."""
 SLEEPERS_PATH = "/sleepers"

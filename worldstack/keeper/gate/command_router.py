@@ -57,6 +57,9 @@ class CommandRouter:
     def remembers_any(self) -> bool:
         return any(each.remembered for each in self._commands.values())
 
+    def awaits_last_tick(self) -> bool:
+        return any(each.awaits_last_tick for each in self._commands.values())
+
     def pass_on(self, awaits_pings: bool) -> bool:
         """Gives what is kept to the gate that listens. Returns whether it has given any world up."""
         has_given_up = False

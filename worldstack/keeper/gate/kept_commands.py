@@ -93,6 +93,10 @@ class KeptCommands:
     def awaits_ping(self) -> bool:
         return bool(self._unconfirmed)
 
+    @property
+    def awaits_last_tick(self) -> bool:
+        return bool(self._taken)
+
     def waiting(self) -> list[Command]:
         """Those in doubt are kept too, if it turns out that no engine was running."""
         return self._kept.copy() + self._doubtful.copy()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from worldstack.keeper.formats.announcements import WorldNews
+from worldstack.keeper.formats.gate import FINAL_SAVE_SECONDS
 from worldstack.keeper.formats.subjects import Subjects
 from worldstack.keeper.gate.command_router import CommandRouter
 from worldstack.keeper.gate.election import GREETING_SECONDS, SILENCE_SECONDS, Election, Greeting
@@ -150,8 +151,9 @@ class Relay:
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def _leave(self) -> None:
-        """A handover that is under way is seen through, if that does not take long."""
+        """It sees a handover through. What it has kept can go to another gate, but what is still in doubt cannot."""
         await _while_true(self._router.remembers_any, _LEAVING_SECONDS)
+        await _while_true(self._router.awaits_last_tick, FINAL_SAVE_SECONDS)
         self._election.leave()
         if self._election.peers:
             self._greet()
