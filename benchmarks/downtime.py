@@ -12,7 +12,6 @@ from measuring import PLAYERS, print_row
 from picture import as_svg
 
 from support import RELEASE_0_2_0, ROOT
-from support.faults import delete_pod
 from support.load import under_load
 from support.races import FAULTS, STEPS, disturb, racing
 from support.releases import as_released, without_later_keys
@@ -35,12 +34,9 @@ def downtime(sandbox: Sandbox, folder: Path) -> None:
     gap = chart.measure("the chart: a new image", chart.roll_out)
     ours.measure("a new image", ours.roll_out, gap)
     ours.measure("a new image, with a stream open", ours.roll_out, gap, ours.streaming)
-    ours.measure("the pod is deleted", lambda: delete_pod(ours.stack), gap)
     ours.measure("a release that cannot restore", ours.roll_out_a_bad_release, gap)
     ours.measure("the engine is killed", ours.kill_engine, gap)
     ours.measure("the gate is rolled", ours.roll_gate, gap)
-    ours.player.send("build", "50000000")
-    ours.measure("a new image, with a 50 MB world", ours.roll_out, gap)
     sandbox.kubectl("delete", "namespace", "guarded-bench", "chart-bench")
 
 
