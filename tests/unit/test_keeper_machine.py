@@ -8,15 +8,19 @@ from support.keepers import CONFIG, LEASE, RUN, RUNNING, SAVED, SERVING
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.engine import after_events
+from worldstack.keeper.sidecar.machine import last_tick
 from worldstack.keeper.sidecar.machine.actions import Announce, Check, Order, Seek
 from worldstack.keeper.sidecar.machine.observations import Asked, Checked, Engine, Looked, Observation, Probed, Sighted
+from worldstack.keeper.sidecar.machine.pace import Pace
 from worldstack.keeper.sidecar.machine.states import (
     Booting,
     Paused,
     Probation,
+    Purpose,
     Serving,
     Standby,
     State,
+    Stopping,
     Waiting,
 )
 from worldstack.keeper.sidecar.machine.step import step
@@ -70,6 +74,13 @@ def test_an_engine_that_runs_on_after_saving_tick_0_need_not_save_again():
     state, actions, _ = step(CONFIG, booting, Observation(1001, RUNNING, result=wiped))
     assert "came up without its world" in state.phase.ending.failure
     assert Order("kill") in actions
+
+
+def test_the_last_tick_of_an_engine_that_was_seen_to_tick_a_second_late_is_not_put_a_second_later():
+    pace = Pace(tick_seconds=0.05, tick=100, stamp=1001)
+    run = RUN._replace(began=1000, pace=pace, saved=Snapshot("good", tick=201, stamp=1005.02))
+    tick = last_tick.before_final_save(SERVING, run, Stopping(Purpose.LEAVING, 1005.01, 1004, False))
+    assert 1004.95 < tick.earliest <= 1005 <= tick.latest
 
 
 def test_an_engine_ends_with_its_container_and_a_new_one_starts_afresh():

@@ -46,7 +46,9 @@ def before_final_save(state: State, run: Run, phase: Stopping) -> LastTick:
     latest = final.stamp
     if run.shutdown_seen_at > phase.since:  # A large world is stamped only once it has been encoded.
         latest = min(latest, run.shutdown_seen_at)
-    earliest = pace.stamp + later_ticks * tick_seconds
+    # Until it has saved, the stamp is only when it was seen to tick. That may be long after it began to.
+    counted_from = pace.stamp if pace.saves_seen else run.began
+    earliest = counted_from + later_ticks * tick_seconds
     if latest - phase.since < tick_seconds:  # It was not busy, so it had missed no more than the tick just due.
         earliest = max(earliest, phase.since - _LATE_SECONDS - tick_seconds)
     return LastTick(earliest - _EARLY_SECONDS, latest)
