@@ -196,7 +196,8 @@ class Promises:
         if self.faults or not engine.is_alive or not world.kubernetes.is_settled() or engine.pod.state.soak:
             return
         idle_seconds = self.clock.now - max(world.used_at, engine.began, engine.pod.ready_since)
-        if idle_seconds > world.sleep_after + 3 * HEARTBEAT_SECONDS + 2 * engine.release.interval + 3:
+        stopping_seconds = 2 * engine.release.interval + engine.release.stop_seconds + 3
+        if idle_seconds > world.sleep_after + 3 * HEARTBEAT_SECONDS + stopping_seconds:
             raise BrokenPromiseError(f"an idle world did not sleep: {engine.pod.name}")
 
     def keeping_history(self, work, *arguments):
