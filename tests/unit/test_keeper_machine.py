@@ -83,6 +83,14 @@ def test_the_last_tick_of_an_engine_that_was_seen_to_tick_a_second_late_is_not_p
     assert 1004.95 < tick.earliest <= 1005 <= tick.latest
 
 
+@pytest.mark.parametrize(("status", "may_have_saved"), [(2, True), (137, False)], ids=["a panic", "a kill"])
+def test_an_engine_that_exits_before_its_port_is_seen_to_close_may_have_saved_any_command(status, may_have_saved):
+    exited = RUNNING._replace(exit_status=status, is_listening=False)
+    state = step(CONFIG, SERVING, Observation(1001, exited)).state
+    tick = last_tick.of_ended_run(CONFIG, state.run, state.phase.ending)
+    assert bool(tick and tick.latest > 1000.99) == may_have_saved
+
+
 def test_an_engine_ends_with_its_container_and_a_new_one_starts_afresh():
     killed = after_events(Engine(), ["container", "started", "looping", "paused", "leaving", "container"])
     assert (killed.is_running, killed.exit_status, killed.container, killed.is_leaving) == (False, 137, 2, False)

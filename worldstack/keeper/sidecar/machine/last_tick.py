@@ -5,6 +5,7 @@ The engine acknowledges those until it exits, and says nothing of which it has r
 
 from worldstack.keeper.sidecar.machine import gates
 from worldstack.keeper.sidecar.machine.config import Config
+from worldstack.keeper.sidecar.machine.observations import KILLED
 from worldstack.keeper.sidecar.machine.states import Draining, Ending, LastTick, Run, State, Stopping
 
 _SIGNAL_SECONDS = 0.008
@@ -62,6 +63,8 @@ def of_ended_run(config: Config, run: Run, ending: Ending) -> LastTick | None:
         return ending.last_tick._replace(earliest=0) if ending.is_undone else ending.last_tick
     if run.closed_at:  # It crashed, and saved before it closed its port.
         return LastTick(0, run.closed_at - _EARLY_SECONDS)
+    if ending.has_crashed and ending.exit_status != KILLED:  # The same, but it had exited before that was seen.
+        return LastTick(0, ending.at - _EARLY_SECONDS)
     return None
 
 
