@@ -81,6 +81,7 @@ class Engine:
         self.was_opened = False
         self.began = self.clock.now
         self.restored_at = self.clock.now
+        self.saved_at = 0
         self.ended = math.inf
         self.world_id = pod.state.lease.world
         self._plan = 0
@@ -310,6 +311,7 @@ class Engine:
         fits = len(content) <= self.world.disk.largest_write
         if self.clock.now <= deadline and fits and self.pod.engine_reaches_nats():
             self.world.promises.save_lands(self)
+            self.saved_at = self.clock.now
             self.world.disk.write(SNAPSHOT, content)
         else:
             self.pod.log(failed_saves=self.pod.facts.failed_saves + 1)

@@ -24,7 +24,8 @@ class Sent:
     is_answered: bool = False
     taken_by: object = None
     taken_at: float = 0
-    is_run: bool = False
+    run_by: object = None
+    run_at: float = 0
 
 
 class Sender:
@@ -92,20 +93,21 @@ class Sender:
         sent.is_answered = True
 
     def run(self, engine, sent):
-        if sent.is_run:
+        if sent.run_by and not self._was_run_unseen_and_lost(sent):
             raise BrokenPromiseError(f"a shard's command ran twice: that of {sent.at - START:.3f}")
         last = self._last_run
         is_overtaken = last and last.number > sent.number and last.at > engine.subscribed_at + _UNSEEN_SECONDS
         if is_overtaken and not self.world.promises.faults:
             raise BrokenPromiseError(f"a shard's command was overtaken: that of {sent.at - START:.3f}")
-        sent.is_run = True
+        sent.run_by = engine
+        sent.run_at = self.clock.now
         self._last_run = sent
 
     def check_losses(self, until):
         """Of those sent before that time. Faults may lose any that are under way, as they may the players'."""
         if self.world.promises.faults:
             return
-        lost = [each for each in self.sent if each.at < until and not each.is_run]
+        lost = [each for each in self.sent if each.at < until and not each.run_by]
         for sent in lost:
             if not self._is_in_doubt(sent):
                 raise BrokenPromiseError(f"a shard's command was not kept: that of {sent.at - START:.3f}")
@@ -120,7 +122,16 @@ class Sender:
         engine = sent.taken_by
         if engine:
             return engine.release.flaw or sent.taken_at < engine.last_seen_ticking() + _UNSEEN_SECONDS
-        return any(0 <= each.subscribed_at - sent.at <= _LATE_SECONDS for each in self.world.promises.engines)
+        engines = self.world.promises.engines
+        is_at_a_start = any(0 <= each.subscribed_at - sent.at <= _LATE_SECONDS for each in engines)
+        is_at_a_stop = any(0 <= sent.at - each.last_seen_ticking() < _UNSEEN_SECONDS for each in engines)
+        return is_at_a_start or is_at_a_stop
+
+    def _was_run_unseen_and_lost(self, sent):
+        """A fault took its engine before the gate's ping came, and no save has it. The manual lists that."""
+        pinged_by = sent.at + _LATE_SECONDS + 2 * _HOP_SECONDS
+        is_unseen = any(sent.at <= fault.began <= pinged_by for fault in self.world.promises.faults)
+        return is_unseen and sent.run_by.saved_at < sent.run_at
 
     def _may_be_unheard(self, sent):
         faults = ("NATS outage", "lost store", "a gate has no NATS")

@@ -39,7 +39,9 @@ def _check_good_release(world, pod, status):
     # Any fault may keep a rate that was slow from being measured again.
     was_slow = world.promises.has_suffered(pod, pod.made_at, now, *_SLOWING_FAULTS)
     may_still_seem_slow = was_slow and world.promises.has_suffered(pod, since, now)
-    if status.tick_trouble and not (may_still_seem_slow or is_slowed_by_its_saves):
+    # A world that was slow must get well under the limit, and long saves may keep it from that.
+    is_kept_slow_by_its_saves = was_slow and world.save_seconds > 0.7 * pod.release.interval
+    if status.tick_trouble and not (may_still_seem_slow or is_slowed_by_its_saves or is_kept_slow_by_its_saves):
         raise BrokenPromiseError(f"a healthy world was called sick: {pod.name} {status.tick_trouble}")
     if (status.save_trouble or status.crash_trouble or status.has_failed_soak) and not world.promises.faults:
         trouble = status.save_trouble or status.crash_trouble or status.failure
