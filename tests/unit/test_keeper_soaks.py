@@ -132,3 +132,14 @@ def test_a_save_rate_in_the_games_code_is_told_from_the_configured_one():
     stories = (Story(replace(MULTI_SHARD, save_ticks=ticks)) for ticks in (50, 100, 1000))
     measured = [(each.status.save_ticks, each.status.overrides_save_rate) for each in stories]
     assert measured == [(50, True), (100, False), (1000, True)]
+
+
+def test_a_slow_release_does_not_pass_because_its_pod_is_deleted_before_the_verdict():
+    story = Story(replace(MULTI_SHARD, save_ticks=100), has_second_pod=False)
+    story.deploy(tick_work=0.35)
+    story.seconds_until(lambda: story.holder and story.holder.state.soak and story.holder.state.soak.since)
+    deleted = story.holder
+    story.kubernetes.delete(deleted)
+    story.seconds_until(lambda: story.holder not in (None, deleted) and story.holder.state.run)
+    story.seconds_until(lambda: story.status.is_proven or story.status.has_failed_soak)
+    assert story.status.has_failed_soak

@@ -23,7 +23,7 @@ def begin(config: Config, state: State, lease: Lease, can_go_back: bool) -> Stat
     if is_first_release or not has_changed:
         return state._replace(has_soaked=True)
     seconds = config.soak_seconds if is_new_build(config, lease) else 0
-    soak = Soak(seconds, None, lease.slowness, lease.tick_seconds)
+    soak = Soak(seconds, None, lease.slowness, lease.tick_seconds, is_resumed=not lease.is_on_probation)
     if lease.request:  # A restore has brought another world, so the release before is neither a measure nor a way back.
         return state._replace(soak=soak._replace(earlier_slowness=math.inf))
     if lease.fallback and can_go_back and config.has_gate:  # Without a gate, players reach only a pod that is ready.
@@ -44,6 +44,8 @@ def judge(config: Config, state: State, now: float) -> State:
     soak = soak._replace(since=soak.since or now)
     soak = soak._replace(fault=_fault(config, state, run, soak, now))
     if soak.fault or now < soak.since + soak.seconds or _is_in_doubt(config, state, run, soak):
+        return state._replace(soak=soak)
+    if soak.is_resumed and not state.rate.stretches and now < soak.since + LONGEST_WAIT:
         return state._replace(soak=soak)
     return state._replace(soak=None, has_soaked=True, promoted_at=now)
 

@@ -352,6 +352,8 @@ class Soak(NamedTuple):
     earlier_slowness: float
     """That of the release before, or 0 if its keeper did not say."""
     earlier_tick_seconds: float
+    is_resumed: bool = False
+    """Another keeper began it, so this one has had no probation in which to measure the tick rate."""
     since: float = 0
     """When its probation ended."""
     fault: str = ""
