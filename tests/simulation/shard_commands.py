@@ -128,10 +128,11 @@ class Sender:
         return is_at_a_start or is_at_a_stop
 
     def _was_run_unseen_and_lost(self, sent):
-        """A fault took its engine before the gate's ping came, and no save has it. The manual lists that."""
-        pinged_by = sent.at + _LATE_SECONDS + 2 * _HOP_SECONDS
-        is_unseen = any(sent.at <= fault.began <= pinged_by for fault in self.world.promises.faults)
-        return is_unseen and sent.run_by.saved_at < sent.run_at
+        """Its engine went before the gate's ping came, and no save that is kept has it. The manual lists that."""
+        engine = sent.run_by
+        ends = [engine.ended, *(fault.began for fault in self.world.promises.faults)]
+        is_unseen = any(0 <= end - sent.at <= _LATE_SECONDS + 2 * _HOP_SECONDS for end in ends)
+        return is_unseen and (engine.saved_at < sent.run_at or engine.release.flaw)
 
     def _may_be_unheard(self, sent):
         faults = ("NATS outage", "lost store", "a gate has no NATS")

@@ -63,7 +63,7 @@ def of_ended_run(config: Config, run: Run, ending: Ending) -> LastTick | None:
         return ending.last_tick._replace(earliest=0) if ending.is_undone else ending.last_tick
     if run.closed_at:  # It crashed, and saved before it closed its port.
         return LastTick(0, run.closed_at - _EARLY_SECONDS)
-    if ending.has_crashed and ending.exit_status != KILLED:  # The same, but it had exited before that was seen.
+    if ending.has_crashed and ending.exit_status != KILLED and not ending.is_undone:  # Or before it was seen to.
         return LastTick(0, ending.at - _EARLY_SECONDS)
     return None
 
