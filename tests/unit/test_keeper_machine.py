@@ -8,7 +8,7 @@ from support.keepers import CONFIG, LEASE, RUN, RUNNING, SAVED, SERVING
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.engine import after_events
-from worldstack.keeper.sidecar.machine import last_tick
+from worldstack.keeper.sidecar.machine import last_tick, vitals
 from worldstack.keeper.sidecar.machine.actions import Announce, Check, Order, Seek
 from worldstack.keeper.sidecar.machine.observations import Asked, Checked, Engine, Looked, Observation, Probed, Sighted
 from worldstack.keeper.sidecar.machine.pace import Pace
@@ -59,6 +59,18 @@ def test_a_request_that_crossed_the_handover_does_not_take_the_world_a_second_ti
 def test_an_old_pod_never_asks_for_its_world_back(phase, asks):
     actions = step(CONFIG, State(phase, Lease(1, "other")), Observation(10**6, IDLE)).actions
     assert [each.asks for each in actions if isinstance(each, Seek)] == [asks]
+
+
+def test_an_old_pod_whose_container_restarted_while_its_keeper_was_away_does_not_wait_for_ever():
+    restarted = IDLE._replace(is_ready=False)
+    state = step(CONFIG, State(Standby(), Lease(1, "other")), Observation(10**6, restarted)).state
+    assert isinstance(state.phase, Waiting)
+
+
+def test_an_engine_that_has_crashed_is_not_also_called_stalled():
+    silent = SERVING._replace(looked_at=2000)
+    assert vitals.is_stalled(CONFIG, silent)
+    assert not vitals.is_stalled(CONFIG, silent._replace(run=RUN._replace(closed_at=1999)))
 
 
 def test_a_step_of_the_clock_while_nats_is_away_pauses_a_world_only_until_the_api_server_answers():

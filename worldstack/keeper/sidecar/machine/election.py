@@ -30,8 +30,8 @@ def seek(config: Config, state: State, phase: Waiting | Standby | Failed, seen: 
     result = seen.result
     watch = phase.watch
     can_start = seen.engine.is_container_up
-    if isinstance(phase, Standby) and not can_start:
-        return Next(state._replace(phase=Waiting(watch)))  # It is no longer ready, so it would wait for ever.
+    if isinstance(phase, Standby) and not seen.engine.is_ready:
+        return Next(state._replace(phase=Waiting(watch)))  # Kubernetes will not choose it, so it would wait for ever.
     if isinstance(result, TaskFailed):
         if state.leaving_since:
             return Next(state._replace(phase=Left()))

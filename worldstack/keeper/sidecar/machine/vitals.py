@@ -70,7 +70,7 @@ def stalled_at(config: Config, state: State, run: Run) -> float:
 def is_stalled(config: Config, state: State) -> bool:
     """With a log that leaves warnings out, it may be only its saves that fail."""
     run = playing_run(state)
-    return bool(run and state.looked_at > stalled_at(config, state, run))
+    return bool(run and not run.closed_at and state.looked_at > stalled_at(config, state, run))
 
 
 def must_hold_commands(config: Config, state: State) -> bool:
