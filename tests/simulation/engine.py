@@ -133,6 +133,7 @@ class Engine:
             self.is_alive = False
             self.is_listening = False
             self.ended = self.clock.now
+            self.was_deleted = self.pod.is_terminating
             self.pod.engine_exited(status)
 
     def pause(self):

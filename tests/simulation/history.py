@@ -113,8 +113,14 @@ class History:
             if self._runs_an_accepted_bad_release():
                 self._force()
             if any(isinstance(pod.state.phase, Failed) for pod in self._wanted_pods()) and not may_be_held_up:
-                self._deploy(self._new_release())  # As `worldstack restart` tries a release again.
+                self._try_again()
             self._pass(3)
+
+    def _try_again(self):
+        """As `worldstack restart` does. One that its own saves make slow rightly fails, so the next saves less."""
+        last = self.releases[-1]
+        is_slowed = self.world.save_seconds > last.interval
+        self._deploy(self._new_release(save_ticks=last.save_ticks * (3 if is_slowed else 1)))
 
     def _leave_idle(self):
         """Players or another shard come back later, and often just as the world falls asleep."""

@@ -133,7 +133,6 @@ class Promises:
         pod, phase = engine.pod, engine.pod.state.phase
         is_test = verb == "stop" and isinstance(phase, Stopping) and phase.purpose is Purpose.TEST
         engine.was_tested = engine.was_tested or is_test
-        engine.was_deleted = pod.is_terminating
         if engine.release.flaw or not engine.has_acknowledged:
             return
         if verb == "pause" and not self._may_be_paused(pod):
@@ -305,7 +304,7 @@ class Promises:
             return True  # Its grace period cannot cover both a save that seems late and its slow stop.
         if self._has_stopped_like_a_hang(engine):
             return True
-        if not engine.has_restored and self.has_suffered(pod, engine.began, until, *_SILENCING_FAULTS):
+        if not engine.has_restored and self.has_suffered(pod, engine.began, until, *_SILENCING_FAULTS, "cut off"):
             return True  # Its restore failed after a gate had lost its keeper or, with no log, its port was trusted.
         if self.has_suffered(pod, since, self.clock.now, "kill", "crash", *_NODE_FAULTS):
             return True
