@@ -8,7 +8,7 @@ from support.keepers import CONFIG, LEASE, RUN, RUNNING, SAVED, SERVING
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.engine import after_events
-from worldstack.keeper.sidecar.machine import last_tick, vitals
+from worldstack.keeper.sidecar.machine import last_tick, runs, vitals
 from worldstack.keeper.sidecar.machine.actions import Announce, Check, Order, Seek
 from worldstack.keeper.sidecar.machine.observations import Asked, Checked, Engine, Looked, Observation, Probed, Sighted
 from worldstack.keeper.sidecar.machine.pace import Pace
@@ -71,6 +71,14 @@ def test_an_engine_that_has_crashed_is_not_also_called_stalled():
     silent = SERVING._replace(looked_at=2000)
     assert vitals.is_stalled(CONFIG, silent)
     assert not vitals.is_stalled(CONFIG, silent._replace(run=RUN._replace(closed_at=1999)))
+
+
+@pytest.mark.parametrize(("troubled_at", "save_ticks"), [(0, 150), (1100, 0)], ids=["a good day", "NATS was away"])
+def test_two_saves_give_no_save_rate_if_others_may_be_missing_between_them(troubled_at, save_ticks):
+    run = RUN._replace(pace=Pace(tick=150, stamp=1000, saves_seen=1))
+    state = SERVING._replace(run=run, contact=SERVING.contact._replace(troubled_at=troubled_at))
+    looked = Looked(1150, LEASE, Snapshot("good", 300, 1150, revision="2", stamp=1150))
+    assert runs.after_look(CONFIG, state, looked, Observation(1150, RUNNING)).run.pace.save_ticks == save_ticks
 
 
 def test_a_step_of_the_clock_while_nats_is_away_pauses_a_world_only_until_the_api_server_answers():

@@ -43,3 +43,21 @@ def test_a_command_that_is_read_just_before_a_new_engines_first_answer_is_counte
     commands.on_command(Command("tell", b"late", "first", 0.02), 0.02)
     commands.on_ping_result(first_ping, True, 0.02)
     assert (commands.dropped, link.deliver.call_count) == (1, 0)
+
+
+def test_a_command_that_an_engine_may_have_run_since_it_came_back_to_nats_is_not_kept():
+    def answer_last_ping(is_answered, now):
+        commands.on_ping_result(link.ping.call_args.args[1], is_answered, now)
+
+    link = mock.Mock()
+    commands = KeptCommands("game", link, Limits(commands=10, bytes=10**6, seconds=300), Memory())
+    commands.on_listening(0)
+    answer_last_ping(False, 0)
+    commands.act(1)
+    answer_last_ping(True, 1)
+
+    commands.on_command(Command("tell", b"run", "first", 5), 5)
+    answer_last_ping(False, 5)  # It has just exited.
+    ended = WorldNews(engine=EngineStage.ENDED.value, is_last_tick_known=True, last_tick_from=5, last_tick_until=5.01)
+    commands.on_news(ended, 5.02)
+    assert (commands.waiting(), commands.dropped) == ([], 1)

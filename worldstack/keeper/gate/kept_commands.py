@@ -232,7 +232,8 @@ class KeptCommands:
         if self._is_absent and stage == EngineStage.STARTING and now < self._stage_began + _LONGEST_START:
             return last.sent_at + _STARTING_POLL_SECONDS
         if not (self._unconfirmed or self._doubtful or self._kept):
-            return math.inf
+            may_be_back = self._is_absent and stage == EngineStage.RUNNING  # It would then take the next command.
+            return last.sent_at + _POLL_SECONDS if may_be_back else math.inf
         if self._pings or (self._is_absent and stage != EngineStage.RUNNING):
             return last.sent_at + _POLL_SECONDS
         return last.sent_at + (_RECONNECTING_POLL_SECONDS if self._is_absent else _RETRY_SECONDS)

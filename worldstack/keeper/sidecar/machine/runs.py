@@ -44,7 +44,10 @@ def after_look(config: Config, state: State, looked: Looked, seen: Observation) 
         return state._replace(run=run)  # A failed boot's, or an empty world's. Booting tells which.
     run = run._replace(first_save_seen_at=run.first_save_seen_at or now)
     if seen.engine.is_listening and not seen.engine.was_told_to_stop:  # A final save, or a crash's, keeps no pace.
-        run = run._replace(pace=run.pace.after(saved))
+        pace = run.pace
+        if pace.saves_seen == 1 and max(run.failed_save_at, state.contact.troubled_at) > pace.stamp:
+            pace = pace._replace(saves_seen=0)  # Saves may be missing between these two, so they give no save rate.
+        run = run._replace(pace=pace.after(saved))
     if not run.verdict:
         run = run._replace(verdict=judge(run.given, saved, config.shrink_limit))
         if run.verdict == "shrunk":
