@@ -107,7 +107,7 @@ class History:
         self._recovered_from = calm_at
         patience = _RECOVERY_SECONDS + 4 * max(each.interval for each in self.releases)
         may_be_held_up = self.promises.has_suffered(None, calm_at, calm_at, "no room", "damaged journal")
-        while not (self.promises.is_safe(since=calm_at) and (may_be_held_up or self.kubernetes.is_settled())):
+        while not self._has_recovered(calm_at, may_be_held_up):
             if self.clock.now - calm_at > patience:
                 raise BrokenPromiseError("the world was not served again, or its rollout never ended")
             if self._runs_an_accepted_bad_release():
@@ -115,6 +115,11 @@ class History:
             if any(isinstance(pod.state.phase, Failed) for pod in self._wanted_pods()) and not may_be_held_up:
                 self._try_again()
             self._pass(3)
+
+    def _has_recovered(self, calm_at, may_be_held_up):
+        is_in_doubt = any(pod.state.doubtful_stop for pod in self.kubernetes.living())
+        is_settled = self.kubernetes.is_settled() and not is_in_doubt
+        return self.promises.is_safe(since=calm_at) and (may_be_held_up or is_settled)
 
     def _try_again(self):
         """As `worldstack restart` does. One that its own saves make slow rightly fails, so the next saves less."""

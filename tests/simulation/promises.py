@@ -286,7 +286,7 @@ class Promises:
         # If its keeper could not settle, the next one can only count from the final save.
         is_unsettled = loser.stop_began and isinstance(loser.pod.state.phase, Left) and loser.pod.state.lease.running
         least = 0 if is_unsettled else times[-1] - times[0]
-        if not any(time + 1 > times[0] and seconds + 1 >= least for time, seconds in self._marks):
+        if not any(time + seconds + 1 > times[0] and seconds + 1 >= least for time, seconds in self._marks):
             raise BrokenPromiseError(f"a loss was not marked: {what}")
 
     def _longest_loss(self, engine):
