@@ -131,7 +131,7 @@ class Sender:
         """Its engine went before the gate's ping came, and no save that is kept has it. The manual lists that."""
         engine = sent.run_by
         ends = [engine.ended, *(fault.began for fault in self.world.promises.faults)]
-        is_unseen = any(0 <= end - sent.at <= _LATE_SECONDS + 2 * _HOP_SECONDS for end in ends)
+        is_unseen = any(0 <= end - sent.at <= _UNSEEN_SECONDS for end in ends)
         return is_unseen and (engine.saved_at < sent.run_at or engine.release.flaw)
 
     def _may_be_unheard(self, sent):
