@@ -143,3 +143,13 @@ def test_a_slow_release_does_not_pass_because_its_pod_is_deleted_before_the_verd
     story.seconds_until(lambda: story.holder not in (None, deleted) and story.holder.state.run)
     story.seconds_until(lambda: story.status.is_proven or story.status.has_failed_soak)
     assert story.status.has_failed_soak
+
+
+def test_a_gate_that_comes_just_before_a_release_is_stopped_as_a_test_makes_no_play_look_lost():
+    story = Story(replace(MULTI_SHARD, tick_seconds=0.2, save_ticks=25))
+    story.deploy(save_ticks=120)
+    story.seconds_until(lambda: story.status.state == "Draining" and story.holder.release.name == "v2", step=0.01)
+    story.wait(story.holder.state.phase.until - story.clock.now - 0.1)
+    story.world.add_gate()
+    story.seconds_until(lambda: story.status.is_proven)
+    assert not story.last_loss

@@ -109,7 +109,9 @@ def last_chance(config: Config, state: State) -> float:
 def _for_test(state: State, run: Run, phase: Draining, now: float) -> Next | None:
     if run.first_save_seen_at or run.failed_save_at > phase.since:
         return Next(state._replace(phase=Probation()))
-    if now >= phase.until:
+    # A gate that has just come begins the hold anew. Only a stop well after that shows that nothing was lost.
+    hold_seconds = phase.until - phase.since
+    if now >= max(phase.until, phase.drained_at + hold_seconds / 2):
         return stop(state, phase, now, is_saved=False)
     return None
 
