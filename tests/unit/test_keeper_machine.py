@@ -8,7 +8,7 @@ from support.keepers import CONFIG, LEASE, RUN, RUNNING, SAVED, SERVING
 from worldstack.keeper.formats.lease import Lease, Peer
 from worldstack.keeper.formats.snapshot import Snapshot
 from worldstack.keeper.sidecar.engine import after_events
-from worldstack.keeper.sidecar.machine import last_tick, runs, vitals
+from worldstack.keeper.sidecar.machine import last_tick, runs, soak, vitals
 from worldstack.keeper.sidecar.machine.actions import Announce, Check, Order, Seek
 from worldstack.keeper.sidecar.machine.observations import Asked, Checked, Engine, Looked, Observation, Probed, Sighted
 from worldstack.keeper.sidecar.machine.pace import Pace
@@ -18,12 +18,14 @@ from worldstack.keeper.sidecar.machine.states import (
     Probation,
     Purpose,
     Serving,
+    Soak,
     Standby,
     State,
     Stopping,
     Waiting,
 )
 from worldstack.keeper.sidecar.machine.step import step
+from worldstack.keeper.sidecar.machine.tick_rate import Stretch, TickRate
 
 IDLE = RUNNING._replace(exit_status=0, is_listening=False)
 ASKED = (Asked(Peer("newer", "west")),)
@@ -141,3 +143,10 @@ def test_a_release_whose_saves_fail_is_left_running_until_it_stops_even_trying()
 def test_a_run_that_a_power_cut_took_from_the_events_has_ended():
     state = step(CONFIG, SERVING, Observation(1001, Engine(container=1, is_container_up=True))).state
     assert state.phase.ending.has_lost_play
+
+
+@pytest.mark.parametrize(("ticks", "has_soaked"), [(1, False), (40, True)])
+def test_a_release_is_not_judged_by_a_save_that_came_just_after_its_start(ticks, has_soaked):
+    rate = TickRate(stretches=(Stretch(ticks, seconds=ticks),), told_seconds=1)
+    state = SERVING._replace(soak=Soak(0, None, 1, 1), rate=rate)
+    assert soak.judge(CONFIG, state, 1001).has_soaked == has_soaked

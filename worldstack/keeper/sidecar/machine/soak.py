@@ -10,6 +10,8 @@ from worldstack.keeper.sidecar.machine.states import Run, Serving, Soak, State
 
 _WORSE = 1.5
 """A world that was slow before is no fault of a release that is less than this many times slower still."""
+_FEWEST_TICKS = 10
+"""A first save may come only a tick after the start, which says nothing of the rate."""
 _STALL_SECONDS = 45
 """Until then a world that looks stalled may yet save, and so give its tick rate."""
 
@@ -45,7 +47,7 @@ def judge(config: Config, state: State, now: float) -> State:
     soak = soak._replace(fault=_fault(config, state, run, soak, now))
     if soak.fault or now < soak.since + soak.seconds or _is_in_doubt(config, state, run, soak):
         return state._replace(soak=soak)
-    if soak.is_resumed and not state.rate.stretches and now < soak.since + LONGEST_WAIT:
+    if _lacks_a_rate(state, soak) and now < soak.since + LONGEST_WAIT:
         return state._replace(soak=soak)
     return state._replace(soak=None, has_soaked=True, promoted_at=now)
 
@@ -84,6 +86,12 @@ def _is_in_doubt(config: Config, state: State, run: Run, soak: Soak) -> bool:
     has_failed_to_save = run.failed_saves > run.failed_saves_at_last_save
     # A save may be overdue only by an earlier release's pace. So with no time set, that keeps no deploy waiting.
     return run.pace.is_overdue(state.looked_at) and (has_failed_to_save or soak.seconds > 0)
+
+
+def _lacks_a_rate(state: State, soak: Soak) -> bool:
+    """A release that has passed probation with no save at all saves too seldom to be waited for."""
+    ticks = sum(each.ticks for each in state.rate.stretches)
+    return ticks < _FEWEST_TICKS and (ticks > 0 or soak.is_resumed)
 
 
 def _has_collapsed(config: Config, state: State, soak: Soak) -> bool:
