@@ -45,9 +45,7 @@ def judge(config: Config, state: State, now: float) -> State:
         return state
     soak = soak._replace(since=soak.since or now)
     soak = soak._replace(fault=_fault(config, state, run, soak, now))
-    if soak.fault or now < soak.since + soak.seconds or _is_in_doubt(config, state, run, soak):
-        return state._replace(soak=soak)
-    if _lacks_a_rate(state, soak) and now < soak.since + LONGEST_WAIT:
+    if soak.fault or now < soak.since + soak.seconds or _is_in_doubt(config, state, run, soak, now):
         return state._replace(soak=soak)
     return state._replace(soak=None, has_soaked=True, promoted_at=now)
 
@@ -78,10 +76,12 @@ def _fault(config: Config, state: State, run: Run, soak: Soak, now: float) -> st
     return "" if may_be_the_stores_fault else vitals.save_trouble(config, state, now)
 
 
-def _is_in_doubt(config: Config, state: State, run: Run, soak: Soak) -> bool:
+def _is_in_doubt(config: Config, state: State, run: Run, soak: Soak, now: float) -> bool:
     if not isinstance(state.phase, Serving) or run.closed_at or state.doubtful_stop:
         return True
     if _has_collapsed(config, state, soak) or vitals.is_stalled(config, state):
+        return True
+    if _lacks_a_rate(state, soak) and now < soak.since + LONGEST_WAIT:
         return True
     has_failed_to_save = run.failed_saves > run.failed_saves_at_last_save
     # A save may be overdue only by an earlier release's pace. So with no time set, that keeps no deploy waiting.
@@ -90,7 +90,7 @@ def _is_in_doubt(config: Config, state: State, run: Run, soak: Soak) -> bool:
 
 def _lacks_a_rate(state: State, soak: Soak) -> bool:
     """A release that has passed probation with no save at all saves too seldom to be waited for."""
-    ticks = sum(each.ticks for each in state.rate.stretches)
+    ticks = state.rate.ticks
     return ticks < _FEWEST_TICKS and (ticks > 0 or soak.is_resumed)
 
 

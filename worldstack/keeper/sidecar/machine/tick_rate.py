@@ -26,13 +26,17 @@ class TickRate(NamedTuple):
     is_slow: bool = False
 
     @property
+    def ticks(self) -> int:
+        return sum(each.ticks for each in self.stretches)
+
+    @property
     def wanted_seconds(self) -> float:
         """0 while it is not known, as are the next two."""
         return self.told_seconds or self.usual_seconds
 
     @property
     def tick_seconds(self) -> float:
-        return _seconds(self.stretches) / sum(each.ticks for each in self.stretches) if self.stretches else 0
+        return _seconds(self.stretches) / self.ticks if self.stretches else 0
 
     @property
     def slowness(self) -> float:
